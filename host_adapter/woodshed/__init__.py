@@ -1,0 +1,1 @@
+"""Teach a generative model your own songs or pictures, under supervision."""

@@ -1,0 +1,1 @@
+"""What the host and the trainer agree on: settings, events and the run folder."""

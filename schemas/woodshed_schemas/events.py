@@ -1,0 +1,153 @@
+"""The lines that the trainer writes: `PROGRESS_JSON:` and one strict-JSON object."""
+
+import json
+import time
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+PREFIX = "PROGRESS_JSON:"
+
+
+class BaseEvent(BaseModel):
+    model_config = ConfigDict(extra="ignore", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    time: float = Field(default_factory=time.time)
+
+    def as_json(self) -> str:
+        """ASCII only, so that no console or pipe encoding can damage it."""
+        fields = self.model_dump(mode="json")
+        return json.dumps({"event": fields.pop("event"), **fields}, allow_nan=False)
+
+
+class Phase(BaseEvent):
+    """Progress outside the steps: download, scan, encode, load, validate, preview, save or check."""
+
+    event: Literal["phase"] = "phase"
+    phase: str = ""
+    done: int = 0
+    total: int = 0
+    detail: str = ""
+    seconds_left: float | None = None
+
+
+class Pace(BaseEvent):
+    """A sign of life within a step, with the times that a stop's grace period must allow for."""
+
+    event: Literal["pace"] = "pace"
+    done: int = 0  # clips of the current step
+    total: int = 0
+    clip_seconds: float = 0
+    save_seconds: float = 0
+
+
+class Step(BaseEvent):
+    event: Literal["step"] = "step"
+    global_step: int = 0
+    total_steps: int = 0
+    epoch: int = 0  # the one in progress, from 1
+    total_epochs: int = 0
+    loss: float | None = None
+    lr: float | None = None
+    grad_norm: float | None = None
+    seconds_per_step: float | None = None
+    seconds_left: float | None = None
+    metrics: dict[str, float] = {}
+
+
+class EpochEnd(BaseEvent):
+    event: Literal["epoch_end"] = "epoch_end"
+    epoch: int = 0  # from 1
+    global_step: int = 0
+    preview_path: str = ""
+
+
+class Validation(BaseEvent):
+    event: Literal["validation"] = "validation"
+    global_step: int = 0
+    loss: float | None = None
+    base_loss: float | None = None
+    best: bool = False
+    by_level: dict[str, float] = {}
+
+
+class Checkpoint(BaseEvent):
+    event: Literal["checkpoint"] = "checkpoint"
+    global_step: int = 0
+    path: str = ""
+
+
+class Preview(BaseEvent):
+    event: Literal["preview"] = "preview"
+    global_step: int = 0
+    epoch: int = 0
+    path: str = ""
+    base_path: str = ""
+    prompt: str = ""
+
+
+class Note(BaseEvent):
+    """A choice that the trainer made for the user, such as the run's length."""
+
+    event: Literal["note"] = "note"
+    message: str = ""
+
+
+class Warn(BaseEvent):
+    event: Literal["warning"] = "warning"
+    message: str = ""
+
+
+class Summary(BaseModel):
+    trainable_parameters: int = 0
+    seconds: float = 0
+    clips_per_second: float = 0
+    peak_memory_bytes: int = 0
+
+
+class Done(BaseEvent):
+    event: Literal["done"] = "done"
+    global_step: int = 0
+    completed_epochs: int = 0
+    adapter: str | None = None
+    best: str | None = None
+    checkpoint: str | None = None
+    report: str | None = None
+    verdict: str | None = None
+    message: str = ""  # the verdict in plain words
+    summary: Summary | None = None
+    answer: dict[str, Any] | None = None  # from a command other than `train`
+
+
+class Stopped(BaseEvent):
+    event: Literal["stopped"] = "stopped"
+    global_step: int = 0
+    completed_epochs: int = 0
+    checkpoint: str | None = None  # None if the stop came before there was anything to save
+    reason: str = ""
+
+
+class Error(BaseEvent):
+    event: Literal["error"] = "error"
+    message: str = ""
+    refused: bool = False  # the request was at fault, and no training was done
+    argument: str | None = None
+
+
+Event = Phase | Pace | Step | EpochEnd | Validation | Checkpoint | Preview | Note | Warn | Done | Stopped | Error
+FINAL = ("done", "stopped", "error")
+_KINDS: dict[str, Any] = {kind.model_fields["event"].default: kind for kind in get_args(Event)}
+
+
+def parse_event(text: str | bytes) -> Event | None:
+    """Read one JSON object; None if it is no known event. A field of the wrong type takes its default."""
+    try:
+        fields = json.loads(text.decode("utf-8", "replace") if isinstance(text, bytes) else text)
+        kind = _KINDS[fields["event"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as report:
+        wrong = {error["loc"][0] for error in report.errors() if error["loc"]}
+        return kind.model_validate({name: fields[name] for name in kind.model_fields.keys() & fields.keys() - wrong})

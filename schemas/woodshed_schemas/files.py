@@ -1,0 +1,85 @@
+"""Writes that a crash or a power cut can't leave half done."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+SCRATCH = ".partial-"  # never matches `checkpoint-*`, which other programs sort by number
+
+
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(f"{SCRATCH}{uuid.uuid4().hex[:12]}{path.suffix}")
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk. Windows can't open a folder for this."""
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def new_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch name, which takes the place of `path` once it is whole."""
+    scratch = scratch_beside(path)
+    try:
+        yield scratch
+        if durable:
+            sync(scratch)
+        os.replace(scratch, path)
+        if durable:
+            sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
+    with new_file(path, durable=durable) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes `path` once it is whole and synced.
+
+    No system swaps two folders portably, so one already there steps aside first, under a name
+    from which `recover` puts it back.
+    """
+    scratch, aside = scratch_beside(path), path.with_name(f".previous-{path.name}")
+    scratch.mkdir()
+    try:
+        yield scratch
+        for inner in (*scratch.rglob("*"), scratch):
+            sync(inner)
+        if path.exists():
+            shutil.rmtree(aside, ignore_errors=True)
+            path.rename(aside)
+        scratch.rename(path)
+        sync(path.parent)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        _settle(aside)
+
+
+def _settle(aside: Path) -> None:
+    path = aside.with_name(aside.name.removeprefix(".previous-"))
+    if path.exists():
+        shutil.rmtree(aside, ignore_errors=True)
+    elif aside.exists():
+        aside.rename(path)
+
+
+def recover(folder: Path) -> None:
+    """Finish or undo what a killed process was doing in `new_folder`."""
+    for aside in folder.glob(".previous-*"):
+        _settle(aside)
+    for scratch in folder.glob(f"{SCRATCH}*"):
+        if scratch.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)

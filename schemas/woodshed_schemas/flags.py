@@ -1,0 +1,87 @@
+"""Command-line flags and settings files, derived from the models for the host and the script alike."""
+
+import argparse
+import json
+import tomllib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, NoReturn, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from .errors import SettingsError
+from .run import stored_values
+from .settings.common import LENGTHS
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake as a SettingsError, in one sentence, instead of a usage screen."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **{**options, "allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def fields_of(models: Iterable[type[BaseModel]]) -> dict[str, FieldInfo]:
+    """Each setting once, as the first model that has it declares it."""
+    fields: dict[str, FieldInfo] = {}
+    for model in models:
+        fields |= {name: field for name, field in model.model_fields.items() if name not in fields}
+    return fields
+
+
+def add_flags(
+    parser: argparse._ActionsContainer, models: Iterable[type[BaseModel]], *, skip: Collection[str] = ()
+) -> None:
+    """Add a flag per field. Values stay text for Pydantic to check, and absent flags stay absent."""
+    for name, field in fields_of(models).items():
+        if name in skip or name == "family":
+            continue
+        options: dict[str, Any] = {"metavar": "X"}
+        if bool in (field.annotation, *get_args(field.annotation)):
+            options = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(field.annotation) is dict:
+            options = {"metavar": "JSON", "type": json.loads}
+        text = (field.description or "").replace("%", "%%")
+        parser.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options)
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """The settings in a TOML or JSON file, or a run's settings.json. Its paths are relative to it."""
+    try:
+        raw = path.read_bytes()
+        try:
+            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        if "format_version" in values:
+            values = stored_values(values, path)
+    except SettingsError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SettingsError(f"The settings file {path} can't be read: {cause}.", "config") from None
+    values = {name.replace("-", "_"): value for name, value in values.items()}
+    for name in ("data", "out", "cache", "resume_from", "init_adapter", "model"):
+        if isinstance(value := values.get(name), str) and value.strip():
+            beside = path.parent / Path(value).expanduser()
+            if name != "model" or beside.is_dir():
+                values[name] = str(beside.absolute())
+    return values
+
+
+def with_file(path: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Flags over the settings file, if there is one. A length among the flags replaces the file's."""
+    values = read_settings_file(path) if path else {}
+    if flags.keys() & set(LENGTHS):
+        values |= dict.fromkeys(LENGTHS)
+    return values | flags

@@ -1,0 +1,66 @@
+"""What a scan finds in the user's folder: `woodshed inspect` prints it and the trainer trains on it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+SUFFIXES = {
+    "songs": (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".aif"),
+    "pictures": (".jpg", ".jpeg", ".png", ".webp", ".bmp"),
+}
+ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
+
+
+class Item(BaseModel):
+    """One song or picture. The song labels stay at their defaults for a picture."""
+
+    path: str  # absolute
+    name: str  # relative to the data folder, with forward slashes
+    digest: str  # of the file's content
+    group: str  # shared by duplicates, which stay on one side of the held-out split
+    kind: Literal["audio", "latents", "picture"] = "audio"
+
+    seconds: float | None = None
+    width: int | None = None
+    height: int | None = None
+
+    prompt: str = ""  # what the model is told: the caption or genre, with the trigger in its place
+    caption: str | None = None
+    lyrics: str | None = None
+    genre: str | None = None
+    bpm: float | None = None
+    keyscale: str | None = None
+    timesignature: str | None = None
+    language: str | None = None
+    instrumental: bool | None = None
+    sources: dict[str, str] = {}  # label -> the file or tag that it came from, or "estimate"
+
+
+class Skipped(BaseModel):
+    path: str
+    name: str
+    reason: str
+
+
+class Inspection(BaseModel):
+    items: list[Item] = []  # sorted by name
+    skipped: list[Skipped] = []
+    warnings: list[str] = []
+    plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every visible file below `folder`, in one order on every system. Links are followed once."""
+    seen: set[str] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        # A run kept among the data holds previews, which are not the user's work.
+        if real in seen or {"settings.json", "events.jsonl"} <= set(names):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))

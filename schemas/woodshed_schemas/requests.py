@@ -1,0 +1,76 @@
+"""The trainer's commands other than `train`: what each is given, and what it answers."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from .settings.common import Checked, Device, Location, Model, Precision, Seed
+
+
+class SampleRequest(Checked):
+    family: str = Field(description="The kind of model; detected from `model`.")
+    model: Model
+    out: Location = Field(description="The file to write: audio, a picture, or .safetensors for latents.")
+    adapter: Location | None = Field(None, description="An adapter's folder or file, or a run folder.")
+    strength: float = Field(1, ge=-10, le=10, description="How strongly the adapter applies.")
+    prompt: str = Field("", max_length=20_000, description="The caption.")
+    lyrics: str | None = Field(None, max_length=100_000, description="The lyrics. Default: an instrumental.")
+    bpm: float | None = Field(None, ge=10, le=999, description="Tempo.")
+    keyscale: str | None = Field(None, max_length=40, description="Key, such as 'D minor'.")
+    timesignature: Annotated[str, Field(coerce_numbers_to_str=True, max_length=10)] | None = Field(
+        None, description="Beats in a bar."
+    )
+    language: str | None = Field(None, max_length=20, description="The lyrics' language code.")
+    seconds: float | None = Field(None, ge=0.2, le=600, description="Length. Default: 30.")
+    steps: int | None = Field(None, ge=1, le=1000, description="Sampling steps. Default: the model's own.")
+    guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
+    shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
+    seed: Seed = 42
+    noise: Location | None = Field(None, description="A safetensors file whose `noise` is the starting point.")
+    device: Device = "auto"
+    precision: Precision = "auto"
+
+
+class ExportRequest(Checked):
+    run: Location = Field(description="A run folder, or its adapter/ or best/ folder.")
+    target: Literal["acestep", "diffusers", "comfyui", "stable-audio"] = Field(
+        description="The program that will load the result."
+    )
+    out: Location = Field(description="The file or folder to create.")
+
+
+class Written(BaseModel):
+    """The answer to `sample` and `export`."""
+
+    path: str
+    message: str = ""
+
+
+class Prepared(BaseModel):
+    """The answer to `prepare`."""
+
+    items: int
+    skipped: int
+    encoded: int  # cache entries made now
+    reused: int
+    cache: str
+
+
+class Plan(BaseModel):
+    """The answer to `plan`."""
+
+    device: str
+    precision: str
+    items: int
+    held_out: int
+    steps: int
+    epochs: float
+    trainable_parameters: int
+    seconds_per_step: float
+    prepare_seconds: float
+    seconds: float  # all of it but the download
+    peak_memory_bytes: int
+    memory_budget_bytes: int
+    recomputed_blocks: int
+    disk_bytes: int
+    download_bytes: int

@@ -1,0 +1,143 @@
+"""From what a person gave to checked settings, refusing what can be refused without loading a model."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from .errors import SettingsError
+from .items import ENCODED_SUFFIXES, SUFFIXES, walk
+from .requests import SampleRequest
+from .run import RunFolder, already_exists
+from .settings import FAMILIES, Settings, validated
+from .settings.common import LENGTHS, Checked, Location, Model
+
+# Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
+HubFiles = Callable[[str], Collection[str]]
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
+
+
+class _Sources(Checked):
+    data: Location | None = None
+    model: Model | None = None
+
+
+def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
+    """The model's family, and its name as a run stores it: a folder's is made absolute."""
+    folder = Path(os.path.abspath(os.path.expanduser(model)))
+    for family, kind in FAMILIES.items():
+        if model in kind.short_names:
+            return family, model
+    if os.path.isdir(folder):
+        for family, kind in FAMILIES.items():
+            if kind.holds_model(folder):
+                return family, str(folder)
+        inner = [
+            path
+            for path in sorted(folder.iterdir())[:100]
+            if path.is_dir() and any(kind.holds_model(path) for kind in FAMILIES.values())
+        ]
+        remedy = f"did you mean {inner[0]}?" if inner else "give the folder with its config and weights."
+        raise SettingsError(f"{folder} holds no ACE-Step, Stable Audio 3 or DDPM model; {remedy}", "model")
+    names = ", ".join(name for kind in FAMILIES.values() for name in kind.short_names)
+    unknown = f"The model {model} is not a folder, a hub id that can be read, or a short name ({names})."
+    if not _HUB_ID.fullmatch(model) or os.path.isdir(folder.parent):
+        raise SettingsError(unknown, "model")
+    for family, kind in FAMILIES.items():
+        if re.search(kind.hub_hint, model, re.IGNORECASE):
+            return family, model
+    try:
+        files = hub_files(model)
+    except Exception as error:  # the hub's client raises many kinds, and each means the same here
+        raise SettingsError(unknown, "model") from error
+    for family, kind in FAMILIES.items():
+        if kind.lists_model(files):
+            return family, model
+    raise SettingsError(f"{model} holds no ACE-Step, Stable Audio 3 or DDPM model; name one that does.", "model")
+
+
+def _media_in(data: Path) -> set[str]:
+    if not os.path.exists(data):
+        raise SettingsError(f"The data folder {data} does not exist; check the path.", "data")
+    if data.is_file():
+        if data.suffix.lower() == ".json":  # the official dataset JSON
+            return {"songs"}
+        raise SettingsError(f"{data} is a file; give the folder that holds it.", "data")
+    found: set[str] = set()
+    for path in walk(data):
+        suffix = path.suffix.lower()
+        found.update(medium for medium, suffixes in SUFFIXES.items() if suffix in suffixes)
+        if suffix in ENCODED_SUFFIXES:
+            found.add("songs")
+        if len(found) == len(SUFFIXES):
+            break
+    return found
+
+
+def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings:
+    """Check a job's settings, its data folder and its model. A value of None means the default."""
+    given = {name: value for name, value in values.items() if value is not None}
+    sources = validated(_Sources, {name: given.get(name) for name in _Sources.model_fields})
+    if sources.data is None:
+        raise SettingsError("Name the folder of songs or pictures to train on.", "data")
+    media = _media_in(sources.data)
+    # Cover art lies among songs, so pictures decide the default only when there is nothing else.
+    family, model = detect_family(sources.model or ("ddpm" if media == {"pictures"} else "acestep"), hub_files)
+    if given.get("family", family) != family:
+        raise SettingsError(f"{model} is of the {family} family, not {given['family']}; leave family out.", "family")
+    settings = validated(FAMILIES[family], {**given, "family": family, "model": model})
+    if settings.medium not in media:
+        what = "audio" if settings.medium == "songs" else "pictures"
+        kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])
+        raise SettingsError(f"{sources.data} holds no {what} ({kinds}); choose a folder that does.", "data")
+    return settings
+
+
+def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequest:
+    given = {name: value for name, value in values.items() if value is not None}
+    family, model = detect_family(validated(_Sources, {"model": given.get("model")}).model or "acestep", hub_files)
+    request = validated(SampleRequest, {**given, "family": family, "model": model})
+    for name, path in (("adapter", request.adapter), ("noise", request.noise)):
+        if path and not path.exists():
+            raise SettingsError(f"The {name} {path} does not exist; check the path.", name)
+    if os.path.lexists(request.out):
+        raise SettingsError(f"{request.out} already exists and Woodshed never overwrites; choose another name.", "out")
+    return request
+
+
+def check_output(out: Path | None, root: Path | None = None) -> Path:
+    """Refuse an output folder that exists, that some system can't name, or that lies outside `root`."""
+    if out is None:
+        raise SettingsError("Name the folder for the run with out.", "out")
+    if root and Path(os.path.realpath(root)) not in Path(os.path.realpath(out)).parents:
+        raise SettingsError(f"{out} lies outside the output root {root}; choose a folder inside it.", "out")
+    if os.path.lexists(out):
+        raise already_exists(out)
+    for part in (path.name for path in (out, *out.parents) if not os.path.exists(path)):
+        if _RESERVED.fullmatch(part) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', part):
+            raise SettingsError(f"The name {part!r} is reserved or invalid on Windows; choose another.", "out")
+    return out
+
+
+def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles) -> Settings:
+    """The settings that carry `run` on: its own in place, or with `out` among the changes, a new run's."""
+    before = run.read_settings()
+    values = before.model_dump()
+    given = {name: value for name, value in changes.items() if value is not None}
+    if given.keys() & set(LENGTHS):
+        values |= dict.fromkeys(LENGTHS)
+    after = resolve_settings(values | given, hub_files)
+    changed = [name for name, value in after if value != getattr(before, name, value)]
+    for name in {"family", *before.structural} & set(changed):
+        raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+    if after.out == before.out:
+        if changed:
+            raise SettingsError(
+                f"Changing {changed[0]} makes a new run, so that {run.path} stays as it is; give it a folder with out.",
+                "out",
+            )
+        return before
+    return after.model_copy(update={"resume_from": run.path, "completed_epochs": None})

@@ -1,0 +1,144 @@
+"""The run folder: its names, its settings.json and its status.json."""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .errors import SettingsError
+from .files import write_text
+from .settings import FAMILIES, Settings, validated
+
+FORMAT_VERSION = 1
+AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
+
+State = Literal["starting", "running", "paused", "stopping", "done", "stopped", "failed", "interrupted"]
+FINAL_STATES: tuple[State, ...] = ("done", "stopped", "failed", "interrupted")
+
+
+class Status(BaseModel):
+    """status.json. A pid counts only together with its creation time, because pids are reused."""
+
+    model_config = ConfigDict(extra="ignore", defer_build=True)
+
+    state: State = "starting"
+    global_step: int = 0
+    total_steps: int = 0
+    loss: float | None = None
+    phase: str | None = None
+    seconds_left: float | None = None
+    pid: int | None = None  # the trainer's
+    pid_created: float | None = None
+    guard_pid: int | None = None  # None when the script runs with no host
+    guard_created: float | None = None
+    error: str | None = None
+    updated: float = Field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def status_file(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def events_file(self) -> Path:
+        """One JSON object per line, without the prefix, over every start of the run."""
+        return self.path / "events.jsonl"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "trainer.log"
+
+    @property
+    def stop_file(self) -> Path:
+        return self.path / "stop"
+
+    @property
+    def lock_file(self) -> Path:
+        """Held with `filelock` by whoever answers for the run: the guard, or the script alone."""
+        return self.path / ".lock"
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best"
+
+    @property
+    def previews(self) -> Path:
+        return self.path / "previews"
+
+    @property
+    def report_json(self) -> Path:
+        return self.path / "report.json"
+
+    @property
+    def report_html(self) -> Path:
+        return self.path / "report.html"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / f"checkpoint-{step}"
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        found = [path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.split("-")[1]))
+
+    def claim(self, settings: Settings) -> None:
+        """Create the folder and record its settings. Of several that race, one succeeds."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir()
+        except OSError as error:
+            if self.path.exists() or self.path.is_symlink():
+                raise already_exists(self.path) from None
+            raise SettingsError(
+                f"{self.path} can't be created ({error.strerror}); choose another output folder.", "out"
+            ) from None
+        self.write_settings(settings)
+
+    def write_settings(self, settings: Settings) -> None:
+        stored = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
+        write_text(self.settings_file, json.dumps(stored, indent=2, default=str) + "\n")
+
+    def read_settings(self) -> Settings:
+        """The run's settings, with `out` wherever the folder now lies."""
+        try:
+            stored = json.loads(self.settings_file.read_text(encoding="utf-8-sig"))
+            values = stored_values(stored, self.settings_file)
+            kind = FAMILIES[values["family"]]
+        except SettingsError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError):
+            raise SettingsError(
+                f"{self.path} is not a run folder, as it has no readable settings.json; check the path.",
+                "run",
+            ) from None
+        return validated(kind, {**values, "out": self.path})
+
+
+def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:
+    """The settings inside a settings.json. Migrations from older formats belong here."""
+    if stored["format_version"] > FORMAT_VERSION:
+        raise SettingsError(f"{source} was written by a newer Woodshed; upgrade to open it.", "run")
+    return dict(stored["settings"])
+
+
+def already_exists(path: Path) -> SettingsError:
+    return SettingsError(
+        f"{path} already exists and Woodshed never overwrites; choose another output folder, or resume it.",
+        "out",
+    )

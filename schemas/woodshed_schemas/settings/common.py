@@ -1,0 +1,215 @@
+"""The settings of the one loop, which every family inherits."""
+
+import difflib
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from ..errors import SettingsError
+
+
+def _named(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
+        raise ValueError("it should be a path, neither empty nor holding a NUL")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+# Absolute, so that a run means the same from any directory. Links are kept as the user named them.
+Location = Annotated[
+    Path, BeforeValidator(_named), AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))
+]
+Commas = BeforeValidator(_listed)  # lets a list be typed as "a,b"
+
+# A family that wants another default reuses the declaration: `lr: Rate = 1e-4`.
+Rate = Annotated[float, Field(gt=0, le=1, description="Peak learning rate.")]
+Schedule = Annotated[
+    Literal["cosine", "constant", "inverse"], Field(description="How the learning rate falls after warm-up.")
+]
+WarmupSteps = Annotated[
+    int | None,
+    Field(ge=0, le=10**7, description="Steps of rising rate. Default: 100, or a tenth of a shorter run."),
+]
+BatchSize = Annotated[int, Field(ge=1, le=4096, description="Clips or pictures per pass, per device.")]
+Accumulate = Annotated[int, Field(ge=1, le=4096, description="Passes per optimizer update, per device.")]
+WeightDecay = Annotated[float, Field(ge=0, le=1, description="Weight decay.")]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Betas = Annotated[tuple[Fraction, Fraction], Commas, Field(description="Adam's two decay rates.")]
+ClipNorm = Annotated[float, Field(ge=0, le=1e6, description="Limit on the gradient's norm; 0 for none.")]
+Seed = Annotated[int, Field(ge=0, lt=2**63, description="Fixes every random choice.")]
+Model = Annotated[
+    str,
+    Field(min_length=1, max_length=4096, description="A short name, a hub id or a folder."),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N.")]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16"],
+    Field(description="Arithmetic. auto takes bf16 only where the hardware does it natively."),
+]
+
+
+class Checked(BaseModel):
+    """Refuses unknown keys, NaN, and true or false where a number belongs."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+            raise ValueError("it does not take true or false")
+        return value
+
+
+class Settings(Checked):
+    """One training job."""
+
+    medium: ClassVar[Literal["songs", "pictures"]]
+    short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
+    hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
+    # The settings that give the trained weights their shape and meaning, so no continuation may change them.
+    structural: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def holds_model(cls, folder: Path) -> bool:
+        """Whether `folder` is this family's. Raises SettingsError if it is, but can't be used."""
+        raise NotImplementedError
+
+    @classmethod
+    def lists_model(cls, files: Collection[str]) -> bool:
+        """Whether a hub repository with these files is this family's."""
+        raise NotImplementedError
+
+    family: str = Field(description="The kind of model; detected from `model`.")
+    data: Location = Field(description="The folder of songs or pictures.")
+    out: Location | None = Field(None, description="The run folder to create.")
+    model: Model
+
+    steps: int | None = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
+    epochs: int | None = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
+    hours: float | None = Field(None, gt=0, le=10**4, description="Length, as time to fit the run into.")
+    max_hours: float | None = Field(
+        None, gt=0, le=10**4, description="Save and stop, resumably, this long after each start."
+    )
+
+    lr: Rate = 3e-4
+    schedule: Schedule = "cosine"
+    warmup_steps: WarmupSteps = None
+    inverse_gamma: float = Field(1, gt=0, description="inverse schedule: its time scale, in steps.")
+    inverse_power: float = Field(1, ge=0, description="inverse schedule: its exponent.")
+    inverse_warmup: float = Field(0, ge=0, lt=1, description="inverse schedule: base of its warm-up.")
+    final_lr: float = Field(0, ge=0, le=1, description="The rate that a falling schedule stays above.")
+    optimizer: str = Field(
+        "adamw",
+        pattern=r"^[A-Za-z_][\w.]*$",
+        description="adamw, adam, adafactor, sgd, another name in torch.optim, or a class path.",
+    )
+    optimizer_args: dict[str, Any] = Field({}, description="More arguments for the optimizer, as JSON.")
+    betas: Betas = (0.9, 0.999)
+    weight_decay: WeightDecay = 0.01
+    max_grad_norm: ClipNorm = 1.0
+    batch_size: BatchSize = 1
+    accumulate: Accumulate = 4
+    seed: Seed = 42
+
+    holdout: int | None = Field(
+        None, ge=0, le=10**6, description="Items kept out to measure learning. Default: some, given five."
+    )
+    validate_every: int | None = Field(
+        None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 a run."
+    )
+    preview_every: int | None = Field(
+        None,
+        ge=0,
+        le=10**9,
+        description="Steps between previews; 0 for none. Default: within a tenth of the run.",
+    )
+    preview_every_epochs: int | None = Field(
+        None, ge=1, le=10**7, description="Epochs between previews, in place of `preview_every`."
+    )
+    preview_seed: int = Field(0, ge=0, lt=2**63, description="Fixes the noise that previews start from.")
+    preview_steps: int | None = Field(
+        None, ge=1, le=1000, description="Sampling steps of a preview. Default: the model's own."
+    )
+    save_every: int | None = Field(None, ge=1, le=10**9, description="Steps between checkpoints.")
+    save_every_epochs: int | None = Field(None, ge=1, le=10**7, description="Epochs between checkpoints.")
+    save_minutes: float = Field(10, gt=0, le=1440, description="The most work that a power cut may cost.")
+    keep_checkpoints: int = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
+    loggers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas] = Field(
+        (), description="Loggers besides metrics.csv: tensorboard, wandb."
+    )
+
+    resume_from: Location | None = Field(None, description="Another run, or a checkpoint, to continue from.")
+    completed_epochs: int | None = Field(
+        None, ge=0, le=10**7, description="Epochs behind `resume_from`, if another trainer wrote it."
+    )
+    accept_changed_data: bool = Field(False, description="Continue `resume_from` although the data differs.")
+
+    cache: Location | None = Field(None, description="Where encoded items are kept. Default: the user's cache.")
+    device: Device = "auto"
+    devices: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
+        1, description="Devices to train on: a number, or auto for every GPU."
+    )
+    strategy: Literal["replicate", "fsdp"] = Field(
+        "replicate", description="With several devices: copy the frozen model to each, or shard it."
+    )
+    precision: Precision = "auto"
+    memory: float | None = Field(
+        None, gt=0, le=10**5, description="Budget for the trainer's peak, in GiB. Default: what is free."
+    )
+    threads: int | None = Field(None, ge=1, le=1024, description="CPU threads. Default: the cores on offer.")
+    training_intensity: int = Field(100, ge=10, le=100, description="Percentage of the time spent computing.")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        given = [name for name in LENGTHS if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise SettingsError(f"Give one length, not {' and '.join(given)}.", given[-1])
+        return self
+
+
+LENGTHS = ("steps", "epochs", "hours")
+_M = TypeVar("_M", bound=BaseModel)
+
+
+def validated(kind: type[_M], values: Mapping[str, Any]) -> _M:
+    """Build `kind`, turning Pydantic's report into one sentence about the first bad setting."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as report:
+        problem = min(report.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    name = str(problem["loc"][0]) if problem["loc"] else ""
+    if isinstance(cause := problem.get("ctx", {}).get("error"), SettingsError):
+        raise cause
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, kind.model_fields, 1, 0.75)
+        remedy = f"did you mean {close[0]}?" if close else "leave it out."
+        owner = f" for {values['family']} models" if "family" in values else ""
+        raise SettingsError(f"There is no setting called {name[:80]!r}{owner}; {remedy}", name)
+    if problem["type"] == "missing" and len(problem["loc"]) == 1:
+        raise SettingsError(f"The setting {name} is required.", name)
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    if not name:
+        raise SettingsError(f"{reason}.")
+    shown = repr(values.get(name))[:80]
+    raise SettingsError(f"The setting {name} can't be {shown}: {reason[0].lower()}{reason[1:]}.", name)

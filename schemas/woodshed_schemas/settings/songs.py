@@ -1,0 +1,75 @@
+"""The settings that the music families share: labels, windows, the adapter and the noise."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from .common import Commas, Location, Settings
+
+AdapterKind = Annotated[
+    Literal[
+        "lora", "dora", "lokr", "dora-rows", "dora-cols", "bora",
+        "lora-xs", "dora-rows-xs", "dora-cols-xs", "bora-xs",
+    ],
+    Field(description="The kind of adapter."),
+]  # fmt: skip
+Rank = Annotated[int, Field(ge=1, le=4096, description="The adapter's rank.")]
+Alpha = Annotated[
+    float | None,
+    Field(gt=0, le=1e5, description="Scales the adapter by alpha / rank. Default: in the model's usual ratio."),
+]
+Dropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the adapter's input.")]
+ClipSeconds = Annotated[
+    float, Field(ge=0.2, le=380, description="Length of a training window; a shorter song is used whole.")
+]
+TimestepSampler = Annotated[
+    Literal["model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
+    Field(description="How noise levels are drawn; model is the model's own way."),
+]
+ConditionDropout = Annotated[float, Field(ge=0, le=1, description="Share of clips trained with no prompt.")]
+Coupling = Annotated[bool, Field(description="Pair a batch's clips and noises by optimal transport.")]
+Patterns = Annotated[tuple[str, ...], Commas]
+
+
+class SongSettings(Settings):
+    medium: ClassVar[Literal["songs", "pictures"]] = "songs"
+    structural: ClassVar[tuple[str, ...]] = ("adapter", "rank", "alpha", "include", "exclude", "lokr_factor")
+    plain_text: ClassVar[Literal["lyrics", "caption"]]  # what `song.txt` means to this family
+    alpha_per_rank: ClassVar[float]
+
+    trigger: str | None = Field(None, max_length=200, description="A tag to put in every caption.")
+    tag_position: Literal["prepend", "append", "replace"] | None = Field(
+        None, description="Where the trigger goes. Default: as the dataset JSON says, else prepend."
+    )
+    genre_ratio: int | None = Field(
+        None, ge=0, le=100, description="Percentage of songs prompted by genre instead of caption."
+    )
+    estimate: bool = Field(True, description="Estimate a missing BPM and key from the sound.")
+    clip_seconds: ClipSeconds = 60
+
+    adapter: AdapterKind = "lora"
+    rank: Rank = 64
+    alpha: Alpha = None
+    dropout: Dropout = 0.1
+    lokr_factor: int = Field(8, ge=1, le=256, description="LoKr: the largest side of its small factor.")
+    include: Patterns = Field((), description="Adapt only the layers whose official names hold one of these.")
+    exclude: Patterns = Field((), description="Leave out the layers whose official names hold one of these.")
+    init_adapter: Location | None = Field(None, description="An existing adapter to start from.")
+
+    timestep_sampler: TimestepSampler = "model"
+    mean_logsnr: float = Field(-1.2, ge=-20, le=20, description="log_snr sampler: the mean.")
+    std_logsnr: float = Field(2, gt=0, le=20, description="log_snr sampler: the standard deviation.")
+    min_logsnr: float = Field(-6, ge=-20, le=20, description="log_snr_uniform sampler: the lower end.")
+    max_logsnr: float = Field(5, ge=-20, le=20, description="log_snr_uniform sampler: the upper end.")
+    p_one_shot: float = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
+    ot_coupling: Coupling = False
+    cfg_dropout_prob: ConditionDropout = 0.15
+
+    preview_prompt: str | None = Field(
+        None, max_length=4000, description="The caption for previews. Default: a training song's."
+    )
+    preview_seconds: float = Field(10, ge=0.2, le=240, description="Length of a preview, at most a window's.")
+
+    @property
+    def effective_alpha(self) -> float:
+        return self.alpha if self.alpha is not None else self.alpha_per_rank * self.rank

@@ -1,0 +1,42 @@
+"""What tests of every part share."""
+
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "tests" / "reference"
+SCRIPT = ROOT / "trainer_cli" / "train.py"
+RECORDINGS = ROOT.parent / "shared" / "data"
+
+needs_recordings = pytest.mark.skipif(
+    not RECORDINGS.is_dir(), reason="the recordings and pictures in ../shared/data are absent"
+)
+
+
+def no_hub(repo):
+    raise AssertionError(f"a test reached for {repo} on the hub")
+
+
+def train_here(on_event=lambda event: None, **values):
+    """Run the real trainer in this process, sparing its imports, and return its events.
+
+    It continues `out` if that exists. `on_event` may create the run's stop file.
+    """
+    from woodshed_trainer.session import train
+
+    from woodshed_schemas.resolve import resolve_settings
+    from woodshed_schemas.run import RunFolder
+    from woodshed_trainer.watch import Watch
+
+    run, events = RunFolder(Path(values["out"])), []
+    if not run.path.exists():
+        run.claim(resolve_settings(values, no_hub))
+    run.stop_file.unlink(missing_ok=True)
+
+    def emit(event):
+        events.append(event)
+        on_event(event)
+
+    emit(train(run.read_settings(), Watch(emit, run.stop_file)))
+    return events

@@ -1,0 +1,79 @@
+"""What a run has measured so far. It is saved in every checkpoint, and the report is drawn from it."""
+
+from pydantic import BaseModel
+
+from woodshed_schemas.events import Summary
+from woodshed_schemas.items import Item, Skipped
+from woodshed_schemas.run import State
+
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the noise levels of validation
+BUCKETS = 10  # of training loss by noise level
+
+
+class Probe(BaseModel):
+    """One fixed test of a held-out item: the same window and noise at every measurement."""
+
+    item: str  # its name
+    window: int
+    level: float
+
+
+class Measurement(BaseModel):
+    step: int  # 0 is the base model
+    losses: list[float]  # one per probe
+
+    @property
+    def loss(self) -> float:
+        return sum(self.losses) / len(self.losses)
+
+
+class PreviewFile(BaseModel):
+    step: int  # 0 is the base model
+    name: str  # pairs a preview with the base's
+    prompt: str
+    path: str  # relative to the run folder
+    spectrogram: str | None = None
+
+
+class Copy(BaseModel):
+    """A preview that repeats a training item."""
+
+    step: int
+    preview: str  # its name
+    item: str
+    seconds: float | None  # where in the song; None for a picture
+    similarity: float
+
+
+class History(BaseModel):
+    # (step, mean training loss since the point before). Thinned as it grows, so its size is bounded.
+    curve: list[tuple[int, float]] = []
+    bucket_sums: list[float] = [0.0] * BUCKETS
+    bucket_counts: list[int] = [0] * BUCKETS
+    probes: list[Probe] = []
+    measurements: list[Measurement] = []
+    previews: list[PreviewFile] = []
+    copies: list[Copy] = []
+    uses: dict[str, int] = {}  # how often each item was trained on
+
+
+class Account(BaseModel):
+    """All that the report is drawn from."""
+
+    state: State
+    model: str
+    family: str
+    medium: str
+    device: str
+    precision: str
+    step: int
+    total_steps: int
+    seconds_left: float | None
+    summary: Summary
+    trained: list[Item]
+    held_out: list[Item]
+    skipped: list[Skipped]
+    warnings: list[str]
+    history: History
+    # The closing check: the probes measured again on the file read back from best/. None until then.
+    reloaded: Measurement | None = None
