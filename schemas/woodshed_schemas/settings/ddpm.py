@@ -1,21 +1,82 @@
 """The settings of the DDPM family."""
 
+import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from .common import Settings
+from pydantic import Field, model_validator
+
+from ..errors import SettingsError
+from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
+
+Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
+ResizeMode = Literal["fit", "fill", "stretch"]
+
+
+def unet_folder(pipeline: Path) -> Path:
+    """Early pipelines, Google's among them, keep every file at the top."""
+    return pipeline / "unet" if (pipeline / "unet").is_dir() else pipeline
 
 
 class DdpmSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "pictures"
     short_names: ClassVar = {"ddpm": None}
     hub_hint: ClassVar = r"ddpm"
+    structural: ClassVar = ("resolution", "aspect", "width", "height", "channels", "levels", "beta_schedule")
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
-        return (folder / "model_index.json").is_file() and not (folder / "vae").exists()
+        try:
+            index = json.loads((folder / "model_index.json").read_text(encoding="utf-8-sig"))
+            if index["unet"][1] != "UNet2DModel" or index.keys() & {"vae", "vqvae"}:
+                return False
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+        unet = unet_folder(folder)
+        if not ((unet / "config.json").is_file() and any(unet.glob("diffusion_pytorch_model*"))):
+            raise SettingsError(f"The pipeline {folder} lacks its UNet's config or weights; copy it again.", "model")
+        return True
 
     @classmethod
     def lists_model(cls, files: Collection[str]) -> bool:
-        return "model_index.json" in files and not any(name.startswith("vae/") for name in files)
+        return "model_index.json" in files and not any(name.startswith(("vae/", "vqvae/")) for name in files)
+
+    lr: Rate = 1e-4
+    schedule: Schedule = "constant"  # the average of the weights does what a falling rate would
+    weight_decay: WeightDecay = 0
+    batch_size: BatchSize = 16
+    accumulate: Accumulate = 1
+
+    resolution: Side | None = Field(
+        None, description="Pictures: the canvas's long side. Default: a pretrained model's own, else 64."
+    )
+    aspect: str | None = Field(
+        None,
+        pattern=r"^(auto|[1-9]\d{0,3}:[1-9]\d{0,3})$",
+        description="Pictures: the canvas's shape, such as 16:9, or auto for their median. Default: square.",
+    )
+    width: Side | None = Field(None, description="Pictures: the exact canvas, with height, in place of resolution.")
+    height: Side | None = Field(None, description="Pictures: the exact canvas, with width.")
+    resize_mode: ResizeMode = Field("fill", description="Pictures: fill crops, fit pads with black, stretch distorts.")
+    flip: bool = Field(False, description="Pictures: mirror half of them at random.")
+    workers: int = Field(4, ge=1, le=64, description="Pictures: threads that read them during the scan.")
+
+    channels: int = Field(64, ge=8, le=256, multiple_of=8, description="A new UNet's width at its first level.")
+    levels: int | None = Field(None, ge=2, le=6, description="A new UNet's depth. Default: what suits the canvas.")
+    beta_schedule: Literal["linear", "scaled_linear", "squaredcos_cap_v2"] = Field(
+        "linear", description="A new UNet's noise schedule. A pretrained one keeps its own."
+    )
+    ema_decay: float = Field(
+        0.9999, ge=0, lt=1, description="The decay that a UNet's averaged weights warm up to; 0 for no averaging."
+    )
+    preview_count: int = Field(4, ge=1, le=64, description="Pictures in a preview grid.")
+    tf32: bool = Field(False, description="Pictures: let an NVIDIA GPU round fp32 matrix products to TF32.")
+
+    @model_validator(mode="after")
+    def _one_canvas(self) -> Self:
+        if (self.width is None) != (self.height is None):
+            raise SettingsError("Give width and height together.", "width" if self.height else "height")
+        if self.width and (self.resolution or self.aspect):
+            raise SettingsError("Give width and height, or resolution and aspect, not both.", "resolution")
+        return self
