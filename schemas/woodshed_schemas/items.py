@@ -1,7 +1,7 @@
 """What a scan finds in the user's folder: `woodshed inspect` prints it and the trainer trains on it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -52,10 +52,26 @@ class Inspection(BaseModel):
     plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Every visible file below `folder`, in one order on every system. Links are followed once."""
+def is_readable(path: str | Path) -> bool:
+    """False if the host confines reading to some folders, and `path` or a link in it leads outside them."""
+    allowed = os.environ.get("WOODSHED_READABLE")
+    if allowed is None:
+        return True
+    real = Path(os.path.realpath(path))
+    return any(real.is_relative_to(root) for root in allowed.split(os.pathsep) if root)
+
+
+def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) -> Iterator[Path]:
+    """Every visible file below `folder`, in one order on every system. Links are followed once.
+
+    What `is_readable` forbids is left out, and given to `forbidden` so that a scan can name it.
+    """
     seen: set[str] = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if not is_readable(parent):
+            forbidden(Path(parent))
+            folders.clear()
+            continue
         real = os.path.realpath(parent)
         # A run kept among the data holds previews, which are not the user's work.
         if real in seen or {"settings.json", "events.jsonl"} <= set(names):
@@ -63,4 +79,8 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if is_readable(path):
+                yield path
+            else:
+                forbidden(path)

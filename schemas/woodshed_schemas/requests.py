@@ -56,6 +56,27 @@ class Prepared(BaseModel):
     cache: str
 
 
+class CacheRequest(Checked):
+    cache: Location | None = Field(None, description="The cache's folder. Default: the user's cache.")
+    clear: bool = Field(False, description="Remove all that Woodshed keeps there.")
+
+
+class CacheKind(BaseModel):
+    kind: str  # the subfolder's name
+    entries: int
+    bytes: int
+
+
+class CacheListing(BaseModel):
+    """The answer to `cache`: what is there, or with `cleared`, what was removed."""
+
+    folder: str
+    kinds: list[CacheKind] = []
+    entries: int = 0
+    bytes: int = 0
+    cleared: bool = False
+
+
 class Plan(BaseModel):
     """The answer to `plan`."""
 

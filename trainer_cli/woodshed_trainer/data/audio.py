@@ -1,0 +1,117 @@
+"""Sound in and out, as float32 [2, samples]. Reading is streamed, so a long recording takes no more memory."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.files import new_file
+
+from .decoders import BLOCK, Recording, Unusable, open_recording
+
+MIN_RATE, MAX_RATE = 4_000, 384_000
+MAX_HOURS = 3
+_LOUDEST = 100  # 40 dB over full scale: no mix, but integers or garbage stored as floats
+
+_BY_SOUNDFILE = {
+    ".wav": ("WAV", "PCM_16"),
+    ".flac": ("FLAC", "PCM_24"),
+    ".aiff": ("AIFF", "PCM_16"),
+    ".aif": ("AIFF", "PCM_16"),
+    ".ogg": ("OGG", "VORBIS"),
+    ".opus": ("OGG", "OPUS"),
+    ".mp3": ("MP3", "MPEG_LAYER_III"),
+}
+_BY_AV = {".m4a": "ipod", ".aac": "adts"}
+WRITABLE = (*_BY_SOUNDFILE, *_BY_AV)
+
+
+def read_blocks(path: str | Path, rate: int) -> Iterator[np.ndarray]:
+    """The recording as float32 [2, n] blocks at `rate`. A cut-off file gives what it has."""
+    with open_recording(Path(path)) as recording:
+        yield from resampled(checked_blocks(recording, Path(path)), recording.rate, rate)
+
+
+def checked_blocks(recording: Recording, path: Path) -> Iterator[np.ndarray]:
+    """The blocks at their own rate. What the header alone rules out is refused before any is decoded."""
+    if not MIN_RATE <= recording.rate <= MAX_RATE:
+        limits = f"{MIN_RATE:,} to {MAX_RATE:,} Hz"
+        raise Unusable(path, f"its sample rate of {recording.rate:,} Hz is outside {limits}; export it again")
+    too_long = Unusable(path, f"it is longer than the limit of {MAX_HOURS} hours; split it")
+    if (recording.promised or 0) > MAX_HOURS * 3600:
+        raise too_long
+    return _checked_samples(recording, path, too_long)
+
+
+def _checked_samples(recording: Recording, path: Path, too_long: Unusable) -> Iterator[np.ndarray]:
+    count = 0
+    for block in recording.blocks:
+        peak = np.abs(block).max()
+        if not np.isfinite(peak):
+            raise Unusable(path, "some of its samples are not finite numbers; export it again")
+        if peak > _LOUDEST:
+            raise Unusable(path, f"its samples reach {peak:.3g} times full scale; export it again at a normal level")
+        count += block.shape[1]
+        if count > MAX_HOURS * 3600 * recording.rate:
+            raise too_long
+        yield block
+
+
+def resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterator[np.ndarray]:
+    """Blocks of [channels, n], joined as seamlessly as if the whole had been resampled at once."""
+    if source == target:
+        yield from blocks
+        return
+    stream = None
+    for block in blocks:
+        stream = stream or soxr.ResampleStream(source, target, len(block))
+        if len(done := stream.resample_chunk(np.ascontiguousarray(block.T))):
+            yield np.ascontiguousarray(done.T)
+    if stream and len(done := stream.resample_chunk(np.zeros((0, len(block)), np.float32), last=True)):
+        yield np.ascontiguousarray(done.T)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a name that `write_audio` would refuse. Call it before the slow work that makes the sound."""
+    if path.suffix.lower() not in WRITABLE:
+        raise SettingsError(f"Audio can't be written as {path.name}; end the name in {', '.join(WRITABLE)}.", "out")
+
+
+def write_audio(path: str | Path, audio: np.ndarray, rate: int) -> None:
+    """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped."""
+    path, audio = Path(path), np.atleast_2d(np.asarray(audio, np.float32))
+    check_writable(path)
+    peak = np.abs(audio).max(initial=0)
+    if not np.isfinite(peak):
+        raise WoodshedError(f"The sound for {path.name} is not finite; try a lower strength or guidance.")
+    samples, suffix = np.ascontiguousarray(audio.T / max(peak, 1)), path.suffix.lower()
+    if suffix == ".opus" and rate != 48_000:  # the only full-band rate that it has
+        samples, rate = soxr.resample(samples, rate, 48_000), 48_000
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with new_file(path) as scratch:
+            (_write_aac if suffix in _BY_AV else _write_sound)(scratch, samples, rate)
+    except (OSError, soundfile.SoundFileError) as error:
+        cause = getattr(error, "strerror", None) or getattr(error, "error_string", "").rstrip(".")
+        raise WoodshedError(f"{path} can't be written ({cause}); check the folder and its free space.") from None
+
+
+def _write_sound(path: Path, samples: np.ndarray, rate: int) -> None:
+    container, subtype = _BY_SOUNDFILE[path.suffix.lower()]
+    with soundfile.SoundFile(path, "w", rate, samples.shape[1], subtype, format=container) as sound:
+        for start in range(0, len(samples), BLOCK):  # Vorbis overflows the stack on one long write
+            sound.write(samples[start : start + BLOCK])
+
+
+def _write_aac(path: Path, samples: np.ndarray, rate: int) -> None:
+    import av
+
+    layout = "mono" if samples.shape[1] == 1 else "stereo"
+    with open(path, "wb") as file, av.open(file, "w", format=_BY_AV[path.suffix.lower()]) as container:
+        stream = container.add_stream("aac", rate, layout=layout, bit_rate=96_000 * samples.shape[1])
+        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout=layout)
+        frame.rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
