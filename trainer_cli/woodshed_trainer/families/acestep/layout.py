@@ -1,0 +1,131 @@
+"""From a model's name to its files and dimensions, in the official layout or in diffusers'."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.acestep import (
+    MAIN_REPO,
+    SILENCE,
+    TEXT_ENCODER,
+    VAE,
+    WEIGHT_STEMS,
+    AceStepSettings,
+    Folders,
+    read_json,
+)
+
+from ... import weights
+from ...watch import Watch
+
+Config = dict[str, Any]
+
+_ENCODER_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
+_WEIGHTS = [f"{stem}{end}" for stem in WEIGHT_STEMS for end in (".safetensors*", "-*.safetensors")]
+
+
+@dataclass(frozen=True)
+class Playback:
+    steps: int
+    guidance: float
+    shift: float = 3.0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A model's folders, and each part's configuration as its diffusers or transformers class takes it."""
+
+    folders: Folders
+    decoder: Config
+    conditioner: Config
+    vae: Config
+    text_encoder: Config
+    xl: bool
+    turbo: bool
+    playback: Playback
+
+
+def read_layout(folders: Folders, name: str = "") -> Layout:
+    decoder, conditioner, vae, text_encoder = (read_json(folder / "config.json") for folder in folders[:4])
+    if folders.official:
+        xl = decoder.get("encoder_hidden_size") is not None
+        if not decoder.get("use_sliding_window", True):
+            decoder["sliding_window"] = conditioner["sliding_window"] = None
+        conditioner |= {size: value for size in _ENCODER_SIZES if (value := decoder.get(f"encoder_{size}"))}
+        if len(conditioner.get("layer_types") or ()) < conditioner.get("num_lyric_encoder_hidden_layers", 8):
+            conditioner["layer_types"] = None
+    else:
+        xl = decoder.get("encoder_hidden_size") not in (None, decoder.get("hidden_size"))
+    # Not `model_version`, which the official config class sets to turbo unless it is told otherwise.
+    turbo = bool(decoder.get("is_turbo"))
+    sft = decoder.get("model_version") == "sft" or "sft" in Path(name).name.lower()
+    playback = Playback(8, 1.0) if turbo else Playback(50 if sft else 32, 7.0)
+    return Layout(folders, decoder, conditioner, vae, text_encoder, xl, turbo, playback)
+
+
+def _repo(model: str) -> str:
+    # The other variants have repositories of this name, so people expect turbo to have one.
+    return MAIN_REPO if model == "ACE-Step/acestep-v15-turbo" else AceStepSettings.short_names.get(model) or model
+
+
+def _hub_layout(repo: str, files: list[str]) -> tuple[list[str], Folders]:
+    """The repository that holds each part, and the part's folder within it."""
+    if "condition_encoder/config.json" in files:
+        return [repo] * 5, Folders.of_diffusers(Path())
+    variants = sorted(Path(name).parent for name in files if Path(name).name == SILENCE)
+    if not variants:
+        raise SettingsError(f"{repo} holds no ACE-Step 1.5 model; name one that does, such as acestep.", "model")
+    shared = repo if {f"{VAE}/config.json", f"{TEXT_ENCODER}/config.json"} <= set(files) else MAIN_REPO
+    return [repo, repo, shared, shared, shared], Folders.of_official(variants[0], Path())
+
+
+def _wanted(repos: list[str], parts: Folders, names: list[str]) -> dict[str, list[str]]:
+    """Patterns by repository. They leave out the planning language model, the covers' parts and all code."""
+    wanted: dict[str, list[str]] = {}
+    for repo, part in zip(repos, parts, strict=True):
+        wanted.setdefault(repo, []).extend((part / name).as_posix() for name in names)
+    return wanted
+
+
+def _downloaded(repo: str) -> Folders | None:
+    """A model that is here in full needs no connection."""
+    if not (root := weights.local_copy(repo)):
+        return None
+    try:
+        repos, parts = _hub_layout(repo, [path.relative_to(root).as_posix() for path in root.rglob("*")])
+        folders = Folders(*((weights.local_copy(r) or root) / part for r, part in zip(repos, parts, strict=True)))
+        folders.check()
+    except SettingsError:
+        return None
+    return folders
+
+
+def _locate(model: str, watch: Watch, names: list[str]) -> tuple[Folders, int]:
+    """The model's folders, with the files `names` fetched into each, and the bytes that it still lacks."""
+    if Path(model).is_absolute():
+        return Folders.around(Path(model)), 0
+    repo = _repo(model)
+    if folders := _downloaded(repo):
+        return folders, 0
+    repos, parts = _hub_layout(repo, list(weights.repo_files(repo)))
+    roots = {r: weights.download(r, patterns, watch) for r, patterns in _wanted(repos, parts, names).items()}
+    lacking = [weights.still_to_download(r, patterns) for r, patterns in _wanted(repos, parts, _ALL).items()]
+    folders = Folders(*(roots[r] / part for r, part in zip(repos, parts, strict=True)))
+    return folders, sum(sum(files.values()) for files in lacking)
+
+
+_ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
+
+
+def outline(model: str, watch: Watch) -> tuple[Layout, int]:
+    """The model's dimensions, from its configurations alone, and the bytes still to download."""
+    folders, lacking = _locate(model, watch, ["config.json"])
+    return read_layout(folders, model), lacking
+
+
+def fetch(model: str, watch: Watch) -> Layout:
+    """The whole model, from a short name, a hub id or an absolute folder."""
+    folders, _ = _locate(model, watch, _ALL)
+    folders.check()
+    return read_layout(folders, model)
