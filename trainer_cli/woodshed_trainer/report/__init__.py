@@ -1,0 +1,18 @@
+"""report.json and report.html, drawn from a run's account."""
+
+from woodshed_schemas.files import write_text
+from woodshed_schemas.run import RunFolder
+
+from ..history import Account
+from .figures import figures
+from .verdict import Verdict, judge
+
+__all__ = ["Verdict", "write_report"]
+
+
+def write_report(run: RunFolder, account: Account) -> Verdict:
+    """Cheap enough to call all through the run. Only a finished run's report is synced to the disk."""
+    verdict = judge(account)
+    report, durable = figures(account, verdict), account.state == "done"
+    write_text(run.report_json, report.as_json(), durable=durable)
+    return verdict

@@ -1,0 +1,128 @@
+"""Does a preview repeat a training item? Compared in the model's own features, one item in memory at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from woodshed_schemas.items import Item
+
+from ..families.base import Rendering
+from ..history import Copy
+from ..watch import Watch
+
+STRETCH_SECONDS = 3.0
+SONG_LIKENESS = 0.7
+PICTURE_LIKENESS = 0.95
+_STEADY_SECONDS = 0.5  # what holds longer than this is timbre and loudness, which a style rightly shares
+_FEWEST_FRAMES = 8  # a shorter stretch matches by chance
+_ROWS, _COLUMNS = 1024, 2048  # of one block of frame-by-frame likenesses: 8 MB
+
+
+@torch.no_grad()
+def find_copies(
+    rendering: Rendering,
+    step: int,
+    items: Sequence[Item],
+    features: Callable[[Item], Tensor],
+    frames_per_second: float,
+    watch: Watch,
+) -> list[Copy]:
+    """The items that `rendering` repeats, closest first: at most one for each clip or picture in it."""
+    made = [_plain(tensor) for tensor in rendering.features if tensor.numel()]
+    if not made or not items:
+        return []
+
+    def originals() -> Iterator[Tensor]:
+        for item in items:
+            watch.check()
+            yield _plain(features(item))
+
+    with torch.autocast("cpu", enabled=False):
+        matches = _songs(made, originals(), frames_per_second) if frames_per_second else _pictures(made, originals())
+    closest = {index: (likeness, seconds) for likeness, index, seconds in sorted(matches)}
+    copies = [
+        Copy(step=step, preview=rendering.name, item=items[index].name, seconds=seconds, similarity=min(likeness, 1))
+        for index, (likeness, seconds) in closest.items()
+    ]
+    return sorted(copies, key=lambda copy: -copy.similarity)
+
+
+Match = tuple[float, int, float | None]  # likeness, the item's index, seconds into it
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", torch.float32).nan_to_num(0, 0, 0)
+
+
+def _songs(clips: Sequence[Tensor], songs: Iterator[Tensor], rate: float) -> list[Match]:
+    motions = [_motion(clip, rate) for clip in clips]
+    best: list[Match] = [(0.0, 0, None)] * len(clips)
+    for index, song in enumerate(songs):
+        if len(song) < _FEWEST_FRAMES:
+            continue
+        motion = _motion(song, rate)
+        directions = _directions(motion)
+        original = directions(motion)
+        for number, clip in enumerate(motions):
+            width = min(max(round(STRETCH_SECONDS * rate), _FEWEST_FRAMES), len(clip), len(song))
+            if width >= _FEWEST_FRAMES:
+                likeness, frame = _closest_stretch(directions(clip), original, width)
+                if likeness > best[number][0]:
+                    best[number] = (likeness, index, frame / rate)
+    return [match for match in best if match[0] >= SONG_LIKENESS]
+
+
+def _motion(frames: Tensor, rate: float) -> Tensor:
+    """Each frame less the mean of its neighbourhood."""
+    reach = max(2, round(_STEADY_SECONDS * rate / 2))
+    padded = F.pad(frames.T[None], (reach, reach), mode="replicate")
+    return frames - F.avg_pool1d(padded, 2 * reach + 1, 1)[0].T
+
+
+def _directions(motion: Tensor) -> Callable[[Tensor], Tensor]:
+    """A map from frames to unit vectors, fitted to one song.
+
+    Its strongest axes are levelled, or any song with the same beat would match. Unit length keeps one loud
+    hit from deciding a stretch, and near-silent frames stay short, so they match nothing.
+    """
+    power, axes = torch.linalg.eigh(motion.T @ motion / len(motion))
+    level = power.mean().clamp_min(1e-10)
+    levelling = axes * power.clamp_min(level).rsqrt()
+    quiet = max(0.2 * float((power / power.clamp_min(level)).sum().clamp_min(0).sqrt()), 0.1)
+    return lambda frames: F.normalize(frames @ levelling, dim=1, eps=quiet)
+
+
+def _closest_stretch(clip: Tensor, song: Tensor, width: int) -> tuple[float, int]:
+    """The highest mean likeness of `width` frames in a row, anywhere in both, and its first frame in the song."""
+    best = (0.0, 0)
+    for row in range(0, len(clip) - width + 1, _ROWS):
+        for column in range(0, len(song) - width + 1, _COLUMNS):
+            pairs = clip[row : row + _ROWS + width - 1] @ song[column : column + _COLUMNS + width - 1].T
+            rows, columns = pairs.shape
+            hop = max(1, width // 8)
+            shape = ((rows - width) // hop + 1, width, columns - width + 1)
+            stretches = pairs.as_strided(shape, (hop * columns, columns + 1, 1)).mean(1)
+            likeness, frame = stretches.amax(0).max(0)
+            if likeness > best[0]:
+                best = (float(likeness), column + int(frame))
+    return best
+
+
+def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor]) -> list[Match]:
+    made = _patterns(torch.stack([picture.flatten() for picture in pictures]))
+    likeness = torch.stack([made @ _patterns(original.reshape(1, -1))[0] for original in originals], 1)
+    ranked, order = likeness.sort(1, descending=True)
+    found = ranked[:, 0] >= PICTURE_LIKENESS
+    if (count := ranked.shape[1]) > 1:
+        # Where pictures share a backdrop or a layout, all are alike. A copy is three times nearer to one than
+        # to that one's peers; the peer is taken some ranks down, past any near-duplicates.
+        peer = ranked[:, min(max(1, count // 4), 10)]
+        found &= 9 * (1 - ranked[:, 0]) < 1 - peer
+    return [(float(ranked[row, 0]), int(order[row, 0]), None) for row in found.nonzero()[:, 0].tolist()]
+
+
+def _patterns(rows: Tensor) -> Tensor:
+    """Centred and of unit length, except that a blank picture stays short."""
+    return F.normalize(rows - rows.mean(1, keepdim=True), dim=1, eps=0.02 * rows.shape[1] ** 0.5)

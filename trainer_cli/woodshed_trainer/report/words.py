@@ -1,0 +1,27 @@
+"""Figures as people read them."""
+
+import numpy as np
+
+
+def percent(share: float) -> str:
+    """Two significant digits, so that a small gain is not rounded away."""
+    size = abs(100 * share)
+    if size >= 10:
+        return f"{size:,.0f}%"
+    return f"{np.format_float_positional(round(size, 4), precision=2, fractional=False, trim='-')}%"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
