@@ -1,0 +1,19 @@
+"""Every kind of adapter, for any model made of Linear and Conv1d layers.
+
+    layers = choose({official(name): layer for name, layer in adaptable(model).items()}, include, exclude)
+    adapters = attach(layers, Recipe.of(settings))  # after `frozen.fill`; a layer is still called as `layer(x)`
+    model.train()                                   # dropout follows the model's mode
+
+Layers go by the family's official names throughout. A layer's tensors are named as in `kinds`.
+"""
+
+from .bases import leading_bases
+from .choice import adaptable, choose
+from .group import Adapters, Weights, attach, playing
+from .kinds import Recipe, Tensors, activation_bytes, flops, parameter_count, shapes, sides
+from .layer import Adapter, Layer
+
+__all__ = [
+    "Adapter", "Adapters", "Layer", "Recipe", "Tensors", "Weights", "activation_bytes", "adaptable", "attach",
+    "choose", "flops", "leading_bases", "parameter_count", "playing", "shapes", "sides",
+]  # fmt: skip
