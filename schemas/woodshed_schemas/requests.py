@@ -1,6 +1,6 @@
 """The trainer's commands other than `train`: what each is given, and what it answers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -75,6 +75,30 @@ class CacheListing(BaseModel):
     entries: int = 0
     bytes: int = 0
     cleared: bool = False
+
+
+class Finding(BaseModel):
+    topic: str
+    text: str
+    level: Literal["ok", "lack", "problem"] = "ok"  # training works despite a lack, but not despite a problem
+    remedy: str = ""
+
+
+class Checkup(BaseModel):
+    """The answer to `doctor`."""
+
+    findings: list[Finding]
+
+
+class DemoRequest(Checked):
+    folder: Location = Field(description="An existing folder to write the demo's material into.")
+    kind: Literal["songs", "images"] = Field("songs", description="What the demo trains on.")
+
+
+class Demo(BaseModel):
+    """The answer to `demo`: the job that trains on what was written."""
+
+    settings: dict[str, Any]
 
 
 class Plan(BaseModel):
