@@ -35,7 +35,7 @@ def _refusal(repo: str, error: Exception) -> WoodshedError:
     )
 
 
-def _local_copy(repo: str) -> Path | None:
+def local_copy(repo: str) -> Path | None:
     """The newest snapshot that the hub's own cache has of `repo`, whole or not."""
     stored = Path(hub.constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
     try:
@@ -49,13 +49,13 @@ def repo_files(repo: str) -> dict[str, int]:
     try:
         return {file.rfilename: file.size or 0 for file in hub.model_info(repo, files_metadata=True).siblings or ()}
     except Exception as error:
-        if local := _local_copy(repo):
+        if local := local_copy(repo):
             return {p.relative_to(local).as_posix(): p.stat().st_size for p in local.rglob("*") if p.is_file()}
         raise _refusal(repo, error) from error
 
 
 def still_to_download(repo: str, patterns: Sequence[str]) -> dict[str, int]:
-    local = _local_copy(repo)
+    local = local_copy(repo)
     return {
         name: size
         for name, size in repo_files(repo).items()
@@ -65,7 +65,7 @@ def still_to_download(repo: str, patterns: Sequence[str]) -> dict[str, int]:
 
 def download(repo: str, patterns: Sequence[str], watch: Watch) -> Path:
     """The folder holding the repository's files that match. A model that is here is never updated."""
-    missing, local = still_to_download(repo, patterns), _local_copy(repo)
+    missing, local = still_to_download(repo, patterns), local_copy(repo)
     revision = local.name if local else None
     received = 0
 
@@ -98,7 +98,7 @@ def download(repo: str, patterns: Sequence[str], watch: Watch) -> Path:
             raise _refusal(repo, error) from error
         done += size
         watch.phase("download", done, total, f"{repo}/{name}")
-    if not (local := _local_copy(repo)):
+    if not (local := local_copy(repo)):
         raise SettingsError(f"{repo} holds none of the files that this model needs; check the name.", "model")
     return local
 
