@@ -39,8 +39,9 @@ def fields_of(models: Iterable[type[BaseModel]]) -> dict[str, FieldInfo]:
 
 def add_flags(
     parser: argparse._ActionsContainer, models: Iterable[type[BaseModel]], *, skip: Collection[str] = ()
-) -> None:
+) -> list[argparse.Action]:
     """Add a flag per field. Values stay text for Pydantic to check, and absent flags stay absent."""
+    added = []
     for name, field in fields_of(models).items():
         if name in skip or name == "family":
             continue
@@ -50,7 +51,8 @@ def add_flags(
         elif get_origin(field.annotation) is dict:
             options = {"metavar": "JSON", "type": json.loads}
         text = (field.description or "").replace("%", "%%")
-        parser.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options)
+        added.append(parser.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **options))
+    return added
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
