@@ -5,6 +5,7 @@ from woodshed_schemas.run import RunFolder
 
 from ..history import Account
 from .figures import figures
+from .page import render
 from .verdict import Verdict, judge
 
 __all__ = ["Verdict", "write_report"]
@@ -15,4 +16,5 @@ def write_report(run: RunFolder, account: Account) -> Verdict:
     verdict = judge(account)
     report, durable = figures(account, verdict), account.state == "done"
     write_text(run.report_json, report.as_json(), durable=durable)
+    write_text(run.report_html, render(run, account, report), durable=durable)
     return verdict

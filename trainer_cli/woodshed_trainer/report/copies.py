@@ -95,19 +95,21 @@ def _directions(motion: Tensor) -> Callable[[Tensor], Tensor]:
 
 
 def _closest_stretch(clip: Tensor, song: Tensor, width: int) -> tuple[float, int]:
-    """The highest mean likeness of `width` frames in a row, anywhere in both, and its first frame in the song."""
-    best = (0.0, 0)
+    """The highest mean likeness of `width` frames in a row, anywhere in both, and where that begins in the song."""
+    hop = max(1, width // 8)
+    stretches = []  # for each start in the clip, in order: its best likeness and that frame of the song
     for row in range(0, len(clip) - width + 1, _ROWS):
+        blocks = []
         for column in range(0, len(song) - width + 1, _COLUMNS):
             pairs = clip[row : row + _ROWS + width - 1] @ song[column : column + _COLUMNS + width - 1].T
             rows, columns = pairs.shape
-            hop = max(1, width // 8)
             shape = ((rows - width) // hop + 1, width, columns - width + 1)
-            stretches = pairs.as_strided(shape, (hop * columns, columns + 1, 1)).mean(1)
-            likeness, frame = stretches.amax(0).max(0)
-            if likeness > best[0]:
-                best = (float(likeness), column + int(frame))
-    return best
+            likeness, frames = pairs.as_strided(shape, (hop * columns, columns + 1, 1)).mean(1).max(1)
+            blocks.append(zip(likeness.tolist(), (frames + column).tolist(), strict=True))
+        stretches += [max(candidates) for candidates in zip(*blocks, strict=True)]
+    best = max(stretches)[0]
+    # Every part of a long copy scores about the same, and a listener wants its beginning.
+    return best, next(frame for likeness, frame in stretches if likeness >= best - 0.05)
 
 
 def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor]) -> list[Match]:

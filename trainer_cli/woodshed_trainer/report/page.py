@@ -1,0 +1,103 @@
+"""report.html: one page that needs no script, no network and no other file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.run import RunFolder
+
+from ..history import Account
+from . import words
+from .chart import averaged, chart_for
+from .figures import Report
+from .players import comparisons
+
+MOST_ROWS = 200  # of any one list
+_LABELS = {
+    "caption": "Caption",
+    "genre": "Genre",
+    "lyrics": "Lyrics",
+    "instrumental": "Instrumental",
+    "bpm": "BPM",
+    "keyscale": "Key",
+    "timesignature": "Time signature",
+    "language": "Language",
+}
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    value: str
+    source: str | None
+
+
+def render(run: RunFolder, account: Account, report: Report) -> str:
+    training = averaged(report.training_loss)
+    gains = {name: change.gain for name, change in report.held_out_by_item.items()}
+    copied = {copy.item for copy in report.verdict.copies}
+    # What needs attention comes first, so that it survives the cut in a long list.
+    held_out = sorted(account.held_out, key=lambda item: gains.get(item.name, 1))
+    trained = sorted(account.trained, key=lambda item: item.name not in copied)
+    return _template().render(
+        name=run.path.name,
+        account=account,
+        report=report,
+        verdict=report.verdict,
+        noun=account.medium.removesuffix("s"),
+        held_chart=chart_for(report.held_out_loss, account.total_steps) if len(report.held_out_loss) > 1 else None,
+        training_chart=chart_for(training, account.total_steps) if len(training) > 1 else None,
+        training=training,
+        trend=averaged(training, max(2, min(20, len(training) // 5))),
+        comparisons=comparisons(run, account.history.previews, report.verdict.best_folder_step),
+        held_out=held_out,
+        trained=trained,
+        gains=gains,
+        copied=copied,
+    )
+
+
+def _labels(item: Item) -> list[Label]:
+    found = []
+    for field, name in _LABELS.items():
+        value = getattr(item, field)
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        elif isinstance(value, float):
+            value = f"{value:g}"
+        if value:
+            found.append(Label(name, str(value), item.sources.get(field)))
+    if item.prompt and item.prompt != item.caption:
+        found.insert(0, Label("Prompt", item.prompt, None))
+    return found
+
+
+def _total_seconds(items: Sequence[Item]) -> float:
+    return sum(item.seconds or 0 for item in items)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["most"] = MOST_ROWS
+    environment.filters.update(
+        percent=words.percent,
+        clock=words.clock,
+        duration=words.duration,
+        counted=words.counted,
+        labels=_labels,
+        total_seconds=_total_seconds,
+        number="{:,}".format,
+        figure="{:.4g}".format,
+    )
+    return environment.get_template("report.html")
