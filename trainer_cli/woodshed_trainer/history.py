@@ -8,6 +8,7 @@ from woodshed_schemas.run import State
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the noise levels of validation
 BUCKETS = 10  # of training loss by noise level
+_CURVE_POINTS = 512
 
 
 class Probe(BaseModel):
@@ -55,6 +56,22 @@ class History(BaseModel):
     previews: list[PreviewFile] = []
     copies: list[Copy] = []
     uses: dict[str, int] = {}  # how often each item was trained on
+
+    def add_step(self, step: int, loss: float, errors: list[tuple[float, float]], items: list[str]) -> None:
+        for name in items:
+            self.uses[name] = self.uses.get(name, 0) + 1
+        for level, error in errors:
+            bucket = min(int(level * BUCKETS), BUCKETS - 1)
+            self.bucket_sums[bucket] += error
+            self.bucket_counts[bucket] += 1
+        width = 1 << ((step - 1) // _CURVE_POINTS).bit_length()
+        spans: dict[int, tuple[int, int, float]] = {}  # each span's last step, length and summed loss
+        previous = 0
+        for end, mean in (*self.curve, (step, loss)):
+            _, length, total = spans.get((end - 1) // width, (0, 0, 0.0))
+            spans[(end - 1) // width] = (end, length + end - previous, total + mean * (end - previous))
+            previous = end
+        self.curve = [(end, total / length) for end, length, total in spans.values()]
 
 
 class Account(BaseModel):

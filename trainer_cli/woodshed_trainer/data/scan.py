@@ -1,0 +1,34 @@
+"""Scanning a folder of either medium."""
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Inspection
+from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
+
+from ..watch import Watch
+
+
+def scan(settings: Settings, watch: Watch) -> Inspection:
+    """Each reader is imported on demand, since each brings its own decoders."""
+    if isinstance(settings, SongSettings):
+        from .songs import scan_songs
+
+        return scan_songs(settings, watch)
+    from .pictures import scan_pictures
+
+    assert isinstance(settings, DdpmSettings)
+    return scan_pictures(settings, watch)
+
+
+def usable(settings: Settings, watch: Watch) -> Inspection:
+    """Scan for training: name every file that is left out, and refuse a folder with nothing else."""
+    found = scan(settings, watch)
+    if not found.items:
+        why = f" ({found.skipped[0].name}: {found.skipped[0].reason.rstrip('.')})" if found.skipped else ""
+        raise SettingsError(
+            f"Nothing in {settings.data} can be trained on{why}; `woodshed inspect` gives each file's reason.", "data"
+        )
+    for message in found.warnings:
+        watch.warn(message)
+    for skipped in found.skipped:
+        watch.warn(f"Skipped {skipped.name}: {skipped.reason}")
+    return found
