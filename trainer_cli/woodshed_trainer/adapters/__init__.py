@@ -10,10 +10,10 @@ Layers go by the family's official names throughout. A layer's tensors are named
 from .bases import leading_bases
 from .choice import adaptable, choose
 from .group import Adapters, Weights, attach, playing
-from .kinds import Recipe, Tensors, activation_bytes, flops, parameter_count, shapes, sides
+from .kinds import Recipe, Tensors, activation_bytes, fits, flops, parameter_count, shapes, sides
 from .layer import Adapter, Layer
 
 __all__ = [
     "Adapter", "Adapters", "Layer", "Recipe", "Tensors", "Weights", "activation_bytes", "adaptable", "attach",
-    "choose", "flops", "leading_bases", "parameter_count", "playing", "shapes", "sides",
+    "choose", "fits", "flops", "leading_bases", "parameter_count", "playing", "shapes", "sides",
 ]  # fmt: skip

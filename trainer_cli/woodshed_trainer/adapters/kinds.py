@@ -76,6 +76,21 @@ def shapes(recipe: Recipe, weight: Shape) -> dict[str, tuple[int, ...]]:
     return found | {f"magnitude_{axis}": (out if axis == "r" else inputs,) for axis in recipe.magnitudes}
 
 
+def fits(tensors: Tensors, weight: Shape) -> bool:
+    """Whether these are all the tensors of a LoRA or a LoKr of any rank, with any magnitudes, for this weight."""
+    (out, inputs), given = sides(weight), {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if any(given.pop(name, (side,)) != (side,) for name, side in (("magnitude_r", out), ("magnitude_c", inputs))):
+        return False
+    match given.pop("lokr_w1", None), [shape for _, shape in sorted(given.items())], sorted(given):
+        case None, [(rank, columns), (rows, same)], ["lora_A", "lora_B"]:
+            return rank == same > 0 and (rows, columns) == (out, inputs)
+        case (high, wide), [(rows, columns)], ["lokr_w2"]:
+            return (high * rows, wide * columns) == (out, inputs)
+        case (high, wide), [(rows, rank), (same, columns)], ["lokr_w2_a", "lokr_w2_b"]:
+            return rank == same > 0 and (high * rows, wide * columns) == (out, inputs)
+    return False
+
+
 def initial(recipe: Recipe, weight: Tensor) -> Tensors:
     """Tensors that change nothing. They come from the CPU's global generator, so every device starts alike."""
     tensors = {}
@@ -105,7 +120,7 @@ def activation_bytes(recipe: Recipe, weight: Shape, tokens: int, itemsize: int =
         inner = (small_in + small_out) * recipe.rank if "lokr_w2_a" in own else small_in * own["lokr_w2"][0]
         return tokens * inner * itemsize
     per_token = recipe.rank + out * ("r" in recipe.magnitudes) + inputs * ("c" in recipe.magnitudes)
-    factors = out * recipe.needs_bases + 2 * (out + inputs) * len(recipe.magnitudes)
+    factors = out + 2 * out * ("r" in recipe.magnitudes) + 2 * inputs * ("c" in recipe.magnitudes)
     return tokens * per_token * itemsize + factors * recipe.rank * 4
 
 

@@ -13,6 +13,7 @@ from .kinds import BASES, Tensors
 
 Layer = nn.Linear | nn.Conv1d
 _EPSILON = 1e-12
+_MAGNITUDES = {"magnitude_r", "magnitude_c"}
 
 
 class Adapter(nn.Module):
@@ -49,7 +50,7 @@ class Adapter(nn.Module):
         """What this adapter adds to `weight`, as a float32 matrix of out by in. For export, not for training."""
         own, base = self.tensors(), weight.flatten(1).float()
         change = torch.mm(*self.factors())
-        if not self.strength or not {"magnitude_r", "magnitude_c"} & own.keys():
+        if not self.strength or not _MAGNITUDES & own.keys():
             return change
         adapted = base + change
         for name, axis in (("magnitude_r", 1), ("magnitude_c", 0)):
@@ -61,7 +62,7 @@ class Adapter(nn.Module):
         if not self.strength:
             return product(x, weight, bias)
         own, rate = self.tensors(), self.dropout * self.training
-        if "lokr_w1" in own:
+        if "lokr_w1" in own and not _MAGNITUDES & own.keys():
             return product(x, weight, bias) + self._kronecker(own, x, rate)
         with torch.autocast(x.device.type, enabled=False):  # a norm is a small difference of large sums
             up, down = self.factors()

@@ -1,0 +1,127 @@
+"""An adapter's tensors as each program wants them. Scale is folded into them, since two of the three lose it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...adapters import Adapter, Tensors
+from .keys import to_diffusers
+
+CONFIG, PEFT_FILE = "adapter_config.json", "adapter_model.safetensors"
+LYCORIS_FILE, DIFFUSERS_FILE = "lokr_weights.safetensors", "pytorch_lora_weights.safetensors"
+NOTES = "woodshed"  # the metadata entry that holds the playback settings
+FILLER = "layers.0.self_attn.q_proj"
+
+Folded = dict[str, Tensors]  # by official layer name, at a scale of 1
+BaseWeight = Callable[[str], Tensor]
+
+# magnitude_c keeps a name that diffusers rejects, or it would play the rest without it and say nothing.
+_PEFT_PARTS = {"lora_A": "lora_A.weight", "lora_B": "lora_B.weight", "magnitude_r": "lora_magnitude_vector"}
+
+
+def folded(adapter: Adapter) -> Tensors:
+    """A LoKr stays one. All else becomes B and A, with any magnitudes."""
+    own = adapter.tensors()
+    if "lokr_w1" in own:
+        return own | {"lokr_w1": adapter.scale * own["lokr_w1"]}
+    return _as_lora(adapter)
+
+
+def _as_lora(adapter: Adapter) -> Tensors:
+    up, down = adapter.factors()
+    return {"lora_A": down, "lora_B": up} | {key: t for key, t in adapter.tensors().items() if "magnitude" in key}
+
+
+def whole_change(change: Tensor) -> Tensors:
+    """Any change as a LoRA: itself times the identity of its shorter side."""
+    identity = torch.eye(min(change.shape))
+    return (
+        {"lora_A": identity, "lora_B": change}
+        if len(change) > len(identity)
+        else {"lora_A": change, "lora_B": identity}
+    )
+
+
+def for_peft(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
+    """PEFT has no column magnitudes. Rescaling a column changes all of W, so no lower rank would be exact."""
+    return whole_change(adapter.change(weight(name))) if "magnitude_c" in adapter.tensors() else folded(adapter)
+
+
+def with_filler(layers: Folded, weight: BaseWeight) -> Folded:
+    """Diffusers takes official keys only if one names q_proj or k_proj. Else, add one that changes nothing."""
+    first = next(iter(layers.values()))
+    if "lora_A" not in first or any(name.endswith(("q_proj", "k_proj")) for name in layers):
+        return layers
+    base, rank = weight(FILLER).float(), len(first["lora_A"])
+    filler = {"lora_A": torch.zeros(rank, base.shape[1]), "lora_B": torch.zeros(len(base), rank)}
+    return layers | {FILLER: filler | ({"magnitude_r": base.norm(dim=1)} if "magnitude_r" in first else {})}
+
+
+def peft_keys(layers: Folded, rename: Callable[[str], str] = "base_model.model.{}".format) -> Tensors:
+    return {f"{rename(name)}.{_PEFT_PARTS.get(key, key)}": t for name, own in layers.items() for key, t in own.items()}
+
+
+def peft_config(layers: Folded, rank: int, lokr_factor: int) -> dict[str, Any]:
+    """Only the fields that matter, so that the older PEFT in an app reads it without complaint."""
+    parts = {key for own in layers.values() for key in own}
+    common = {"target_modules": sorted(layers), "inference_mode": True}
+    if "lokr_w1" in parts:
+        return {"peft_type": "LOKR", "r": rank, "alpha": rank, "decompose_factor": lokr_factor, **common}
+    ranks = {name: len(own["lora_A"]) for name, own in sorted(layers.items())}
+    usual = max(ranks.values())
+    others = {name: rank for name, rank in ranks.items() if rank != usual}
+    return {
+        # As LORA, PEFT would skip the column magnitudes and play something else.
+        "peft_type": "WOODSHED" if "magnitude_c" in parts else "LORA",
+        "r": usual,
+        "lora_alpha": usual,
+        "rank_pattern": others,
+        "alpha_pattern": others,
+        "use_dora": "magnitude_r" in parts,
+        **common,
+    }
+
+
+def lycoris_name(name: str) -> str:
+    return "lycoris_" + name.replace(".", "_")
+
+
+def lycoris_keys(layers: Folded, rank: int) -> Tensors:
+    scaled = {name: own | {"alpha": torch.tensor(float(rank))} for name, own in layers.items()}
+    return peft_keys(scaled, lycoris_name)
+
+
+def lycoris_config(layers: Mapping[str, Any], rank: int, lokr_factor: int) -> dict[str, Any]:
+    """The official app's `lokr_config`, from which it builds the layers that it then fills."""
+    unused = ("decompose_both", "use_tucker", "use_scalar", "weight_decompose", "full_matrix", "bypass_mode", "rs_lora")
+    return {
+        "linear_dim": rank,
+        "linear_alpha": rank,
+        "factor": lokr_factor,
+        "target_modules": sorted({name.rpartition(".")[2] for name in layers}),
+        **dict.fromkeys((*unused, "unbalanced_factorization"), False),
+    }
+
+
+def diffusers_keys(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
+    """Its ACE-Step pipeline refuses LoKr, but kron(w1, B A) is kron(w1, B) kron(I, A): a LoRA of higher rank."""
+    own = _as_lora(adapter) if "lokr_w1" in adapter.tensors() else for_peft(name, adapter, weight)
+    return peft_keys({name: own}, lambda name: f"transformer.{to_diffusers(name)}")
+
+
+def comfyui_gain(adapter: Adapter, weight: Tensor) -> Tensor:
+    """ComfyUI divides a row by the norm that it had before the change; DoRA, by the norm that it has after."""
+    base = weight.detach().cpu().flatten(1).float()
+    before, after = base.norm(dim=1), (base + torch.mm(*adapter.factors()).detach()).norm(dim=1)
+    return (before + torch.finfo(torch.float32).eps) / (after + 1e-12)
+
+
+def comfyui_keys(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
+    own = folded(adapter)
+    if "magnitude_c" in own:  # it tells rows from columns by the shape, which a square weight doesn't give away
+        own = {"diff": adapter.change(weight(name))}
+    elif "magnitude_r" in own:
+        own["dora_scale"] = (own.pop("magnitude_r") * comfyui_gain(adapter, weight(name)))[:, None]
+    return peft_keys({name: own})
