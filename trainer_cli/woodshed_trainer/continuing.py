@@ -25,7 +25,7 @@ _TRAINING_ONLY = {
     "final_lr", "optimizer", "optimizer_args", "betas", "weight_decay", "max_grad_norm", "batch_size", "accumulate",
     "validate_every", "preview_every", "preview_every_epochs", "save_every", "save_every_epochs", "save_minutes",
     "keep_checkpoints", "loggers", "accept_changed_data", "device", "devices", "strategy", "memory", "threads",
-    "training_intensity", "dropout",
+    "training_intensity", "dropout", "export_every_epochs", "workers", "title",
 }  # fmt: skip
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
@@ -71,6 +71,8 @@ def carry_on(saved: State, settings: Settings, items: Sequence[Item], ranks: int
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0
         return state
+    if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
+        progress.epoch, progress.offset, progress.rounds = settings.completed_epochs or 0, 0, 0  # the caller's count
     for name in changed & {"family", *settings.structural}:
         raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
 

@@ -95,7 +95,8 @@ def choose(device: str = "auto", precision: str = "auto") -> Hardware:
         raise SettingsError(f"This machine has no usable {device} device; leave device on auto.", "device")
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
-    bf16 = precision == "bf16" or (precision == "auto" and native_bf16(chosen))
+    if_native = precision == "auto" or (precision == "mixed" and chosen.type != "cpu")
+    bf16 = precision == "bf16" or (if_native and native_bf16(chosen))
     return Hardware(chosen, torch.bfloat16 if bf16 else torch.float32)
 
 

@@ -63,7 +63,11 @@ class Loop:
             self.saver.save_if_overdue(job.times.one_pass)
             self._pace(min(len(draws), progress.rounds * self.settings.batch_size * job.ranks.size), len(draws))
             began = now()
-            self.stepper.accumulate(mine, draws)
+            try:
+                self.stepper.accumulate(mine, draws)
+            except Stop:  # a family gave up a long pass, so the gradients are of no whole number of passes
+                progress.rounds = 0
+                raise
             progress.rounds += 1
             job.times.one_pass = now() - began
             seconds += job.times.one_pass
@@ -187,6 +191,9 @@ class Loop:
         by_steps = settings.save_every and progress.step and progress.step % settings.save_every == 0
         if by_steps or (epoch_over and settings.save_every_epochs and progress.epoch % settings.save_every_epochs == 0):
             self.saver.save()
+        if epoch_over and settings.export_every_epochs and progress.epoch % settings.export_every_epochs == 0:
+            self.saver.export(job.run.adapter)
+            job.ranks.lead(lambda: job.family.finished(job.run.path))
         self.saver.refresh_report(news=progress.step <= 1)
         if not last and self.watch.stop_due(epoch_over=epoch_over):
             raise Stop

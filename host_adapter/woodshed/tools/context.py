@@ -111,6 +111,7 @@ class Share:
     label: str = ""  # put before each message
     epochs_before: int = 0  # added to its epoch numbers
     total_epochs: int | None = None  # of all the jobs
+    prompt: str = ""  # handed back with a preview that has none of its own
 
     def percent(self, fraction: float) -> int:
         """100 is for the caller to say, once it has verified the files."""
@@ -220,7 +221,7 @@ class _Relay:
                 Path(event.path),
                 epoch=epoch,
                 next_epoch=epoch + every if every else 0,
-                prompt=event.prompt,
+                prompt=event.prompt or share.prompt,
                 seed=self.settings.preview_seed,
                 steps=self.settings.preview_steps or 0,
             )

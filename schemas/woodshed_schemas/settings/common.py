@@ -60,8 +60,8 @@ Model = Annotated[
 ]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
-    Literal["auto", "fp32", "bf16"],
-    Field(description="Arithmetic. auto takes bf16 only where the hardware does it natively."),
+    Literal["auto", "fp32", "bf16", "mixed"],
+    Field(description="Arithmetic. auto takes bf16 only where the hardware does it natively; mixed, only on a GPU."),
 ]
 
 
@@ -153,6 +153,9 @@ class Settings(Checked):
     )
     save_every: int | None = Field(None, ge=1, le=10**9, description="Steps between checkpoints.")
     save_every_epochs: int | None = Field(None, ge=1, le=10**7, description="Epochs between checkpoints.")
+    export_every_epochs: int | None = Field(
+        None, ge=1, le=10**7, description="Epochs between updates of adapter/. Default: only at the end."
+    )
     save_minutes: float = Field(10, gt=0, le=1440, description="The most work that a power cut may cost.")
     keep_checkpoints: int = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
     loggers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas] = Field(

@@ -179,7 +179,7 @@ class Family(ABC, Generic[S]):
         """As `evaluating`, with the weights read back from what `export` wrote. Restores them after."""
 
     def finished(self, run: Path) -> None:
-        """Called once `run`/adapter holds the last step."""
+        """Called once `run`/adapter holds the last step, and after each update of it before that."""
 
     @classmethod
     @abstractmethod
