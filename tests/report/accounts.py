@@ -11,7 +11,7 @@ def item(name, **labels):
     return Item(**{"path": f"/music/{name}", "name": name, "digest": name, "group": name, "seconds": 95} | labels)
 
 
-def account(gains, *, songs=2, windows=4, noise=0.001, song_noise=0.0, seed=0, **changes):
+def account(gains, *, songs=2, windows=1, noise=0.001, song_noise=0.0, seed=0, **changes):
     """Held-out losses that are `gains[i]` below the base's at step 10 * (i + 1), give or take the noise."""
     random = np.random.default_rng(seed)
     held_out = [item(f"held {number}.flac") for number in range(songs)]

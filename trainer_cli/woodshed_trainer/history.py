@@ -34,6 +34,7 @@ class PreviewFile(BaseModel):
     prompt: str
     path: str  # relative to the run folder
     spectrogram: str | None = None
+    inpainted: bool = False  # parts of it were given, not generated
 
 
 class Copy(BaseModel):

@@ -10,7 +10,7 @@ from woodshed_schemas.run import State
 
 from ..history import BUCKETS, Account
 from .gain import by_part
-from .verdict import Verdict, measured, usable
+from .verdict import Verdict, measured
 
 
 class Change(BaseModel):
@@ -72,7 +72,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
         total_steps=account.total_steps,
         summary=account.summary,
         reloaded_loss=account.reloaded.loss if account.reloaded else None,
-        held_out_loss=[(m.step, m.loss) for m in usable(account)],
+        held_out_loss=[(m.step, m.loss) for m in history.measurements],
         training_loss=[point for point in history.curve if math.isfinite(point[1])],
         held_out_by_level=changes([f"{probe.level:g}" for probe in history.probes]),
         held_out_by_item=changes([probe.item for probe in history.probes]),

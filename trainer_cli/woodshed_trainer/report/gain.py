@@ -1,17 +1,17 @@
 """How much lower the held-out loss is, and how sure that is, from paired differences of fixed probes."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import bdtrc, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from ..history import Measurement, Probe
 
-Unit = Literal["item", "window", "probe"]
 FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any downhill step is regular
-_ENOUGH = 4  # fewer units than this say next to nothing about their own spread
+_CHANCE = 0.05
+ENOUGH_ITEMS = 6  # with fewer, luck alone improves nearly all of them too often to rule it out
+_FLIPS = 10  # two to this power is how many sign patterns are tried
 
 
 class Gain(BaseModel):
@@ -19,53 +19,78 @@ class Gain(BaseModel):
 
     share: float
     margin: float | None  # half of the 95% interval; None for a single probe
-    unit: Unit  # what was counted as independent evidence
-    units: int
-    better: int  # how many of them improved
+    chance: float  # of so large a gain from luck, given that it is the best of several steps
+    items: int  # duplicates count as one
+    items_better: int
+    probes: int
+    probes_better: int
 
     @property
     def real(self) -> bool:
-        """Clear of its margin, or in so many units that chance would not do it (one large gain widens a margin)."""
-        clear = self.margin is not None and self.share > self.margin
-        return self.share > FLOOR and (clear or bdtrc(self.better - 1, self.units, 0.5) < 0.035)
+        return self.share > FLOOR and self.chance <= _CHANCE and 2 * self.items_better >= self.items
 
 
 class Evidence:
-    """The probes, pooled into the largest units of which there are enough: items, else windows, else none.
+    """The probes, pooled by item, because those of one song rise and fall together.
 
-    Probes of one song rise and fall together, so counting each would overstate the certainty.
+    A few items can't show how songs differ. Then each probe counts, and the result holds for those items alone.
     """
 
     def __init__(self, probes: Sequence[Probe], groups: Mapping[str, str]) -> None:
-        items = [groups.get(probe.item, probe.item) for probe in probes]
-        choices: dict[Unit, Sequence[Hashable]] = {
-            "item": items,
-            "window": [(item, probe.window) for item, probe in zip(items, probes, strict=True)],
-            "probe": range(len(probes)),
-        }
-        self.unit: Unit = next((unit for unit, keys in choices.items() if len(set(keys)) >= _ENOUGH), "probe")
-        numbers: dict[Hashable, int] = {}
-        self._units = np.array([numbers.setdefault(key, len(numbers)) for key in choices[self.unit]])
+        """`groups` gives duplicates one name, since they are one piece of evidence."""
+        self._items = _numbered([groups.get(probe.item, probe.item) for probe in probes])
+        pooled = self._items.max() + 1 >= ENOUGH_ITEMS
+        self._units = self._items if pooled else np.arange(len(probes))
+        # The levels are chosen, not drawn, so that they gain unequally is no uncertainty.
+        levels = _numbered([probe.level for probe in probes])
+        repeated = not pooled and np.bincount(levels).min() > 1
+        self._strata = levels if repeated else np.zeros(self._units.max() + 1, int)
 
-    def _pooled(self, measurement: Measurement) -> np.ndarray:
-        return np.bincount(self._units, measurement.losses)
+    def gain(self, before: Measurement, after: Sequence[Measurement]) -> Gain:
+        """From `before` to the best of `after`."""
+        by_probe = np.subtract(before.losses, [m.losses for m in after]) / max(sum(before.losses), 1e-30)
+        falls = np.array([np.bincount(self._units, row) for row in by_probe]) * len(self._strata)
+        chosen = by_probe.sum(1).argmax()
+        best, by_item = falls[chosen], np.bincount(self._items, by_probe[chosen])
+        share, margin, chance = best.mean(), None, _chance_by_signs(falls)
+        if freedom := len(best) - self._strata.max() - 1:
+            means = np.bincount(self._strata, best) / np.bincount(self._strata)
+            error = max(np.sqrt(np.square(best - means[self._strata]).sum() / freedom / len(best)), 1e-30)
+            margin = stdtrit(freedom, 0.975) * error
+            # Student's t sees a clear gain at only some levels, which signs miss. Bonferroni pays for the choice
+            # of step, and the factor of two for having a second test.
+            chance = min(chance, 2 * len(after) * stdtr(freedom, -share / error))
+        return Gain(
+            share=share,
+            margin=margin,
+            chance=chance,
+            items=len(by_item),
+            items_better=(by_item > 0).sum(),
+            probes=len(before.losses),
+            probes_better=(by_probe[chosen] > 0).sum(),
+        )
 
-    def gain(self, before: Sequence[Measurement], after: Sequence[Measurement]) -> Gain:
-        """From the best of `before` to the best of `after`."""
-        first, second = (_best_by_the_rest(np.array([self._pooled(m) for m in side])) for side in (before, after))
-        falls = (first - second) / max(first.mean(), 1e-30)
-        count = len(falls)
-        margin = stdtrit(count - 1, 0.975) * falls.std(ddof=1) / count**0.5 if count > 1 else None
-        return Gain(share=falls.mean(), margin=margin, unit=self.unit, units=count, better=int((falls > 0).sum()))
+
+def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def _best_by_the_rest(losses: np.ndarray) -> np.ndarray:
-    """Each unit's loss at the step that the other units would pick, from [steps, units].
+def _chance_by_signs(falls: np.ndarray) -> float:
+    """How often the best step would gain as much if each unit were as likely to rise as to fall.
 
-    The lowest of many noisy measurements is low by luck; a unit that had no say in the choice shares none of it.
+    This is Westfall and Young's maximum statistic on [steps, units]; steps that move together count as one.
     """
-    picks = (losses.sum(1, keepdims=True) - losses).argmin(0)
-    return losses[picks, np.arange(losses.shape[1])]
+    means, units = falls.mean(1), falls.shape[1]
+    # A step that is plainly worse was never a rival, and its large changes would drown the others'.
+    rivals = falls[(means == means.max()) | (means > -falls.std(1) / units**0.5)]
+    if units <= _FLIPS:
+        flips = np.arange(2**units)[:, None] >> np.arange(units) & 1
+    else:
+        flips = np.random.default_rng(0).integers(0, 2, (2**_FLIPS, units))
+        flips[0] = 0
+    luck = ((1 - 2.0 * flips) @ rivals.T).max(1)
+    return float((luck >= luck[0]).mean())  # the first pattern flips nothing
 
 
 def fell(curve: Sequence[tuple[int, float]]) -> bool:

@@ -48,7 +48,7 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         account=account,
         report=report,
         verdict=report.verdict,
-        noun=account.medium.removesuffix("s"),
+        noun=words.noun(account.medium),
         held_chart=chart_for(report.held_out_loss, account.total_steps) if len(report.held_out_loss) > 1 else None,
         training_chart=chart_for(training, account.total_steps) if len(training) > 1 else None,
         training=training,

@@ -36,6 +36,7 @@ class Comparison:
 
     name: str
     prompt: str
+    inpainted: bool
     players: list[Player]
     links: list[tuple[int, str]]  # the other steps
     embedded: bool
@@ -62,7 +63,8 @@ def comparisons(run: RunFolder, previews: Sequence[PreviewFile], best_step: int 
             players.append(Player(title, sources.get(audio or ""), sources.get(image or ""), quote(file.path)))
         links = [(step, quote(steps[step].path)) for step in sorted(steps) if step not in titles]
         links = links[:: len(links) // _MOST_LINKS + 1]
-        found.append(Comparison(name, steps[max(steps)].prompt, players, links, bool(packed)))
+        latest = steps[max(steps)]
+        found.append(Comparison(name, latest.prompt, latest.inpainted, players, links, bool(packed)))
     return found
 
 

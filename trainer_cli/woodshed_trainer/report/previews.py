@@ -49,6 +49,7 @@ def save_preview(run: RunFolder, rendering: Rendering, step: int) -> PreviewFile
         prompt=rendering.prompt,
         path=path.relative_to(run.path).as_posix(),
         spectrogram=spectrogram.relative_to(run.path).as_posix() if spectrogram else None,
+        inpainted=bool(rendering.kept),
     )
 
 

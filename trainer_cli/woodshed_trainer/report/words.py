@@ -25,3 +25,7 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def noun(medium: str) -> str:
+    return medium.removesuffix("s")
