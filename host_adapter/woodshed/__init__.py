@@ -1,1 +1,27 @@
 """Teach a generative model your own songs or pictures, under supervision."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+
+if TYPE_CHECKING:
+    from .api import attach, resume, start, train
+    from .job import Job
+    from .result import Result
+    from .state import status
+
+__all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
+
+_HOMES = {"Job": "job", "Result": "result", "status": "state"}
+
+if not TYPE_CHECKING:
+    # Loaded on first use, because the guard lives in this package and Pydantic would add half to its size.
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'woodshed' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f".{_HOMES.get(name, 'api')}", __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -36,6 +36,9 @@ class Status(BaseModel):
     guard_pid: int | None = None  # None when the script runs with no host
     guard_created: float | None = None
     error: str | None = None
+    released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
+    rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
+    events_from: int = 0  # the byte of events.jsonl at which the latest start's events begin
     updated: float = Field(default_factory=time.time)
 
 

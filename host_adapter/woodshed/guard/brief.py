@@ -1,0 +1,35 @@
+"""What a host tells its guard, as one line of JSON on the guard's stdin."""
+
+from dataclasses import dataclass
+
+ALREADY_RUNNING = "{} is already being trained by another job; wait for that one, or stop it first."
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds, none of which pass while the job is paused."""
+
+    grace: float = 30.0
+    silence_warning: float = 120.0
+    silence_limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Brief:
+    argv: list[str]
+    environment: dict[str, str]
+    limits: Limits
+    host_pid: int
+    detach: bool
+    created: list[str]  # the folders that this start made, the run's first; a refusal takes them away again
+    seen_status: str  # status.json as the host found it; if it has changed since, another start came first
+    # The schemas' names.
+    run: str
+    status_file: str
+    events_file: str
+    log_file: str
+    stop_file: str
+    lock_file: str
+    adapter: str
+    prefix: str
+    after_epoch: str

@@ -1,0 +1,123 @@
+"""One trainer process: its pipes, which are always drained, its log, and the cause of its death in words."""
+
+import os
+import queue
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Literal
+
+import psutil
+
+from .brief import Brief
+from .tree import OwnTree
+from .wire import Fields, Splitter
+
+_TAIL_BYTES, _TAIL_LINES = 4000, 20
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
+_MISSING_MODULE = re.compile(r"^(?:ModuleNotFoundError|ImportError): (.*)", re.MULTILINE)
+
+
+class Trainer:
+    def __init__(self, brief: Brief, tree: OwnTree) -> None:
+        self._brief = brief
+        self._process = tree.launch(brief.argv, brief.environment)
+        self.pid, self.created = self._process.pid, psutil.Process(self._process.pid).create_time()
+        self.bytes_heard = 0
+        self._tail = b""
+        self._logging = threading.Lock()
+        self._inbox: queue.Queue[list[Fields]] = queue.Queue(8)
+        # Only stdout carries events. The log quotes users' text, which must not be able to pass for one.
+        pipes = ((self._process.stdout, Splitter(brief.prefix)), (self._process.stderr, None))
+        self._readers = [threading.Thread(target=self._drain, args=pipe, daemon=True) for pipe in pipes]
+        for reader in self._readers:
+            reader.start()
+
+    def _drain(self, pipe: IO[bytes], splitter: Splitter | None) -> None:
+        chunk = b"?"
+        with pipe:
+            while chunk:
+                chunk = pipe.read(65536)
+                self.bytes_heard += len(chunk)
+                pieces = list(splitter.feed(chunk)) if splitter else [chunk]
+                if text := b"".join(piece for piece in pieces if isinstance(piece, bytes)):
+                    self._log(text)
+                if (events := [piece for piece in pieces if isinstance(piece, dict)]) or not chunk:
+                    self._inbox.put(events)
+
+    def _log(self, text: bytes) -> None:
+        with self._logging:
+            self._tail = (self._tail + text[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            with suppress(OSError), open(self._brief.log_file, "ab") as log:
+                log.write(text)
+
+    def events(self, seconds: float) -> list[Fields]:
+        """The next events to arrive within `seconds`."""
+        try:
+            return self._inbox.get(timeout=seconds)
+        except queue.Empty:
+            return []
+
+    def drained(self) -> bool:
+        return not any(reader.is_alive() for reader in self._readers) and self._inbox.empty()
+
+    def exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def _signal_name(self) -> str | None:
+        code = self._process.returncode
+        with suppress(ValueError):
+            if code < 0 or (sys.platform != "win32" and code > 128):  # a shell in between reports 128 more
+                return signal.Signals(-code if code < 0 else code - 128).name
+        return None
+
+    def death(self) -> Literal["clean", "crash", "killed"]:
+        code = self._process.returncode
+        # Windows has only exit codes, and these are what taskkill, Python and psutil leave.
+        ended = sys.platform == "win32" and code in (1, 9, 15) and b"Traceback" not in self._tail
+        return "clean" if code == 0 else "killed" if ended or self._signal_name() in _FROM_OUTSIDE else "crash"
+
+    def cause(self) -> str:
+        name, code = self._signal_name(), self._process.returncode
+        if name == "SIGKILL":
+            return (
+                "The trainer was killed (SIGKILL), most often by the system when it runs out of memory; "
+                "close other programs or set a lower memory budget, then resume."
+            )
+        if name:
+            return f"The trainer {'was killed' if name in _FROM_OUTSIDE else 'crashed'} ({name}); resume to try again."
+        if code == 0:
+            return "The trainer exited without saying that it was done; check that python names an interpreter."
+        if missing := _MISSING_MODULE.findall(self._tail_text()):
+            return (
+                f"The trainer could not import what it needs ({missing[-1].strip()}); "
+                f"install Woodshed's dependencies for {self._brief.argv[0]}."
+            )
+        return f"The trainer crashed or was killed, with exit code {code}; see {self._brief.log_file}."
+
+    def _tail_text(self) -> str:
+        return self._tail.decode("utf-8", "replace")
+
+    def with_tail(self, cause: str) -> str:
+        lines = [line for line in self._tail_text().splitlines() if line.strip()][-_TAIL_LINES:]
+        return "\n".join([cause, "The log ends:", *lines]) if lines else cause
+
+
+def undelivered(done: Fields, brief: Brief) -> list[str]:
+    """The paths that a `done` event promises and that hold nothing."""
+    named = [done.get(name) for name in ("adapter", "best", "checkpoint", "report")]
+    if not (named[0] and isinstance(named[0], str)):
+        named[0] = brief.adapter
+    paths = [Path(brief.run, name) for name in named if name and isinstance(name, str)]
+    return [str(path) for path in paths if not _holds_bytes(path)]
+
+
+def _holds_bytes(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        files: Iterable[Path] = path.rglob("*") if os.path.isdir(path) else [path]
+        return any(file.is_file() and file.stat().st_size for file in files)
+    return False

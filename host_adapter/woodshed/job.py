@@ -1,0 +1,169 @@
+"""The handle on one job, the same whether this process started it or found it."""
+
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from woodshed_schemas.events import FINAL, Event, parse_event
+from woodshed_schemas.run import RunFolder, State, Status
+
+from . import journal
+from .links import Link
+from .result import Result, result_of
+
+OnEvent = Callable[[Event], object]
+
+
+class Job:
+    """Every method may be called from any thread, at any time, any number of times."""
+
+    def __init__(self, link: Link, *, owned: bool, on_event: OnEvent | None, options: dict[str, Any]) -> None:
+        self._link, self._owned = link, owned
+        self._options = {**options, "on_event": on_event}  # which `adjust` passes on
+        self._raised: BaseException | None = None
+        self._relay = threading.Thread(target=self._tell, args=(on_event,), daemon=True) if on_event else None
+        if self._relay:
+            self._relay.start()
+
+    def __repr__(self) -> str:
+        return f"<Job {self.run.path}: {self.state}>"
+
+    @property
+    def run(self) -> RunFolder:
+        return self._link.run
+
+    @property
+    def status(self) -> Status:
+        return self._link.status()
+
+    @property
+    def state(self) -> State:
+        return self.status.state
+
+    @property
+    def pid(self) -> int | None:
+        """The trainer's. A pause that gives the memory back ends in a new one."""
+        return self.status.pid
+
+    def pause(self, release: bool = False) -> None:
+        """Return once every process is frozen or, with `release`, once the trainer has saved and exited."""
+        self._link.order("release" if release else "pause")
+
+    def resume(self) -> None:
+        """Carry on after either kind of pause. A job that has ended needs `woodshed.resume`."""
+        self._link.order("resume")
+
+    def stop(self, after_epoch: bool = False, force: bool = False) -> None:
+        """Ask the trainer to save and leave, and return without waiting for it.
+
+        A repeated stop ends a trainer that ignored the first, yet lets a healthy one finish its clip and
+        its save. `force` kills whatever is left after 3 s.
+        """
+        self._link.order("force" if force else "after_epoch" if after_epoch else "stop")
+
+    def adjust(self, out: Any, **changes: Any) -> "Job":
+        """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started."""
+        from .api import adjust
+
+        return adjust(self, out, changes, self._options)
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Return when no process of the job is left. Raises TimeoutError, or whatever `on_event` raised."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        relay = None if self._relay is threading.current_thread() else self._relay
+        news = threading.Event()
+        with self._listening(news.set):
+            while not (ending := self._link.ending()) or (relay and relay.is_alive()):
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError(f"{self.run.path} has not ended within {timeout:g} s.")
+                # In short waits, because Windows delivers no Ctrl-C during one.
+                (relay.join if ending and relay else news.wait)(min(left, 0.25))
+                news.clear()
+        if self._raised:
+            raise self._raised
+        return result_of(self.run, ending.status, ending.final)
+
+    def events(self) -> Iterator[Event]:
+        """Every event of this job from its first, ending with exactly one `done`, `stopped` or `error`."""
+        news = threading.Event()
+        with self._listening(news.set):
+            for event in self._poll():
+                if event is not None:
+                    yield event
+                else:
+                    news.wait(self._link.look_every)
+                    news.clear()
+
+    async def aevents(self) -> AsyncIterator[Event]:
+        """`events` for asyncio. It takes no thread."""
+        import asyncio
+
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        with self._listening(lambda: loop.call_soon_threadsafe(news.set)):
+            for event in self._poll():
+                if event is not None:
+                    yield event
+                    await asyncio.sleep(0)  # a long backlog must not starve the loop
+                else:
+                    timer = loop.call_later(self._link.look_every, news.set)
+                    await news.wait()
+                    timer.cancel()
+                    news.clear()
+
+    def _poll(self) -> Iterator[Event | None]:
+        """The events, with None whenever there is nothing to do but wait."""
+        at = self._link.first.events_from
+        while True:
+            ending = self._link.ending()
+            events, after = journal.read(self.run, at, ending.filed if ending else journal.size(self.run))
+            if not ending and (events and events[-1].event in FINAL):
+                # What follows may be a later start's, so read on only once this one's end is known.
+                yield from events[:-1]
+                while not self._link.ending():
+                    yield None
+            else:
+                yield from (event for event in events if event.event not in FINAL)
+            if after == at:
+                if ending:
+                    break
+                yield None
+            at = after
+        yield from (event for event in map(parse_event, ending.rest.splitlines()) if event and event.event not in FINAL)
+        yield ending.final
+
+    @contextmanager
+    def _listening(self, listener: Callable[[], object]) -> Iterator[None]:
+        self._link.listeners.add(listener)
+        try:
+            yield
+        finally:
+            self._link.listeners.discard(listener)
+
+    def _tell(self, on_event: OnEvent) -> None:
+        try:
+            for event in self.events():
+                on_event(event)
+        except BaseException as error:
+            self._raised = error
+            self._link.order("leave")
+
+    def close(self) -> None:
+        """Stop the job if it still runs, and wait until it is gone. Ctrl-C meanwhile forces it."""
+        try:
+            self._link.order("leave")
+            self.wait()
+        except KeyboardInterrupt as interrupt:
+            if interrupt is not self._raised:
+                self.stop(force=True)
+                self.wait()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Leaves no process behind, unless the job was detached or attached to."""
+        if self._owned:
+            self.close()

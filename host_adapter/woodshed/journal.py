@@ -1,0 +1,66 @@
+"""Reads a job's events back from events.jsonl, so that those nobody asks for cost no memory."""
+
+import os
+from dataclasses import dataclass
+
+from woodshed_schemas.events import Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.run import RunFolder, Status
+
+from .guard.wire import LONGEST_EVENT
+
+Last = Done | Stopped | Error
+_BATCH = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    final: Last
+    filed: int  # where this job's events end in the file; a later start's may follow
+    rest: str = ""  # events that are not in the file, because the disk was full or the folder is gone
+
+
+def size(run: RunFolder) -> int:
+    try:
+        return os.stat(run.events_file).st_size
+    except OSError:
+        return 0
+
+
+def read(run: RunFolder, start: int, end: int) -> tuple[list[Event], int]:
+    """A batch of the whole lines between two offsets, and the offset after them. A final event ends a batch."""
+    events: list[Event] = []
+    at = start
+    if start < end:
+        try:
+            with run.events_file.open("rb") as file:
+                file.seek(start)
+                while at < min(end, start + _BATCH) and not (events and isinstance(events[-1], Last)):
+                    line = file.readline(longest := 8 * LONGEST_EVENT)  # escaping may lengthen what the guard read
+                    if not line.endswith(b"\n") and len(line) < longest:
+                        break
+                    at += len(line)
+                    events += filter(None, [parse_event(line)])
+        except OSError:
+            pass
+    return events, at
+
+
+def last_event(run: RunFolder, start: int, end: int) -> Event | None:
+    events: list[Event] = []
+    at = max(start, end - LONGEST_EVENT)
+    while (batch := read(run, at, end))[1] > at:
+        events, at = batch[0] or events, batch[1]
+    return events[-1] if events else None
+
+
+def ending_on_disk(run: RunFolder, status: Status, end: int) -> Ending:
+    """The end of a job whose guard gave this process no farewell."""
+    final = last_event(run, status.events_from, end)
+    if status.state == "done" and not isinstance(final, Done):
+        final = Done(global_step=status.global_step)
+    elif status.state == "stopped" and not isinstance(final, Stopped):
+        final = Stopped(global_step=status.global_step)
+    elif not isinstance(final, Last) or (status.state in ("failed", "interrupted") and not isinstance(final, Error)):
+        final = Error(message=status.error or "")
+    return Ending(status, final, end)

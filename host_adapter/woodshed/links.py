@@ -1,0 +1,200 @@
+"""A Job's line to its run: through the guard that this process started, or through the run folder alone."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import psutil
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.events import parse_event
+from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+
+from . import journal, unguarded
+from .guard import orders
+from .guard.brief import Brief
+from .guard.machine import Order
+from .guard.tree import alive, find, until
+from .journal import Ending, Last
+from .launch import guard_argv, guard_environment
+from .state import INTERRUPTED, recorded, status
+
+
+def _keeper(record: Status) -> tuple[int | None, float | None]:
+    """The process that answers for one start of a run, and so tells it from the next."""
+    return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
+
+
+class Link:
+    """To a job that any process started. It holds no thread and no descriptor, and looks when asked."""
+
+    look_every = 0.012  # for new events
+
+    def __init__(self, run: RunFolder, first: Status) -> None:
+        self.run, self.first, self._latest = run, first, first
+        self.listeners: set[Callable[[], object]] = set()  # called when there may be news
+        self._ending: Ending | None = None
+        self._looked = 0.0
+
+    def status(self) -> Status:
+        if self._ending is None:
+            self._look()
+        return self._ending.status if self._ending else self._latest
+
+    def ending(self) -> Ending | None:
+        if self._ending is None and time.monotonic() - self._looked > 0.2:
+            self._look()
+        return self._ending
+
+    def _look(self) -> None:
+        self._looked = time.monotonic()
+        try:
+            now = status(self.run)
+        except SettingsError:
+            now = Status(events_from=0)  # the folder was moved or removed
+        if _keeper(now) != _keeper(self.first):
+            self._ending = self._ended_unseen(now.events_from)
+        elif now.state in FINAL_STATES:
+            end = journal.size(self.run)
+            until(lambda: not find(*_keeper(now)), 5)  # it records the end a moment before it exits
+            self._ending = journal.ending_on_disk(self.run, now, end)
+        else:
+            self._latest = now
+
+    def _ended_unseen(self, end: int) -> Ending:
+        """Another start has taken the folder over, so only the events say how this one ended."""
+        lost = self._latest.model_copy(update={"state": "interrupted", "error": INTERRUPTED})
+        final = journal.last_event(self.run, self.first.events_from, end)
+        if not isinstance(final, Last):
+            return journal.ending_on_disk(self.run, lost, end)
+        known = {"state": "failed" if final.event == "error" else final.event, "error": None}
+        return Ending(lost.model_copy(update=known | final.model_dump(include={"global_step"})), final, end)
+
+    def order(self, order: Order) -> None:
+        """Return once it has been carried out."""
+        now = self.status()
+        if now.state in FINAL_STATES:
+            return
+        if not now.guard_pid or not (guard := self._guard(now)):
+            unguarded.obey(self.run, now, order)
+            return
+        try:
+            path = orders.place(self.run.path, now.guard_pid, order)
+        except OSError as error:
+            if order in ("stop", "leave", "force") and find(now.guard_pid, now.guard_created):
+                with suppress(psutil.Error):
+                    guard.terminate()  # which it takes as a stop
+            elif alive(guard):
+                raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
+            return
+        # A guard that is itself suspended finds the order when it wakes.
+        seconds, pause = (float("inf"), 0.02) if order == "release" else (30, 0.003)
+        until(lambda: not path.exists() or not alive(guard), seconds, pause)
+        if not alive(guard):
+            path.unlink(missing_ok=True)
+
+    def _guard(self, now: Status) -> psutil.Process | None:
+        if find(now.pid, now.pid_created) and not find(now.guard_pid, now.guard_created):
+            return None
+        with suppress(psutil.Error):
+            return psutil.Process(now.guard_pid)
+        return None
+
+
+def _spawn_guard() -> "subprocess.Popen[bytes]":
+    """Out of reach of the terminal's Ctrl-C, and of whatever ends the host's own group or job object."""
+    attempts: list[dict[str, Any]] = [{"start_new_session": True}]
+    if sys.platform == "win32":
+        apart = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        attempts = [{"creationflags": apart | subprocess.CREATE_BREAKAWAY_FROM_JOB}, {"creationflags": apart}]
+    for options in attempts:
+        try:
+            pipe = subprocess.PIPE
+            return subprocess.Popen(
+                guard_argv(), env=guard_environment(), stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, **options
+            )
+        except OSError as error:
+            cause = error.strerror
+    raise WoodshedError(f"No process can be started ({cause}); close other programs and try again.")
+
+
+class GuardLink(Link):
+    """To a job that this process starts. One thread listens to the guard, and reaps it."""
+
+    look_every = 0.5  # the guard rings; this is only for Windows, which delivers no Ctrl-C during a wait
+
+    def __init__(self, run: RunFolder, brief: Brief) -> None:
+        super().__init__(run, Status())
+        self._grace = brief.limits.grace
+        self._process = _spawn_guard()
+        self._greeted = threading.Event()
+        self._refusal: Exception | None = None
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as stdin:
+            stdin.write(json.dumps(asdict(brief)).encode() + b"\n")
+        threading.Thread(target=self._listen, daemon=True, name=f"woodshed {run.path.name}").start()
+
+    def await_launch(self) -> None:
+        self._greeted.wait()
+        if self._refusal:
+            raise self._refusal
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        message: dict[str, Any] = {}
+        complaint = "it was killed"
+        with self._process, self._process.stdout as lines:
+            for line in lines:
+                if line.startswith(b"{") and line.endswith(b"\n"):
+                    message = json.loads(line)
+                    if "status" in message and not self._greeted.is_set():
+                        self.first = self._latest = Status.model_validate(message["status"])
+                        self._greeted.set()
+                elif line.strip():
+                    complaint = line.decode("utf-8", "replace").strip()
+                self._ring()
+        if "refusal" in message:
+            self._refusal = SettingsError(message["refusal"], message["argument"])
+        elif not self._greeted.is_set():
+            self._refusal = WoodshedError(f"The job's guard could not start ({complaint}); reinstall Woodshed.")
+        elif isinstance(final := parse_event(json.dumps(message.get("final"))), Last):
+            self._ending = Ending(Status.model_validate(message["status"]), final, message["filed"], message["rest"])
+        else:
+            self._clear_up()
+        self._greeted.set()
+        self._ring()
+
+    def _clear_up(self) -> None:
+        """The guard was killed, so its duty to leave no process behind falls to the host."""
+        unguarded.see_out(self.run, self._recorded(), self._grace)
+        last = self._recorded()
+        if last.state not in FINAL_STATES:
+            last = last.model_copy(update={"state": "interrupted", "error": INTERRUPTED, "released": False})
+        self._ending = journal.ending_on_disk(self.run, last, journal.size(self.run))
+
+    def _ring(self) -> None:
+        for listener in self.listeners.copy():
+            with suppress(RuntimeError):  # its event loop has closed
+                listener()
+
+    def _recorded(self) -> Status:
+        if (record := recorded(self.run)) and _keeper(record) == _keeper(self.first):
+            self._latest = record
+        return self._latest
+
+    def status(self) -> Status:
+        if self._ending:
+            return self._ending.status
+        now = self._recorded()
+        if now.state in FINAL_STATES or (now.guard_pid and self._process.returncode is None):
+            return now
+        return now.model_copy(update={"state": "stopping"})
+
+    def ending(self) -> Ending | None:
+        return self._ending

@@ -1,0 +1,59 @@
+"""How a job ended."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from woodshed_schemas.errors import Exit
+from woodshed_schemas.events import Done, Error, Stopped, Summary
+from woodshed_schemas.run import RunFolder, State, Status
+
+
+@dataclass(frozen=True)
+class Result:
+    state: State  # done, stopped, failed or interrupted
+    run: Path
+    global_step: int = 0
+    completed_epochs: int = 0
+    checkpoint: Path | None = None  # what a resume would start from
+    adapter: Path | None = None  # the last step's; only when done
+    best: Path | None = None
+    report: Path | None = None
+    verdict: str | None = None
+    message: str = ""  # the verdict in plain words, or the reason for a stop
+    summary: Summary | None = None
+    error: str | None = None  # the cause in words; after a crash, the log's tail follows on further lines
+    refused: bool = False  # the request was at fault, and no training was done
+    argument: str | None = None  # the setting to change, after a refusal
+    rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.refused:
+            return Exit.REFUSED
+        return {"done": Exit.DONE, "stopped": Exit.STOPPED}.get(self.state, Exit.FAILED)
+
+
+def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> Result:
+    def existing(name: str | Path | None) -> Path | None:
+        return run.path / name if name and (run.path / name).exists() else None
+
+    done, error = (final if isinstance(final, Done) else Done()), (final if isinstance(final, Error) else Error())
+    newest = max(run.checkpoints()[-1:], default=None)
+    return Result(
+        state=status.state,
+        run=run.path,
+        global_step=status.global_step,
+        completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
+        checkpoint=newest or existing(None if isinstance(final, Error) else final.checkpoint),
+        # The event's paths lead nowhere once the folder has moved.
+        adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
+        best=existing(done.best) or existing(run.best),
+        report=existing(done.report) or existing(run.report_html),
+        verdict=done.verdict,
+        message=final.reason if isinstance(final, Stopped) else done.message,
+        summary=done.summary,
+        error=(error.message or status.error) if isinstance(final, Error) else None,
+        refused=error.refused,
+        argument=error.argument,
+        rung=status.rung,
+    )

@@ -1,0 +1,98 @@
+"""A run's true state: what status.json says, checked against the processes that it names."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+
+from .guard.records import read_text
+from .guard.tree import alive, find, frozen, until
+
+Run = str | os.PathLike[str] | RunFolder
+
+INTERRUPTED = "The run's processes were killed before they could record an end; resume it to carry on."
+_SETTLE = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
+
+
+def run_folder(run: Run) -> RunFolder:
+    return run if isinstance(run, RunFolder) else RunFolder(Path(os.path.abspath(os.path.expanduser(run))))
+
+
+def recorded(run: RunFolder) -> Status | None:
+    """status.json as it stands. On a full disk it is rewritten in place, so a torn read deserves another."""
+    for _ in range(3):
+        if not (text := read_text(run.status_file)):
+            break
+        with suppress(ValueError):
+            return Status.model_validate(json.loads(text))
+        time.sleep(0.005)
+    return None
+
+
+def _locked(run: RunFolder) -> bool:
+    import filelock  # a fifth of the host's size, and not needed to follow one's own job
+
+    try:
+        with filelock.FileLock(run.lock_file, blocking=False):
+            return False
+    except OSError:  # held, or not ours to try
+        return True
+
+
+def _exists(pid: int | None) -> bool:
+    with suppress(psutil.Error, ValueError, OverflowError):
+        return bool(pid) and alive(psutil.Process(pid))
+    return False
+
+
+def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
+    """The state that the processes bear out, and whether it is settled."""
+    if record.state in FINAL_STATES:
+        return record, True
+    trainer, guard = find(record.pid, record.pid_created), find(record.guard_pid, record.guard_created)
+    asleep = trainer is not None and frozen(trainer)
+    # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
+    if _exists(record.guard_pid or record.pid) and _locked(run):
+        if record.guard_pid:
+            return record, record.released or _exists(record.pid)
+        state = "paused" if asleep else "stopping" if run.stop_file.exists() else record.state
+        return record.model_copy(update={"state": state}), True
+    if trainer and record.guard_pid and not guard:  # with its guard dead, it leaves at its next event
+        return record.model_copy(update={"state": "paused" if asleep else "stopping"}), True
+    ended = {"state": "interrupted", "error": INTERRUPTED, "seconds_left": None, "released": False}
+    return record.model_copy(update=ended), recorded(run) in (record, None)  # unless it ended as we looked
+
+
+def status(run: Run) -> Status:
+    """The state of any run, from any process. Raises SettingsError if `run` is not a run folder."""
+    folder = run_folder(run)
+    deadline = time.monotonic() + _SETTLE
+    while True:
+        if (record := recorded(folder)) is None:
+            record = _first_record(folder)
+        answer, settled = _checked(folder, record)
+        if settled:
+            return answer
+        if time.monotonic() > deadline:
+            return answer.model_copy(update={"state": "stopping"})
+        time.sleep(0.01)
+
+
+def _first_record(run: RunFolder) -> Status:
+    """A folder is claimed a moment before its guard first writes to it."""
+
+    def age() -> float:
+        with suppress(OSError):
+            return abs(time.time() - run.path.stat().st_mtime)
+        return _SETTLE
+
+    until(lambda: run.status_file.exists() or age() >= _SETTLE, _SETTLE, 0.01)
+    if record := recorded(run):
+        return record
+    run.read_settings()
+    return Status(global_step=max((int(path.name.split("-")[1]) for path in run.checkpoints()), default=0))

@@ -1,0 +1,61 @@
+"""Orders for a trainer with no guard: the script run alone, or one whose guard was killed."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.run import AFTER_EPOCH, RunFolder, Status
+
+from .guard.machine import KILL_AFTER, Order
+from .guard.records import read_text
+from .guard.tree import Tree, alive, find, until
+
+
+def _request(run: RunFolder, tree: Tree, text: str = "") -> None:
+    try:
+        run.stop_file.write_text(text)
+    except OSError:
+        tree.terminate()
+    tree.thaw()
+
+
+def _force(trainer: psutil.Process, tree: Tree) -> None:
+    tree.terminate()
+    until(lambda: not alive(trainer), KILL_AFTER, 0.02)
+    tree.kill()
+
+
+def obey(run: RunFolder, status: Status, order: Order) -> None:
+    if not (trainer := find(status.pid, status.pid_created)):
+        return
+    tree = Tree(trainer)
+    stopping = run.stop_file.exists() and AFTER_EPOCH not in read_text(run.stop_file)
+    if order == "release":
+        raise WoodshedError("No host is there to restart this run; stop it to give its memory back, then resume it.")
+    if order == "resume":
+        tree.thaw()
+    elif order in ("pause", "after_epoch"):
+        if not stopping:
+            tree.freeze() if order == "pause" else _request(run, tree, AFTER_EPOCH)
+    else:
+        _request(run, tree)
+        if order == "force":
+            _force(trainer, tree)
+        elif order == "stop" and stopping:
+            tree.terminate()
+
+
+def see_out(run: RunFolder, status: Status, grace: float) -> None:
+    """Climb the whole ladder, and return when nothing of the tree is left."""
+    if trainer := find(status.pid, status.pid_created):
+        tree = Tree(trainer)
+        _request(run, tree)
+        until(lambda: not alive(trainer), grace, 0.02)
+        _force(trainer, tree)
+    for process in psutil.process_iter() if psutil.POSIX else ():
+        with suppress(OSError, psutil.Error):
+            # Orphans keep the guard's session, whose number can't be reused while one of them lives.
+            if os.getsid(process.pid) == status.guard_pid and not psutil.pid_exists(status.guard_pid):
+                Tree(process).kill()
