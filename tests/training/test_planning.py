@@ -1,0 +1,109 @@
+import json
+import re
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import no_hub
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Item
+from woodshed_schemas.resolve import resolve_settings
+from woodshed_trainer import budget, commands, previewing
+from woodshed_trainer.families import family_class
+from woodshed_trainer.hardware import CPU
+from woodshed_trainer.history import History
+from woodshed_trainer.order import Order, choose_held_out
+from woodshed_trainer.schedules import learning_rate
+from woodshed_trainer.watch import Watch
+
+
+def songs(count, seconds=180, group=str):
+    return [Item(path=f"/{n}", name=f"{n}", digest=f"{n}", group=group(n), seconds=seconds) for n in range(count)]
+
+
+@pytest.mark.parametrize(("count", "held"), [(1, 0), (4, 0), (5, 1), (8, 2), (40, 4), (1000, 8)])
+def test_songs_are_held_out_by_default_from_five(count, held):
+    assert len(choose_held_out(songs(count), None, 42)) == held
+
+
+@given(st.integers(0, 2**32), st.integers(1, 5))
+@settings(max_examples=30, derandomize=True, deadline=None)
+def test_duplicates_stay_on_one_side(seed, count):
+    held = choose_held_out(songs(12, group=lambda n: str(n // 2)), count, seed)
+    assert len(held) == 2 * count
+    assert all(str(int(name) ^ 1) in held for name in held)
+
+
+def test_an_epoch_draws_every_song_once_and_a_long_mix_in_proportion():
+    items = [*songs(5), Item(path="/mix", name="mix", digest="m", group="m", seconds=1200)]
+    order = Order(items, 42, 4)
+    epochs = [[draw.item.name for at in (0, 4, 8) for draw in order.draws(epoch, at, 0)] for epoch in (0, 1)]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == ["0", "1", "2", "3", "4", *["mix"] * 5]
+    assert epochs[0] != epochs[1]
+
+
+def test_the_rate_warms_up_then_falls_along_a_cosine(job):
+    defaults = resolve_settings({"data": job["data"]}, no_hub)
+    rates = [learning_rate(defaults, step, 1100) for step in (0, 99, 600, 1099)]
+    assert rates[:3] == pytest.approx([3e-6, 3e-4, 1.5e-4])
+    assert 0 < rates[3] < 1e-8
+    assert learning_rate(defaults, 4, 50) == pytest.approx(3e-4), "a short run warms up sooner"
+
+
+@given(st.floats(0.01, 1e4), st.floats(100, 1e6))
+@settings(max_examples=50, derandomize=True, deadline=None)
+def test_default_previews_stay_under_a_tenth_of_the_run(one, run_seconds):
+    assert previewing.affordable(one, run_seconds) * one < run_seconds / 10
+    assert previewing.affordable(one, 100 * one) >= 2
+
+
+def test_the_loss_curve_stays_small_and_keeps_its_mean():
+    history = History()
+    for step in range(1, 1501):
+        history.add_step(step, float(step), [(1.0, 2.0)], ["a"])
+    assert len(history.curve) <= 512
+    assert history.curve[0] == (4, 2.5)
+    assert history.curve[-1] == (1500, 1498.5)
+    assert (history.bucket_counts[-1], history.uses) == (1500, {"a": 1500})
+
+
+@pytest.fixture
+def fit_at_true_size(job, tmp_path):
+    """Plans for the real 2B dimensions, which need only the model's config."""
+    model = shutil.copytree(job["model"].parent, tmp_path / "models") / job["model"].name
+    config = json.loads((model / "config.json").read_text())
+    config |= {"hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24, "layer_types": None}
+    config |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
+    (model / "config.json").write_text(json.dumps(config))
+
+    def fit(**values):
+        checked = resolve_settings({"data": job["data"], "model": model, **values}, no_hub)
+        return budget.fit(family_class("acestep")(checked, CPU, Watch()), songs(8, 240))
+
+    return fit
+
+
+def test_only_as_many_blocks_are_recomputed_as_the_budget_demands(fit_at_true_size):
+    roomy, tight = fit_at_true_size(memory=64), fit_at_true_size(memory=6)
+    assert roomy.recompute == 0 < tight.recompute
+    assert tight.peak <= 6 * budget.GIB < roomy.peak
+    fewer = budget.peak(tight.needs, tight.recompute - 3, 16, previews=True)
+    assert fewer > 6 * budget.GIB
+
+
+def test_a_run_that_cannot_fit_is_told_settings_that_do(fit_at_true_size):
+    with pytest.raises(SettingsError, match=r"needs [\d.]+ GiB at least and the memory budget is 5.0 GiB") as refusal:
+        fit_at_true_size(memory=5, clip_seconds=240)
+    advice = {name.replace("-", "_"): value for name, value in re.findall(r"--([\w-]+) (\d+)", str(refusal.value))}
+    assert advice
+    assert fit_at_true_size(**{"memory": 5, "clip_seconds": 240} | advice).peak <= 5 * budget.GIB
+
+
+def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
+    plan = commands.plan(job | {"steps": None, "hours": 8, "cache": tmp_path}, Watch())
+    assert plan.seconds == pytest.approx(8 * 3600, rel=0.01)
+    assert plan.steps * plan.seconds_per_step < plan.seconds
+    assert (plan.items, plan.held_out, plan.download_bytes) == (8, 1, 0)
+    assert not list(tmp_path.rglob("*.safetensors"))
