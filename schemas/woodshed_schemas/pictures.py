@@ -58,14 +58,6 @@ def saved_canvas(unet: Path) -> Canvas | None:
         return None
 
 
-def is_resumable(checkpoint: Path) -> bool:
-    """Whether it holds all of Accelerate's layout."""
-    files = (
-        checkpoint / name for name in ("unet/config.json", f"unet/{UNET_WEIGHTS}", "optimizer.bin", "scheduler.bin")
-    )
-    return all(file.is_file() and file.stat().st_size for file in files)
-
-
 def picture_files(folder: Path) -> list[Path]:
     """If `frames/` holds any, only those: a tool that cuts up video leaves its rejected frames beside it."""
     for source in (folder / "frames", folder):

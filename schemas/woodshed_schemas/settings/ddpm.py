@@ -71,6 +71,7 @@ class DdpmSettings(Settings):
         0.9999, ge=0, lt=1, description="The decay that a UNet's averaged weights warm up to; 0 for no averaging."
     )
     preview_count: int = Field(4, ge=1, le=64, description="Pictures in a preview grid.")
+    title: str | None = Field(None, max_length=200, description="Pictures: the model's name, for its README.")
     tf32: bool = Field(False, description="Pictures: let an NVIDIA GPU round fp32 matrix products to TF32.")
 
     @model_validator(mode="after")

@@ -1,0 +1,135 @@
+"""The memory and time that a UNet takes: from its dimensions, and from a short probe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from diffusers import UNet2DModel
+from diffusers.models.attention_processor import Attention
+from diffusers.models.resnet import ResnetBlock2D
+from torch import nn
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.pictures import Canvas
+from woodshed_schemas.settings import DdpmSettings
+
+from ...data.viewing import on_canvas, read_picture
+from ...hardware import Hardware
+from ...watch import Watch, now
+from ..base import Needs, Speeds
+from .design import Design
+from .diffusion import SAMPLING_STEPS
+from .tuned import at_once, predict, tune
+
+# A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
+SHARES = 8
+_PROBE_FLOPS = 250e9  # of a forward pass
+
+
+@dataclass(frozen=True)
+class _Layer:
+    module: nn.Module
+    kept: float  # values kept for the backward pass, for one picture
+    spared: float  # those of them that recomputing it frees
+    flops: float  # forward
+
+
+def _layers(unet: UNet2DModel, canvas: Canvas) -> Iterator[_Layer]:
+    deepest = len(unet.down_blocks) - 1
+    stages = [*enumerate(unet.down_blocks), (deepest, unet.mid_block), *enumerate(unet.up_blocks[::-1])]
+    for level, stage in stages:
+        for name, module in stage.named_modules() if stage else ():
+            pixels = canvas.pixels / 4**level * {"downsamplers": 1 / 4, "upsamplers": 4}.get(name.split(".")[0], 1)
+            weights = sum(weight.numel() for weight in module.parameters() if weight.ndim == 4)
+            if isinstance(module, ResnetBlock2D):  # before and after each norm and each activation
+                kept = 3 * (module.in_channels + module.out_channels) * pixels
+                yield _Layer(module, kept, kept - module.in_channels * pixels, 2 * weights * pixels)
+            elif isinstance(module, Attention):
+                width = module.inner_dim
+                yield _Layer(module, 6 * width * pixels, 0, (8 * width + 4 * pixels) * width * pixels)
+            elif name.endswith("samplers.0") and weights:
+                yield _Layer(module, module.channels * max(pixels, canvas.pixels / 4**level), 0, 2 * weights * pixels)
+    yield _Layer(unet.conv_out, 3 * unet.conv_out.in_channels * canvas.pixels, 0, 0)
+
+
+def blocks_to_recompute(unet: UNet2DModel, canvas: Canvas, shares: int) -> Iterator[nn.Module]:
+    """The largest blocks, until they free that many shares."""
+    layers = sorted((layer for layer in _layers(unet, canvas) if layer.spared), key=lambda layer: -layer.spared)
+    wanted = sum(layer.spared for layer in layers) * shares / SHARES
+    for layer in layers:
+        if wanted >= 1:
+            wanted -= layer.spared
+            yield layer.module
+
+
+def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
+    with torch.device("meta"):
+        unet = UNet2DModel.from_config(design.config)
+    canvas, parameters = design.canvas, unet.num_parameters()
+    layers, batch = list(_layers(unet, canvas)), min(settings.batch_size, len(items))
+    size = 4 if hardware.dtype == torch.float32 else 3  # under autocast, norms still keep float32
+    training = size * at_once(batch, canvas, hardware.device)
+    previewing = size * at_once(settings.preview_count, canvas, hardware.device)
+    kept, spared = sum(layer.kept for layer in layers), sum(layer.spared for layer in layers)
+    largest = max(layer.kept for layer in layers)
+    copies = 2 if settings.ema_decay else 1
+    return Needs(
+        trainable=parameters,
+        weights=4 * parameters * (copies - 1),
+        blocks=SHARES,
+        kept_block=round(training * spared / SHARES),
+        recomputed_block=0,
+        scratch=round(training * (kept - spared + largest)),
+        encode=12 * max((item.width or 0) * (item.height or 0) for item in items),
+        preview=round(8 * parameters + previewing * 2 * largest),  # the base model is read again beside the rest
+        flops=3 * batch * sum(layer.flops for layer in layers),
+        saved=4 * parameters * copies,
+        cache=len(items) * (3 * canvas.pixels + 4096),
+        download=download,
+    )
+
+
+def probe(
+    design: Design, settings: DdpmSettings, hardware: Hardware, watch: Watch, count: int, uncached: Sequence[Item]
+) -> Speeds:
+    """Time the whole UNet, on fewer or smaller pictures if a true pass would take long."""
+    began = now()
+    unet = UNet2DModel.from_config(design.config).to(hardware.device)
+    load = 3 * (now() - began)  # the average and the base model are built too
+    tune(unet)
+
+    def flops(canvas: Canvas) -> float:
+        return sum(layer.flops for layer in _layers(unet, canvas))
+
+    small = design.canvas
+    while flops(small) > _PROBE_FLOPS and small.most_levels > len(unet.down_blocks):
+        small = Canvas(small.width // 2, small.height // 2)
+
+    def seconds(pictures: int) -> tuple[float, float]:
+        """Forward, and backward if gradients are on."""
+        timed = min(at_once(pictures, small, hardware.device), max(1, int(_PROBE_FLOPS / flops(small))))
+        x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
+        for _ in range(2):  # the first pays for fresh memory and for choosing kernels
+            watch.check()
+            start = now()
+            with hardware.autocast():
+                loss = predict(unet, x, torch.ones(timed, dtype=torch.long, device=x.device)).square().mean()
+            hardware.synchronize()
+            middle = now()
+            if loss.requires_grad:
+                loss.backward()
+            hardware.synchronize()
+        scale = pictures * flops(design.canvas) / (timed * flops(small))
+        return scale * (middle - start), scale * (now() - middle)
+
+    batch = min(settings.batch_size, count)
+    forward, backward = (part * settings.batch_size / batch for part in seconds(batch))
+    with torch.no_grad():
+        preview = seconds(settings.preview_count)[0] * (settings.preview_steps or SAMPLING_STEPS)
+
+    some, began = uncached[:: max(1, len(uncached) // 8)], now()
+    for item in some:
+        on_canvas(read_picture(Path(item.path), 2 * max(design.canvas)).image, design.canvas, settings.resize_mode)
+    encode = (now() - began) * len(uncached) / max(1, len(some))
+    return Speeds(forward=forward, backward=backward, encode=encode, load=load, preview=preview)
