@@ -7,13 +7,16 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
     from .api import attach, resume, start, train
+    from .commands import export, inspect, plan, prepare, sample
     from .job import Job
     from .result import Result
     from .state import status
 
 __all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
+__all__ += ["export", "inspect", "plan", "prepare", "sample"]
 
 _HOMES = {"Job": "job", "Result": "result", "status": "state"}
+_HOMES |= dict.fromkeys(("export", "inspect", "plan", "prepare", "sample"), "commands")
 
 if not TYPE_CHECKING:
     # Loaded on first use, because the guard lives in this package and Pydantic would add half to its size.

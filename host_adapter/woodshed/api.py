@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def start(
     grace: float = Limits.grace,
     silence_warning: float = Limits.silence_warning,
     silence_limit: float | None = None,
+    env: Mapping[str, str] | None = None,
     config: Place = None,
     **settings: Any,
 ) -> Job:
@@ -44,9 +46,10 @@ def start(
     on_event: called with each event, on a thread of its own. If it raises, the job stops and `wait` raises that.
     grace: the least time, in seconds, that a stop is given before it is forced.
     silence_warning, silence_limit: seconds with no sign of life before a warning, and before failure.
+    env: more environment variables for the trainer.
     config: a TOML or JSON file of settings, which keywords override.
     """
-    host = _Host(detach, python, output_root, on_event, grace, silence_warning, silence_limit)
+    host = _Host(detach, python, output_root, on_event, grace, silence_warning, silence_limit, env)
     return host.begin(resolve_settings(host.values(config, settings), hub_files))
 
 
@@ -122,6 +125,7 @@ class _Host:
     grace: float = Limits.grace
     silence_warning: float = Limits.silence_warning
     silence_limit: float | None = None
+    env: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         for name in ("grace", "silence_warning", "silence_limit"):
@@ -157,7 +161,7 @@ class _Host:
         names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
         brief = Brief(
             argv=[*trainer_argv(self.python), "--spec", str(run.settings_file), "--supervised"],
-            environment=trainer_environment(self.python),
+            environment={**trainer_environment(self.python), **(self.env or {})},
             limits=Limits(self.grace, self.silence_warning, self.silence_limit),
             host_pid=os.getpid(),
             detach=bool(self.detach),

@@ -1,5 +1,15 @@
 """Woodshed inside an assistant app: tools for a language model, and functions for the app's own executor."""
 
 from .context import Context, ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind
+from .music import train_music
+from .toolbox import Toolbox
 
-__all__ = ["Context", "ToolAdjustmentRequested", "ToolCancelled", "ToolExecutionError", "bind"]
+__all__ = [
+    "Context",
+    "ToolAdjustmentRequested",
+    "ToolCancelled",
+    "ToolExecutionError",
+    "Toolbox",
+    "bind",
+    "train_music",
+]

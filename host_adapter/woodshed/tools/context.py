@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import woodshed
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.events import Event, Note, Phase, Preview, Step, Stopped, Warn
+from woodshed_schemas.events import Event, Note, Phase, Preview, Step, Warn
 from woodshed_schemas.settings import Settings
 
 _LOOK_SECONDS = 0.02  # no call waits on three threading.Events at once, so they are polled
@@ -135,7 +135,7 @@ def drive(context: Context, job: "woodshed.Job", share: Share = WHOLE) -> "woods
 
     The context is called on this thread alone. However this ends, no process of the job is left.
     """
-    over, stopped = threading.Event(), None
+    over = threading.Event()
     steering = threading.Thread(target=_steer, args=(context, job, over), name="woodshed-steer", daemon=True)
     with tool_errors(), job:
         steering.start()
@@ -143,7 +143,6 @@ def drive(context: Context, job: "woodshed.Job", share: Share = WHOLE) -> "woods
             relay = _Relay(context, job.run.read_settings(), share)
             for event in job.events():
                 relay.tell(event)
-                stopped = event if isinstance(event, Stopped) else stopped
             result = job.wait()
         finally:
             over.set()
@@ -159,7 +158,7 @@ def drive(context: Context, job: "woodshed.Job", share: Share = WHOLE) -> "woods
         raise bound().cancelled(f"Training was stopped; resume {job.run.path} to carry on.")
     details = {
         "checkpoint": str(result.checkpoint or ""),
-        "completed_epochs": stopped.completed_epochs if stopped else 0,
+        "completed_epochs": result.completed_epochs,
         "updates": dict(context.adjustment_request or {}),
     }
     raise bound().adjustment_requested("Training stopped at the end of the epoch, to take the new settings.", details)

@@ -1,0 +1,88 @@
+"""The `woodshed` command."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.events import Error, Stopped
+
+from ..commands import CommandStopped
+from . import answers, demo, doctor, listing, training
+from .parser import overview, parse
+from .screen import complain
+
+
+def _serve(**limits: object) -> Exit:
+    try:
+        from ..tools.mcp_server import serve
+    except ImportError:
+        raise SettingsError("`woodshed mcp` needs version 2 of the MCP SDK; run `pip install -U mcp`.") from None
+    from ..tools import Toolbox
+
+    with Toolbox(**limits) as toolbox:
+        serve(toolbox)
+    return Exit.DONE
+
+
+_HANDLERS: dict[str, Callable[..., Exit]] = {
+    "train": training.train,
+    "resume": training.resume,
+    "pause": training.pause,
+    "stop": training.stop,
+    "status": listing.status,
+    "list": listing.list_folder,
+    "inspect": answers.inspect,
+    "plan": answers.plan,
+    "prepare": answers.prepare,
+    "sample": answers.sample,
+    "export": answers.export,
+    "cache": answers.cache,
+    "demo": demo.demo,
+    "doctor": doctor.doctor,
+    "mcp": _serve,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console that lacks a character shows its code instead
+            stream.reconfigure(errors="backslashreplace")
+    ending: Error | Stopped
+    try:
+        with training.handling({signal.SIGTERM: signal.default_int_handler}):
+            return _dispatch(words)
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushed at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.FAILED
+    except (KeyboardInterrupt, CommandStopped):
+        code, ending = Exit.STOPPED, Stopped(reason="Interrupted.")
+    except SettingsError as error:
+        code, ending = Exit.REFUSED, Error(message=str(error), refused=True, argument=error.argument)
+    except WoodshedError as error:
+        code, ending = Exit.FAILED, Error(message=str(error))
+    except OSError as error:
+        where = f" at {error.filename}" if error.filename else ""
+        code, ending = Exit.FAILED, Error(message=f"{error.strerror or error}{where}; mend that and try again.")
+    with suppress(OSError):
+        complain(ending.message if isinstance(ending, Error) else ending.reason)
+        if "--json" in words:
+            print(ending.as_json(), flush=True)
+    return code
+
+
+def _dispatch(words: list[str]) -> Exit:
+    if words[:1] == ["--json"] and words[1:]:
+        words = [words[1], "--json", *words[2:]]
+    if words and not words[0].startswith("-"):
+        arguments = parse(words[0], words[1:])
+        return _HANDLERS[words[0]](**arguments)
+    if overview().parse_args(words).version:
+        print(f"woodshed {doctor.version('woodshed')}")
+    else:
+        overview().print_help()
+    return Exit.DONE

@@ -1,0 +1,126 @@
+"""The commands that ask the trainer one question and print its answer."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from woodshed_schemas.errors import Exit
+from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.requests import CacheListing, Plan, Prepared, Written
+
+from .. import commands
+from .progress import side_progress
+from .screen import counted, duration, near, print_json, say, size, table
+
+A = TypeVar("A", bound=BaseModel)
+
+_LABELS = {
+    "caption": "caption",
+    "lyrics": "lyrics",
+    "genre": "genre",
+    "bpm": "BPM",
+    "keyscale": "key",
+    "timesignature": "time signature",
+    "language": "language",
+    "instrumental": "instrumental",
+}
+
+
+def _command(ask: Callable[..., A], show: Callable[[A], None]) -> Callable[..., Exit]:
+    def run(as_json: bool, **values: Any) -> Exit:
+        with side_progress() as on_event:
+            answer = ask(**values, on_event=on_event)
+        if as_json:
+            print_json(answer)
+        else:
+            show(answer)
+        return Exit.DONE
+
+    return run
+
+
+def _label(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:g}"
+    first, *rest = str(value).splitlines() or [""]
+    if rest:
+        return f"{textwrap.shorten(first + ' / ' + rest[0], 60, placeholder=' ...')} [{len(rest) + 1} lines]"
+    return first if len(first) <= 300 else first[:300] + " ..."
+
+
+def _show_item(item: Item) -> None:
+    extent = f"{item.width} x {item.height}" if item.kind == "picture" else duration(item.seconds or 0)
+    say(f"{item.name}  ({extent})", style="" if item.kind == "picture" else "bold")
+    for name, title in _LABELS.items():
+        if (value := getattr(item, name)) not in (None, ""):
+            source = item.sources.get(name)
+            origin = "" if source is None else "  (estimated)" if source == "estimate" else f"  (from {source})"
+            say(f"  {title:15}{_label(value)}{origin}")
+    if item.prompt and item.prompt != item.caption:
+        say(f"  {'trains as':15}{_label(item.prompt)}")
+
+
+def _show_inspection(found: Inspection) -> None:
+    for item in found.items:
+        _show_item(item)
+    say("")
+    for skipped in found.skipped:
+        say(f"Skipped {skipped.name}: {skipped.reason.rstrip('.')}.", style="yellow")
+    for warning in found.warnings:
+        say(f"Warning: {warning}", style="yellow")
+    if found.plain_text:
+        reading = "lyrics" if found.plain_text == "lyrics" else "caption"
+        say(f"For this model, a plain song.txt is read as the song's {reading}.")
+        used = f"{counted(len(found.items), 'song')} ({duration(sum(item.seconds or 0 for item in found.items))})"
+    else:
+        used = counted(len(found.items), "picture")
+    say(f"{used} would be used, and {counted(len(found.skipped), 'file')} skipped.", style="bold")
+
+
+def _show_plan(plan: Plan) -> None:
+    recomputed = f"; {counted(plan.recomputed_blocks, 'block')} recomputed to fit" if plan.recomputed_blocks else ""
+    table([
+        ("Time", f"about {duration(plan.seconds)}, of which {duration(plan.prepare_seconds)} is preparation"),
+        ("Length", f"{counted(plan.steps, 'step')} of {plan.seconds_per_step:.3g} s, or {plan.epochs:,.1f} epochs"),
+        ("Data", f"{counted(plan.items, 'item')}, {plan.held_out} held out"),
+        ("Trains", f"{plan.trainable_parameters:,} parameters, on {plan.device} in {plan.precision}"),
+        ("Memory", f"{size(plan.peak_memory_bytes)} at the peak, of {size(plan.memory_budget_bytes)}{recomputed}"),
+        ("Disk", size(plan.disk_bytes)),
+        ("Download", f"{size(plan.download_bytes)}, not counted in the time" if plan.download_bytes else "nothing"),
+    ])  # fmt: skip
+
+
+def _show_prepared(done: Prepared) -> None:
+    say(
+        f"{counted(done.items, 'item')} ready, {done.skipped} skipped.",
+        f"{counted(done.encoded, 'entry', 'entries')} encoded and {done.reused} reused, in {near(done.cache)}",
+    )
+
+
+def _show_written(written: Written) -> None:
+    say(f"Wrote {near(written.path)}", *written.message.splitlines())
+
+
+def _show_cache(listing: CacheListing) -> None:
+    if listing.kinds:
+        table(
+            [(kind.kind, f"{kind.entries:,}", size(kind.bytes)) for kind in listing.kinds], ("Kind", "Entries", "Size")
+        )
+    amount = f"{counted(listing.entries, 'entry', 'entries')} ({size(listing.bytes)})"
+    say(f"Removed {amount} from {listing.folder}" if listing.cleared else f"{amount} in {listing.folder}")
+
+
+def _ask_cache(action: str, cache: str | None, on_event: commands.OnEvent) -> CacheListing:
+    return commands.ask("cache", {"cache": cache, "clear": action == "clear"}, CacheListing, on_event=on_event)
+
+
+inspect = _command(commands.inspect, _show_inspection)
+plan = _command(commands.plan, _show_plan)
+prepare = _command(commands.prepare, _show_prepared)
+sample = _command(commands.sample, _show_written)
+export = _command(commands.export, _show_written)
+cache = _command(_ask_cache, _show_cache)

@@ -1,0 +1,70 @@
+"""`woodshed status` and `woodshed list`."""
+
+from pathlib import Path
+from typing import Any
+
+from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.run import FINAL_STATES, RunFolder
+
+from ..overview import describe, find_adapters, find_runs
+from .screen import command_line, duration, near, place, print_json, say, size, table
+
+
+def status(run: str, as_json: bool) -> Exit:
+    folder = place(run, "run")
+    found = describe(folder)
+    if as_json:
+        print_json(found)
+        return Exit.DONE
+    state, live = found["state"], found["state"] not in FINAL_STATES
+    parts = [state, f"step {_steps(found)}" if found["total_steps"] else ""]
+    parts.append("" if found["loss"] is None else f"loss {found['loss']:.4f}")
+    if live and found["phase"] not in (None, "train"):
+        parts.append(f"in the {found['phase']} phase")
+    if live and found["seconds_left"] is not None:
+        parts.append(f"{duration(found['seconds_left'])} left")
+    say(f"{near(folder)}: {', '.join(filter(None, parts))}", style="bold")
+    say(*(found["error"] or found["message"] or "").splitlines())
+    if found["report"]:
+        say(f"Report: {near(found['report'])}")
+    if state in ("paused", "stopped", "interrupted") or (state == "failed" and found["checkpoint"]):
+        say(f"Carry on with: {command_line('resume', folder)}")
+    return Exit.DONE
+
+
+def _steps(found: dict[str, Any]) -> str:
+    return f"{found['global_step']}/{found['total_steps'] or '?'}"
+
+
+def _entry(run: Path) -> dict[str, Any]:
+    """One damaged run must not hide the others."""
+    try:
+        return {"path": str(run), "model": RunFolder(run).read_settings().model, **describe(run)}
+    except SettingsError as error:
+        return {"path": str(run), "state": "unreadable", "error": str(error)}
+
+
+def _row(run: dict[str, Any]) -> tuple[str, ...]:
+    if run["state"] == "unreadable":
+        return near(run["path"]), run["state"], "", "", run["error"]
+    verdict = (run["verdict"] or "").replace("_", " ")
+    return near(run["path"]), run["state"], _steps(run), verdict, near(run["model"])
+
+
+def list_folder(folder: str, as_json: bool) -> Exit:
+    top = place(folder, "folder")
+    if not top.is_dir():
+        raise SettingsError(f"{top} is not a folder; check the path.", "folder")
+    runs, adapters = [_entry(run) for run in find_runs(top)], find_adapters(top)
+    if as_json:
+        print_json({"runs": runs, "adapters": adapters})
+        return Exit.DONE
+    if runs:
+        table(map(_row, runs), ("Run", "State", "Step", "Verdict", "Model"))
+    if runs and adapters:
+        say("")
+    if adapters:
+        table([(near(a["path"]), a["rank"] or "", size(a["bytes"])) for a in adapters], ("Adapter", "Rank", "Size"))
+    if not runs and not adapters:
+        say(f"There is no run or adapter under {top}.")
+    return Exit.DONE

@@ -1,0 +1,157 @@
+"""The commands and their flags. Every setting's flag and help come from its Pydantic model."""
+
+import argparse
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.flags import Parser, add_flags, fields_of, read_settings_file, with_file
+from woodshed_schemas.requests import CacheRequest, ExportRequest
+from woodshed_schemas.settings import FAMILIES
+
+from ..reference import Setting, sample_sections, training_sections
+
+COMMANDS = {
+    "demo": "Train a miniature model on made-up tunes, to see everything work.",
+    "inspect": "Show what would be used from each file, and why any is skipped.",
+    "plan": "Estimate a run's time, memory, disk and download on this machine.",
+    "prepare": "Encode the data into the cache, without training.",
+    "train": "Teach a model your songs or pictures.",
+    "status": "Show how a run is doing.",
+    "pause": "Freeze a run, until `resume`.",
+    "stop": "Save a run's work and end it, until `resume`.",
+    "resume": "Wake a paused run, or carry on a stopped or interrupted one.",
+    "sample": "Make a piece of music or a picture, with or without your adapter.",
+    "export": "Write an adapter for the program that you make music in.",
+    "list": "Show the runs and adapters under a folder.",
+    "cache": "List or clear the encoded songs and pictures.",
+    "doctor": "Check this machine, and say how to mend what it lacks.",
+    "mcp": "Serve the training tools to an assistant, over stdio.",
+}
+_EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 refused before starting, 3 stopped and resumable."
+
+# `inspect` and `prepare` take every setting, so that one file serves all commands, but list only those that matter.
+_SCAN = ("model", "trigger", "tag_position", "genre_ratio", "estimate", "cache")
+_ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
+_LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE)}
+
+
+def overview() -> Parser:
+    """The parser for what comes before a command."""
+    parser = Parser(
+        prog="woodshed",
+        usage="%(prog)s COMMAND ...",
+        description="Teach a generative model your own songs or pictures.\n\n"
+        + "\n".join(f"  {name:9}{text}" for name, text in COMMANDS.items()),
+        epilog=f"`woodshed COMMAND --help` lists a command's flags.\n{_EXIT_CODES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="Print the version.")
+    return parser
+
+
+def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """One command's arguments. A setting that was not given is absent."""
+    if command not in COMMANDS:
+        raise _unknown("command", command, COMMANDS, "woodshed")
+    parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
+    if command != "mcp":
+        parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
+    if command in ("train", "resume", "mcp", "doctor"):
+        parser.add_argument("--python", metavar="EXE", help="Another interpreter for the trainer.")
+    if command in ("status", "pause", "stop", "resume"):
+        parser.add_argument("run", metavar="RUN", help="The run's folder.")
+    if command in ("train", "resume", "plan", "prepare", "inspect"):
+        _add_training(parser, command)
+    else:
+        _add_own(parser, command)
+    values, extra = parser.parse_known_args(arguments)
+    if extra and extra[0].startswith("-"):
+        raise _unknown("flag", extra[0].partition("=")[0], parser._option_string_actions, parser.prog)
+    if extra:
+        raise SettingsError(f"There is no place for {extra[0]!r}; put quotes around a value that holds spaces.")
+    given = vars(values)
+    return _under(config, given) if (config := given.pop("config", None)) else given
+
+
+def _under(config: Path, flags: dict[str, Any]) -> dict[str, Any]:
+    """A file holds settings alone, so one that was shared can't name an interpreter."""
+    known = fields_of(FAMILIES.values())
+    for name in read_settings_file(config):
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1, 0.75)
+            remedy = f"did you mean {close[0]}?" if close else "settings go at the top level, named as the flags are."
+            raise SettingsError(f"{config} has {name[:80]!r}, which is no setting; {remedy}", name)
+    return with_file(config, flags)
+
+
+def _unknown(what: str, word: str, known: Collection[str], prog: str) -> SettingsError:
+    close = difflib.get_close_matches(word, known, 1, 0.7)
+    remedy = f"did you mean {close[0]}?" if close else f"see `{prog} --help`."
+    return SettingsError(f"`{prog}` has no {what} {word[:80]}; {remedy}")
+
+
+def _add_training(parser: Parser, command: str) -> None:
+    if command == "resume":
+        parser.usage = "%(prog)s RUN [--out NEW] [settings]"
+        parser.description = f"{parser.description} Changed settings need --out NEW, and leave RUN as it is."
+    else:
+        parser.usage = f"%(prog)s DATA {'--out RUN ' * (command == 'train')}[--model MODEL] [settings]"
+        text = "A folder of songs or pictures, or a dataset JSON."
+        parser.add_argument("data", nargs="?", default=argparse.SUPPRESS, metavar="DATA", help=text)
+    if command == "train":
+        parser.description = f"{parser.description} Ctrl-C saves and stops; a second one forces it. {_EXIT_CODES}"
+        parser.add_argument("--resume", choices=["auto"], help="Carry on --out if it exists, else start it.")
+    if command in ("train", "resume"):
+        parser.add_argument("--detach", action="store_true", help="Return at once, and leave the run going.")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="Settings in TOML. Flags override them.")
+    _add_settings(parser, training_sections(), _LISTED.get(command), skip=() if command == "resume" else ("data",))
+
+
+def _add_settings(
+    parser: Parser, sections: Mapping[str, list[Setting]], listed: Collection[str] | None, skip: Collection[str] = ()
+) -> None:
+    for title, settings in sections.items():
+        wanted = {setting.name: setting for setting in settings if setting.name not in skip}
+        models = dict.fromkeys(model for setting in settings for model in setting.owners.values())
+        others = fields_of(models).keys() - wanted.keys()
+        for action in add_flags(parser.add_argument_group(title), models, skip=others):
+            setting = wanted[action.dest]
+            action.metavar = setting.metavar if action.metavar == "X" else action.metavar
+            shown = listed is None or setting.name in listed
+            action.help = setting.help.replace("%", "%%") if shown else argparse.SUPPRESS
+
+
+def _add_own(parser: Parser, command: str) -> None:
+    add = parser.add_argument
+    match command:
+        case "pause":
+            add("--release", action="store_true", help="Save, and give the memory back until `resume`.")
+        case "stop":
+            add = parser.add_mutually_exclusive_group().add_argument
+            add("--after-epoch", action="store_true", help="Finish this pass over the data first.")
+            add("--force", action="store_true", help="End it now, losing the work since the last checkpoint.")
+        case "sample":
+            parser.usage = "%(prog)s --model MODEL [--adapter DIR] --prompt TEXT --out FILE [settings]"
+            _add_settings(parser, sample_sections(), None)
+        case "export":
+            run, target, out = (ExportRequest.model_fields[name] for name in ("run", "target", "out"))
+            add("run", metavar="RUN", help=run.description)
+            add("--for", dest="target", required=True, choices=get_args(target.annotation), help=target.description)
+            add("--out", required=True, metavar="PATH", help=out.description)
+        case "list":
+            add("folder", nargs="?", default=".", metavar="DIR", help="Default: the working folder.")
+        case "cache":
+            add("action", nargs="?", choices=["list", "clear"], default="list", help="Default: list.")
+            add("--cache", metavar="DIR", help=CacheRequest.model_fields["cache"].description)
+        case "demo":
+            text = "songs, the default, downloads nothing; images fine-tunes a small real picture model."
+            add("kind", nargs="?", choices=["songs", "images"], default="songs", help=text)
+            add("--out", metavar="DIR", help="The folder to create. Default: a new one under runs/.")
+        case "mcp":
+            add("--output-root", required=True, metavar="DIR", help="Every run is made under this folder.")
+            add("--allow", action="append", default=[], metavar="DIR", help="Data and models may come from here.")
+            add("--model", dest="models", action="append", metavar="MODEL", help="Permit only the models so named.")
+            add("--max-jobs", type=int, default=1, metavar="N", help="How many train at once. Default: 1.")

@@ -1,0 +1,148 @@
+"""Showing events as they come: as bars on a terminal, as occasional lines in a log, or as JSON."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.table import Column
+from rich.text import Text
+
+from woodshed_schemas.events import Event, Note, Pace, Phase, Preview, Step, Validation, Warn
+
+from .screen import console, duration, near, printable, say, size
+
+Show = Callable[[Event], None]
+
+_PHASES = {
+    "download": "Downloading",
+    "scan": "Reading",
+    "encode": "Encoding",
+    "load": "Loading",
+    "validate": "Measuring",
+    "preview": "Previewing",
+    "save": "Saving",
+    "check": "Checking",
+}
+_STATES = {
+    "paused": "Paused. `woodshed resume` wakes it.",
+    "stopping": "Saving and stopping. Ctrl-C forces it, and loses the work since the last checkpoint.",
+}
+_LINE_SECONDS = 15
+
+
+def _describe(event: Phase | Step) -> tuple[str, str, str]:
+    """What is being done, the time left, and the details."""
+    left = "" if event.seconds_left is None else f"{duration(event.seconds_left)} left"
+    if isinstance(event, Step):
+        loss = "" if event.loss is None else f", loss {event.loss:.4f}"
+        return "Training", left, f"step {event.global_step}/{event.total_steps}{loss}, epoch {event.epoch}"
+    amount = f"{size(event.done)} of {size(event.total)}, " if event.phase == "download" else ""
+    return printable(_PHASES.get(event.phase, event.phase.capitalize())), left, printable(amount + event.detail)
+
+
+def _remark(event: Event, screen: Console) -> None:
+    """The events that deserve a line of their own."""
+    if isinstance(event, Note):
+        say(event.message, on=screen)
+    elif isinstance(event, Warn):
+        say(f"Warning: {event.message}", style="yellow", on=screen)
+    elif isinstance(event, Preview):
+        say(f"Step {event.global_step}: preview {near(event.path)}", style="dim", on=screen)
+    elif isinstance(event, Validation) and event.loss is not None:
+        if event.global_step and event.base_loss:
+            against = f"{event.loss / event.base_loss - 1:+.1%} on the base model" + (", best yet" * event.best)
+        else:
+            against = "the base model"
+        say(f"Step {event.global_step}: held-out loss {event.loss:.4f} ({against})", style="dim", on=screen)
+
+
+class _Bars(Progress):
+    """A bar for the steps, and one for whatever else is going on."""
+
+    def __init__(self, screen: Console, state: Callable[[], str]) -> None:
+        self._state = state
+        super().__init__(
+            TextColumn("{task.description}", markup=False, table_column=Column(width=11, no_wrap=True)),
+            BarColumn(16),
+            TaskProgressColumn(table_column=Column(width=4)),
+            TextColumn("{task.fields[left]}", markup=False, table_column=Column(width=16, no_wrap=True)),
+            TextColumn("{task.fields[detail]}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
+            console=screen,
+            refresh_per_second=2,
+            transient=True,
+            expand=True,
+        )
+        self._steps = self.add_task("Training", visible=False, left="", detail="")
+        self._other = self.add_task("Starting", total=1, left="", detail="")
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        if notice := _STATES.get(self._state()):
+            yield Text(notice, "yellow")
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Step):
+            self.update(self._other, visible=False)
+            self._draw(event, event.global_step, event.total_steps)
+        elif isinstance(event, Phase):
+            self._draw(event, event.done, event.total)
+        elif isinstance(event, Pace) and event.clip_seconds > 1 and event.total:
+            # On a CPU one step can take minutes, so its clips get a bar too.
+            left = (event.total - event.done) * event.clip_seconds
+            self._draw(Phase(phase="this step", seconds_left=left), event.done, event.total)
+        _remark(event, self.console)
+
+    def _draw(self, event: Phase | Step, done: int, total: int) -> None:
+        what, left, detail = _describe(event)
+        task = self._steps if isinstance(event, Step) else self._other
+        self.update(task, description=what, completed=done, total=total or 1, visible=True, left=left, detail=detail)
+
+
+class _Lines:
+    """A line when a phase first begins, at each tenth of the steps, and otherwise a few times a minute."""
+
+    def __init__(self, screen: Console, announce: bool) -> None:
+        self._screen, self._announce = screen, announce
+        self._said, self._seen = time.monotonic(), set[str]()
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Phase | Step):
+            done, total = (
+                (event.done, event.total) if isinstance(event, Phase) else (event.global_step, event.total_steps)
+            )
+            milestone = event.phase if isinstance(event, Phase) else f"tenth {10 * done // max(1, total)}"
+            if (self._announce and milestone not in self._seen) or time.monotonic() - self._said > _LINE_SECONDS:
+                self._seen.add(milestone)
+                self._said = time.monotonic()
+                what, left, detail = _describe(event)
+                parts = (f"{what} {done / total:.0%}" if total else what, detail, left)
+                say(", ".join(filter(None, parts)), on=self._screen)
+        _remark(event, self._screen)
+
+
+@contextmanager
+def job_progress(as_json: bool, state: Callable[[], str]) -> Iterator[Show]:
+    """For `train` and `resume`, whose progress is their output."""
+    if as_json:
+        yield lambda event: print(event.as_json(), flush=True)
+    else:
+        with _display(console(), state, announce=True) as show:
+            yield show
+
+
+@contextmanager
+def side_progress() -> Iterator[Show]:
+    """For a command that has an answer to give. It goes to stderr, and a log hears only of slow work."""
+    with _display(console(stderr=True), lambda: "running", announce=False) as show:
+        yield show
+
+
+@contextmanager
+def _display(screen: Console, state: Callable[[], str], *, announce: bool) -> Iterator[Show]:
+    if screen.is_interactive:
+        with _Bars(screen, state) as bars:
+            yield bars.show
+    else:
+        yield _Lines(screen, announce).show

@@ -1,0 +1,107 @@
+"""Writing for a person or a program. Names and captions stay text: never markup, never an escape code."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from woodshed_schemas.errors import SettingsError
+
+# Control characters, and those that reverse the text after them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not screen.is_terminal:
+        screen.width = 10_000  # a file or a pipe has no edge to fold a path at
+    return screen
+
+
+def say(*lines: object, style: str = "", on: Console | None = None) -> None:
+    """Long lines are left for the terminal to wrap, so that a path can be copied whole."""
+    screen = on or console()
+    for line in lines:
+        screen.print(Text(printable(line), style), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    say(*message.split("\n"), style="red", on=console(stderr=True))
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    grid = Table(box=None, show_header=bool(header), pad_edge=False)
+    cells = [[cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row] for row in rows]
+    for name in header or [""] * max(map(len, cells), default=0):
+        grid.add_column(name, overflow="fold")
+    for row in cells:
+        grid.add_row(*row)
+    console().print(grid)
+
+
+def print_json(answer: BaseModel | dict[str, Any]) -> None:
+    """ASCII only, so that no console's encoding can damage it."""
+    print(json.dumps(answer.model_dump() if isinstance(answer, BaseModel) else answer, default=str), flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.{1 if 0 < seconds < 9.95 else 0}f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 10:
+        return f"{minutes} min {rest} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} days {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:.0f} bytes"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def place(typed: str, argument: str) -> Path:
+    """An empty word is usually an unset shell variable, and must not mean the working folder."""
+    if not typed.strip():
+        raise SettingsError(f"The {argument} is empty; give a path.", argument)
+    return Path(os.path.abspath(os.path.expanduser(typed)))
+
+
+def near(path: str | Path) -> str:
+    """Relative to the working folder, if it lies below it."""
+    here = Path.cwd()
+    name = str(Path(path).relative_to(here) if Path(path).is_relative_to(here) else path)
+    return os.path.join(os.curdir, name) if name.startswith(("-", "~")) else name
+
+
+def command_line(*words: object) -> str:
+    """A woodshed command that can be pasted into this shell, whether or not its environment is activated."""
+    script = shutil.which("woodshed", path=os.path.dirname(sys.executable))
+    if script is None:
+        program = [sys.executable, "-m", "woodshed"]
+    else:
+        program = ["woodshed" if shutil.which("woodshed") == script else near(script)]
+    parts = [*program, *(near(word) if isinstance(word, Path) else str(word) for word in words)]
+    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)

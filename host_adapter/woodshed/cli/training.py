@@ -1,0 +1,175 @@
+"""`woodshed train`, `resume`, `pause` and `stop`."""
+
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import woodshed
+from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.events import Summary
+from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.run import FINAL_STATES, RunFolder
+
+from ..job import Job
+from ..launch import hub_files
+from ..overview import describe
+from ..result import Result
+from .progress import job_progress
+from .screen import command_line, complain, duration, near, place, print_json, say, size
+
+_VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
+
+
+def train(
+    as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
+) -> Exit:
+    if resume and (run := _begun(values)):
+        if woodshed.status(run).state == "done":
+            return _follow(lambda: woodshed.attach(run), as_json, last_only=True)
+        return _resume(run, as_json, detach, python)
+    return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach)
+
+
+def _begun(values: dict[str, Any]) -> Path | None:
+    """The run that this same command began earlier, if there is one."""
+    asked = resolve_settings(values, hub_files)
+    if asked.out is None:
+        return None
+    with suppress(OSError):
+        asked.out.rmdir()  # only if it is empty, as a scheduler's script may have made it
+    if not asked.out.exists():
+        return None
+    stored = RunFolder(asked.out).read_settings()
+    differing = [name for name, value in asked if value != getattr(stored, name, value)]
+    if differing:
+        named = ", ".join(f"{name} {getattr(stored, name)} (now {getattr(asked, name)})" for name in differing)
+        remedy = "give the same settings, or another output folder"
+        raise SettingsError(f"{asked.out} was started with {named}; {remedy}.", differing[0])
+    return asked.out
+
+
+def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
+    return _resume(place(run, "run"), as_json, detach, python, **changes)
+
+
+def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
+    def restart() -> Job:
+        return woodshed.resume(run, **changes, detach=detach, python=python)
+
+    if woodshed.status(run).state == "paused":  # whoever started it is still following it
+        return _tell(restart().run.path, as_json, "Resumed.")
+    return _run(restart, as_json, detach)
+
+
+def _run(begin: Callable[[], Job], as_json: bool, detach: bool) -> Exit:
+    if not detach:
+        return _follow(begin, as_json)
+    run = begin().run.path
+    return _tell(run, as_json, f"Training in the background. See how it is doing with: {command_line('status', run)}")
+
+
+def _tell(run: Path, as_json: bool, words: str) -> Exit:
+    if as_json:
+        print_json(describe(run))
+    else:
+        say(words)
+    return Exit.DONE
+
+
+@contextmanager
+def handling(handlers: Mapping[int, Callable[[int, Any], object]]) -> Iterator[None]:
+    """Set signal handlers for a while. Off the main thread, signals belong to whoever owns that thread."""
+    ours = handlers if threading.current_thread() is threading.main_thread() else {}
+    before = {number: signal.signal(number, handler) for number, handler in ours.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _obey(job: Job, signals: "queue.SimpleQueue[int | None]") -> None:
+    """Only a second Ctrl-C forces the stop: a scheduler may well send SIGTERM twice."""
+    for count, number in enumerate(iter(signals.get, None)):
+        if not count or number == signal.SIGINT:
+            job.stop(force=count > 0)
+
+
+def _follow(begin: Callable[[], Job], as_json: bool, last_only: bool = False) -> Exit:
+    # A handler runs between any two bytecodes, perhaps under a lock, so it only leaves word for another thread.
+    signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+    with handling(dict.fromkeys(numbers, lambda number, frame: signals.put(number))), begin() as job:
+        threading.Thread(target=_obey, args=(job, signals), daemon=True).start()
+        try:
+            with job_progress(as_json, lambda: job.state) as show:
+                for event in job.events():
+                    if not last_only or event.event == "done":
+                        show(event)
+            result = job.wait()
+        finally:
+            signals.put(None)
+    if result.error:
+        complain(result.error)
+    if not as_json:
+        _close(result)
+    return result.exit_code
+
+
+def _close(result: Result) -> None:
+    if result.state == "done":
+        say("", f"Done: {result.global_step:,} steps.", style="bold")
+        files = (("Last step", result.adapter), ("Best step", result.best), ("Report", result.report))
+        rows = [*(_figures(result.summary) if result.summary else ()), *((t, near(path)) for t, path in files if path)]
+        say(*(f"  {title:11}{text}" for title, text in rows))
+        if result.message:
+            say("", result.message, style=_VERDICT_STYLES.get(result.verdict or "", "bold yellow"))
+    elif result.state == "stopped" or result.checkpoint:
+        say(*_parting(result))
+
+
+def _figures(summary: Summary) -> list[tuple[str, str]]:
+    rate = summary.clips_per_second
+    speed = f"{rate:.3g} examples a second" if rate >= 1 or not rate else f"{duration(1 / rate)} an example"
+    return [
+        ("Trained", f"{summary.trainable_parameters:,} parameters"),
+        ("Time", f"{duration(summary.seconds)}, at {speed}"),
+        ("Memory", f"{size(summary.peak_memory_bytes)} at the peak"),
+    ]
+
+
+def _parting(result: Result) -> tuple[str, ...]:
+    how = f"Stopped at step {result.global_step:,}. " if result.state == "stopped" else ""
+    saved = f"The last save is {near(result.checkpoint)}." if result.checkpoint else "No training had been saved yet."
+    return how + saved, f"Carry on with: {command_line('resume', result.run)}"
+
+
+def pause(run: str, as_json: bool, release: bool) -> Exit:
+    job = woodshed.attach(place(run, "run"))
+    job.pause(release=release)
+    if (status := job.status).state != "paused":
+        return _tell(job.run.path, as_json, f"There is nothing to pause: the run's state is {status.state}.")
+    memory = "has given its memory back" if status.released else "keeps its memory"
+    words = f"Paused at step {status.global_step:,}; it {memory}. Wake it with: {command_line('resume', job.run.path)}"
+    return _tell(job.run.path, as_json, words)
+
+
+def stop(run: str, as_json: bool, after_epoch: bool, force: bool) -> Exit:
+    """Waits for the end, so that what comes next in a script finds the work saved. An epoch is too long for that."""
+    job = woodshed.attach(place(run, "run"))
+    if (state := job.state) in FINAL_STATES:
+        return _tell(job.run.path, as_json, f"There is nothing to stop: the run's state is {state}.")
+    job.stop(after_epoch=after_epoch, force=force)
+    if after_epoch:
+        return _tell(job.run.path, as_json, "It will save and stop at the end of this epoch.")
+    if not as_json:
+        say("Stopping..." if force else "Saving and stopping...")
+    result = job.wait()
+    if as_json or result.state != "stopped":
+        return _tell(job.run.path, as_json, f"It ended first: its state is {result.state}.")
+    say(*_parting(result))
+    return Exit.DONE

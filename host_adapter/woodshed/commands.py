@@ -1,0 +1,139 @@
+"""The short commands, as Python calls. Each refuses what it can at once, then asks a trainer and waits for it."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import IO, Any, TypeVar
+
+import psutil
+from pydantic import BaseModel
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.items import Inspection
+from woodshed_schemas.requests import ExportRequest, Plan, Prepared, Written
+from woodshed_schemas.resolve import resolve_sample, resolve_settings
+from woodshed_schemas.settings import validated
+
+from .launch import hub_files, trainer_argv, trainer_environment
+
+Answer = TypeVar("Answer", bound=BaseModel)
+OnEvent = Callable[[Event], object] | None
+Place = str | os.PathLike[str]
+
+_GRACE_SECONDS = 3  # nothing here is lost by a kill, but a stop leaves no scratch file
+
+
+class CommandStopped(WoodshedError):
+    """The trainer was told to stop before it had an answer."""
+
+
+def inspect(
+    data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+) -> Inspection:
+    """What would be used from each file, and why any is skipped. Downloads no model."""
+    return ask("inspect", _checked(data, settings), Inspection, python=python, on_event=on_event)
+
+
+def plan(data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any) -> Plan:
+    """A run's time, memory, disk and download, from a short probe of this machine."""
+    return ask("plan", _checked(data, settings), Plan, python=python, on_event=on_event)
+
+
+def prepare(
+    data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+) -> Prepared:
+    """Fill the cache without training."""
+    return ask("prepare", _checked(data, settings), Prepared, python=python, on_event=on_event)
+
+
+def sample(*, python: Place | None = None, on_event: OnEvent = None, **request: Any) -> Written:
+    """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
+    return ask("sample", _given(resolve_sample(request, hub_files)), Written, python=python, on_event=on_event)
+
+
+def export(run: Place, *, target: str, out: Place, python: Place | None = None, on_event: OnEvent = None) -> Written:
+    """Write a run's adapter for the program `target`."""
+    request = validated(ExportRequest, {"run": run, "target": target, "out": out})
+    return ask("export", _given(request), Written, python=python, on_event=on_event)
+
+
+def _checked(data: Place | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return _given(resolve_settings({**settings, "data": data}, hub_files))
+
+
+def _given(request: BaseModel) -> dict[str, Any]:
+    return request.model_dump(exclude_unset=True)
+
+
+def ask(
+    command: str,
+    values: Mapping[str, Any],
+    answer: type[Answer],
+    *,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    env: Mapping[str, str] | None = None,
+) -> Answer:
+    """Run one of the trainer's commands. However this ends, the process has gone; if the host dies, it stops itself."""
+    argv = [*trainer_argv(python), "--command", command, "--spec", "-"]
+    environment = {**trainer_environment(python), **(env or {})}
+    with tempfile.TemporaryFile() as spec, tempfile.TemporaryFile() as log:
+        spec.write(json.dumps(values, default=str).encode())
+        spec.seek(0)
+        try:
+            child = subprocess.Popen(argv, stdin=spec, stdout=subprocess.PIPE, stderr=log, env=environment)
+        except OSError as error:
+            raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
+        with child:
+            try:
+                ending = _listen(child, on_event)
+            finally:
+                _end(child)
+        if isinstance(ending, Done):
+            return answer.model_validate(ending.answer)
+        if isinstance(ending, Error):
+            raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
+        if isinstance(ending, Stopped):
+            raise CommandStopped(f"Stopped before `{command}` had finished; run it again to carry on.")
+        cause = _last_line(log) or "it said nothing, so it may have been killed for memory"
+        raise WoodshedError(f"The trainer ended with code {child.returncode} ({cause}); run `woodshed doctor`.")
+
+
+def _listen(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
+    for line in child.stdout or ():
+        _, marked, text = line.partition(PREFIX.encode())
+        event = parse_event(text) if marked else None
+        if isinstance(event, Done | Stopped | Error):
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE_SECONDS)
+            return event
+        if event and on_event:
+            on_event(event)
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(_GRACE_SECONDS)
+    return None
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    if child.poll() is not None:
+        return
+    family = psutil.Process(child.pid).children(recursive=True)
+    try:
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
+    finally:
+        child.kill()
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+        child.wait()
+
+
+def _last_line(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 500))
+    return (log.read().decode("utf-8", "replace").strip().splitlines() or [""])[-1]

@@ -1,0 +1,50 @@
+"""`woodshed mcp`: a Toolbox, served over stdio by the official MCP SDK."""
+
+import json
+from importlib import metadata
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from mcp import stdio_server, types
+from mcp.server.lowlevel import Server
+
+from .definitions import TOOLS
+from .toolbox import Toolbox
+
+
+def serve(toolbox: Toolbox) -> None:
+    """Answer until the client hangs up. The low-level server takes schemas as they are, so none is declared twice."""
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(
+                    name=schema["name"],
+                    description=schema["description"],
+                    input_schema=schema["parameters"],
+                    annotations=types.ToolAnnotations(read_only_hint=TOOLS[schema["name"]].read_only),
+                )
+                for schema in toolbox.schemas()
+            ]
+        )
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        # On a thread, so that a slow plan holds up no other call.
+        result = await anyio.to_thread.run_sync(toolbox.call, params.name, params.arguments, abandon_on_cancel=True)
+        text = types.TextContent(text=json.dumps(result, ensure_ascii=False))
+        return types.CallToolResult(content=[text], structured_content=result, is_error=result.get("is_error", False))
+
+    server = Server(
+        "woodshed",
+        version=metadata.version("woodshed"),
+        instructions=toolbox.instructions(),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+    async def run() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(run)
