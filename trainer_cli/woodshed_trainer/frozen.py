@@ -7,12 +7,16 @@ for block in model.blocks[:n]:
     recompute(block)
 """
 
+import ctypes
 import json
+import mmap
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from accelerate import init_empty_weights
@@ -27,6 +31,7 @@ from woodshed_schemas.errors import SettingsError
 from .hardware import CPU, Hardware
 
 _REMEDY = "download the model again, or check that this is the right folder."
+_MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
 
 
 def empty() -> AbstractContextManager[None]:
@@ -53,14 +58,23 @@ def weight_files(path: Path) -> list[Path]:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """Every tensor of `weight_files(path)`, memory-mapped: only the pages that get used are read."""
+    """Every tensor of `weight_files(path)`, memory-mapped: only the pages that get used are read. Don't write to them."""
     weights: dict[str, Tensor] = {}
     for file in weight_files(path):
         try:
-            weights |= load_file(file)
+            weights |= load_file(file, backend="mmap")
         except (OSError, SafetensorError):
             raise SettingsError(f"{file} is damaged or can't be read; {_REMEDY}", "model") from None
+    _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
     return weights
+
+
+def _let_go(tensor: Tensor) -> None:
+    """Drop the pages of a mapped tensor that has been copied, or it would be resident twice. It stays readable."""
+    if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
+        first = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        size = max(0, storage.data_ptr() + storage.nbytes() - first) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def fill(
@@ -86,7 +100,11 @@ def fill(
             continue
         if name not in wanted or name in found:
             raise SettingsError(f"{where} has an unexpected weight, {key}; {_REMEDY}", "model")
+        if wanted[name].is_floating_point() and not tensor.is_floating_point():
+            raise SettingsError(f"{where} has {key} quantised; use the unquantised model.", "model")
         found[name] = transform(name, tensor)
+        if found[name] is not tensor:
+            _let_go(tensor)
         if found[name].shape != wanted[name].shape:
             shapes = f"{list(found[name].shape)} where its config needs {list(wanted[name].shape)}"
             raise SettingsError(f"{where} has {key} shaped {shapes}; {_REMEDY}", "model")
@@ -114,6 +132,8 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
             elif name == "weight" and isinstance(module, FrozenEmbedding):
                 dtype = held_as(tensor.dtype, CPU)
             placed = tensor.detach().to(hardware.device, dtype).contiguous()
+            if placed.data_ptr() != tensor.data_ptr():
+                _let_go(tensor)
             setattr(module, name, nn.Parameter(placed, False) if isinstance(tensor, nn.Parameter) else placed)
 
 

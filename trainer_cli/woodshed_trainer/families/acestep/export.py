@@ -8,7 +8,6 @@ Family.convert       convert(request, source, settings, watch)
 """
 
 import json
-import os
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -34,9 +33,15 @@ from .keys import to_official
 from .layout import Layout, fetch
 
 _HOW = {
-    "acestep": "In the ACE-Step app, give this folder as the LoRA path, with quantisation off.",
-    "diffusers": "In diffusers, pass it to `AceStepPipeline.load_lora_weights`.",
-    "comfyui": "In ComfyUI, put the .safetensors file in models/loras and choose it in a Load LoRA node.",
+    "acestep": "For the ACE-Step app, {}give the folder as the LoRA path, with quantisation off.",
+    "diffusers": "For diffusers, {}pass its path to `AceStepPipeline.load_lora_weights`.",
+    "comfyui": "For ComfyUI, {}put the .safetensors file in models/loras and choose it in a Load LoRA node.",
+}
+# What each program can't take from a run's own adapter folder.
+_LACKS = {
+    "acestep": {"magnitude_c"},
+    "diffusers": {"magnitude_c", "lokr_w1"},
+    "comfyui": {"magnitude_c", "magnitude_r"},
 }
 
 
@@ -74,7 +79,7 @@ def _write_readme(folder: Path, notes: Mapping[str, Any], how: list[str]) -> Non
 
     paragraphs = [
         "# An adapter for ACE-Step 1.5",
-        f"A {notes['kind']} adapter of rank {notes['rank']}, trained by Woodshed for {notes['step']} steps on the model:",
+        f"A {notes['kind']} adapter of rank {notes['rank']}, trained by Woodshed for {notes['step']} steps on:",
         verbatim(notes["model"]),
         "## Playback settings",
         f"{_playback(notes)} Its alpha is already folded into the weights.",
@@ -105,20 +110,20 @@ def write_adapter(
         "caption": caption,
         **asdict(layout.playback),
     }
-    direct = [] if "magnitude_c" in parts else ["acestep"] if "lokr_w1" in parts else ["acestep", "diffusers"]
+    direct = [target for target, lacking in _LACKS.items() if not parts & lacking]
     if direct:
         layers = formats.with_filler(layers, lambda name: _base_weights(layout)[name])
     _save_peft(layers, folder, settings, notes)
-    how = ["With Woodshed: `woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav`."]
+    how = ["To hear it here, run `woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav`."]
     for target, line in _HOW.items():
-        first = f"First convert it: `woodshed export FOLDER --for {target} --out NEW`."
-        how.append(line if target in direct else f"{line.replace('this folder', 'the folder')} {first}")
+        first = "" if target in direct else f"first run `woodshed export FOLDER --for {target} --out NEW`, then "
+        how.append(line.format(first))
     _write_readme(folder, notes, how)
 
 
 @torch.no_grad()
 def convert(request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:
-    """Rewrite the adapter in `source` so that `request.target` makes the same change to every weight."""
+    """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
     target, out = request.target, request.out
     single = out.suffix.lower() == ".safetensors"
     if target not in _HOW:
@@ -127,14 +132,12 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
             "export it for acestep, diffusers or comfyui.",
             "target",
         )
-    if os.path.lexists(out):
-        raise SettingsError(f"{out} already exists, and nothing is overwritten; choose another name.", "out")
     if single and target == "acestep":
         raise SettingsError(f"The ACE-Step app loads a folder; give a name such as {out.with_suffix('')}.", "out")
     modules = read_adapter(source, argument="run")
     if not (notes := read_notes(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
-    notes["for"] = target
+    notes["for"], how = target, _HOW[target].format("")
     stored = cache(lambda: _base_weights(fetch(settings.model, watch)))  # most conversions need no model
 
     def weight(name: str) -> torch.Tensor:
@@ -163,11 +166,11 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
                 name = formats.DIFFUSERS_FILE if target == "diffusers" else f"{out.name}.safetensors"
                 _save(tensors, scratch if single else scratch / name, notes)
             if not single:
-                _write_readme(scratch, notes, [_HOW[target]])
+                _write_readme(scratch, notes, [how])
     except (OSError, SafetensorError) as error:
         raise WoodshedError(f"{out} can't be written ({error}); free some space or choose another place.") from None
     trigger = f" Its trigger is {notes['trigger']!r}." if notes["trigger"] else ""
-    return Written(path=str(out), message=f"{_HOW[target]} {_playback(notes)}{trigger}")
+    return Written(path=str(out), message=f"{how} {_playback(notes)}{trigger}")
 
 
 def _save_for_app(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:

@@ -1,0 +1,258 @@
+"""Adapters through the loaders of stock diffusers and of PEFT, which the official app uses."""
+
+import json
+from typing import get_args
+
+import peft
+import pytest
+import torch
+from diffusers import AceStepPipeline, AceStepTransformer1DModel
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from tests.support import REFERENCE, no_hub
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings.songs import AdapterKind
+from woodshed_trainer import adapters, commands
+from woodshed_trainer.families.acestep import export, export_read, layout, parts
+from woodshed_trainer.families.acestep.keys import to_diffusers
+from woodshed_trainer.hardware import CPU
+from woodshed_trainer.watch import Watch
+
+KINDS = get_args(get_args(AdapterKind)[0])
+MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
+LAYOUT = layout.fetch(str(MODEL), Watch())
+ATTENTION, NO_QUERY = ("_attn.",), ("o_proj", "layers.1.mlp.")
+Q = "layers.0.self_attn.q_proj"
+
+
+def new(kind, include=ATTENTION, alpha=5):
+    decoder, _ = parts.load_decoder(LAYOUT, CPU)
+    layers = adapters.choose(export_read.decoder_layers(decoder), include)
+    return decoder, adapters.attach(layers, adapters.Recipe(kind, 3, alpha, lokr_factor=4))
+
+
+def trained(tmp_path, kind, include=ATTENTION, **more):
+    """A finished run's folder, and the change that its adapter makes to each weight."""
+    torch.manual_seed(0)
+    decoder, group = new(kind, include)
+    for parameter in decoder.parameters():
+        if parameter.requires_grad:
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    values = {"adapter": kind, "rank": 3, "alpha": 5, "lokr_factor": 4, **more}
+    (tmp_path / "song.wav").touch()
+    settings = resolve_settings({"data": tmp_path, "model": MODEL, "out": tmp_path / "run", **values}, no_hub)
+    run = RunFolder(settings.out)
+    run.claim(settings)
+    run.adapter.mkdir()
+    export.write_adapter(run.adapter, group, settings, LAYOUT, 7)
+    return run, {name: group.change(name) for name in group.layers}
+
+
+def exported(run, target, out):
+    commands.export({"run": run.path, "target": target, "out": out}, Watch())
+    return out
+
+
+def stock():
+    model = parts.outlined(AceStepTransformer1DModel, LAYOUT.decoder)
+    stored = parts.load_decoder(LAYOUT, CPU)[1]
+    model.load_state_dict({name: tensor.float() for name, tensor in stored.items()}, assign=True)
+    return model.eval()
+
+
+def as_matrices(layers):
+    with torch.no_grad():
+        return {name: layer(torch.eye(layer.in_features)).T for name, layer in layers.items()}
+
+
+BASE = as_matrices({n: m for n, m in export_read.decoder_layers(stock()).items() if n.startswith("layers.")})
+
+
+def assert_changes(find_layer, changes):
+    """Every layer of every block, so that a change in the wrong place shows too."""
+    found = as_matrices({name: find_layer(name) for name in BASE})
+    assert min(change.abs().max() for change in changes.values()) > 1e-3
+    torch.testing.assert_close(found, {name: base + changes.get(name, 0) for name, base in BASE.items()})
+
+
+def in_diffusers(path, **options):
+    pipeline = AceStepPipeline(None, None, None, stock(), None, None)
+    pipeline.load_lora_weights(str(path), **options)
+    return lambda name: pipeline.transformer.get_submodule(to_diffusers(name))
+
+
+def officially_named():
+    """The blocks' Linear layers, under the names that they have in the official app."""
+    root = nn.Module()
+    for name, weight in BASE.items():
+        *path, last = name.split(".")
+        parent = root
+        for part in path:
+            if not hasattr(parent, part):
+                parent.add_module(part, nn.Module())
+            parent = getattr(parent, part)
+        parent.add_module(last, nn.Linear(*weight.shape[::-1], bias=False))
+        getattr(parent, last).weight.data.copy_(weight)
+    return root
+
+
+def in_peft(folder):
+    return peft.PeftModel.from_pretrained(officially_named(), folder).eval().base_model.model.get_submodule
+
+
+def assert_reads_back(path, changes, strength=1):
+    decoder, _ = parts.load_decoder(LAYOUT, CPU)
+    layers = export_read.decoder_layers(decoder)
+    with export_read.playing_adapter(decoder, path, strength):
+        assert_changes(layers.get, {name: strength * change for name, change in changes.items()})
+    torch.testing.assert_close(as_matrices({Q: layers[Q]})[Q], BASE[Q])
+
+
+@pytest.mark.parametrize("include", [ATTENTION, NO_QUERY])
+@pytest.mark.parametrize("kind", ["lora", "dora", "lora-xs", "dora-rows-xs"])
+def test_a_runs_adapter_plays_as_trained_in_the_app_and_in_diffusers(tmp_path, kind, include):
+    run, changes = trained(tmp_path, kind, include)
+    assert_changes(in_peft(run.adapter), changes)
+    assert_changes(in_diffusers(run.adapter), changes)
+
+
+@pytest.mark.parametrize(("kind", "include"), [*((kind, ATTENTION) for kind in KINDS), ("bora", NO_QUERY)])
+def test_every_kind_makes_the_same_change_in_every_program(tmp_path, kind, include):
+    run, changes = trained(tmp_path, kind, include)
+    assert_changes(in_peft(exported(run, "acestep", tmp_path / "app")), changes)
+    assert_changes(in_diffusers(exported(run, "diffusers", tmp_path / "stock")), changes)
+    for path in (run.path, tmp_path / "app", tmp_path / "stock", exported(run, "comfyui", tmp_path / "c.safetensors")):
+        assert_reads_back(path, changes)
+
+
+def test_comfyui_gets_magnitudes_for_the_norm_that_it_divides_by(tmp_path):
+    run, changes = trained(tmp_path, "dora")
+    tensors = load_file(exported(run, "comfyui", tmp_path / "a" / "mine") / "mine.safetensors")
+    down, up, scale = (
+        tensors[f"base_model.model.{Q}.{key}"] for key in ("lora_A.weight", "lora_B.weight", "dora_scale")
+    )
+    played = (BASE[Q] + up @ down) * scale / BASE[Q].norm(dim=1, keepdim=True)
+    torch.testing.assert_close(played, BASE[Q] + changes[Q])
+
+
+def test_lokr_reaches_the_app_in_lycoris_form_too(tmp_path):
+    run, changes = trained(tmp_path, "lokr")
+    assert_changes(in_peft(run.adapter), changes)
+    file = exported(run, "acestep", tmp_path / "app") / "lokr_weights.safetensors"
+    with safe_open(file, "pt") as opened:
+        config = json.loads(opened.metadata()["lokr_config"])
+    assert (config["linear_dim"], config["linear_alpha"], config["factor"]) == (3, 3, 4)
+    assert "lycoris_layers_0_self_attn_q_proj.lokr_w1" in load_file(file)
+    assert_reads_back(file, changes, strength=0.5)
+
+
+def test_a_kind_that_a_program_lacks_is_rejected_by_it_and_not_played_wrongly(tmp_path):
+    run, _ = trained(tmp_path, "bora")
+    with pytest.raises(KeyError):
+        in_peft(run.adapter)
+    with pytest.raises(ValueError, match="Invalid LoRA"):
+        in_diffusers(run.adapter)
+    assert "--for acestep" in (run.adapter / "README.md").read_text()
+
+
+@pytest.mark.parametrize("include", [ATTENTION, NO_QUERY])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_run_starts_from_the_same_change_whatever_its_alpha(tmp_path, kind, include):
+    run, changes = trained(tmp_path, kind, include)
+    decoder, group = new(kind, include, alpha=2)
+    export_read.start_from(run.adapter, decoder, group)
+    torch.testing.assert_close({name: group.change(name) for name in group.layers}, changes)
+
+
+@pytest.mark.parametrize(("kind", "include"), [("lora-xs", ATTENTION), ("dora", ATTENTION), ("lora", NO_QUERY)])
+def test_a_run_does_not_start_from_an_adapter_that_it_can_not_equal(tmp_path, kind, include):
+    run, _ = trained(tmp_path, "lora")
+    with pytest.raises(SettingsError, match="does not fit") as refusal:
+        export_read.start_from(run.adapter, *new(kind, include))
+    assert refusal.value.argument == "init_adapter"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.LoraConfig(r=4, lora_alpha=6, use_rslora=True, rank_pattern={"v_proj": 2}, alpha_pattern={Q: 1}),
+        peft.LoraConfig(r=4, lora_alpha=8, use_dora=True),
+        peft.LoKrConfig(r=1, alpha=3, decompose_both=True),
+        peft.LoKrConfig(r=16, alpha=3),
+    ],
+)
+def test_peft_adapters_play_at_the_scale_that_their_config_gives(tmp_path, config):
+    config.target_modules = {"q_proj", "v_proj"}
+    model = peft.get_peft_model(officially_named(), config).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter) * parameter.requires_grad
+    model.save_pretrained(tmp_path)
+    names = [name for name in BASE if name.endswith(("q_proj", "v_proj"))]
+    played = as_matrices({name: model.base_model.model.get_submodule(name) for name in names})
+    assert_reads_back(tmp_path, {name: played[name] - BASE[name] for name in names})
+
+
+def test_the_unfolded_reference_adapter_plays_at_twice_its_product():
+    folder = REFERENCE / "acestep" / "lora"
+    t = {key.removeprefix("base_model.model."): t for key, t in load_file(folder / "adapter_model.safetensors").items()}
+    assert_reads_back(folder, {n: 2 * t[f"{n}.lora_B.weight"] @ t[f"{n}.lora_A.weight"] for n in BASE if "attn" in n})
+
+
+def test_lycoris_leaves_two_full_factors_unscaled(tmp_path):
+    small, large = torch.randn(4, 4), torch.randn(8, 8)
+    own = {"lokr_w1": small, "lokr_w2": large, "alpha": torch.tensor(9.0)}
+    save_file({f"lycoris_{Q.replace('.', '_')}.{key}": t for key, t in own.items()}, tmp_path / "any.safetensors")
+    assert_reads_back(tmp_path, {Q: torch.kron(small, large)})
+
+
+A, B = f"{Q}.lora_A.weight", f"{Q}.lora_B.weight"
+
+
+@pytest.mark.parametrize(
+    ("tensors", "said"),
+    [
+        ({}, "is empty"),
+        ({A: torch.ones(2, 32)}, "lacks a part"),
+        ({A: torch.ones(2, 32), B: torch.ones(33, 2)}, "wrong shape"),
+        ({A: torch.ones(32), B: torch.ones(32, 2)}, "misshapen"),
+        ({A: torch.ones(2, 32), B: torch.full((32, 2), torch.inf)}, "not finite"),
+        ({A.replace("0", "9"): torch.ones(2, 32)}, "this model lacks, layers.9"),
+        ({f"{Q}.hada_w1_a": torch.ones(2, 32)}, "no part of a LoRA"),
+        (b"not an adapter", "damaged"),
+        (None, "There is no adapter"),
+    ],
+)
+def test_an_adapter_that_can_not_be_played_exactly_is_refused(tmp_path, tensors, said):
+    if isinstance(tensors, bytes):
+        (tmp_path / "a.safetensors").write_bytes(tensors)
+    elif tensors is not None:
+        save_file(tensors, tmp_path / "a.safetensors")
+    with pytest.raises(SettingsError, match=said):
+        export_read.playing_adapter(parts.load_decoder(LAYOUT, CPU)[0], tmp_path)
+
+
+def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):
+    run, _ = trained(tmp_path, "lora")
+    (taken := tmp_path / "taken.safetensors").write_text("mine")
+    before = set(tmp_path.iterdir())
+    for target, out, said in [
+        ("comfyui", taken, "already exists"),
+        ("stable-audio", tmp_path / "new", "is for ACE-Step"),
+        ("acestep", tmp_path / "new.safetensors", "loads a folder"),
+    ]:
+        with pytest.raises(SettingsError, match=said):
+            exported(run, target, out)
+    assert taken.read_text() == "mine" and set(tmp_path.iterdir()) == before
+
+
+def test_playback_settings_travel_with_the_adapter(tmp_path):
+    run, _ = trained(tmp_path, "lora", trigger="# 夜 <b>")
+    for folder in (run.adapter, exported(run, "diffusers", tmp_path / "stock")):
+        text = (folder / "README.md").read_text(encoding="utf-8")
+        assert "32 steps, guidance 7 and shift 3" in text and "\n    # 夜 <b>\n" in text
+        assert str(MODEL.parent) not in text
+    assert export_read.read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
