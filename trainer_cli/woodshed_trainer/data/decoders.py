@@ -123,7 +123,7 @@ def _logs_a_cut(log: str) -> bool:
     """libsndfile shortens a cut-off file's length without a word, except in its log."""
     sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log)
     # A recorder that writes to a pipe leaves a placeholder near 2 or 4 GiB.
-    return bool(sizes and int(sizes[2]) + 8 < int(sizes[1]) < 0x7F000000) or "end-of-stream" in log.lower()
+    return bool(sizes and int(sizes[2]) + 8 < int(sizes[1]) < 0x7F000000) or "lacks an end-of-stream" in log
 
 
 def open_container(file: BinaryIO) -> "av.container.InputContainer | None":

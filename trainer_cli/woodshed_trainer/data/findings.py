@@ -1,0 +1,64 @@
+"""The skipped files and the warnings of one scan."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from woodshed_schemas.items import Skipped
+
+_NAMED = 12  # files in one warning, and warnings about one file; the rest are counted
+
+
+def printable(text: str) -> str:
+    """A file name that is not valid Unicode can't be written to JSON as it is."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+
+
+class Findings:
+    def __init__(self, root: Path, check: Callable[[], None]) -> None:
+        self.root, self.check = root, check
+        self.skipped: dict[Path, Skipped] = {}
+        self._warnings: dict[str, list[str]] = {}
+        self._about: Counter[Path] = Counter()
+
+    def name(self, path: Path) -> str:
+        """Relative to the data folder; a file outside it goes by its whole path."""
+        return printable((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
+
+    def skip(self, path: Path, reason: str) -> None:
+        skipped = Skipped(path=printable(os.fspath(path)), name=self.name(path), reason=printable(reason))
+        self.skipped.setdefault(path, skipped)
+
+    def warn(self, message: str) -> None:
+        self._warnings.setdefault(message, [])
+
+    def gather(self, message: str, name: str) -> None:
+        """One warning for all the files that it is true of. They are listed at its last `{}`."""
+        self._warnings.setdefault(message, []).append(name)
+
+    def about(self, path: Path, place: str = "") -> Callable[[str], None]:
+        """Warnings on one file. A fault that runs down a whole table doesn't bury all the others."""
+
+        def warn(problem: str) -> None:
+            self._about[path] += 1
+            if self._about[path] <= _NAMED:
+                self.warn(f"{self.name(path)}{place and ', '}{place}: {problem}{'' if problem[-1] == '?' else '.'}")
+
+        return warn
+
+    def ambiguous(self, path: Path, place: str, name: str, songs: Sequence[Path]) -> None:
+        choices = " or ".join(self.name(song) for song in songs[:3]) + (" or others" if len(songs) > 3 else "")
+        self.about(path, place)(f"{name!r} may mean {choices}, so it is not used; write its folder and extension")
+
+    @property
+    def warnings(self) -> list[str]:
+        said = [listed(names).join(text.rsplit("{}", 1)) if names else text for text, names in self._warnings.items()]
+        for path, count in self._about.items():
+            if count > _NAMED:
+                said.append(f"{self.name(path)} has {count - _NAMED:,} more such problems.")
+        return [printable(message) for message in said]

@@ -1,0 +1,55 @@
+"""What the model is told about each song."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings.songs import SongSettings
+
+from ..findings import Findings
+from .values import Labels
+
+Labelled = Sequence[tuple[Item, Labels]]
+
+
+def write_prompts(songs: Labelled, settings: SongSettings, findings: Findings) -> None:
+    by_genre = _drawn_for_genre(songs, settings.genre_ratio)
+    for item, labels in songs:
+        trigger = (settings.trigger or labels.get("trigger", "")).strip()
+        position = settings.tag_position or labels.get("tag_position", "prepend")
+        wish = labels.get("prompt_override", "genre" if item.name in by_genre else "caption")
+        text = ((item.genre if wish == "genre" else None) or item.caption or item.genre or "").strip()
+        item.prompt = _tagged(text, trigger, position) or ("instrumental music" if item.instrumental else "music")
+        if not item.caption and not (trigger and position == "replace"):
+            sidecar = "song.txt" if settings.plain_text == "caption" else "song.caption.txt"
+            stand_in = "their genre" if item.genre else repr(item.prompt)
+            message = f"Songs with no caption are prompted with {stand_in}: {{}}; describe each in its own {sidecar}."
+            findings.gather(message, item.name)
+    if settings.genre_ratio and not by_genre:
+        findings.warn("genre_ratio changes no prompt, since too few songs have both a genre and a caption.")
+    if settings.tag_position and not settings.trigger and not any("trigger" in labels for _, labels in songs):
+        findings.warn("tag_position changes no prompt, since there is no trigger; give one.")
+
+
+def _drawn_for_genre(songs: Labelled, ratio: int | None) -> set[str]:
+    """That share of the songs which have the choice, in an order that their content fixes.
+
+    So the share is exact, no random state is touched, and a new song changes at most one other's prompt.
+    """
+    pools = defaultdict(list)
+    for item, labels in songs:
+        if item.genre and item.caption and "prompt_override" not in labels:
+            place = hashlib.sha256(f"genre {item.digest}".encode()).digest()
+            pools[labels.get("genre_ratio", 0) if ratio is None else ratio].append((place, item.name))
+    return {name for share, pool in pools.items() for _, name in sorted(pool)[: (len(pool) * share + 50) // 100]}
+
+
+def _tagged(text: str, trigger: str, position: str) -> str:
+    if not trigger:
+        return text
+    if position == "replace" or text in ("", trigger):
+        return trigger
+    if position == "append":
+        return text if text.endswith(f", {trigger}") else f"{text}, {trigger}"
+    return text if text.startswith(f"{trigger}, ") else f"{trigger}, {text}"

@@ -1,0 +1,66 @@
+"""CSV and TSV as spreadsheets and people write them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from .text import Unreadable, Warn
+from .values import label_named
+
+Record = list[tuple[str, object]]
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 50  # that may stand above the header
+
+
+def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
+    """Each row below the header, with its line number. The header shows which separator is in use."""
+    lines = [line + "\n" for line in text.split("\n")]
+    headers = [
+        (len(labels), -number, separator, cells)
+        for separator in _SEPARATORS
+        for number, cells in islice(_rows(lines, separator), _TITLE_ROWS)
+        if "file" in (labels := {label_named(cell) for cell in cells} - {None}) and len(labels) > 1
+    ]
+    if not headers:
+        raise Unreadable("it has no header row with a File column and a label, such as Caption; add one")
+    _, minus_start, separator, header = max(headers)
+    return _records(lines, separator, header, -minus_start, warn)
+
+
+def _records(
+    lines: list[str], separator: str, header: list[str], start: int, warn: Warn
+) -> Iterator[tuple[int, Record]]:
+    width = max(index for index, name in enumerate(header) if name) + 1
+    for number, cells in _rows(lines, separator):
+        if number <= start or cells == header:
+            continue
+        if any(cells[width:]):
+            warn(f"line {number} has more cells than the header and is not used; quote text that holds {separator!r}")
+        else:
+            yield number, list(zip(header, cells, strict=False))
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    at = 0
+    while at < len(lines):
+        rest = (lines[index] for index in range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells, used = next(reader), reader.line_num
+        except csv.Error:  # quotes that are part of the text, which a lenient reader would drop or run on from
+            cells, used = _split(lines[at], separator), 1
+        if any(cells := [cell.strip() for cell in cells]):
+            yield at + 1, cells
+        at += used
+
+
+def _split(line: str, separator: str) -> list[str]:
+    """One line, where only a cell that is quoted from end to end loses its quotes."""
+    cell = re.compile(rf' *"((?:[^"]|"")*+)" *(?=[{separator}\n])|([^{separator}\n]*)')
+    cells, at = [], 0
+    while at < len(line) and (match := cell.match(line, at)):
+        cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
+        at = match.end() + 1
+    return cells

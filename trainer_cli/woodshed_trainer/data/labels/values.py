@@ -1,0 +1,155 @@
+"""The eight labels: the names that they go by, and their values in the form that the models know."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from .keys import parse_key
+from .text import Warn, plain
+
+Labels = dict[str, Any]  # by the names of Item's fields, with "trigger" and "prompt_override"
+
+MAX_TEXT = 20_000  # characters
+INSTRUMENTAL = "[instrumental]"
+
+# Where one record has several of a label's names, the earliest here wins.
+_NAMES = {
+    "file": "audiopath filepath path file filename audiofile audio datei dateiname fichier archivo",
+    "caption": "caption captions prompt description",
+    "lyrics": "lyrics lyric formattedlyrics rawlyrics",
+    "genre": "genre genres",
+    "bpm": "bpm tempo",
+    "keyscale": "keyscale key initialkey",
+    "timesignature": "timesignature timesig signature meter metre",
+    "language": "language lang vocallanguage",
+    "instrumental": "instrumental isinstrumental",
+    "trigger": "customtag trigger",
+    "prompt_override": "promptoverride",
+}
+_LABELS = {name: (label, rank) for label, names in _NAMES.items() for rank, name in enumerate(names.split())}
+_NOTHING = {"n/a", "#n/a", "na", "none", "null", "nan", "unknown", "und", "xxx", "zxx", "-", "–", "—", "?"}
+_LANGUAGES = {
+    name: line.split()[0]
+    for line in (
+        "ar ara arabic", "bn ben bengali", "cs ces cze czech", "da dan danish", "de deu ger german deutsch",
+        "el ell gre greek", "en eng english", "es spa spanish español", "fa fas per persian", "fi fin finnish",
+        "fr fra fre french français", "he heb hebrew", "hi hin hindi", "hu hun hungarian", "id ind indonesian",
+        "it ita italian italiano", "ja jp jpn japanese 日本語", "ko kor korean 한국어", "la lat latin",
+        "nl nld dut dutch", "no nor norwegian", "pl pol polish", "pt por portuguese português", "ro ron rum romanian",
+        "ru rus russian русский", "sv swe swedish", "th tha thai", "tr tur turkish", "uk ukr ukrainian",
+        "vi vie vietnamese", "yue cantonese", "zh zho chi chinese mandarin 中文",
+    )
+    for name in line.split()
+}  # fmt: skip
+
+
+@lru_cache(1024)
+def _bare(name: str) -> str:
+    return re.sub(r"\([^()]*\)|[\W_]", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+
+
+def label_named(name: str) -> str | None:
+    """The label that a column or field stands for, whatever its case and spacing."""
+    return _LABELS.get(_bare(name), (None,))[0]
+
+
+@lru_cache(1024)
+def _meant(name: str) -> str | None:
+    return next(iter(difflib.get_close_matches(_bare(name), list(_PARSERS), 1, 0.8)), None)
+
+
+def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
+    """The labels among a record's fields. A blank counts as absent; a value that makes no sense draws a warning."""
+    labels: Labels = {}
+    given_by: dict[str, str] = {}
+    for name, value in sorted(fields, key=lambda field: _LABELS.get(_bare(field[0]), ("", 0))[1]):
+        label = label_named(name)
+        if label is None:
+            if _meant(name):
+                warn(f"{name[:40]!r} is not a label and is not used; did you mean {_meant(name)}?")
+            continue
+        try:
+            parsed = _parse(label, value)
+        except ValueError as error:
+            warn(f"the {label} {str(value)[:40]!r} is not used: {error}")
+            continue
+        if parsed is None:
+            continue
+        if label not in labels:
+            labels[label], given_by[label] = parsed, _bare(name)
+        elif given_by[label] == _bare(name) and labels[label] != parsed:
+            warn(f"it gives {name[:40]!r} twice, and the first is used; remove one")
+    return labels
+
+
+def _parse(label: str, value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(part, str) for part in value):
+        value = ("\n" if label == "lyrics" else ", ").join(value)
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    if not isinstance(value, str | int | float):
+        raise ValueError("write it as plain text")
+    if len(text := str(value)) > MAX_TEXT:
+        raise ValueError(f"it is over the limit of {MAX_TEXT:,} characters; shorten it")
+    if _PARSERS[label] is plain:
+        return plain(text)
+    text = " ".join(unicodedata.normalize("NFKC", plain(text)).split())
+    return None if text.casefold() in _NOTHING else _PARSERS[label](text)
+
+
+def _bpm(text: str) -> float | None:
+    match = re.fullmatch(r"(?:bpm:? ?|[~≈+'])?(\d*[.,]?\d*(?:e\+?\d)?)(?: ?bpm)?", text, re.IGNORECASE)
+    number = float(match[1].replace(",", ".")) if match and re.match(r"[.,]?\d", match[1]) else -1
+    if number and not 10 <= number <= 999:
+        raise ValueError("write one number from 10 to 999")
+    return number or None  # taggers write 0 for "not analysed"
+
+
+def _timesignature(text: str) -> str:
+    """Beats in a bar, so 6/8 is 6."""
+    if text.casefold() in ("c", "common", "common time"):
+        return "4"
+    match = re.fullmatch(r"'?([1-9]\d?)(?:[.,]0+| ?[/⁄:] ?(?:1|2|4|8|16|32))?", text)
+    if not match:
+        raise ValueError("write the beats in a bar, such as 3, since a spreadsheet turns 3/4 into a date")
+    return str(int(match[1]))
+
+
+def _language(text: str) -> str:
+    code = re.sub(r"^(\w{2,3})[-_]\w+$", r"\1", text.casefold())
+    if code not in _LANGUAGES and not re.fullmatch("[a-z]{2,3}", code):
+        raise ValueError("write a language code, such as en")
+    return _LANGUAGES.get(code, code)
+
+
+def parse_truth(text: str) -> bool:
+    word = re.sub(r"[.,]0+$", "", text.casefold())
+    if word in ("true", "yes", "y", "t", "1", "x", "✓", "on", "wahr", "ja", "vrai", "oui", "instrumental"):
+        return True
+    if word in ("false", "no", "n", "f", "0", "off", "falsch", "nein", "faux", "non", "vocal", "vocals"):
+        return False
+    raise ValueError("write true or false")
+
+
+def _prompt_override(text: str) -> str:
+    if text.casefold() not in ("caption", "genre"):
+        raise ValueError("write caption or genre")
+    return text.casefold()
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "file": plain,
+    "caption": plain,
+    "lyrics": plain,
+    "genre": plain,
+    "bpm": _bpm,
+    "keyscale": parse_key,
+    "timesignature": _timesignature,
+    "language": _language,
+    "instrumental": parse_truth,
+    "trigger": plain,
+    "prompt_override": _prompt_override,
+}
