@@ -54,6 +54,7 @@ class Prepared(BaseModel):
     encoded: int  # cache entries made now
     reused: int
     cache: str
+    peak_memory_bytes: int = 0
 
 
 class CacheRequest(Checked):

@@ -49,7 +49,7 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     family = family_class(settings.family)(settings, hardware.choose(settings.device, settings.precision), watch)
     family.fetch()
     family.encode(found.items, cache := Cache(settings.cache, watch))
-    counts = {"encoded": cache.encoded, "reused": cache.reused}
+    counts = {"encoded": cache.encoded, "reused": cache.reused, "peak_memory_bytes": family.hardware.peak_memory()}
     return Prepared(items=len(found.items), skipped=len(found.skipped), cache=str(cache.folder), **counts)
 
 
