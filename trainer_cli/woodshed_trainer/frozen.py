@@ -58,7 +58,7 @@ def weight_files(path: Path) -> list[Path]:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """Every tensor of `weight_files(path)`, memory-mapped: only the pages that get used are read. Don't write to them."""
+    """Every tensor of `weight_files(path)`, mapped: only the pages that get used are read. Don't write to them."""
     weights: dict[str, Tensor] = {}
     for file in weight_files(path):
         try:

@@ -1,0 +1,140 @@
+"""What benchmarks/speed.py measures with: material to train on, and timed runs of Woodshed and of the baselines."""
+
+import itertools
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+from diffusers import AutoencoderOobleck
+from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
+
+import woodshed
+from woodshed.launch import hub_files
+from woodshed_schemas.events import Event
+from woodshed_schemas.resolve import resolve_settings
+from woodshed_trainer.data.scan import usable
+from woodshed_trainer.families import family_class
+from woodshed_trainer.hardware import choose, usable_cores
+from woodshed_trainer.watch import Watch
+
+HERE = Path(__file__).parent
+_VERSE = "[Verse]\nRain on the tin roof, lamp burning low\nOne more time through it, steady and slow\n"
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float  # of one step, or of encoding one second
+    peak: int
+    total: float = 0  # from the launch to the end
+    first_clip: float = 0  # from the launch to the start of the first
+
+
+def write_songs(folder: Path, count: int, seconds: int) -> Path:
+    """Different songs with different labels, so that the cache can share nothing between them."""
+    folder.mkdir()
+    moments = np.arange(seconds * 48_000)[:, None] / 48_000
+    for number in range(count):
+        random, song = np.random.default_rng([count, number]), folder / f"{number}.flac"
+        notes = np.sin(2 * np.pi * random.uniform(100, 900, 2) * moments) * np.exp(-6 * (moments % 0.5))
+        soundfile.write(song, 0.5 * notes + random.normal(0, 0.02, notes.shape), 48_000)
+        labels = {
+            "caption": f"a slow folk song with guitar, take {number} of {count}",
+            "bpm": 120,
+            "keyscale": "D major",
+        }
+        song.with_suffix(".json").write_text(json.dumps(labels))
+        song.with_suffix(".lyrics.txt").write_text(2 * _VERSE)
+    return folder
+
+
+def write_pictures(folder: Path, count: int) -> Path:
+    folder.mkdir()
+    for number in range(count):
+        patches = np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)
+        Image.fromarray(patches).resize((64, 64)).save(folder / f"{number}.png")
+    return folder
+
+
+def script(name: str, *arguments: object) -> str:
+    """The last line that a script beside this one prints. It gets as many threads as the trainer takes."""
+    environment = {"OMP_NUM_THREADS": str(usable_cores()), **os.environ}
+    done = subprocess.run([sys.executable, HERE / name, *map(str, arguments)], env=environment, capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().splitlines() or ["it may have been killed for memory"]
+        raise woodshed.WoodshedError(f"{name} ended with code {done.returncode}: {said[-1]}")
+    return done.stdout.decode().splitlines()[-1]
+
+
+def baseline(name: str, *arguments: object) -> Measured:
+    line = json.loads(script(f"baselines/{name}.py", *arguments))
+    return Measured(line["seconds"], line["peak_memory_bytes"])
+
+
+def train(out: Path, **settings: Any) -> Measured:
+    """A whole run. A step is the median gap between step events, so the first, which pages weights in, is left out."""
+    events: list[Event] = []
+    began = time.time()
+    result = woodshed.train(out=out, on_event=events.append, **settings)
+    total = time.time() - began
+    shutil.rmtree(out)  # its checkpoints are a gigabyte at true size
+    if result.state != "done":
+        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
+    steps = [event.time for event in events if event.event == "step"]
+    first_clip = next(event.time for event in events if event.event == "pace") - began
+    (summary,) = (event.summary for event in events if event.event == "done" and event.summary)
+    gap = statistics.median(later - earlier for earlier, later in itertools.pairwise(steps))
+    return Measured(gap, summary.peak_memory_bytes, total, first_clip)
+
+
+def prepare(audio_seconds: int, **settings: Any) -> Measured:
+    """`seconds` is the audio's share of the encoding, whose progress is counted in seconds, for each of those."""
+    events: list[Event] = []
+    began = time.time()
+    prepared = woodshed.prepare(on_event=events.append, **settings)
+    times = [e.time for e in events if e.event == "phase" and e.phase == "encode" and e.total == audio_seconds]
+    encoding = times[-1] - times[0] if times else 0
+    return Measured(encoding / audio_seconds, prepared.peak_memory_bytes, time.time() - began)
+
+
+def matrix_rate(device: str) -> float:
+    """The best FLOP/s of one large product, in the precision that Woodshed chooses here."""
+    hardware = choose(device)
+    side = 2048 if hardware.device.type == "cpu" else 8192
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(usable_cores())
+    matrix = torch.randn(side, side, device=hardware.device, dtype=hardware.dtype)
+    result, times = torch.empty_like(matrix), []
+    for _ in range(10):
+        hardware.synchronize()
+        began = time.perf_counter()
+        torch.mm(matrix, matrix.T, out=result)
+        hardware.synchronize()
+        times.append(time.perf_counter() - began)
+    return 2 * side**3 / min(times)
+
+
+def step_flops(**values: Any) -> float:
+    """The arithmetic of one pass with nothing recomputed, as the family counts it from the model's dimensions."""
+    settings = resolve_settings(values, hub_files)
+    family = family_class(settings.family)(settings, choose(settings.device), Watch())
+    return family.needs(usable(settings, Watch()).items).flops
+
+
+def encoding_flops(vae: Path) -> float:
+    """The arithmetic of the stock encoder on one second."""
+    with torch.device("meta"):
+        model = AutoencoderOobleck.from_config(AutoencoderOobleck.load_config(vae))
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            model.encoder(torch.empty(1, 2, model.config.sampling_rate))
+    return counter.get_total_flops()
