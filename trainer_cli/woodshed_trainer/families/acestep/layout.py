@@ -1,5 +1,6 @@
 """From a model's name to its files and dimensions, in the official layout or in diffusers'."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ Config = dict[str, Any]
 
 _ENCODER_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 _WEIGHTS = [f"{stem}{end}" for stem in WEIGHT_STEMS for end in (".safetensors*", "-*.safetensors")]
+_ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,22 @@ class Layout:
     xl: bool
     turbo: bool
     playback: Playback
+
+    @property
+    def channels(self) -> int:
+        return self.decoder.get("audio_acoustic_hidden_dim", 64)
+
+    @property
+    def sample_rate(self) -> int:
+        return self.vae["sampling_rate"]
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / math.prod(self.vae["downsampling_ratios"])
+
+    def frames(self, seconds: float) -> int:
+        """How many whole frames fit, and at least one."""
+        return max(1, math.floor(seconds * self.frame_rate + 1e-6))
 
 
 def read_layout(folders: Folders, name: str = "") -> Layout:
@@ -113,9 +131,6 @@ def _locate(model: str, watch: Watch, names: list[str]) -> tuple[Folders, int]:
     lacking = [weights.still_to_download(r, patterns) for r, patterns in _wanted(repos, parts, _ALL).items()]
     folders = Folders(*(roots[r] / part for r, part in zip(repos, parts, strict=True)))
     return folders, sum(sum(files.values()) for files in lacking)
-
-
-_ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
 
 
 def outline(model: str, watch: Watch) -> tuple[Layout, int]:

@@ -1,0 +1,48 @@
+"""What the settings come to for this model: the layers to adapt, each song's window, and the preview."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import nn
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import AceStepSettings
+
+from ...adapters import Layer, choose
+from .export_read import decoder_layers
+from .layout import Layout
+from .text import Text, song_text
+
+
+def adapted_layers(model: nn.Module, settings: AceStepSettings) -> dict[str, Layer]:
+    """By official name, in the model's order."""
+    targets = {*settings.targets, *(("self_attn", "cross_attn") if "attention" in settings.targets else ())}
+    layers = {name: layer for name, layer in decoder_layers(model).items() if targets & set(name.split("."))}
+    return choose(layers, settings.include, settings.exclude)
+
+
+def block_of(name: str) -> int:
+    return int(name.split(".")[1])
+
+
+class Window(NamedTuple):
+    """How much of a song a clip holds, and what the model is told about it."""
+
+    frames: int
+    whole: bool
+    text: Text
+
+
+def window(item: Item, layout: Layout, seconds: float) -> Window:
+    song, most = layout.frames(item.seconds or seconds), layout.frames(seconds)
+    frames, whole = min(song, most), song <= most
+    return Window(frames, whole, song_text(item, frames / layout.frame_rate, whole=whole))
+
+
+def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
+    return window(item, layout, min(settings.preview_seconds, settings.clip_seconds))
+
+
+def example(items: Sequence[Item]) -> Item:
+    """The song whose labels stand for all: the first with a caption."""
+    return next((item for item in items if item.prompt), items[0])

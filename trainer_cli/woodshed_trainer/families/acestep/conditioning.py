@@ -1,0 +1,94 @@
+"""From text to the rows that the decoder attends to. Training and sampling both come through here."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+
+from ...cache import Tensors
+from ...hardware import Hardware
+from ...watch import Watch
+from .layout import Layout
+from .parts import load_conditioner, load_text_encoder, read_silence
+from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
+
+TIMBRE_FRAMES = 750
+
+
+def open_tokenizer(layout: Layout) -> Callable[[Text], tuple[list[int], list[int]]]:
+    """Gives the prompt's and the lyrics' tokens, each ending in the tokenizer's own end token."""
+    path = layout.folders.tokenizer / "tokenizer.json"
+    try:
+        tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # the library raises a bare Exception
+        raise SettingsError(f"{path} is damaged or can't be read; download the model again.", "model") from error
+    tokenizer.no_padding()
+
+    def cut(text: str, limit: int) -> list[int]:
+        tokenizer.enable_truncation(limit)
+        return tokenizer.encode(text).ids
+
+    return lambda text: (cut(text.prompt, PROMPT_TOKENS), cut(text.lyrics, LYRICS_TOKENS))
+
+
+def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch) -> None:
+    """`texts` names each one's source."""
+    tokenize = open_tokenizer(layout)
+    counts = [(source, *map(len, tokenize(text))) for text, source in texts.items()]
+    if long := [source for source, prompt, _ in counts if prompt == PROMPT_TOKENS]:
+        watch.warn(
+            f"The caption of {some_of(long)} fills the model's {PROMPT_TOKENS} tokens, which cuts off the tempo, "
+            "key and length that follow it; shorten it."
+        )
+    if long := [source for source, _, lyrics in counts if lyrics == LYRICS_TOKENS]:
+        watch.warn(f"The lyrics of {some_of(long)} are cut at the model's {LYRICS_TOKENS} tokens; shorten them.")
+
+
+def some_of(names: Sequence[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
+
+
+def open_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[Text], Tensors]:
+    """The prompt goes through all of Qwen3, and the lyrics through its embedding table alone."""
+    tokenize, model = open_tokenizer(layout), load_text_encoder(layout, hardware)
+
+    @torch.no_grad()
+    def encode(text: Text) -> Tensors:
+        prompt, lyrics = (torch.tensor(ids, device=hardware.device) for ids in tokenize(text))
+        with hardware.autocast():
+            hidden = model(input_ids=prompt[None], use_cache=False).last_hidden_state[0]
+            return {"prompt": hidden.float(), "lyrics": model.get_input_embeddings()(lyrics)}
+
+    return encode
+
+
+@torch.no_grad()
+def _timbre_row(layout: Layout, hardware: Hardware) -> Tensor:
+    """Of silence, so the same for every text. Its encoder is let go before the lyrics' is read."""
+    reference = read_silence(layout)[None, :TIMBRE_FRAMES].to(hardware.device)
+    with hardware.autocast():
+        rows, _ = load_conditioner(layout, hardware).timbre_encoder(reference, reference.new_zeros(1).long())
+    return rows[0].float()
+
+
+def open_conditioner(layout: Layout, hardware: Hardware) -> Callable[[Tensors], Tensor]:
+    """From what the text encoder gave: the lyrics' rows, the timbre's, then the prompt's, with no padding."""
+    timbre, model = _timbre_row(layout, hardware), load_conditioner(layout, hardware)
+
+    @torch.no_grad()
+    def condition(encoded: Tensors) -> Tensor:
+        prompt, lyrics = (encoded[name].to(hardware.device) for name in ("prompt", "lyrics"))
+        with hardware.autocast():
+            sung = model.lyric_encoder(lyrics[None], lyrics.new_ones(1, len(lyrics)))[0]
+            return torch.cat([sung.float(), timbre, model.text_projector(prompt).float()])
+
+    return condition
+
+
+def context_latents(silence: Tensor, frames: int) -> Tensor:
+    """Text to music: silence as the source, and a mask of ones that asks for every frame."""
+    source = silence[torch.arange(frames, device=silence.device) % len(silence)]
+    return torch.cat([source, torch.ones_like(source)], 1)

@@ -1,0 +1,110 @@
+"""What goes into the cache, and what each entry depends on."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings.acestep import SILENCE, weight_files
+
+from ...cache import Advance, Cache, Entry, Job, Tensors
+from ...data.audio import read_blocks
+from ...data.latents import read_latents
+from ...hardware import Hardware
+from ...watch import Watch
+from ...weights import fingerprint
+from .conditioning import open_conditioner, open_text_encoder
+from .layout import Layout
+from .parts import load_vae_encoder
+from .text import Text
+from .vae import posterior
+
+
+@dataclass(frozen=True)
+class Digests:
+    """One for each sub-model, so that variants share what their common VAE and text encoder make."""
+
+    decoder: str
+    conditioner: str
+    vae: str
+    text_encoder: str
+
+    @classmethod
+    def of(cls, layout: Layout, watch: Watch, cache: Path | None) -> "Digests":
+        def digest(folder: Path, *more: Path) -> str:
+            return fingerprint([folder / "config.json", *weight_files(folder), *more], watch, cache)
+
+        folders = layout.folders
+        decoder = digest(folders.decoder, *[folders.decoder / SILENCE] * folders.official)
+        conditioner = decoder if folders.official else digest(folders.conditioner)
+        text_encoder = digest(folders.text_encoder, folders.tokenizer / "tokenizer.json")
+        return cls(decoder, conditioner, digest(folders.vae), text_encoder)
+
+    @property
+    def together(self) -> str:
+        return hashlib.sha256("".join(astuple(self)).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Store:
+    layout: Layout
+    digests: Digests
+    hardware: Hardware
+    cache: Cache
+
+    def latents(self, item: Item) -> Entry:
+        """The posterior's `mean` and `std`, so that each use draws afresh. They are float32 on any hardware."""
+        return self.cache.entry("acestep-latents", item.digest, item.kind, self.digests.vae)
+
+    def _embedding(self, text: Text) -> Entry:
+        return self.cache.entry("acestep-text", text, self.digests.text_encoder, self.hardware.precision)
+
+    def condition(self, text: Text) -> Entry:
+        return self.cache.entry("acestep-condition", self._embedding(text).path.stem, self.digests.conditioner)
+
+    def fill_conditions(self, texts: Mapping[Text, str]) -> None:
+        """`texts` names each one's source. Two passes, so that one encoder is in memory at a time."""
+
+        def text_encoder() -> Callable[[Text, Advance], Tensors]:
+            encode = open_text_encoder(self.layout, self.hardware)
+            return lambda text, advance: encode(text)
+
+        def conditioner() -> Callable[[Entry, Advance], Tensors]:
+            condition = open_conditioner(self.layout, self.hardware)
+            return lambda entry, advance: {"rows": condition({key: entry.read(key) for key in Text._fields})}
+
+        named = [(text, f"the labels of {source}") for text, source in texts.items()]
+        self.cache.fill({Job(self._embedding(text), name): text for text, name in named}, text_encoder)
+        self.cache.fill({Job(self.condition(text), name): self._embedding(text) for text, name in named}, conditioner)
+
+    def fill_latents(self, items: Sequence[Item]) -> None:
+        for kind, opener in (("latents", lambda: self._adopt), ("audio", self._open_vae)):
+            chosen = [item for item in items if item.kind == kind]
+            self.cache.fill({Job(self.latents(item), item.name, item.seconds or 1): item for item in chosen}, opener)
+
+    def _adopt(self, item: Item, advance: Advance) -> Tensors:
+        latents = read_latents(item).float()
+        if latents.shape[1] != self.layout.channels:
+            counts = f"{latents.shape[1]} channels where this model has {self.layout.channels}"
+            raise SettingsError(f"The latents in {item.name} have {counts}; train on its audio instead.", "data")
+        return {"mean": latents, "std": torch.zeros_like(latents)}
+
+    def _open_vae(self) -> Callable[[Item, Advance], Tensors]:
+        encoder, rate = load_vae_encoder(self.layout, self.hardware.device), self.layout.sample_rate
+
+        def audio(item: Item, advance: Advance) -> Iterator[Tensor]:
+            for block in read_blocks(item.path, rate):
+                for piece in torch.from_numpy(block).T.split(rate):
+                    yield piece
+                    advance(len(piece) / rate)
+
+        def encode(item: Item, advance: Advance) -> Tensors:
+            mean, std = posterior(torch.cat(list(encoder(audio(item, advance)))))
+            return {"mean": mean, "std": std}
+
+        return encode

@@ -1,0 +1,209 @@
+"""ACE-Step 1.5 on the one loop."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.settings import AceStepSettings
+
+from ... import adapters, frozen
+from ...cache import Cache
+from ...diffusion.coupling import coupled_noise
+from ...diffusion.objectives import noised_and_target
+from ...diffusion.timesteps import draw_level, logit_normal
+from ...hardware import Hardware
+from ...order import choose_held_out, split
+from ...watch import Watch
+from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
+from . import costs, export, listening
+from .choices import Window, adapted_layers, block_of, example, preview_window, window
+from .conditioning import context_latents, some_of, warn_of_cuts
+from .encoding import Digests, Store
+from .export_read import playing_adapter, start_from
+from .keys import to_diffusers
+from .layout import Layout, Playback, fetch, outline
+from .parts import check_weights, load_decoder, read_null, read_silence
+from .sampling import decode, generate
+from .text import Text, is_sung
+
+
+class AceStep(Family[AceStepSettings]):
+    frames_per_second = 25
+    _preview_cost: float | None = None
+
+    def fetch(self) -> str:
+        self.layout = fetch(self.settings.model, self.watch)
+        check_weights(self.layout)
+        self.frames_per_second = self.layout.frame_rate
+        self.digests = Digests.of(self.layout, self.watch, self.settings.cache)
+        return self.digests.together
+
+    @cached_property
+    def _outline(self) -> tuple[Layout, int]:
+        return outline(self.settings.model, self.watch)
+
+    def needs(self, items: Sequence[Item]) -> Needs:
+        layout, download = self._outline
+        return costs.needs(layout, self.settings, self.hardware, items, download)
+
+    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
+        layout, download = self._outline
+        texts, songs = list(self._texts(items, layout)), list({item.digest: item for item in items}.values())
+        if not download:
+            store = Store(layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware, cache)
+            texts = [text for text in texts if not store.condition(text).path.exists()]
+            songs = [item for item in songs if not store.latents(item).path.exists()]
+        return costs.probe(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
+
+    def _window(self, item: Item) -> Window:
+        return window(item, self.layout, self.settings.clip_seconds)
+
+    def _example(self, items: Sequence[Item]) -> Item:
+        trained, _ = split(items, choose_held_out(items, self.settings.holdout, self.settings.seed))
+        return example(trained)
+
+    def _previewed(self, song: Item) -> Item:
+        prompt = self.settings.preview_prompt
+        return song if prompt is None else song.model_copy(update={"prompt": prompt})
+
+    def _texts(self, items: Sequence[Item], layout: Layout) -> dict[Text, str]:
+        """All that the run will tell the model, and where each comes from."""
+        texts = {window(item, layout, self.settings.clip_seconds).text: item.name for item in items}
+        if self.settings.preview_every != 0:
+            preview = preview_window(self._previewed(self._example(items)), layout, self.settings)
+            texts.setdefault(preview.text, "the preview")
+        return texts
+
+    def encode(self, items: Sequence[Item], cache: Cache) -> None:
+        if unsung := [item.name for item in items if is_sung(item) and not self._window(item).whole]:
+            self.watch.warn(
+                f"The lyrics of {some_of(unsung)} are left out, since "
+                f"nothing says which lines a window of {self.settings.clip_seconds:g} s holds; to train on lyrics, "
+                "raise clip_seconds (up to 240) or cut the songs and their lyrics into parts."
+            )
+        texts = self._texts(items, self.layout)
+        warn_of_cuts(texts, self.layout, self.watch)
+        self.store, self.example = Store(self.layout, self.digests, self.hardware, cache), self._example(items)
+        self.store.fill_conditions(texts)
+        self.store.fill_latents(items)
+
+    def load(self, recompute: int) -> torch.nn.Module:
+        self.model, stored = load_decoder(self.layout, self.hardware)
+        layers, recipe = adapted_layers(self.model, self.settings), adapters.Recipe.of(self.settings)
+        bases = None
+        if recipe.needs_bases:
+            weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
+            bases = adapters.leading_bases(weights, recipe.rank, self.store.cache)
+        self.adapters = adapters.attach(layers, recipe, bases)
+        if self.settings.init_adapter:
+            start_from(self.settings.init_adapter, self.model, self.adapters)
+        # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
+        for block in self.blocks()[min(map(block_of, layers)) :][:recompute]:
+            frozen.recompute(block)
+        self.null, self.silence = (self.hardware.put(read(self.layout)) for read in (read_null, read_silence))
+        return self.model.train()
+
+    def blocks(self) -> Sequence[torch.nn.Module]:
+        return list(self.model.layers)
+
+    def _clean(self, item: Item, generator: torch.Generator) -> Tensor:
+        """A random window, drawn from the posterior."""
+        entry = self.store.latents(item)
+        length = entry.shape("mean")[0]
+        frames = min(length, self.layout.frames(self.settings.clip_seconds))
+        start = int(torch.randint(length - frames + 1, (), generator=generator))
+        mean, std = (entry.read(name, start, start + frames) for name in ("mean", "std"))
+        return mean + std * torch.randn(mean.shape, generator=generator)
+
+    def _own_level(self, u: Tensor) -> Tensor:
+        """The larger of two logit-normal draws, as in the model's own training."""
+        config = self.layout.decoder
+        return logit_normal(u.sqrt(), config.get("timestep_mu", -0.4), config.get("timestep_sigma", 1.0))
+
+    def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
+        generators = [draw.generator() for draw in draws]
+        clips = [self._clean(draw.item, generator) for draw, generator in zip(draws, generators, strict=True)]
+        training = all(draw.level is None for draw in draws)
+        noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
+        for draw, generator, clean, noise in zip(draws, generators, clips, noises, strict=True):
+            level = draw_level(draw, generator, self.settings, self._own_level)
+            unprompted = torch.rand((), generator=generator) < self.settings.cfg_dropout_prob and training
+            condition = self.null if unprompted else self.store.condition(self._window(draw.item).text).read("rows")
+            # For the adapter's dropout, which must not depend on the clips before this one.
+            torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
+            yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))
+
+    def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
+        """Flow matching on one clip, [frames, channels]."""
+        noisy, target = noised_and_target(clean, noise, level)
+        noisy, target, t, condition = map(self.hardware.put, (noisy, target, torch.tensor(level), condition))
+        with self.hardware.autocast():
+            velocity = self.model(noisy, t, condition, context_latents(self.silence, len(clean)))
+        return torch.nn.functional.mse_loss(velocity, target)
+
+    @contextmanager
+    def _playing(self, adapter: AbstractContextManager[None]) -> Iterator[None]:
+        training = self.model.training
+        self.model.eval()
+        try:
+            with adapter:
+                yield
+        finally:
+            self.model.train(training)
+
+    def evaluating(self, *, base: bool = False) -> AbstractContextManager[None]:
+        return self._playing(self.adapters.disabled() if base else nullcontext())
+
+    def exported(self, folder: Path) -> AbstractContextManager[None]:
+        return self._playing(playing_adapter(self.model, folder))
+
+    def _playback(self, layout: Layout) -> Playback:
+        return replace(layout.playback, steps=self.settings.preview_steps or layout.playback.steps)
+
+    def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
+        layout, playback, song = self.layout, self._playback(self.layout), self._previewed(self.example)
+        frames, _, text = preview_window(song, layout, self.settings)
+        noise = torch.randn(
+            frames, layout.channels, generator=torch.Generator().manual_seed(self.settings.preview_seed)
+        )
+
+        def stepping(step: int) -> None:
+            self.watch.phase("preview", step, playback.steps + 1, "the base model" if base else "the adapter")
+            self.watch.check()
+
+        condition = self.store.condition(text).read("rows")
+        latents = generate(self.model, layout, self.hardware, noise, condition, playback, stepping)
+        stepping(playback.steps)
+        audio = decode(latents, layout, self.hardware, self.watch)
+        stepping(playback.steps + 1)
+        yield Rendering("sample", song.prompt, audio, layout.sample_rate, features=[latents])
+
+    def preview_cost(self, items: Sequence[Item]) -> float:
+        if self._preview_cost is None:  # asked at every step
+            playback = self._playback(self.layout)
+            self._preview_cost = costs.preview_passes(self.model, self.layout, self.settings, items, playback)
+        return self._preview_cost
+
+    def features(self, item: Item) -> Tensor:
+        return self.store.latents(item).read("mean")
+
+    def export(self, folder: Path, step: int) -> None:
+        export.write_adapter(folder, self.adapters, self.settings, self.layout, step, self.example.prompt)
+
+    @classmethod
+    def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+        return listening.sample(request, hardware, watch)
+
+    @classmethod
+    def convert(cls, request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:
+        return export.convert(request, source, settings, watch)
+
+
+FAMILY = AceStep

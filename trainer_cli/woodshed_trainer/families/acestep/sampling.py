@@ -1,0 +1,67 @@
+"""Making music: Euler steps with adaptive projected guidance, then the VAE."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from diffusers.guiders.adaptive_projected_guidance import MomentumBuffer, normalized_guidance
+from torch import Tensor
+
+from ...diffusion.shifts import shift
+from ...hardware import Hardware
+from ...watch import Watch
+from .conditioning import context_latents
+from .decoder import Decoder
+from .layout import Layout, Playback
+from .parts import load_vae_decoder, read_null, read_silence
+
+
+@torch.no_grad()
+def generate(
+    model: Decoder,
+    layout: Layout,
+    hardware: Hardware,
+    noise: Tensor,
+    condition: Tensor,
+    playback: Playback,
+    stepping: Callable[[int], None],
+) -> Tensor:
+    """The latents that `noise`, [frames, channels], leads to. `stepping` hears of each pass, and may raise."""
+    context = context_latents(read_silence(layout), len(noise))
+    levels = shift(torch.linspace(1, 0, playback.steps + 1), playback.shift)
+    x, condition, null, context, levels = map(hardware.put, (noise, condition, read_null(layout), context, levels))
+    momentum = MomentumBuffer(-0.75)
+
+    def velocity(step: int, t: Tensor, rows: Tensor) -> Tensor:
+        stepping(step)
+        with hardware.autocast():
+            return model(x, t, rows, context)
+
+    for step, (t, following) in enumerate(pairwise(levels)):
+        heading = velocity(step, t, condition)
+        if playback.guidance > 1:
+            heading = normalized_guidance(
+                heading,
+                velocity(step, t, null),
+                playback.guidance - 1,
+                momentum,
+                eta=0,
+                norm_threshold=2.5,
+                use_original_formulation=True,
+                norm_dim=0,  # along time
+            )
+        x = x + (following - t) * heading
+    return x.cpu()
+
+
+def decode(latents: Tensor, layout: Layout, hardware: Hardware, watch: Watch, phase: str | None = None) -> np.ndarray:
+    """The sound, as [channels, samples]."""
+    blocks, done = [], 0
+    for block in load_vae_decoder(layout, hardware.device)([latents]):
+        blocks.append(block)
+        done += len(block)
+        if phase:
+            watch.phase(phase, done / layout.sample_rate, len(latents) / layout.frame_rate, "decoding")
+        watch.check()
+    return torch.cat(blocks).T.contiguous().numpy()

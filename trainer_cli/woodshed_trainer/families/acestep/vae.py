@@ -1,0 +1,169 @@
+"""The Oobleck VAE as a chain of streams over [time, channels], always in float32.
+
+Each layer takes its input in tiles that fit the processor's cache, and holds back just the samples that its
+kernel still needs. So nothing is computed twice, memory does not grow with length, and the result is that of
+the stock module on the whole signal at once.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .convolution import BLOCK, direct, spectral
+
+Stage = Callable[[Iterable[Tensor]], Iterator[Tensor]]
+
+_TILE = 2**18  # numbers in a tile, on a CPU
+_ROWS = 720  # the fewest rows that repay reading a wide layer's weights
+
+
+def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap: int, unit: int = 1) -> Stage:
+    """Pad the signal with zeros, and apply a layer to tiles that overlap. A tile advances by whole units."""
+    zeros = kernel.new_zeros(pad, kernel.shape[1])
+    hop = max(_TILE // max(kernel.shape[1:]), _ROWS) * (1 if kernel.device.type == "cpu" else 8)
+    hop = max(hop // unit, 1) * unit
+
+    def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
+        parts, length = [zeros], pad
+        for block in itertools.chain(stream, [zeros]):
+            parts.append(block)
+            length += len(block)
+            if length >= hop + overlap:
+                held = torch.cat(parts)
+                while len(held) >= hop + overlap:
+                    yield apply(held[: hop + overlap])
+                    held = held[hop:]
+                parts, length = [held], len(held)
+        if length > overlap:
+            yield apply(torch.cat(parts))
+
+    return run
+
+
+def _own(weight: Tensor, device: torch.device) -> Tensor:
+    """A copy, so that the mapped file can be let go."""
+    return weight.detach().to(device, torch.float32, copy=True)
+
+
+def _folded(conv: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The kernel as [taps, in, out] with its weight norm applied, and the bias."""
+    weight = _own(conv.weight_v, device)
+    weight *= _own(conv.weight_g, device) / weight.square().sum((1, 2), keepdim=True).sqrt()
+    bias = weight.new_zeros(conv.out_channels) if conv.bias is None else _own(conv.bias, device)
+    return weight.permute(2, 0, 1) if conv.transposed else weight.permute(2, 1, 0), bias
+
+
+def _snake(module: Any, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """x + sin(alpha x)² / beta. It leaves zero at zero, so it may come after a convolution's padding."""
+    alpha, beta = (_own(log, device).exp().flatten() for log in (module.alpha, module.beta))
+    gain = (beta + 1e-9).reciprocal()
+
+    def snake(x: Tensor) -> Tensor:
+        wave = (x * alpha).sin_()
+        return torch.addcmul(x, wave.mul_(wave), gain, out=wave)
+
+    return snake
+
+
+def _plain(conv: Any, snake: Any, device: torch.device) -> Stage:
+    kernel, bias = _folded(conv, device)
+    convolve, activate = direct(kernel, bias), _snake(snake, device) if snake else lambda x: x
+    return _stage(lambda x: convolve(activate(x)), kernel, conv.padding[0], len(kernel) - 1)
+
+
+def _residual(unit: Any, device: torch.device) -> Stage:
+    (dilation,), (pad,) = unit.conv1.dilation, unit.conv1.padding
+    kernel, bias = _folded(unit.conv1, device)
+    # In a narrow layer the transforms would cost more than they save; in the widest, more memory than it is worth.
+    convolve = (spectral if 64 <= len(bias) <= 512 else direct)(kernel, bias, dilation)
+    mix = direct(*_folded(unit.conv2, device))
+    first, second = _snake(unit.snake1, device), _snake(unit.snake2, device)
+
+    def apply(x: Tensor) -> Tensor:
+        return mix(second(convolve(first(x)))).add_(x[pad:-pad])
+
+    return _stage(apply, kernel, pad, 2 * pad, unit=(BLOCK - len(kernel) + 1) * dilation)
+
+
+def _down(conv: Any, snake: Any, device: torch.device) -> Stage:
+    """The kernel is two strides long: two taps, once each stride's samples are read as one row."""
+    (stride,), (kernel, bias) = conv.stride, _folded(conv, device)
+    convolve, activate = direct(kernel.reshape(2, -1, len(bias)), bias), _snake(snake, device)
+
+    def apply(x: Tensor) -> Tensor:
+        return convolve(activate(x[: len(x) // stride * stride]).view(-1, stride * x.shape[1]))
+
+    return _stage(apply, kernel, conv.padding[0], stride, unit=stride)
+
+
+def _up(conv: Any, snake: Any, device: torch.device) -> Stage:
+    """The mirror of `_down`: two taps give a row that holds a stride's samples."""
+    (stride,), (trim,), (kernel, bias) = conv.stride, conv.padding, _folded(conv, device)
+    taps = kernel.unflatten(0, (2, stride)).flip(0).transpose(1, 2).flatten(2)
+    convolve, activate = direct(taps, bias.repeat(stride)), _snake(snake, device)
+    untrimmed = _stage(lambda x: convolve(activate(x)).view(-1, len(bias)), kernel, 1, 1)
+
+    def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
+        blocks = untrimmed(stream)
+        held = next(blocks)[trim:]
+        for block in blocks:
+            yield held
+            held = block
+        yield held[:-trim]
+
+    return run
+
+
+def _chain(stages: list[Stage], device: torch.device) -> Stage:
+    def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
+        blocks: Iterator[Tensor] = (block.to(device, torch.float32) for block in stream)
+        for stage in stages:
+            blocks = stage(blocks)
+        return (block.cpu() for block in blocks)
+
+    return run
+
+
+def _units(block: Any, device: torch.device) -> list[Stage]:
+    return [_residual(unit, device) for unit in (block.res_unit1, block.res_unit2, block.res_unit3)]
+
+
+def encoder(stock: Any, device: torch.device) -> Stage:
+    """From an OobleckEncoder's weights: audio in, the posterior's parameters out."""
+    stages = [_plain(stock.conv1, None, device)]
+    for block in stock.block:
+        stages += [*_units(block, device), _down(block.conv1, block.snake1, device)]
+    return _chain([*stages, _plain(stock.conv2, stock.snake1, device)], device)
+
+
+def decoder(stock: Any, device: torch.device) -> Stage:
+    """From an OobleckDecoder's weights: latents in, audio out."""
+    stages = [_plain(stock.conv1, None, device)]
+    for block in stock.block:
+        stages += [_up(block.conv_t1, block.snake1, device), *_units(block, device)]
+    return _chain([*stages, _plain(stock.conv2, stock.snake1, device)], device)
+
+
+def posterior(parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation."""
+    mean, scale = parameters.chunk(2, dim=-1)
+    return mean, torch.nn.functional.softplus(scale) + 1e-4
+
+
+def flops_per_frame(stock: Any) -> float:
+    """Of an OobleckEncoder, computed directly; a decoder mirrors it."""
+    total, rate = 0.0, 1
+    for block in reversed(stock.block):
+        units = sum(p.numel() for name, p in block.named_parameters() if name.startswith("res_unit"))
+        total += 2 * rate * (block.conv1.weight_v.numel() + block.conv1.stride[0] * units)
+        rate *= block.conv1.stride[0]
+    return total
+
+
+def peak_bytes(stock: Any) -> int:
+    """Of either half: its weights as stored and as rearranged, the largest twice over, and each layer's tiles."""
+    sizes = [parameter.numel() for parameter in stock.parameters()]
+    return 7 * sum(sizes) + 4 * max(sizes) + 16 * 4 * _TILE * len(stock.block)
