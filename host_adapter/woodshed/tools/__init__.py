@@ -1,6 +1,7 @@
 """Woodshed inside an assistant app: tools for a language model, and functions for the app's own executor."""
 
 from .context import Context, ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind
+from .ddpm import train_ddpm
 from .music import train_music
 from .toolbox import Toolbox
 
@@ -11,5 +12,6 @@ __all__ = [
     "ToolExecutionError",
     "Toolbox",
     "bind",
+    "train_ddpm",
     "train_music",
 ]
