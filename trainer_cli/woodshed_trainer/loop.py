@@ -127,15 +127,13 @@ class Loop:
 
     def _announce(self, update: Update, lr: float, epoch: int) -> None:
         job, progress = self.job, self.progress
-        steps_left = progress.total_steps - progress.step
-        draws_left = progress.offset + steps_left * job.order.per_epoch / job.order.steps_per_epoch
+        to_go = progress.total_steps - progress.step
         self.watch.emit(
             Step(
                 global_step=progress.step,
                 total_steps=progress.total_steps,
                 epoch=epoch,
-                total_epochs=self.settings.epochs
-                or progress.epoch + math.ceil(draws_left / job.order.per_epoch - 1e-9),
+                total_epochs=job.order.epochs_after(to_go, progress.epoch, progress.offset),
                 loss=update.loss,
                 lr=lr,
                 grad_norm=update.grad_norm,

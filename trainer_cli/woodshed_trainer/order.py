@@ -57,6 +57,11 @@ class Order:
         rest = math.ceil((self.per_epoch - offset) / self.per_step)
         return max(0, rest + (epochs - epoch - 1) * self.steps_per_epoch)
 
+    def epochs_after(self, steps: int, epoch: int, offset: int) -> int:
+        """How many epochs will have begun, `steps` on from draw `offset` of `epoch`."""
+        beyond = steps - self.steps_until(epoch + 1, epoch, offset)
+        return epoch + 1 + math.ceil(beyond / self.steps_per_epoch)
+
     def draws(self, epoch: int, offset: int, position: int) -> list[Draw]:
         """One step's draws. A step never spans two epochs, so an epoch's last may be short."""
         if self._shuffled[0] != epoch:
