@@ -35,13 +35,14 @@ class Csv:
         self._rewrite([], step)
 
     def log(self, step: int, metrics: Metrics) -> None:
-        if not metrics.keys() <= set(self._columns):
+        untouched = self._path.exists() and self._path.stat().st_size == self._end  # by the user, or a failed write
+        if not (untouched and metrics.keys() <= set(self._columns)):
             self._rewrite(metrics, step)
         joins = str(self._last.get("step")) == str(step)
         row = {**(self._last if joins else {}), **{name: float(value) for name, value in metrics.items()}, "step": step}
         start = self._last_at if joins else self._end
         with self._path.open("r+b") as file:
-            file.truncate(start)  # which also removes what a failed write left
+            file.truncate(start)
             file.seek(start)
             written = file.write(_line(row.get(name, "") for name in self._columns))
         self._last, self._last_at, self._end = row, start, start + written

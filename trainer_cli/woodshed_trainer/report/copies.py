@@ -13,10 +13,13 @@ from ..history import Copy
 from ..watch import Watch
 
 STRETCH_SECONDS = 3.0
-SONG_LIKENESS = 0.7
+SONG_LIKENESS = 0.6
 PICTURE_LIKENESS = 0.95
+_EDGE_LIKENESS = 0.7
+_GRAIN = 0.08  # a smaller step between two pixels, which run from -1 to 1, is no edge
 _STEADY_SECONDS = 0.5  # what holds longer than this is timbre and loudness, which a style rightly shares
-_FEWEST_FRAMES = 8  # a shorter stretch matches by chance
+_FEWEST_FRAMES = 8
+_LUCK = 7  # standard deviations: a stretch of few numbers must match better, or some pair would by chance
 _ROWS, _COLUMNS = 1024, 2048  # of one block of frame-by-frame likenesses: 8 MB
 
 
@@ -69,7 +72,7 @@ def _songs(clips: Sequence[Tensor], songs: Iterator[Tensor], rate: float) -> lis
             width = min(max(round(STRETCH_SECONDS * rate), _FEWEST_FRAMES), len(clip), len(song))
             if width >= _FEWEST_FRAMES:
                 likeness, frame = _closest_stretch(directions(clip), original, width)
-                if likeness > best[number][0]:
+                if likeness > max(best[number][0], _LUCK / (width * song.shape[1]) ** 0.5):
                     best[number] = (likeness, index, frame / rate)
     return [match for match in best if match[0] >= SONG_LIKENESS]
 
@@ -96,7 +99,7 @@ def _directions(motion: Tensor) -> Callable[[Tensor], Tensor]:
 
 def _closest_stretch(clip: Tensor, song: Tensor, width: int) -> tuple[float, int]:
     """The highest mean likeness of `width` frames in a row, anywhere in both, and where that begins in the song."""
-    hop = max(1, width // 8)
+    hop = max(1, min(width // 8, len(song) - width))
     stretches = []  # for each start in the clip, in order: its best likeness and that frame of the song
     for row in range(0, len(clip) - width + 1, _ROWS):
         blocks = []
@@ -113,10 +116,11 @@ def _closest_stretch(clip: Tensor, song: Tensor, width: int) -> tuple[float, int
 
 
 def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor]) -> list[Match]:
-    made = _patterns(torch.stack([picture.flatten() for picture in pictures]))
-    likeness = torch.stack([made @ _patterns(original.reshape(1, -1))[0] for original in originals], 1)
-    ranked, order = likeness.sort(1, descending=True)
-    found = ranked[:, 0] >= PICTURE_LIKENESS
+    made = torch.stack([_patterns(picture) for picture in pictures])
+    tones, edges = torch.stack([(made * _patterns(original)).sum(2) for original in originals], 2).unbind(1)
+    ranked, order = tones.sort(1, descending=True)
+    # Any two skies or plain colours agree in tone, so the edges must agree too.
+    found = (ranked[:, 0] >= PICTURE_LIKENESS) & (edges.gather(1, order)[:, 0] >= _EDGE_LIKENESS)
     if (count := ranked.shape[1]) > 1:
         # Where pictures share a backdrop or a layout, all are alike. A copy is three times nearer to one than
         # to that one's peers; the peer is taken some ranks down, past any near-duplicates.
@@ -125,6 +129,8 @@ def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor]) -> list[M
     return [(float(ranked[row, 0]), int(order[row, 0]), None) for row in found.nonzero()[:, 0].tolist()]
 
 
-def _patterns(rows: Tensor) -> Tensor:
-    """Centred and of unit length, except that a blank picture stays short."""
-    return F.normalize(rows - rows.mean(1, keepdim=True), dim=1, eps=0.02 * rows.shape[1] ** 0.5)
+def _patterns(picture: Tensor) -> Tensor:
+    """[2, pixels]: its tones and its edges, each centred and of unit length, except that a blank stays short."""
+    pixels = picture.flatten()
+    rows = torch.stack([pixels, F.softsign(8 * F.softshrink(pixels - pixels.roll(1), _GRAIN))])
+    return F.normalize(rows - rows.mean(1, keepdim=True), dim=1, eps=0.1 * len(pixels) ** 0.5)
