@@ -1,22 +1,173 @@
-"""The settings of the Stable Audio 3 family."""
+"""The settings of the Stable Audio 3 family. Names and most defaults are the official training script's."""
 
-from collections.abc import Collection
+import math
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from .songs import SongSettings
+from pydantic import AfterValidator, Field, model_validator
+
+from ..errors import SettingsError
+from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
+from .songs import AdapterKind, ConditionDropout, Dropout, Rank, SongSettings
+from .stable_audio_files import CONFIG, adapter_file, holds_whole_model, objective_of, read_adapter_header
+
+_DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
+_SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more
+_SHIFT_OPTIONS = {
+    "full": ("base_shift", "max_shift", "min_length", "max_length", "use_sine"),
+    "flux": ("alpha_min", "alpha_max", "min_length", "max_length"),
+    "logsnr": ("anchor_logsnr", "rate", "anchor_length", "logsnr_end"),
+    "none": (),
+}
+
+
+def refuse_distilled(model: str, folder: Path) -> None:
+    """`folder` holds the model, if it is here yet."""
+    objective = None
+    with suppress(SettingsError):  # a run stays readable whatever becomes of its model
+        objective = objective_of(folder)
+    if objective == "rf_denoiser" or _DISTILLED.fullmatch(model):
+        base = f"{model}-base" if _DISTILLED.fullmatch(model) else "its -base model"
+        raise SettingsError(
+            f"{model} is distilled, and training would undo that; train {base}, whose adapters play on both.", "model"
+        )
+
+
+def checked_shift(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    kind = options.get("type", "full")
+    if not isinstance(kind, str) or kind not in _SHIFT_OPTIONS:
+        raise ValueError(f"a shift's type should be one of {', '.join(_SHIFT_OPTIONS)}")
+    for name, value in options.items():
+        if name == "type":
+            continue
+        if name not in _SHIFT_OPTIONS[kind]:
+            raise ValueError(f"the {kind} shift takes {', '.join(_SHIFT_OPTIONS[kind]) or 'no options'}")
+        low, high = (1e-3, 10**6) if "length" in name or "alpha" in name else (-50, 50)
+        if not isinstance(value, int | float) or not low <= value <= high:
+            raise ValueError(f"{name} should be a number from {low} to {high}")
+    return options
+
+
+def _sums_to_one(shares: tuple[float, ...]) -> tuple[float, ...]:
+    if not math.isclose(sum(shares), 1, abs_tol=1e-4):
+        raise ValueError("the shares should add up to 1")
+    return shares
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("the lower end comes first")
+    return ends
+
+
+def _shape_of(adapter: Path) -> dict[str, Any]:
+    file = adapter_file(adapter, "init_adapter")
+    if file.suffix != ".safetensors":  # only torch reads a .ckpt
+        return {}
+    header = read_adapter_header(file, "init_adapter")
+    include = header.layers if header.selective else ()
+    return {"adapter": header.kind, "rank": header.rank, "alpha": header.alpha, "include": include}
+
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Demos = Annotated[int, Field(ge=0, le=16)]
 
 
 class StableAudioSettings(SongSettings):
-    short_names: ClassVar = {"stable-audio": "stabilityai/stable-audio-3-small-music-base"}
+    short_names: ClassVar = {
+        "stable-audio": "stabilityai/stable-audio-3-small-music-base",
+        "stable-audio-sfx": "stabilityai/stable-audio-3-small-sfx-base",
+        "stable-audio-medium": "stabilityai/stable-audio-3-medium-base",
+    }
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0
 
+    lr: Rate = 1e-4
+    schedule: Schedule = "constant"
+    betas: Betas = (0.9, 0.95)
+    max_grad_norm: ClipNorm = 0
+    accumulate: Accumulate = 1
+    adapter: AdapterKind = "dora-rows"
+    rank: Rank = 16
+    dropout: Dropout = 0
+    cfg_dropout_prob: ConditionDropout = 0.1
+
+    prompt_labels: Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas] = Field(
+        ("bpm", "keyscale"), description="The labels that are added to a prompt that lacks them: bpm, keyscale."
+    )
+    polarity_flip: bool = Field(True, description="Invert half of the clips. It doubles the encoding.")
+    base_precision: Literal["stored", "bf16", "fp16"] = Field(
+        "stored", description="Round the frozen weights to this type, to save memory."
+    )
+
+    distribution_shift_options: Annotated[dict[str, Any], AfterValidator(checked_shift)] = Field(
+        {}, description='The shift of noise levels, as JSON such as {"type": "flux"}. Default: the model\'s.'
+    )
+    use_effective_length_for_schedule: bool = Field(True, description="Shift by a clip's duration, not the window's.")
+    mask_padding_attention: bool = Field(True, description="Hide the padding after a short song from the model.")
+    silence_extension_scale_seconds: float = Field(
+        4, ge=0, le=380, description="Mean length of the silence that is learned after a short song."
+    )
+    mask_loss_weight: float = Field(1, ge=0, le=100, description="Weight of the loss on frames that were given.")
+    loss_normalization: Literal["none", "timestep", "sample", "sample_channel"] = Field(
+        "none", description="Divide the error by the target's variance in each frame, clip or channel."
+    )
+    loss_norm_eps: float = Field(1e-6, gt=0, le=1, description="Added to that variance.")
+
+    mask_type_probabilities: Annotated[tuple[_Share, ...], Commas, AfterValidator(_sums_to_one)] = Field(
+        (0.1, 0.8, 0.1),
+        min_length=3,
+        max_length=4,
+        description="Shares of inpainting masks: segments, full, causal and, optionally, spans.",
+    )
+    max_mask_segments: int = Field(10, ge=1, le=1000, description="Segments mask: the most segments.")
+    max_spans: int = Field(4, ge=1, le=100, description="Spans mask: the most spans.")
+    span_count_weights: Annotated[tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Commas] = Field(
+        (4, 2, 1, 1), min_length=1, description="Spans mask: the odds of 1, 2, ... spans; the last repeats."
+    )
+    mask_ratio_range: Annotated[tuple[_Share, _Share], Commas, AfterValidator(_rising)] = Field(
+        (0.2, 1.0), description="Spans mask: the least and the greatest share to hide."
+    )
+
+    demo_cfg_scales: Annotated[tuple[Annotated[float, Field(ge=0, le=100)], ...], Commas] = Field(
+        (2, 4, 7), min_length=1, max_length=8, description="Guidance scales; each gets a preview."
+    )
+    apg_scale: float = Field(1, ge=0, le=1, description="Previews: 1 is projected guidance, 0 is plain.")
+    num_demos: _Demos = Field(0, description="Inpainting previews with masks drawn as in training.")
+    num_random_segments: _Demos = Field(0, description="Inpainting previews with a segments mask.")
+    num_full_mask: _Demos = Field(0, description="Inpainting previews with everything hidden.")
+    num_causal: _Demos = Field(1, description="Inpainting previews that continue a song's opening.")
+    num_random_spans: _Demos = Field(0, description="Inpainting previews with a spans mask.")
+    teacher: Model | None = Field(None, description="Another Stable Audio 3 model that renders the previews once.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dependent_defaults(cls, values: Any) -> Any:
+        """Coupling is on wherever there is a batch to pair, and an adapter to start from lends its shape."""
+        if not isinstance(values, Mapping):
+            return values
+        defaults: dict[str, Any] = {"ot_coupling": str(values.get("batch_size", 1)) != "1"}
+        if isinstance(start := values.get("init_adapter"), str | Path) and not values.keys() >= _SHAPE:
+            defaults |= _shape_of(Path(start).expanduser())
+        return defaults | dict(values)
+
+    @model_validator(mode="after")
+    def _trainable(self) -> Self:
+        if self.adapter == "lokr":
+            raise SettingsError("Stable Audio's own loader can't play LoKr; choose lora or dora.", "adapter")
+        if not any(self.span_count_weights[: self.max_spans]):
+            raise SettingsError("Every count of spans has a weight of 0; raise one.", "span_count_weights")
+        refuse_distilled(self.model, Path(self.model))
+        return self
+
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
-        return (folder / "model_config.json").is_file() or (folder / "duration_embedder").is_dir()
+        return holds_whole_model(folder)
 
     @classmethod
     def lists_model(cls, files: Collection[str]) -> bool:
-        return "model_config.json" in files or "duration_embedder/config.json" in files
+        return CONFIG in files or "duration_embedder/config.json" in files

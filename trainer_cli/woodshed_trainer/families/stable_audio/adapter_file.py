@@ -1,0 +1,162 @@
+"""The official adapter format: float16 safetensors, with a `lora_config` among its metadata."""
+
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings import StableAudioSettings
+from woodshed_schemas.settings.stable_audio_files import (
+    JOINT,
+    AdapterHeader,
+    adapter_file,
+    describe_adapter,
+    not_an_adapter,
+    read_adapter_header,
+)
+
+from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
+from ...cache import Cache
+from . import keys
+from .layout import BASES, Layout
+from .network import Network
+from .stored import network_weights
+
+_UNREADABLE = (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile, SafetensorError)
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
+
+
+def _halved(tensor: Tensor) -> Tensor:
+    limit = torch.finfo(torch.float16).max
+    return tensor.clamp(-limit, limit).half()
+
+
+@contextmanager
+def swapped_in(adapters: Adapters, weights: Weights | None = None, source: object = None) -> Iterator[None]:
+    """Within this, the adapters hold `weights`; by default their own, rounded as the file will round them."""
+    parameters = [p for module in adapters.modules.values() for p in module.parameters()]
+    exact = [parameter.data for parameter in parameters]
+    try:
+        for parameter in parameters:
+            parameter.data = _halved(parameter.data).float()
+        if weights is not None:
+            adapters.load(weights, source)
+        yield
+    finally:
+        for parameter, data in zip(parameters, exact, strict=True):
+            parameter.data = data
+
+
+def _officially_matched(patterns: Sequence[str], names: Sequence[str]) -> set[str]:
+    """The official loader takes `[0-1]` for the text 0 or the text 1, so it also finds layer 10."""
+
+    def numbers(found: re.Match[str]) -> str:
+        low, high = sorted(map(int, found.groups()))
+        return f"({'|'.join(map(str, range(low, high + 1)))})" if high < 1000 else "(?!)"
+
+    expressions = [re.sub(r"\\\[(\d+)\\-(\d+)\\\]", numbers, re.escape(pattern.strip())) for pattern in patterns]
+    return {name for name in names if any(re.search(expression, name) for expression in expressions)}
+
+
+def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings, all_layers: Sequence[str]) -> None:
+    """The patterns are spelled out as names wherever the official loader would pick other layers from them."""
+    include, exclude = settings.include, settings.exclude
+    picked = _officially_matched(include or [""], all_layers) - _officially_matched(exclude, all_layers)
+    if picked != adapters.modules.keys():
+        include, exclude = tuple(adapters.modules), ()
+    config = {
+        "rank": settings.rank,
+        "alpha": settings.effective_alpha,
+        "adapter_type": "dora-rows" if settings.adapter == "dora" else settings.adapter,
+        "dropout": settings.dropout,
+        "include": include or None,  # an empty list would match nothing
+        "exclude": exclude or None,
+    }
+    both = "bora" in settings.adapter
+    tensors = {
+        layer + JOINT + (name if both else re.sub("^magnitude_.", "magnitude", name)): _halved(tensor)
+        for layer, own in adapters.weights().items()
+        for name, tensor in own.items()
+    }
+    save_file(tensors, file, {"lora_config": json.dumps(config)})
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    header: AdapterHeader
+    weights: dict[str, Tensors]
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.header.kind, self.header.rank, self.header.alpha)
+
+    def rescaled(self, scale: float) -> Weights:
+        """The same change to the model, for adapters that multiply theirs by `scale`."""
+        gain = self.recipe.scale / scale
+        return {
+            layer: {name: tensor * gain if name in ("lora_B", "M_xs") else tensor for name, tensor in own.items()}
+            for layer, own in self.weights.items()
+        }
+
+
+def read_adapter(path: Path, argument: str = "adapter") -> Saved:
+    file = adapter_file(path, argument)
+    weights: dict[str, Tensors] = {}
+    try:
+        if file.suffix == ".safetensors":
+            header, tensors = read_adapter_header(file, argument), load_file(file)
+        else:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+            tensors = checkpoint["state_dict"]
+            header = describe_adapter(checkpoint.get("lora_config", {}), {k: t.shape for k, t in tensors.items()})
+    except _UNREADABLE + _MISSHAPEN:
+        raise not_an_adapter(file, argument) from None
+    for key, tensor in tensors.items():
+        layer, _, name = key.partition(JOINT)
+        if name == "magnitude":
+            name += "_c" if "cols" in header.kind else "_r"
+        weights.setdefault(layer, {})[name] = tensor.flatten().float() if "magnitude" in name else tensor.float()
+    return Saved(file, header, weights)
+
+
+def _bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> Weights:
+    """From the weights as stored, so that training and playing agree whatever their precision."""
+    given: Mapping[str, Tensors] = {}
+    if (file := layout.folder / BASES).is_file():
+        try:
+            stored = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+            given = {keys.layer_name(key): dict(pair) for key, pair in stored.items()}
+        except _UNREADABLE + _MISSHAPEN:
+            raise SettingsError(f"{file} is damaged; download it again, or remove it.", "model") from None
+    weights = network_weights(layout).items()
+    named = {keys.layer_name(keys.network_key(name)): weight for name, weight in weights}
+    return leading_bases({name: named[name] for name in layers}, rank, cache, given)
+
+
+def adapt(network: Network, names: Sequence[str], recipe: Recipe, cache: Cache) -> Adapters:
+    layers = network.layers()
+    bases = _bases(network.layout, names, recipe.rank, cache) if recipe.needs_bases else None
+    return attach({name: layers[name] for name in names}, recipe, bases)
+
+
+def apply_saved(network: Network, saved: Saved, cache: Cache) -> Adapters:
+    """Every tensor of the file is used, or the file is refused."""
+    if unknown := saved.weights.keys() - network.layers().keys():
+        raise SettingsError(
+            f"The adapter {saved.file} changes {min(unknown)}, which this model lacks; use the model that made it.",
+            "adapter",
+        )
+    adapters = adapt(network, list(saved.weights), saved.recipe, cache)
+    adapters.load(saved.weights, saved.file)
+    return adapters

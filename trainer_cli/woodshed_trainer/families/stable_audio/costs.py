@@ -1,0 +1,156 @@
+"""Memory and arithmetic, from the model's dimensions alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from statistics import fmean
+
+import torch
+from torch import nn
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import StableAudioSettings
+
+from ...adapters import Recipe, activation_bytes, adaptable, choose, parameter_count
+from ...frozen import held_as
+from ...hardware import CPU, Hardware
+from ...watch import Watch
+from ..base import Needs
+from . import autoencoder, network, previews
+from .clips import polarities, window_frames
+from .layout import Half, Layout, locate
+from .sampling import generated_frames
+from .stored import LOWERED, network_weights
+
+_PROMPT_TOKENS = 40  # a usual prompt's; they are a small part of any figure
+_TEXT_ENCODER = 450 * 2**20  # the released one: its layers, its tokenizer, and the few rows of its table in use
+
+
+def _count(parameters: Iterable[torch.Tensor]) -> int:
+    return sum(parameter.numel() for parameter in parameters)
+
+
+class Costs:
+    def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, download: int) -> None:
+        self.layout, self.settings, self.hardware, self.download = layout, settings, hardware, download
+        self.recipe, self.window = Recipe.of(settings), window_frames(settings, layout)
+        self.network, self.autoencoder = network.outline(layout), autoencoder.outline(layout)
+        self.adapted = choose(self.network.layers(), settings.include, settings.exclude)
+        self.config, self.blocks = self.network.transformer.config, self.network.transformer.transformer_blocks
+        thinnest = min(min(layer.weight.flatten(1).shape) for layer in self.adapted.values())
+        if self.recipe.needs_bases and settings.rank > thinnest:
+            raise SettingsError(
+                f"The official loader takes no -xs rank above a layer's thinner side, here {thinnest}; lower it.",
+                "rank",
+            )
+
+    @cached_property
+    def stored(self) -> torch.dtype:
+        """The checkpoint's precision; the widest, until it is here."""
+        if self.download:
+            return torch.float32
+        return max(network_weights(self.layout).values(), key=torch.numel).dtype
+
+    @property
+    def held(self) -> torch.dtype:
+        return held_as(self.stored, self.hardware, LOWERED[self.settings.base_precision])
+
+    def _resident(self, module: nn.Module) -> int:
+        """On a CPU, a file's pages stay mapped beside the copy that bf16 arithmetic makes of them."""
+        copied = self.hardware.device.type == "cpu" and self.held != held_as(self.stored, CPU, self._storage)
+        return _count(module.parameters()) * (self.held.itemsize + copied * self.stored.itemsize)
+
+    @property
+    def _storage(self) -> torch.dtype | None:
+        return LOWERED[self.settings.base_precision]
+
+    def frames(self, item: Item, extensions: float = 1) -> int:
+        """Of a clip whose silence is `extensions` times the mean."""
+        if not self.settings.mask_padding_attention:
+            return self.window
+        seconds = (item.seconds or 0) + extensions * self.settings.silence_extension_scale_seconds
+        return min(self.window, self.layout.frames_in(seconds))
+
+    @property
+    def preview_frames(self) -> int:
+        return generated_frames(self.layout, previews.duration(self.settings, self.layout))
+
+    def preview_counts(self) -> tuple[int, int]:
+        """The forward passes of one preview, and the clips that it decodes."""
+        scales, demos = set(self.settings.demo_cfg_scales), 1 + len(previews.masks(self.settings))
+        passes = sum(1 if scale == 1 else 2 for scale in scales)
+        return demos * passes * (self.settings.preview_steps or previews.STEPS), demos * len(scales)
+
+    def forward_flops(self, frames: float) -> float:
+        tokens, block = frames + self.config.num_memory_tokens, self.blocks[0]
+        per_token = _count(block.parameters()) - _count(
+            [*block.to_local_embed.parameters(), block.cross_attn.to_kv.weight]
+        )
+        attention = 2 * (tokens + _PROMPT_TOKENS) * self.config.embed_dim * (1 + self.config.use_differential_attention)
+        return 2.0 * len(self.blocks) * tokens * (per_token + attention)
+
+    def preview_passes(self, items: Sequence[Item]) -> float:
+        (forwards, decodes), stage = self.preview_counts(), self.autoencoder.decoder.blocks[0]
+        decoding = 2 * _count(stage.parameters()) * (stage.stride + 1) * self.preview_frames
+        one_pass = 2.2 * self.settings.batch_size * fmean(self.forward_flops(self.frames(item)) for item in items)
+        return (forwards * self.forward_flops(self.preview_frames) + decodes * decoding) / one_pass
+
+    def kept_by_block(self, frames: int) -> int:
+        """For a clip with an inpainting mask, in an average block."""
+        config, size = self.config, self.hardware.dtype.itemsize
+        tokens, differential = frames + config.num_memory_tokens, config.use_differential_attention
+        # In widths a token: three norms and three head norms in float32; then q, k and v, attention's inputs and
+        # outputs, the two gated branches, the local condition and the feed-forward's halves.
+        widths = 4 * (6 + 3 * differential) + size * (11 + 7 * differential + 2 * config.ff_mult)
+        own, adapted = tokens * config.embed_dim * widths, 0
+        chosen = set(self.adapted.values())
+        for name, layer in adaptable(self.blocks).items():
+            if layer in chosen:
+                rows = _PROMPT_TOKENS if name.endswith("to_kv") else tokens
+                shared = name.endswith(("to_kv", "to_local_embed.0")) or (name.endswith("to_out") and not differential)
+                adapted += activation_bytes(self.recipe, layer.weight.shape, rows, size)
+                adapted += 0 if shared else rows * layer.weight.shape[1] * size
+        return int(own + adapted / len(self.blocks))
+
+    def _coding(self, part: nn.Module, half: Half) -> int:
+        """One half of the autoencoder at work: a tile's widest moment, and SAME-L's attention mask."""
+        stage = part.get_submodule("blocks.0")
+        tokens = autoencoder.tiling(half)[0] * (self.layout.autoencoder["encoder_strides"][0] + 1)
+        width = stage.get_parameter("new_tokens").shape[-1]
+        return self._resident(part) + 4 * tokens * (24 * width + (0 if half.chunk else 4 * tokens))
+
+    def _teacher(self) -> int:
+        try:
+            layout, _ = locate(self.settings.teacher or "", Watch(), weights=False)
+        except SettingsError:  # it will be warned of when its turn comes
+            return 0
+        return self._resident(network.outline(layout))
+
+    def needs(self, items: Sequence[Item]) -> Needs:
+        layout, settings = self.layout, self.settings
+        frames = max(self.frames(item, extensions=5) for item in items)
+        shapes = [layer.weight.shape for layer in self.adapted.values()]
+        trainable, kept = parameter_count(self.recipe, shapes), self.kept_by_block(frames)
+        row = (frames + self.config.num_memory_tokens) * self.config.embed_dim * 4
+        widest = max(p.numel() for p in self.network.parameters())
+        bases = parameter_count(replace(self.recipe, kind="lora"), shapes) * 4 * self.recipe.needs_bases
+        encoded = sum(layout.frames_in(item.seconds or 0) * len(polarities(item, settings)) for item in items)
+        text = _TEXT_ENCODER * (self.config.cond_token_dim / 768) ** 2
+        teacher = max(text, self._teacher()) if settings.teacher else 0
+        # Evaluating holds a rounded copy of the adapter.
+        preview = self._coding(self.autoencoder.decoder, layout.decoder) + 4 * trainable + teacher
+        return Needs(
+            trainable=trainable,
+            weights=self._resident(self.network) + bases,
+            blocks=len(self.blocks),
+            kept_block=kept,
+            recomputed_block=row,
+            scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels),
+            encode=int(max(text, self._coding(self.autoencoder.encoder, layout.encoder))),
+            preview=int(preview),
+            flops=2.2 * settings.batch_size * self.forward_flops(frames),
+            saved=4 * trainable,
+            cache=4 * (encoded * layout.channels + len(items) * _PROMPT_TOKENS * self.config.cond_token_dim),
+            download=self.download,
+        )

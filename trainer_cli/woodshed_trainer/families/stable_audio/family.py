@@ -1,0 +1,154 @@
+"""Stable Audio 3 behind the loop's seam."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from random import Random
+
+import torch
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.settings import StableAudioSettings
+from woodshed_schemas.settings.stable_audio import refuse_distilled
+from woodshed_schemas.settings.stable_audio_files import ADAPTER, DIFFUSERS_PARTS
+
+from ... import frozen
+from ...adapters import Recipe, choose
+from ...cache import Cache
+from ...diffusion.coupling import coupled_noise
+from ...diffusion.shifts import shift_by_length
+from ...diffusion.timesteps import draw_level, trunc_logit_normal
+from ...hardware import Hardware
+from ...watch import Watch
+from ...weights import fingerprint
+from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
+from . import export, previews
+from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
+from .clips import Clips, prompt_of
+from .costs import Costs
+from .layout import BASES, locate
+from .loss import Clip, clip_loss
+from .network import load_network
+from .probe import probe
+from .sample import sample
+from .stored import LOWERED
+
+
+class StableAudio(Family[StableAudioSettings]):
+    @cached_property
+    def _costs(self) -> Costs:
+        bases = Recipe.of(self.settings).needs_bases
+        layout, download = locate(self.settings.model, self.watch, weights=False, bases=bases)
+        refuse_distilled(self.settings.model, layout.folder)
+        return Costs(layout, self.settings, self.hardware, download)
+
+    def needs(self, items: Sequence[Item]) -> Needs:
+        return self._costs.needs(items)
+
+    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
+        return probe(self._costs, items, cache)
+
+    def preview_cost(self, items: Sequence[Item]) -> float:
+        return self._costs.preview_passes(items)
+
+    def fetch(self) -> str:
+        settings, watch, bases = self.settings, self.watch, self._costs.recipe.needs_bases
+        self._start = self._starting_adapter()
+        self.layout = layout = locate(settings.model, watch, bases=bases)[0]
+        self.frames_per_second = 1 / layout.seconds_in(1)
+        if settings.clip_seconds > (longest := layout.seconds_in(layout.longest)):
+            watch.note(f"Windows are {longest:.3g} s, this model's longest, instead of {settings.clip_seconds:g} s.")
+        if settings.ot_coupling and settings.batch_size == 1:
+            watch.warn("Coupling pairs the clips of a batch, so it does nothing here; raise batch_size.")
+        if settings.teacher and settings.preview_every == 0:
+            watch.warn("The teacher only renders previews, and those are off; set preview_every.")
+        self._given_bases = bases and (layout.folder / BASES).is_file()
+        files = dict.fromkeys(file for part in DIFFUSERS_PARTS for file in layout.files(part))
+        return fingerprint([*files, *[layout.folder / BASES] * self._given_bases], watch, settings.cache)
+
+    def _starting_adapter(self) -> Saved | None:
+        path, out = self.settings.init_adapter, self.settings.out
+        continuing = self.settings.resume_from or (out and any(out.glob("checkpoint-*")))
+        if path is None or (continuing and not path.exists()):  # a checkpoint replaces its weights anyway
+            return None
+        return read_adapter(path, "init_adapter")
+
+    def encode(self, items: Sequence[Item], cache: Cache) -> None:
+        self.clips = Clips(self.layout, self.settings, self.hardware, cache)
+        self.clips.encode(items)
+        self._example = prompt_of(items[0], self.settings)
+
+    def load(self, recompute: int) -> torch.nn.Module:
+        settings, recipe = self.settings, Recipe.of(self.settings)
+        self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
+        names = list(choose(self.network.layers(), settings.include, settings.exclude))
+        self.adapters = adapt(self.network, names, recipe, self.clips.cache)
+        if self._start:
+            self.adapters.load(self._start.rescaled(recipe.scale), self._start.file, "init_adapter")
+            self._start = None
+        for block in self.blocks()[:recompute]:
+            frozen.recompute(block)
+        return self.network.train()
+
+    def blocks(self) -> Sequence[torch.nn.Module]:
+        return list(self.network.transformer.transformer_blocks)
+
+    def level(self, draw: Draw, generator: torch.Generator, clip: Clip) -> float:
+        settings, layout = self.settings, self.layout
+        frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.clips.window
+        shift = partial(shift_by_length, length=frames, options=settings.distribution_shift_options or layout.shift)
+        return draw_level(draw, generator, settings, trunc_logit_normal, shift)
+
+    def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
+        """Clip by clip, each at its own length."""
+        settings, training = self.settings, draws[0].level is None
+        clips = [
+            self.clips.cut(d.item, Random(d.seed), augment=training, mask=None if training else "full") for d in draws
+        ]
+        generators = [draw.generator() for draw in draws]
+        levels = list(map(self.level, draws, generators, clips))
+        noises = coupled_noise([clip.latents for clip in clips], generators, settings.ot_coupling and training)
+        for clip, noise, t in zip(clips, noises, levels, strict=True):
+            with self.hardware.autocast():
+                loss = clip_loss(self.network, clip, noise, t, self.layout.objective, settings, self.hardware)
+            yield loss
+
+    @contextmanager
+    def _without_dropout(self, weights: AbstractContextManager[None]) -> Iterator[None]:
+        self.network.eval()
+        try:
+            with weights:
+                yield
+        finally:
+            self.network.train()
+
+    def evaluating(self, *, base: bool = False) -> AbstractContextManager[None]:
+        return self._without_dropout(self.adapters.disabled() if base else swapped_in(self.adapters))
+
+    def exported(self, folder: Path) -> AbstractContextManager[None]:
+        saved = read_adapter(folder)
+        weights = saved.rescaled(Recipe.of(self.settings).scale)
+        return self._without_dropout(swapped_in(self.adapters, weights, saved.file))
+
+    def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
+        return previews.render(self.network, self.clips, items, base=base)
+
+    def features(self, item: Item) -> torch.Tensor:
+        return self.clips.features(item)
+
+    def export(self, folder: Path, step: int) -> None:
+        write_adapter(folder / ADAPTER, self.adapters, self.settings, list(self.network.layers()))
+        export.write_readme(folder, self.settings, step, self._example, given_bases=self._given_bases)
+
+    @classmethod
+    def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+        return sample(request, hardware, watch)
+
+    @classmethod
+    def convert(cls, request: ExportRequest, source: Path, settings: StableAudioSettings, watch: Watch) -> Written:
+        return export.convert(request, source)
+
+
+FAMILY = StableAudio

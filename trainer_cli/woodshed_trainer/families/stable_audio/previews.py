@@ -1,0 +1,133 @@
+"""One preview for each guidance scale: a clip from the prompt alone, then the inpainted ones."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from random import Random
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import StableAudioSettings
+
+from ...hardware import release_memory
+from ..base import Rendering
+from .autoencoder import Coder, load_coder
+from .clips import Clips, prompt_of, window_frames
+from .inpainting import MaskKind
+from .layout import Layout, locate
+from .loss import Clip
+from .network import Network, load_network
+from .sampling import Sampler, Solver, generate, generated_frames, schedule
+from .stored import LOWERED
+from .text import load_text_encoder
+
+STEPS = 20  # unless `preview_steps` says otherwise; the teacher always takes these
+_RING_SECONDS = 2  # played past a clip's duration
+
+
+@dataclass(frozen=True)
+class Demo:
+    prompt: str
+    clip: Clip
+
+
+def masks(settings: StableAudioSettings) -> list[MaskKind | None]:
+    counts: dict[MaskKind | None, int] = {
+        "segments": settings.num_random_segments,
+        "full": settings.num_full_mask,
+        "causal": settings.num_causal,
+        "spans": settings.num_random_spans,
+        None: settings.num_demos,
+    }
+    return [kind for kind, count in counts.items() for _ in range(count)]
+
+
+def duration(settings: StableAudioSettings, layout: Layout) -> int:
+    """In whole seconds, as in training."""
+    return math.ceil(min(settings.preview_seconds, layout.seconds_in(window_frames(settings, layout))))
+
+
+def demos(clips: Clips, items: Sequence[Item]) -> list[Demo]:
+    settings, layout, random = clips.settings, clips.layout, Random(clips.settings.preview_seed)
+    seconds = duration(settings, layout)
+    prompt = prompt_of(items[0], settings) if settings.preview_prompt is None else settings.preview_prompt
+    nothing = Clip(torch.zeros(0, layout.channels), 0, torch.zeros(0, dtype=torch.bool), clips.text(prompt), seconds)
+    found, window = [Demo(prompt, nothing)], max(1, min(clips.window, seconds * layout.rate // layout.frame))
+    for index, kind in enumerate(masks(settings)):
+        item = items[index % len(items)]
+        found.append(Demo(prompt_of(item, settings), clips.cut(item, random, augment=False, window=window, mask=kind)))
+    return [replace(demo, clip=_with_headroom(demo.clip, layout)) for demo in found]
+
+
+def _with_headroom(clip: Clip, layout: Layout) -> Clip:
+    frames = generated_frames(layout, clip.seconds)
+    more = frames - clip.valid
+    latents = functional.pad(clip.latents[: clip.valid], (0, 0, 0, more))
+    return replace(clip, latents=latents, valid=frames, kept=functional.pad(clip.kept[: clip.valid], (0, more)))
+
+
+def _kept_seconds(kept: Tensor, layout: Layout, offset: float) -> Iterator[tuple[float, float]]:
+    for given, run in groupby(enumerate(kept.tolist()), key=lambda pair: pair[1]):
+        frames = [frame for frame, _ in run]
+        if given:
+            yield offset + layout.seconds_in(frames[0]), offset + layout.seconds_in(frames[-1] + 1)
+
+
+def _render(
+    name: str, network: Network, decoder: Coder, clips: Clips, shown: Sequence[Demo], how: tuple[Solver, int, float]
+) -> Rendering:
+    settings, hardware, watch, layout = clips.settings, clips.hardware, clips.cache.watch, network.layout
+    (solver, steps, guidance), generator = how, torch.Generator().manual_seed(settings.preview_seed)
+    audio, features, done = [], [], 0
+    kept: list[tuple[float, float]] = []
+
+    def on_step() -> None:
+        nonlocal done
+        done += 1
+        watch.phase("preview", done, steps * len(shown), name)
+        watch.check()
+
+    for clip in (demo.clip for demo in shown):
+        times = schedule(steps, layout.frames_in(clip.seconds), layout.sampling_shift)
+        sampler = Sampler(times, layout.objective, solver, guidance, settings.apg_scale)
+        noise = hardware.put(torch.randn(clip.latents.shape, generator=generator))
+        with hardware.autocast():
+            latents = generate(network, noise, clip.condition(hardware), sampler, generator, on_step).cpu()
+        kept += _kept_seconds(clip.kept, layout, sum(part.shape[1] for part in audio) / layout.rate)
+        audio.append(decoder.decoded(latents, watch.check)[:, : int((clip.seconds + _RING_SECONDS) * layout.rate)])
+        if not clip.kept.any():  # an inpainted clip repeats its song by design
+            features.append(latents[: layout.frames_in(clip.seconds)])
+    prompts = " / ".join(dict.fromkeys(demo.prompt for demo in shown))
+    return Rendering(name, prompts, torch.cat(audio, 1).numpy(), layout.rate, kept, features=features)
+
+
+def render(network: Network, clips: Clips, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
+    settings, shown = clips.settings, demos(clips, items)
+    decoder = load_coder(clips.layout, "decoder", clips.hardware, LOWERED[settings.base_precision])
+    for scale in dict.fromkeys(settings.demo_cfg_scales):
+        how: tuple[Solver, int, float] = ("euler", settings.preview_steps or STEPS, scale)
+        yield _render(f"demo_cfg_{scale:g}", network, decoder, clips, shown, how)
+    if base and settings.teacher:
+        try:
+            yield _teach(settings.teacher, decoder, clips, shown)
+        except Exception as error:  # a diagnostic must not cost the previews, let alone the run
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            clips.cache.watch.warn(f"The teacher's preview failed ({cause}); training is unaffected.")
+
+
+def _teach(teacher: str, decoder: Coder, clips: Clips, shown: Sequence[Demo]) -> Rendering:
+    """The same demos from another model, with its own text encoder and this model's decoder."""
+    layout, _ = locate(teacher, clips.cache.watch)
+    if layout.channels != clips.layout.channels:
+        raise ValueError(f"its latents have {layout.channels} channels, not {clips.layout.channels}")
+    encode = load_text_encoder(layout, clips.hardware)
+    shown = [replace(demo, clip=replace(demo.clip, text=encode(demo.prompt)["rows"])) for demo in shown]
+    del encode
+    release_memory()
+    network = load_network(layout, clips.hardware, LOWERED[clips.settings.base_precision])
+    how: tuple[Solver, int, float] = ("dpmpp", STEPS, clips.settings.demo_cfg_scales[0])
+    return replace(_render("demo_teacher_target", network, decoder, clips, shown, how), features=())

@@ -1,0 +1,132 @@
+"""How fast this machine is: two blocks and one autoencoder layer at their true width, on random weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean, median
+
+import torch
+
+from woodshed_schemas.items import Item
+
+from ...adapters import attach, sides
+from ...cache import Cache
+from ...frozen import fill
+from ...hardware import Hardware
+from ...watch import now
+from ..base import Speeds
+from . import autoencoder, network
+from .clips import Clips, polarities, prompt_of
+from .costs import Costs
+from .synthetic import random_weights
+
+_READ_RATE = 1.5e9  # bytes of a model a second, from the disk's cache into use
+_DECODE_SPEED = 300  # times real time, for reading and resampling a song
+_TEXT_LOAD, _TEXT_FLOPS = 2.0, 7e9  # seconds for the libraries and the tokenizer; arithmetic of a released prompt
+
+
+def _seconds(hardware: Hardware, work: Callable[[], object]) -> float:
+    began = now()
+    work()
+    hardware.synchronize()
+    return now() - began
+
+
+def _usual(hardware: Hardware, work: Callable[[], object]) -> float:
+    return median([_seconds(hardware, work) for _ in range(4)][1:])
+
+
+def _sliced(costs: Costs, depth: int) -> network.Network:
+    model = network.outline(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
+    fill(model, random_weights(model, costs.held), costs.hardware)
+    # The last blocks' choice of layers stands for every block's.
+    above = len(costs.blocks) - depth
+    renumbered = {f".layers.{n}.": f".layers.{n + above}." for n in range(depth)}
+    layers = {
+        name: layer
+        for name, layer in model.layers().items()
+        if next((name.replace(old, new) for old, new in renumbered.items() if old in name), name) in costs.adapted
+    } or {"any": model.transformer.proj_out}
+    rank = costs.recipe.rank
+    bases = {
+        name: {
+            key: torch.randn(side, rank) / side**0.5 for key, side in zip("UV", sides(layer.weight.shape), strict=True)
+        }
+        for name, layer in layers.items()
+    }
+    attach(layers, costs.recipe, bases)
+    return model.train()
+
+
+def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
+    """Seconds of a forward pass, of its backward pass, and of a preview's forward pass."""
+    hardware, model = costs.hardware, _sliced(costs, depth)
+    text = hardware.put(torch.randn(min(24, costs.layout.text_tokens), costs.config.cond_token_dim))
+
+    def forward(frames: int) -> torch.Tensor:
+        with hardware.autocast():
+            noised = hardware.put(torch.randn(frames, costs.layout.channels))
+            return model(noised, 0.5, network.Condition(text, 10)).square().mean()
+
+    losses: list[torch.Tensor] = []
+    pairs = [
+        (
+            _seconds(hardware, lambda: losses.append(forward(frames))),
+            _seconds(hardware, lambda: losses.pop().backward()),
+        )
+        for _ in range(4)
+    ]
+    with torch.no_grad():
+        preview = _usual(hardware, lambda: forward(costs.preview_frames))
+    return torch.tensor([*map(median, zip(*pairs[1:], strict=True)), preview])
+
+
+def _coding(costs: Costs) -> float:
+    """Seconds for each frame of a long signal, in either direction."""
+    layout, (depth,) = costs.layout, costs.layout.autoencoder["encoder_transformer_depths"]
+    timed = min(depth, 2 if layout.encoder.chunk else 1)
+    sliced = replace(layout, autoencoder=layout.autoencoder | {"encoder_transformer_depths": [timed]})
+    model = autoencoder.outline(sliced)
+    del model.decoder
+    fill(model, random_weights(model, costs.held), costs.hardware)
+    coder, (size, margin) = (
+        autoencoder.Coder(sliced, "encoder", model, costs.hardware),
+        autoencoder.tiling(layout.encoder),
+    )
+    tile = torch.randn(2, size * layout.frame)
+    return _usual(costs.hardware, lambda: list(coder([tile]))) * depth / timed / (size - 2 * margin)
+
+
+def _decomposing(costs: Costs) -> float:
+    """The SVDs of an -xs adapter, from a square one: each takes about m n² for n ≤ m."""
+    side = costs.config.embed_dim
+    square = _seconds(costs.hardware, lambda: torch.linalg.svd(torch.randn(side, side)))
+    shapes = (sorted(sides(layer.weight.shape)) for layer in costs.adapted.values())
+    return square * sum((n / side) ** 3 * (0.75 + 0.25 * m / n) for n, m in shapes)
+
+
+def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
+    layout, settings, depth = costs.layout, costs.settings, len(costs.blocks)
+    frames, timed = round(fmean(costs.frames(item) for item in items)), min(depth, 2)
+    around = _passes(costs, frames, 0)
+    forward, backward, preview = (around + (_passes(costs, frames, timed) - around) * depth / timed).tolist()
+    coding = _coding(costs)
+
+    clips = Clips(layout, settings, costs.hardware, cache)
+    songs = [
+        item.seconds or 0
+        for item in items
+        for polarity in polarities(item, settings)
+        if item.kind == "audio" and (costs.download or not clips.song_entry(item, polarity).path.exists())
+    ]
+    prompts = {prompt_of(item, settings) for item in items}
+    texts = sum(bool(costs.download) or not clips.text_entry(prompt).path.exists() for prompt in prompts)
+    tail = 2 * autoencoder.tiling(layout.encoder)[1]
+    encode = sum((layout.frames_in(seconds) + tail) * coding + seconds / _DECODE_SPEED for seconds in songs)
+    if texts:
+        width = costs.config.cond_token_dim / 768
+        encode += _TEXT_LOAD + texts * _TEXT_FLOPS * width**2 * forward / costs.forward_flops(frames)
+
+    load = costs.needs(items).weights / _READ_RATE + (_decomposing(costs) if costs.recipe.needs_bases else 0)
+    forwards, decodes = costs.preview_counts()
+    previewing = forwards * preview + decodes * costs.preview_frames * coding
+    return Speeds(forward * settings.batch_size, backward * settings.batch_size, encode, load, previewing)

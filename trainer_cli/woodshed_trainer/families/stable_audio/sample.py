@@ -1,0 +1,122 @@
+"""`woodshed sample`."""
+
+import gc
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn import functional
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.files import new_file
+from woodshed_schemas.requests import SampleRequest, Written
+
+from ...cache import Cache
+from ...data.audio import check_writable, write_audio
+from ...diffusion.shifts import shift
+from ...hardware import Hardware, release_memory
+from ...watch import Watch
+from .adapter_file import Saved, apply_saved, read_adapter
+from .autoencoder import load_coder
+from .layout import Layout, locate
+from .network import Condition, load_network
+from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
+from .text import load_text_encoder, prompt_with
+
+
+def _read_noise(path: Path, layout: Layout) -> Tensor:
+    try:
+        noise = load_file(path)["noise"].float()
+    except (OSError, SafetensorError, KeyError):
+        raise SettingsError(
+            f"{path} is not a safetensors file with a tensor called noise; give one.", "noise"
+        ) from None
+    fits = noise.ndim > 1 and noise.shape[:-1] in ((layout.channels,), (1, layout.channels))
+    longest = layout.frames_in(layout.seconds_range[1])
+    if not (fits and 0 < noise.shape[-1] <= longest and noise.isfinite().all()):
+        wanted = f"finite and shaped [1, {layout.channels}, up to {longest} frames]"
+        raise SettingsError(f"The noise in {path} is shaped {list(noise.shape)}; it should be {wanted}.", "noise")
+    return noise
+
+
+def _length(request: SampleRequest, layout: Layout, noise: Tensor | None, watch: Watch) -> float:
+    longest, limit = layout.seconds_in(layout.longest), layout.seconds_range[1]
+    if request.seconds is None:
+        return min(30, max(1, int(longest))) if noise is None else layout.seconds_in(noise.shape[-1])
+    if request.seconds > limit:
+        raise SettingsError(f"This model can't be asked for more than {limit:g} seconds; ask for fewer.", "seconds")
+    if request.seconds > longest and noise is None:
+        watch.warn(f"This model was trained on at most {longest:.0f} s, so a longer piece may lose its way.")
+    return request.seconds
+
+
+def _sampler(request: SampleRequest, layout: Layout, seconds: float) -> Sampler:
+    distilled = layout.objective == "rf_denoiser"
+    steps = request.steps or (8 if distilled else STEPS)
+    times = schedule(steps, layout.frames_in(seconds), layout.sampling_shift)
+    if request.shift is not None:
+        times = shift(torch.linspace(1, 0, steps + 1), request.shift).tolist()
+    guidance = (1 if distilled else GUIDANCE) if request.guidance is None else request.guidance
+    return Sampler(times, layout.objective, "renoise" if distilled else "euler", guidance)
+
+
+def _latents(
+    request: SampleRequest, layout: Layout, saved: Saved | None, hardware: Hardware, watch: Watch
+) -> tuple[Tensor, int, float]:
+    """In the noise's shape, with how many of the frames are not padding, and the duration."""
+    noise = _read_noise(request.noise, layout) if request.noise else None
+    seconds, generator = _length(request, layout, noise, watch), torch.Generator().manual_seed(request.seed)
+    if noise is None:
+        noise = torch.randn(1, layout.channels, generated_frames(layout, seconds), generator=generator)
+
+    watch.phase("load", 0, 2, "text encoder")
+    text = load_text_encoder(layout, hardware)(prompt_with(request.prompt, request.bpm, request.keyscale))
+    if text["tokens"] > layout.text_tokens:
+        watch.warn(f"The model reads only the first {layout.text_tokens} tokens of the prompt; shorten it.")
+    gc.collect()
+    release_memory()
+    watch.phase("load", 1, 2, "transformer")
+    network = load_network(layout, hardware)
+    if saved:
+        apply_saved(network, saved, Cache(None, watch)).set_strength(request.strength)
+    watch.phase("load", 2, 2, "transformer")
+
+    sampler = _sampler(request, layout, seconds)
+    steps = iter(range(1, len(sampler.times)))
+
+    def on_step() -> None:
+        watch.phase("sample", next(steps), len(sampler.times) - 1)
+        watch.check()
+
+    start = noise.flatten(0, -2).T[: valid_frames(layout, seconds)]
+    condition = Condition(hardware.put(text["rows"]), seconds)
+    with hardware.autocast():
+        latents = generate(network, hardware.put(start), condition, sampler, generator, on_step).cpu()
+    return functional.pad(latents.T, (0, noise.shape[-1] - len(start))).reshape(noise.shape), len(start), seconds
+
+
+def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+    out, undecoded = request.out, request.out.suffix.lower() == ".safetensors"
+    if not undecoded:
+        check_writable(out)
+    if unused := [name for name in ("lyrics", "timesignature", "language") if getattr(request, name)]:
+        watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
+    saved = read_adapter(request.adapter) if request.adapter else None
+    layout, _ = locate(request.model, watch, bases=bool(saved and saved.recipe.needs_bases))
+    latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
+    if undecoded:
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with new_file(out) as scratch:
+                save_file({"latents": latents.contiguous()}, scratch)
+        except (OSError, SafetensorError) as error:
+            raise WoodshedError(f"Writing {out} failed ({error}); check its folder and disk.") from None
+        return Written(path=str(out))
+    gc.collect()
+    release_memory()
+    audio = load_coder(layout, "decoder", hardware).decoded(latents.flatten(0, -2).T[:valid], watch.check)
+    samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
+    write_audio(out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate)
+    return Written(path=str(out))
