@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
+from huggingface_hub import constants
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from tqdm import tqdm
 
@@ -37,7 +38,7 @@ def _refusal(repo: str, error: Exception) -> WoodshedError:
 
 def local_copy(repo: str) -> Path | None:
     """The newest snapshot that the hub's own cache has of `repo`, whole or not."""
-    stored = Path(hub.constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
+    stored = Path(constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
     try:
         return stored / "snapshots" / (stored / "refs" / "main").read_text().strip()
     except OSError:
