@@ -1,4 +1,4 @@
-"""Finding runs and adapters on disk, and saying how each stands. `status`, `list` and the assistant's tools share it."""
+"""Finding runs and adapters on disk, and saying how each stands. The command line and the tools share it."""
 
 import json
 import os

@@ -59,6 +59,9 @@ class Setting:
     def help(self) -> str:
         unsaid = any(choice not in self.description for choice in self.choices)
         choices = f" From: {', '.join(self.choices)}." if unsaid else ""
+        if self.name == "model":
+            names = ", ".join(name for kind in FAMILIES.values() for name in kind.short_names)
+            choices = f" Short names: {names}. Default: acestep, or ddpm for a folder of pictures."
         return self.description + choices + (f" Default: {self.default}." if self.default else "")
 
 

@@ -51,7 +51,11 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
         grid.add_column(name, overflow="fold")
     for row in cells:
         grid.add_row(*row)
-    console().print(grid)
+    screen = console()
+    for segments in screen.render_lines(grid, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()  # cells are padded to the widest, which in a file can be very wide
+        screen.print(line, soft_wrap=True)
 
 
 def print_json(answer: BaseModel | dict[str, Any]) -> None:

@@ -89,7 +89,7 @@ TOOLS = {
         read_only=True,
     ),
     "plan_training": Tool(
-        "Estimate a run's seconds, memory, disk and download on this machine. Tell the user before starting a long one.",
+        "Estimate a run's seconds, memory, disk and download on this machine. Tell the user before a long one.",
         _with_settings("PlanTraining", (Sources,), OFFERED),
         read_only=True,
     ),
