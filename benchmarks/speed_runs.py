@@ -78,7 +78,7 @@ def script(name: str, *arguments: object) -> str:
 
 def baseline(name: str, *arguments: object) -> Measured:
     line = json.loads(script(f"baselines/{name}.py", *arguments))
-    return Measured(line["seconds"], line["peak_memory_bytes"])
+    return Measured(line["seconds_per_step"], line["peak_memory_bytes"])
 
 
 def train(out: Path, **settings: Any) -> Measured:

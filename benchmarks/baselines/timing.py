@@ -22,4 +22,4 @@ def report(work: Callable[[], object], repeats: int, hardware: Hardware, units: 
         work()
         hardware.synchronize()
         times.append((time.perf_counter() - began) / units)
-    print(json.dumps({"seconds": statistics.median(times), "peak_memory_bytes": hardware.peak_memory()}))
+    print(json.dumps({"seconds_per_step": statistics.median(times), "peak_memory_bytes": hardware.peak_memory()}))

@@ -127,7 +127,7 @@ class _AddProduct(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         thin, up = ctx.saved_tensors
         rows = gradient.reshape(-1, len(up))
-        return gradient, (rows @ up).view(thin.shape), rows.T @ thin.reshape(-1, up.shape[1])
+        return gradient, (rows @ up).view(thin.shape), (thin.reshape(-1, up.shape[1]).T @ rows).T
 
 
 class AdaptedLinear(FrozenLinear):
