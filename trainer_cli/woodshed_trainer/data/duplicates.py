@@ -13,7 +13,7 @@ import soxr
 _RATE = 4_000  # every codec and sample rate keeps the waveform below 2 kHz
 _FRAME, _BINS = 512, slice(5, 229)  # 40 to 1,800 Hz
 _FLOOR = 40  # dB below the strongest bin; what is weaker is mostly the codec's noise
-_SUSPECT = 1.2  # dB, root mean square, between two spectra
+_SUSPECT = 2  # dB, root mean square, between two spectra
 _SUSPECTS = 2
 _SAME = 0.9  # correlation
 _OVERSAMPLING = 8  # two copies are seldom a whole number of samples apart

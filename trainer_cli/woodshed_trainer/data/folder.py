@@ -122,12 +122,17 @@ def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[P
 def _follow_dataset(dataset: Dataset, names: Names, book: Book, findings: Findings) -> list[Path]:
     """The songs that it names. Its paths are absolute, so a copied folder's own songs are looked at first."""
     songs, source = [], findings.name(dataset.path)
-    for sample in dataset.samples:
-        found = names.meant(sample.file, dataset.path.parent)
+    meant = names.meant([sample.file for sample in dataset.samples], dataset.path.parent)
+    for sample, found in zip(dataset.samples, meant, strict=True):
         if len(found) > 1:
             findings.ambiguous(dataset.path, sample.place, sample.file, found)
             continue
-        song = found[0] if found else located(sample.file, dataset.path.parent)
+        stated = located(sample.file, dataset.path.parent)
+        song = found[0] if found else stated
+        if song.parent.name != stated.parent.name:
+            findings.gather(
+                f"{source} names other folders for these, so they were found by name: {{}}.", findings.name(song)
+            )
         if not found and not is_readable(song):
             findings.skip(song, _FORBIDDEN)
         elif not found and not os.path.isfile(song):
@@ -151,8 +156,8 @@ def _follow_manifest(path: Path, tensors: list[Path], names: Names, findings: Fi
         findings.warn(f"{findings.name(path)} is not used: {error}.")
         return
     current = set()
-    for name in samples:
-        current.update(found := names.meant(name, path.parent))
+    for name, found in zip(samples, names.meant(samples, path.parent), strict=True):
+        current.update(found)
         if not found:
             findings.skip(located(name, path.parent), f"{findings.name(path)} names it, but it is not in the folder")
     for tensor in tensors:

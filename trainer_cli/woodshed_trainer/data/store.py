@@ -16,8 +16,8 @@ from woodshed_schemas.settings import validated
 from ..watch import Watch
 
 FACTS_SUFFIX = ".woodshed.json"
-_ENTRY = re.compile(rf"[0-9a-f]{{32}}(\.safetensors|{re.escape(FACTS_SUFFIX)})")
-_LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.lock|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json)")
+_ENTRY = re.compile(rf"[0-9a-f]{{32}}(\.safetensors|\.txt|{re.escape(FACTS_SUFFIX)})")
+_LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.lock|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json|txt)")
 
 
 def cache_folder(chosen: Path | None) -> Path:
@@ -66,4 +66,7 @@ def _is_ours(path: Path) -> bool:
     if path.suffix == ".json" or path.name.startswith(SCRATCH):
         return True
     with path.open("rb") as file:
-        return b'"__metadata__":{"crc32":' in file.read(64)
+        head = file.read(80)
+    if path.suffix == ".txt":
+        return path.parent.name == "model-digests" and len(head) == 64
+    return b'"__metadata__":{"crc32":' in head

@@ -1,6 +1,6 @@
 """The dataset JSON that the official ACE-Step app saves."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ class Sample:
 @dataclass(frozen=True)
 class Dataset:
     path: Path
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[Sample]
 
 
 def as_dataset(value: Any, path: Path, findings: Findings) -> Dataset | None:
@@ -30,7 +30,7 @@ def as_dataset(value: Any, path: Path, findings: Findings) -> Dataset | None:
     if not isinstance(samples, list) or not (any(isinstance(one, dict) for one in samples) or not samples):
         return None
     metadata = _lower_keys(top.get("metadata"))
-    shared, dataset = _shared(metadata, findings.about(path)), Dataset(path)
+    shared, dataset = _shared(metadata, findings.about(path)), Dataset(path, [])
     for number, sample in enumerate(samples, 1):
         findings.check()
         place, fields = f"sample {number}", _lower_keys(sample)

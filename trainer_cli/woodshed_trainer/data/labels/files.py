@@ -71,7 +71,7 @@ class LabelReader:
 
     def _text(self, path: Path) -> None:
         (songs, label), warn = self._owners(path), self._findings.about(path)
-        text = read_text(path, MAX_SIDECAR, warn).strip()
+        text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
         if not text:
             self._findings.gather("These label files are empty: {}.", self._findings.name(path))
         labels = read_labels([(label or self._plain_text, text)], warn)
@@ -121,27 +121,33 @@ class LabelReader:
         self._rows(path, "line", read_table(read_text(path, MAX_TABLE, warn), warn))
 
     def _json_lines(self, path: Path) -> None:
+        warn = self._findings.about(path)
+        text = read_text(path, MAX_TABLE, warn)
+        if text.lstrip().startswith("["):
+            self._json(path)
+            return
+
         def rows() -> Iterator[tuple[int, Record]]:
-            for number, line in enumerate(read_text(path, MAX_TABLE, self._findings.about(path)).split("\n"), 1):
-                warn = self._findings.about(path, f"line {number}")
+            for number, line in enumerate(text.split("\n"), 1):
                 try:
-                    row = parse_json(line.strip().rstrip(","), warn) if line.strip() else None
-                except Unreadable:
-                    warn("it is not valid JSON and is not used; check its quotes and brackets")
-                    continue
-                if row is not None:
-                    yield number, list(row.items()) if isinstance(row, dict) else []
+                    if line.strip():
+                        row = parse_json(line, warn, number)
+                        yield number, list(row.items()) if isinstance(row, dict) else []
+                except Unreadable as error:
+                    warn(f"one line is not used, as {error}")
 
         self._rows(path, "line", rows())
 
     def _rows(self, path: Path, unit: str, rows: Iterable[tuple[int, Record]]) -> None:
         table, findings = self._findings.name(path), self._findings
+        read = {}
         for number, record in rows:
             findings.check()
-            place = f"{unit} {number}"
-            labels = read_labels(record, findings.about(path, place))
-            name = labels.get("file", "")
-            songs = self._names.meant(name, path.parent) if name else []
+            read[f"{unit} {number}"] = read_labels(record, findings.about(path, f"{unit} {number}"))
+        names = [labels.get("file", "") for labels in read.values()]
+        for (place, labels), name, songs in zip(
+            read.items(), names, self._names.meant(names, path.parent), strict=True
+        ):
             if len(songs) == 1:
                 self._book.add(songs[0], Rank.TABLE, f"{table}, {place}", labels)
             elif songs:
@@ -149,3 +155,5 @@ class LabelReader:
             else:
                 message = "These rows match no song, so they are not used: {}; check the file names."
                 findings.gather(message, f"{name[:200] or 'no name'} ({table}, {place})")
+        if not read:
+            findings.about(path)("it has no usable row; fill it in or remove it")

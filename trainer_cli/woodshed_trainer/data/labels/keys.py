@@ -17,7 +17,7 @@ _GERMAN = {"h": "b", "b": "bb", "es": "eb", "as": "ab"}
 
 
 def parse_key(text: str) -> str:
-    words = re.sub(r"(?<=.)[\s_.-](?=.)|\.$", "", text.casefold())
+    words = re.sub(r"(?<=.)[\s_.-](?=.)", "", text.casefold())
     for spelled, sign in (("♯", "#"), ("sharp", "#"), ("♭", "b"), ("flat", "b")):
         words = words.replace(spelled, sign)
     if wheel := re.fullmatch(r"0?([1-9]|1[0-2])([abdm])", words):  # Camelot's C major is 8B, Open Key's 1d

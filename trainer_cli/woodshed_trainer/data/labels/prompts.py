@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import SongSettings
@@ -23,6 +24,8 @@ def write_prompts(songs: Labelled, settings: SongSettings, findings: Findings) -
         item.prompt = _tagged(text, trigger, position) or ("instrumental music" if item.instrumental else "music")
         if not item.caption and not (trigger and position == "replace"):
             sidecar = "song.txt" if settings.plain_text == "caption" else "song.caption.txt"
+            if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
+                sidecar += ", since this model takes a plain song.txt for lyrics"
             stand_in = "their genre" if item.genre else repr(item.prompt)
             message = f"Songs with no caption are prompted with {stand_in}: {{}}; describe each in its own {sidecar}."
             findings.gather(message, item.name)

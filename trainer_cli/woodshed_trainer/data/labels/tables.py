@@ -5,17 +5,21 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from ..findings import listed
 from .text import Unreadable, Warn
 from .values import label_named
 
 Record = list[tuple[str, object]]
 
+MAX_LINES = 1_000_000
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50  # that may stand above the header
 
 
 def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
     """Each row below the header, with its line number. The header shows which separator is in use."""
+    if text.count("\n") > MAX_LINES:
+        raise Unreadable(f"it is over the limit of {MAX_LINES:,} lines; shorten or split it")
     lines = [line + "\n" for line in text.split("\n")]
     headers = [
         (len(labels), -number, separator, cells)
@@ -26,6 +30,8 @@ def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
     if not headers:
         raise Unreadable("it has no header row with a File column and a label, such as Caption; add one")
     _, minus_start, separator, header = max(headers)
+    if unused := [repr(name[:40]) for name in header if name and not label_named(name)]:
+        warn(f"these columns are not labels and are not used: {listed(unused)}")
     return _records(lines, separator, header, -minus_start, warn)
 
 
@@ -39,7 +45,7 @@ def _records(
         if any(cells[width:]):
             warn(f"line {number} has more cells than the header and is not used; quote text that holds {separator!r}")
         else:
-            yield number, list(zip(header, cells, strict=False))
+            yield number, [(name, cell) for name, cell in zip(header, cells, strict=False) if label_named(name)]
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:

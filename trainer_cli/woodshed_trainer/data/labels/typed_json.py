@@ -11,8 +11,9 @@ from typing import Any
 from .text import Unreadable, Warn
 
 _TOKEN = re.compile(
-    r"""(?P<skip> \s++ | , | //[^\n]*+ | \#[^\n]*+ | /\*.*?(?:\*/|\Z) )
+    r"""(?P<skip> \s++ | , | //[^\n]*+ | \#[^\n]*+ | /\*.*?(?:\*/|\Z) | ```\w* )
       | (?P<string> "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | [“„](?:[^“”\\]|\\.)*+[”“] )
+        (?![\w\#/`.+-])  # or that quote stood inside the text, unescaped
       | (?P<word> [\w.+-]++ )
       | .""",
     re.VERBOSE | re.DOTALL,
@@ -20,7 +21,9 @@ _TOKEN = re.compile(
 _WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
-def parse_json(text: str, warn: Warn) -> Any:
+def parse_json(text: str, warn: Warn, first_line: int = 1) -> Any:
+    if not text.strip():
+        raise Unreadable("it is empty; fill it in or remove it")
     repeated: list[str] = []
 
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -32,7 +35,7 @@ def parse_json(text: str, warn: Warn) -> Any:
         try:
             value = json.loads(text, object_pairs_hook=fields)
         except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
+            place = f"line {error.lineno + first_line - 1}, column {error.colno}"
             try:
                 value = json.loads(_mended(text), object_pairs_hook=fields, strict=False)
             except json.JSONDecodeError:

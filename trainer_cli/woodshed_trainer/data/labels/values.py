@@ -17,7 +17,7 @@ INSTRUMENTAL = "[instrumental]"
 
 # Where one record has several of a label's names, the earliest here wins.
 _NAMES = {
-    "file": "audiopath filepath path file filename audiofile audio datei dateiname fichier archivo",
+    "file": "audiopath file filepath filename audiofile path audio datei dateiname fichier archivo",
     "caption": "caption captions prompt description",
     "lyrics": "lyrics lyric formattedlyrics rawlyrics",
     "genre": "genre genres",
@@ -96,12 +96,12 @@ def _parse(label: str, value: Any) -> Any:
         raise ValueError(f"it is over the limit of {MAX_TEXT:,} characters; shorten it")
     if _PARSERS[label] is plain:
         return plain(text)
-    text = " ".join(unicodedata.normalize("NFKC", plain(text)).split())
+    text = " ".join(unicodedata.normalize("NFKC", plain(text)).split()).removesuffix(".")
     return None if text.casefold() in _NOTHING else _PARSERS[label](text)
 
 
 def _bpm(text: str) -> float | None:
-    match = re.fullmatch(r"(?:bpm:? ?|[~≈+'])?(\d*[.,]?\d*(?:e\+?\d)?)(?: ?bpm)?", text, re.IGNORECASE)
+    match = re.fullmatch(r"(?:bpm:? ?|[~≈+'])?(\d*[.,]?\d*(?:e\+?\d\d?)?)(?: ?bpm)?", text, re.IGNORECASE)
     number = float(match[1].replace(",", ".")) if match and re.match(r"[.,]?\d", match[1]) else -1
     if number and not 10 <= number <= 999:
         raise ValueError("write one number from 10 to 999")
