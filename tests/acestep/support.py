@@ -1,0 +1,72 @@
+"""The reference cases, and a family brought as far as the loop would bring it."""
+
+import json
+
+import numpy as np
+import soundfile
+import torch
+from safetensors.torch import load_file
+
+from tests.support import REFERENCE
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import AceStepSettings
+from woodshed_trainer.cache import Cache
+from woodshed_trainer.data.songs import scan_songs
+from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.hardware import CPU
+from woodshed_trainer.watch import Watch
+
+FOLDER = REFERENCE / "acestep"
+CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))
+TENSORS = load_file(FOLDER / "cases.safetensors")
+
+
+def variant(name):
+    return FOLDER / "checkpoints" / f"acestep-v15-{name}"
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+
+
+def write_tunes(folder, seconds=(1, 1), pitch=220):
+    folder.mkdir(exist_ok=True)
+    for index, length in enumerate(seconds):
+        time = np.arange(int(48000 * length)) / 48000
+        tune = 0.3 * np.sin(2 * np.pi * pitch * 1.2**index * time) * np.exp(-4 * (time % 0.5))
+        soundfile.write(folder / f"tune{index}.wav", tune, 48000)
+        (folder / f"tune{index}.caption.txt").write_text(f"tune number {index}")
+    return folder
+
+
+def labelled(label, folder):
+    """An item with a reference case's labels. Its sound, which no case depends on, is a moment long."""
+    labels, path = CASES["labels"][label], write_tunes(folder, [0.1]) / "tune0.wav"
+    own = {name: labels[name] for name in ("lyrics", "language", "bpm", "keyscale", "timesignature")}
+    identity = {"path": str(path), "name": label, "digest": "moment", "group": label}
+    return Item(**identity, seconds=labels["duration"], prompt=labels["caption"], **own)
+
+
+def prepared(model, data, items=None, hardware=CPU, recompute=0, **values):
+    """The family with its cache filled and its model loaded, and the items."""
+    values = {"estimate": False, "preview_every": 0, "rank": 4, **values}
+    settings, watch = AceStepSettings(family="acestep", model=model, data=data, **values), Watch()
+    items = items or scan_songs(settings, watch).items
+    family = AceStep(settings, hardware, watch)
+    family.fetch()
+    family.encode(items, Cache(settings.cache, watch))
+    torch.manual_seed(0)
+    family.load(recompute)
+    return family, items
+
+
+def unsettle(model):
+    """Move a new adapter off zero, where half of its gradients vanish."""
+    generator = torch.Generator().manual_seed(1)
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+
+
+def gradients(model):
+    return {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
