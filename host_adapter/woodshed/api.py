@@ -174,7 +174,12 @@ class _Host:
         )
         try:
             link = GuardLink(run, brief)
-            link.await_launch()
+            try:
+                link.await_launch()
+            except KeyboardInterrupt:  # the caller will get no handle, so the job must not run on
+                link.await_launch()
+                Job(link, owned=True, on_event=None, options={}).close()
+                raise
         except WoodshedError as error:
             if getattr(error, "argument", None) != "run":  # unless another job has the folder by now
                 remove_created(created)

@@ -62,7 +62,8 @@ class Link:
             self._ending = self._ended_unseen(now.events_from)
         elif now.state in FINAL_STATES:
             end = journal.size(self.run)
-            until(lambda: not find(*_keeper(now)), 5)  # it records the end a moment before it exits
+            if now.error != INTERRUPTED:  # its keeper recorded the end, a moment before exiting
+                until(lambda: not find(*_keeper(now)), 5)
             self._ending = journal.ending_on_disk(self.run, now, end)
         else:
             self._latest = now

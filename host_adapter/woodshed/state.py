@@ -62,6 +62,8 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
             return record, record.released or _exists(record.pid)
         state = "paused" if asleep else "stopping" if run.stop_file.exists() else record.state
         return record.model_copy(update={"state": state}), True
+    if guard and until(lambda: not alive(guard), 0.2):  # a dying process loses its lock just before its life
+        return record, False
     if trainer and record.guard_pid and not guard:  # with its guard dead, it leaves at its next event
         return record.model_copy(update={"state": "paused" if asleep else "stopping"}), True
     ended = {"state": "interrupted", "error": INTERRUPTED, "seconds_left": None, "released": False}

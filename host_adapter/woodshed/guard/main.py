@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -63,6 +64,7 @@ class Guard:
             try:
                 Path(self.brief.stop_file).write_text("" if action == "request" else self.brief.after_epoch)
             except OSError:  # the disk is full or the folder gone; the trainer takes this as a stop too
+                self.machine = replace(self.machine, rung="terminate")
                 self.tree.terminate()
         else:
             getattr(self.tree, action)()

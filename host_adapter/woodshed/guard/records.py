@@ -83,7 +83,7 @@ class Records:
         self._unfiled: deque[bytes] = deque()
         self._published: Fields = {}
         self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._filed}
-        with suppress(ValueError, AttributeError):
+        with suppress(ValueError, TypeError):
             self._follow({**json.loads(brief.seen_status), "event": "step", "seconds_left": None})
         self.status["phase"] = None
 
