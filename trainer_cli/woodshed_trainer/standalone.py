@@ -86,6 +86,7 @@ class Keeper:
             raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out") from None
         self._run = run
         run.events_file.touch()
+        self._status.events_from = run.events_file.stat().st_size
         run.log_file.touch()
         write_text(run.status_file, self._status.model_dump_json(), durable=False)
 
