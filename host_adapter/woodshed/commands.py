@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import psutil
@@ -16,6 +17,7 @@ from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_e
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import ExportRequest, Plan, Prepared, Written
 from woodshed_schemas.resolve import resolve_sample, resolve_settings
+from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
 from .launch import hub_files, trainer_argv, trainer_environment
@@ -52,7 +54,18 @@ def prepare(
 
 def sample(*, python: Place | None = None, on_event: OnEvent = None, **request: Any) -> Written:
     """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
+    request["model"] = request.get("model") or _trained_on(request.get("adapter"))
     return ask("sample", _given(resolve_sample(request, hub_files)), Written, python=python, on_event=on_event)
+
+
+def _trained_on(adapter: object) -> str | None:
+    """An adapter that lies in its run says which model it needs, which spares downloading the wrong one."""
+    if isinstance(adapter, str | os.PathLike):
+        path = Path(os.path.abspath(os.path.expanduser(adapter)))
+        for folder in (path, *path.parents[:2]):
+            with suppress(SettingsError):
+                return RunFolder(folder).read_settings().model
+    return None
 
 
 def export(run: Place, *, target: str, out: Place, python: Place | None = None, on_event: OnEvent = None) -> Written:

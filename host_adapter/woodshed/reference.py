@@ -122,7 +122,9 @@ def _takes(schema: Mapping[str, Any]) -> str:
     names = {"integer": "whole number", "boolean": "on or off", "object": "JSON", "string": "text"}
     kind = "path" if schema.get("format") == "path" else names.get(schema["type"], schema["type"])
     limits = {**_BOUNDS, "multipleOf": "a multiple of", "maxLength": "length up to"}
-    return ", ".join([kind, *(f"{words} {schema[key]:,g}" for key, words in limits.items() if key in schema)])
+    return ", ".join(
+        [kind, *(f"{words} {schema[key]:,}".removesuffix(".0") for key, words in limits.items() if key in schema)]
+    )
 
 
 def markdown() -> str:

@@ -28,9 +28,8 @@ def test_the_demo_learns_says_what_it_proves_and_leaves_a_run_to_play_and_export
     status = json.loads(call(capsys, "status", folder / "run", "--json").out)
     assert status["verdict"] == "learned" and status["message"] in out
 
-    model = json.loads(call(capsys, "list", folder, "--json").out)["runs"][0]["model"]
-    played = ("--adapter", folder / "run", "--prompt", "[a] tune", "--seconds", 1, "--steps", 2)
-    assert call(capsys, "sample", "--model", model, *played, "--out", tmp_path / "a.flac").code == 0
+    played = ("--adapter", folder / "run" / "best", "--prompt", "[a] tune", "--seconds", 1, "--steps", 2)
+    assert call(capsys, "sample", *played, "--out", tmp_path / "a.flac").code == 0
     assert soundfile.info(tmp_path / "a.flac").duration == pytest.approx(1, abs=0.1)
 
     written = call(capsys, "export", folder / "run", "--for", "comfyui", "--out", tmp_path / "a.safetensors", "--json")

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,6 +194,15 @@ def test_a_queued_job_that_can_no_longer_start_fails_and_the_next_goes_on(open_b
     until(lambda: state(box, "c") == "done")
     answer = box.call("job_status", {"job_id": "b"})
     assert answer["state"] == "failed" and "more" in answer["error"]
+
+
+def test_a_damaged_run_holds_up_neither_the_list_nor_the_queue(open_box, root, songs):
+    box = open_box()
+    (root / "broken").mkdir()
+    (root / "broken" / "settings.json").write_text('{"format_version": 1}')
+    os.utime(root / "broken", (0, 0))
+    assert start(box, songs, "a")["state"] in ("starting", "running")
+    assert [job["job_id"] for job in box.call("list_jobs")["jobs"]] == ["a"]
 
 
 def test_two_servers_on_one_root_keep_to_the_limit_together(open_box, songs):

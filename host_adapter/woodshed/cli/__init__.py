@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Error, Stopped
@@ -16,14 +17,18 @@ from .parser import overview, parse
 from .screen import complain
 
 
-def _serve(**limits: object) -> Exit:
+def _serve(**limits: Any) -> Exit:
     try:
         from ..tools.mcp_server import serve
     except ImportError:
         raise SettingsError("`woodshed mcp` needs version 2 of the MCP SDK; run `pip install -U mcp`.") from None
     from ..tools import Toolbox
 
-    with Toolbox(**limits) as toolbox:
+    # All its state is on disk, and an exception would wait for ever on the thread that reads stdin.
+    with (
+        training.handling(dict.fromkeys((signal.SIGINT, signal.SIGTERM), signal.SIG_DFL)),
+        Toolbox(**limits) as toolbox,
+    ):
         serve(toolbox)
     return Exit.DONE
 

@@ -52,7 +52,8 @@ def doctor(as_json: bool, python: str | None) -> Exit:
         with side_progress() as on_event:
             findings += ask("doctor", {}, Checkup, python=python, on_event=on_event).findings
     except WoodshedError as error:
-        findings.append(Finding(topic="Trainer", text=str(error).splitlines()[0], level="problem", remedy=_REINSTALL))
+        cause = str(error).removesuffix("; run `woodshed doctor`.")
+        findings.append(Finding(topic="Trainer", text=cause, level="problem", remedy=_REINSTALL))
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         print_json({"ok": healthy, **Checkup(findings=findings).model_dump()})

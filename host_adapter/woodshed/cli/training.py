@@ -81,7 +81,7 @@ def _tell(run: Path, as_json: bool, words: str) -> Exit:
 
 
 @contextmanager
-def handling(handlers: Mapping[int, Callable[[int, Any], object]]) -> Iterator[None]:
+def handling(handlers: Mapping[int, Callable[[int, Any], object] | signal.Handlers]) -> Iterator[None]:
     """Set signal handlers for a while. Off the main thread, signals belong to whoever owns that thread."""
     ours = handlers if threading.current_thread() is threading.main_thread() else {}
     before = {number: signal.signal(number, handler) for number, handler in ours.items()}

@@ -34,6 +34,10 @@ class Destination(Checked):
     out: str = _name("A new folder's name, under the output root. It becomes the job_id.")
 
 
+class Intended(Checked):
+    out: str | None = _name("The name that start_training will be given, to check it and its disk.", default=None)
+
+
 class JobId(Checked):
     job_id: str = _name("From start_training or list_jobs.")
 
@@ -90,7 +94,7 @@ TOOLS = {
     ),
     "plan_training": Tool(
         "Estimate a run's seconds, memory, disk and download on this machine. Tell the user before a long one.",
-        _with_settings("PlanTraining", (Sources,), OFFERED),
+        _with_settings("PlanTraining", (Intended, Sources), OFFERED),
         read_only=True,
     ),
     "start_training": Tool(

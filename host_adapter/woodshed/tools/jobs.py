@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 import woodshed
@@ -13,7 +14,7 @@ from woodshed_schemas.settings import FAMILIES, Settings, validated
 
 from ..overview import describe, find_runs
 from .limits import Limits
-from .waiting import Ticket, Tickets, last_change, tickets
+from .waiting import Ticket, Tickets, last_change, tickets, waiting
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
 
@@ -39,13 +40,12 @@ class Jobs:
             self._enter(queue, job_id, Ticket(settings=settings.model_dump(mode="json", exclude_unset=True)))
 
     def status(self, job_id: str) -> dict[str, Any]:
-        with tickets(self.root) as queue:
-            return self._status(queue, job_id)
+        return self._status(waiting(self.root), job_id)
 
     def every(self) -> dict[str, dict[str, Any]]:
         """Newest first."""
-        with tickets(self.root) as queue:
-            found = {name: self._status(queue, name) for name in {*queue, *self._runs()}}
+        queue = waiting(self.root)
+        found = self._runs() | {name: self._status(queue, name) for name in queue}
         return dict(sorted(found.items(), key=lambda pair: -pair[1]["updated"]))
 
     def pause(self, job_id: str, release: bool) -> None:
@@ -85,15 +85,20 @@ class Jobs:
     def _job(self, job_id: str) -> "woodshed.Job":
         return woodshed.attach(self._run(job_id).path)
 
-    def _runs(self) -> list[str]:
-        return [run.relative_to(self.root).as_posix() for run in find_runs(self.root)]
+    def _runs(self) -> dict[str, dict[str, Any]]:
+        """A damaged run is left out, so that it holds up no other."""
+        found = {}
+        for run in find_runs(self.root):
+            with suppress(SettingsError):
+                found[run.relative_to(self.root).as_posix()] = describe(run)
+        return found
 
     def _status(self, queue: Tickets, job_id: str) -> dict[str, Any]:
         ticket = queue.get(job_id)
         if ticket is None:
             return describe(self._run(job_id).path)
         known = Status(updated=ticket.since).model_dump() if ticket.settings else describe(self.root / job_id)
-        turns = [name for name in queue if queue[name].state == "queued"]
+        turns = _turns(queue)
         place = {"queue_position": turns.index(job_id) + 1} if job_id in turns else {}
         return known | {"state": ticket.state, "error": ticket.error} | place
 
@@ -102,15 +107,14 @@ class Jobs:
         self._check(job_id, ticket)
         queue.pop(job_id, None)
         self._move(queue)
-        if self._has_room():
+        if not _turns(queue) and self._has_room():
             self._launch(job_id, ticket)
         else:
             queue[job_id] = ticket
 
     def _has_room(self) -> bool:
         """A paused job keeps its place, or waking it would exceed the limit."""
-        busy = sum(woodshed.status(self.root / name).state not in FINAL_STATES for name in self._runs())
-        return busy < self.max_jobs
+        return sum(run["state"] not in FINAL_STATES for run in self._runs().values()) < self.max_jobs
 
     def _check(self, job_id: str, ticket: Ticket) -> None:
         out = self.root / self.limits.job_id(job_id, "job_id")
@@ -131,24 +135,28 @@ class Jobs:
             woodshed.resume(self.root / job_id, **how)
 
     def _move(self, queue: Tickets) -> None:
-        for job_id, ticket in list(queue.items()):
-            if ticket.state == "queued":
-                if not self._has_room():
-                    return
-                try:
-                    self._check(job_id, ticket)
-                    self._launch(job_id, ticket)
-                    del queue[job_id]
-                except (WoodshedError, OSError) as error:
-                    ticket.state, ticket.error = "failed", str(error)
+        for job_id in _turns(queue):
+            if not self._has_room():
+                return
+            try:
+                self._check(job_id, queue[job_id])
+                self._launch(job_id, queue[job_id])
+                del queue[job_id]
+            except (WoodshedError, OSError) as error:
+                queue[job_id].state, queue[job_id].error = "failed", str(error)
 
     def _keep_moving(self) -> None:
         complaint = ""
         while not self._closed.is_set():
             try:
-                with tickets(self.root) as queue:
-                    self._move(queue)
+                if _turns(waiting(self.root)):
+                    with tickets(self.root) as queue:
+                        self._move(queue)
             except (WoodshedError, OSError) as error:  # a full disk may pass, and the queue must outlast it
                 if str(error) != complaint:
                     print(complaint := str(error), file=sys.stderr)
             self._closed.wait(_LOOK_SECONDS)
+
+
+def _turns(queue: Tickets) -> list[str]:
+    return [job_id for job_id, ticket in queue.items() if ticket.state == "queued"]

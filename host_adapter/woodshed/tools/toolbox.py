@@ -9,7 +9,7 @@ from typing import Any, Self
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import Plan
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.resolve import check_output, resolve_settings
 from woodshed_schemas.settings import Settings, validated
 
 from ..commands import Answer, Place, ask
@@ -113,8 +113,10 @@ class Toolbox:
             "warnings": [_short(warning, 300) for warning in found.warnings[page]],
         }
 
-    def _plan_training(self, **values: Any) -> Result:
-        plan = self._ask("plan", values, Plan)
+    def _plan_training(self, out: str | None = None, **values: Any) -> Result:
+        root = self._limits.root
+        where = out and check_output(root / self._limits.job_id(out, "out"), root)
+        plan = self._ask("plan", {**values, "out": where}, Plan)
         return {name: round(value, 2) if isinstance(value, float) else value for name, value in plan}
 
     def _start_training(self, out: str, **values: Any) -> Result:

@@ -1,9 +1,8 @@
 """The queue of jobs that wait for a free place. It is a file under the output root, so it outlasts a server."""
 
-import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,28 +26,38 @@ class Ticket(BaseModel):
 
 Tickets = dict[str, Ticket]  # by job id, in the order of their turns
 _FORMAT = TypeAdapter(Tickets)
+_FILE = ".woodshed-queue.json"
 
 
 def last_change(run: Path) -> int:
+    """When a run was last claimed or heard from; 0 if there is none."""
+    for file in (RunFolder(run).status_file, RunFolder(run).settings_file):
+        with suppress(OSError):
+            return file.stat().st_mtime_ns
+    return 0
+
+
+def waiting(root: Path) -> Tickets:
+    """The queue as it stands. The file is replaced whole, so a reader needs no lock."""
     try:
-        return os.stat(RunFolder(run).status_file).st_mtime_ns
-    except OSError:
-        return 0
+        stored = _FORMAT.validate_json((root / _FILE).read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValidationError:
+        raise WoodshedError(f"The queue {root / _FILE} is damaged; delete it, and queue its jobs again.") from None
+    # A run that has stirred since was launched: by hand, or by a server that died before it could say so.
+    return {name: ticket for name, ticket in stored.items() if ticket.seen == last_change(root / name)}
 
 
 @contextmanager
 def tickets(root: Path) -> Iterator[Tickets]:
-    """The queue, to read and change. Its lock also makes counting the running jobs and starting one a single act."""
-    file = root / ".woodshed-queue.json"
+    """The queue, to change. Its lock also makes counting the running jobs and starting one a single act."""
+    file = root / _FILE
     with FileLock(file.with_suffix(".lock")):
-        try:
-            stored = _FORMAT.validate_json(file.read_bytes())
-        except FileNotFoundError:
-            stored = {}
-        except ValidationError:
-            raise WoodshedError(f"The queue {file} is damaged; delete it, and queue the waiting jobs again.") from None
-        # A run that has stirred since was launched: by hand, or by a server that died before it could say so.
-        current = {name: t.model_copy() for name, t in stored.items() if t.seen == last_change(root / name)}
-        yield current
-        if current != stored:
-            write_text(file, _FORMAT.dump_json(current, indent=2).decode())
+        queue = waiting(root)
+        before = _FORMAT.dump_json(queue, indent=2)
+        yield queue
+        if not queue:
+            file.unlink(missing_ok=True)
+        elif (after := _FORMAT.dump_json(queue, indent=2)) != before:
+            write_text(file, after.decode())
