@@ -8,7 +8,6 @@ for block in model.blocks[:n]:
 """
 
 import ctypes
-import json
 import mmap
 import sys
 from collections.abc import Callable, Mapping
@@ -27,34 +26,16 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.weight_files import REMEDY, weight_files
 
 from .hardware import CPU, Hardware
 
-_REMEDY = "download the model again, or check that this is the right folder."
 _MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
 
 
 def empty() -> AbstractContextManager[None]:
     """Build a model within this: its parameters take no memory, and its computed buffers are real."""
     return init_empty_weights(include_buffers=False)
-
-
-def weight_files(path: Path) -> list[Path]:
-    """The safetensors files of `path`: a file, or a folder that holds one, or shards with their index."""
-    if path.is_file():
-        return [path]
-    for stem in ("model", "diffusion_pytorch_model"):
-        if (single := path / f"{stem}.safetensors").is_file():
-            return [single]
-        if (index := path / f"{stem}.safetensors.index.json").is_file():
-            try:
-                files = [path / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise SettingsError(f"{index} is damaged; {_REMEDY}", "model") from None
-            if absent := [file for file in files if not file.is_file()]:
-                raise SettingsError(f"{absent[0]} is missing; {_REMEDY}", "model")
-            return files
-    raise SettingsError(f"There are no safetensors weights at {path}; {_REMEDY}", "model")
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -64,7 +45,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         try:
             weights |= load_file(file, backend="mmap")
         except (OSError, SafetensorError):
-            raise SettingsError(f"{file} is damaged or can't be read; {_REMEDY}", "model") from None
+            raise SettingsError(f"{file} is damaged or can't be read; {REMEDY}", "model") from None
     _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
     return weights
 
@@ -99,7 +80,7 @@ def fill(
         if key.startswith(skip) or (name := rename(key)) is None:
             continue
         if name not in wanted or name in found:
-            raise SettingsError(f"{where} has an unexpected weight, {key}; {_REMEDY}", "model")
+            raise SettingsError(f"{where} has an unexpected weight, {key}; {REMEDY}", "model")
         if wanted[name].is_floating_point() and not tensor.is_floating_point():
             raise SettingsError(f"{where} has {key} quantised; use the unquantised model.", "model")
         found[name] = transform(name, tensor)
@@ -107,10 +88,10 @@ def fill(
             _let_go(tensor)
         if found[name].shape != wanted[name].shape:
             shapes = f"{list(found[name].shape)} where its config needs {list(wanted[name].shape)}"
-            raise SettingsError(f"{where} has {key} shaped {shapes}; {_REMEDY}", "model")
+            raise SettingsError(f"{where} has {key} shaped {shapes}; {REMEDY}", "model")
     if missing := [name for name in wanted if name not in found]:
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
-        raise SettingsError(f"{where} lacks the weight {missing[0]}{others}; {_REMEDY}", "model")
+        raise SettingsError(f"{where} lacks the weight {missing[0]}{others}; {REMEDY}", "model")
     model.requires_grad_(False).load_state_dict(found, assign=True)
     freeze(model, hardware, storage)
     return found

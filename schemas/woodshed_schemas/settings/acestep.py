@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from ..errors import SettingsError
+from ..weight_files import weight_files
 from .common import Commas
 from .songs import SongSettings
 
 MAIN_REPO = "ACE-Step/Ace-Step1.5"  # holds turbo, and the VAE and text encoder that every variant uses
 VAE, TEXT_ENCODER, SILENCE = "vae", "Qwen3-Embedding-0.6B", "silence_latent.pt"
-WEIGHT_STEMS = ("model", "diffusion_pytorch_model")
 _VARIANTS = ("base", "sft", "turbo-shift1", "turbo-shift3", "turbo-continuous", "xl-base", "xl-sft", "xl-turbo")
 
 Target = Literal[
@@ -76,17 +76,6 @@ def read_json(path: Path) -> dict[str, Any]:
         return {**json.loads(content.read_bytes())}
     except (OSError, ValueError, TypeError):
         raise SettingsError(f"The model's file {path} can't be read as JSON; download it again.", "model") from None
-
-
-def weight_files(folder: Path) -> list[Path]:
-    """One file, or the shards that an index names."""
-    for stem in WEIGHT_STEMS:
-        if (whole := folder / f"{stem}.safetensors").is_file():
-            return [whole]
-        if (index := folder / f"{stem}.safetensors.index.json").is_file():
-            shards = sorted(set(read_json(index).get("weight_map", {}).values()))
-            return [_present(folder / name) for name in shards or [whole.name]]
-    raise SettingsError(f"{folder} holds no safetensors weights; download it again, or give a hub id.", "model")
 
 
 def _says(path: Path, key: str) -> object:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
-from woodshed_schemas.settings.acestep import SILENCE, weight_files
+from woodshed_schemas.settings.acestep import SILENCE
+from woodshed_schemas.weight_files import weight_files
 
 from ...cache import Advance, Cache, Entry, Job, Tensors
 from ...data.audio import read_blocks

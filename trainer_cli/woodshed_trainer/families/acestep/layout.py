@@ -11,11 +11,11 @@ from woodshed_schemas.settings.acestep import (
     SILENCE,
     TEXT_ENCODER,
     VAE,
-    WEIGHT_STEMS,
     AceStepSettings,
     Folders,
     read_json,
 )
+from woodshed_schemas.weight_files import STEMS
 
 from ... import weights
 from ...watch import Watch
@@ -23,7 +23,7 @@ from ...watch import Watch
 Config = dict[str, Any]
 
 _ENCODER_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
-_WEIGHTS = [f"{stem}{end}" for stem in WEIGHT_STEMS for end in (".safetensors*", "-*.safetensors")]
+_WEIGHTS = [f"{stem}{end}" for stem in STEMS for end in (".safetensors*", "-*.safetensors")]
 _ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
 
 
