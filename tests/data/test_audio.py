@@ -129,6 +129,19 @@ def test_each_unusable_file_is_skipped_with_its_own_reason(tmp_path):
     assert "caf" in found.model_dump_json()
 
 
+def test_randomly_damaged_files_are_used_or_skipped_and_never_crash(tmp_path):
+    random = np.random.default_rng(1)
+    for suffix in SUFFIXES["songs"]:
+        whole = np.frombuffer(song(tmp_path / f"whole{suffix}").read_bytes(), np.uint8)
+        for number in range(12):
+            damaged = whole.copy()
+            damaged[random.integers([0, 0, -600], [64, len(whole), 0])] = random.integers(256, size=3)
+            (tmp_path / f"{number}{suffix}").write_bytes(damaged.tobytes())
+    found = scan(tmp_path)
+    assert len(found.items) + len(found.skipped) == 13 * len(SUFFIXES["songs"])
+    assert found.skipped
+
+
 def test_a_longer_recording_takes_no_more_memory(tmp_path):
     def peak(minutes):
         (folder := tmp_path / str(minutes)).mkdir()

@@ -149,7 +149,7 @@ def _with_av(file: BinaryIO, stack: ExitStack) -> Recording | None:
     guessed = name in ("aac", "loas", "ogg") or (name == "mp3" and not stream.start_time)
     promised = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
     recording = Recording(stream.rate, None if guessed else promised)
-    pieces = _converted(_frames(container, stream, recording), recording.rate)
+    pieces = _converted(_frames(container, stream, recording), recording)
     recording.blocks = _gathered(pieces, round(promised * stream.rate) if promised and "m4a" in name else 0)
     return recording
 
@@ -171,18 +171,21 @@ def _frames(
     recording.damaged |= failures > 2  # a tag at the end of a sound file reads as a bad frame
 
 
-def _converted(frames: Iterator["av.AudioFrame"], rate: int) -> Iterator[np.ndarray]:
+def _converted(frames: Iterator["av.AudioFrame"], recording: Recording) -> Iterator[np.ndarray]:
     """Files that were joined end to end can change their rate or their channels midway."""
     import av
 
     for _, alike in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.rate)):
-        converter, speakers = av.AudioResampler("flt", rate=rate), None
-        for frame in chain(alike, [None]):
-            if frame is not None:
-                frame.pts = None
-                speakers = speakers or [channel.name for channel in frame.layout.channels]
-            for done in converter.resample(frame):
-                yield _to_stereo(done.to_ndarray().reshape(done.samples, -1), speakers or ())
+        converter, speakers = av.AudioResampler("flt", rate=recording.rate), None
+        try:
+            for frame in chain(alike, [None]):
+                if frame is not None:
+                    frame.pts = None
+                    speakers = speakers or [channel.name for channel in frame.layout.channels]
+                for done in converter.resample(frame):
+                    yield _to_stereo(done.to_ndarray().reshape(done.samples, -1), speakers or ())
+        except av.FFmpegError:  # a damaged header gives frames an impossible rate or layout
+            recording.damaged = True
 
 
 def _gathered(pieces: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]:

@@ -13,10 +13,9 @@ import soxr
 _RATE = 4_000  # every codec and sample rate keeps the waveform below 2 kHz
 _FRAME, _BINS = 512, slice(5, 229)  # 40 to 1,800 Hz
 _FLOOR = 40  # dB below the strongest bin; what is weaker is mostly the codec's noise
-_SUSPECT = 2  # dB, root mean square, between two spectra
+_SUSPECT = 1.5  # dB, root mean square, between two spectra
 _SUSPECTS = 2
 _SAME = 0.9  # correlation
-_OVERSAMPLING = 8  # two copies are seldom a whole number of samples apart
 
 
 def timbre(excerpt: np.ndarray, rate: int) -> str:
@@ -43,24 +42,23 @@ def suspects(timbres: Sequence[str]) -> Iterator[tuple[int, list[int]]]:
             yield index, near[np.argsort(distances[near], kind="stable")[:_SUSPECTS]].tolist()
 
 
-def likeness(first: np.ndarray, second: np.ndarray, rate: int) -> float:
-    """The correlation of two excerpts at their best alignment."""
+def same_recording(first: np.ndarray, second: np.ndarray, rate: int) -> bool:
+    """Whether two excerpts correlate closely at their best alignment."""
     # The difference lifts the treble, or any two songs over one bass line would pass.
     one, other = (np.diff(soxr.resample(sound, rate, _RATE)) for sound in (first, second))
     energy = float(np.linalg.norm(one) * np.linalg.norm(other))
     if not energy:
-        return 0.0
+        return False
     size = 1 << (len(one) + len(other)).bit_length()
     cross = np.fft.rfft(one, size) * np.fft.rfft(other, size).conj()
-    turn = np.exp(2j * np.pi * np.arange(len(cross)) / (size * _OVERSAMPLING)).astype(np.complex64)
-    best = 0.0
-    for _ in range(_OVERSAMPLING):
-        best, cross = max(best, float(np.abs(np.fft.irfft(cross)).max())), cross * turn
-    return best / energy
+    angles = np.linspace(0, np.pi, len(cross), dtype=np.float32)
 
+    def best(*delays: float) -> float:
+        return max(float(np.abs(np.fft.irfft(cross * np.exp(1j * delay * angles))).max()) for delay in delays) / energy
 
-def same_recording(first: np.ndarray, second: np.ndarray, rate: int) -> bool:
-    return likeness(first, second, rate) >= _SAME
+    # Two copies are seldom a whole number of samples apart. The nearest half finds 0.7 of the true peak or more.
+    rough = best(0, 0.5)
+    return rough >= _SAME or (rough >= 0.7 * _SAME and best(0.125, 0.25, 0.375, 0.625, 0.75, 0.875) >= _SAME)
 
 
 def groups(digests: Iterable[str], links: Iterable[tuple[str, str]]) -> Callable[[str], str]:

@@ -16,8 +16,8 @@ from .memory import Memory
 
 MIN_SECONDS = 0.1
 SILENCE = 1e-3  # -60 dB
-EXCERPT_RATE, EXCERPT_SECONDS = 22_050, 90
-_ESTIMATE_SECONDS = (5, 60)  # less holds too few bars; of more, the end is used, which is past the intro
+EXCERPT_RATE, EXCERPT_SECONDS = 22_050, 60
+_ESTIMATE_SECONDS = (5, 45)  # less holds too few bars; of more, the end is used, which is past the intro
 _STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
 
 
