@@ -2,6 +2,9 @@
 
 Woodshed's side is whole runs of the real trainer with default settings, timed from their events. The data is one
 60 s song, or one batch of pictures, so a step is one pass and one update. Exits with 1 if a target is missed.
+
+A share of the matrix rate is the work's own arithmetic (nothing recomputed, no padding, convolutions counted as direct
+ones) over the time taken, against one large product on this machine: the baseline's first, then Woodshed's.
 """
 
 import argparse

@@ -25,6 +25,7 @@ from woodshed_schemas.events import Event
 from woodshed_schemas.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families import family_class
+from woodshed_trainer.families.acestep.parts import outlined
 from woodshed_trainer.hardware import choose, usable_cores
 from woodshed_trainer.watch import Watch
 
@@ -133,8 +134,8 @@ def step_flops(**values: Any) -> float:
 
 def encoding_flops(vae: Path) -> float:
     """The arithmetic of the stock encoder on one second."""
-    with torch.device("meta"):
-        model = AutoencoderOobleck.from_config(AutoencoderOobleck.load_config(vae))
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
+    with torch.device("meta"), torch.no_grad():
+        model = outlined(AutoencoderOobleck, AutoencoderOobleck.load_config(vae))
+        with FlopCounterMode(display=False) as counter:
             model.encoder(torch.empty(1, 2, model.config.sampling_rate))
     return counter.get_total_flops()
