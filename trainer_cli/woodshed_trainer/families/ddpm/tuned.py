@@ -25,12 +25,12 @@ class TunedConv(nn.Conv2d):
 class TunedResnet(ResnetBlock2D):
     """Stays channels-last, which the stock block undoes at its shortcut."""
 
-    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+    def forward(self, x: Tensor, temb: Tensor) -> Tensor:
         usual = self.time_embedding_norm == "default" and not (self.up or self.down or self.skip_time_act)
         if not usual or self.output_scale_factor != 1:
-            return super().forward(x, time)
+            return super().forward(x, temb)
         act = self.nonlinearity
-        hidden = self.conv1(act(self.norm1(x))) + self.time_emb_proj(act(time))[:, :, None, None]
+        hidden = self.conv1(act(self.norm1(x))) + self.time_emb_proj(act(temb))[:, :, None, None]
         hidden = self.conv2(self.dropout(act(self.norm2(hidden))))
         return hidden + (x if self.conv_shortcut is None else self.conv_shortcut(x))
 
