@@ -15,7 +15,7 @@ from timing import report, usual_hardware
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="the clip's length")
+    parser.add_argument("--seconds", type=float, default=60.0, help="the clip's length")
     parser.add_argument("--layers", type=int, default=20)
     parser.add_argument("--adapter", choices=["dora", "lora"], default="dora")
     parser.add_argument("--keep-activations", action="store_true", help="recompute no block")

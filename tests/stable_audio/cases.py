@@ -35,12 +35,12 @@ def adapter(kind):
     return FOLDER / "adapters" / f"{kind}.safetensors"
 
 
-def write_songs(folder, lengths=(1.0, 2.5, 7.0)):
-    """Captioned chords with a little noise, as 0.wav, 1.wav and so on."""
+def write_songs(folder, lengths=(1.0, 2.5, 7.0), step=37):
+    """Captioned chords with a little noise, as 0.wav, 1.wav and so on, each `step` hertz above the last."""
     folder.mkdir(parents=True, exist_ok=True)
     for number, seconds in enumerate(lengths):
         time = np.arange(int(seconds * 44100))[:, None] / 44100
-        chord = np.sin(2 * np.pi * time * [110 * (number + 2), 165 + 37 * number]) * 0.4
+        chord = np.sin(2 * np.pi * time * [220 + step * number, 165 + step * number]) * 0.4
         noise = np.random.default_rng(number).normal(0, 0.05, chord.shape)
         soundfile.write(folder / f"{number}.wav", chord + noise, 44100, "FLOAT")
         (folder / f"{number}.txt").write_text(f"chord {number}")

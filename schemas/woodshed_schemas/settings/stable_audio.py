@@ -140,7 +140,7 @@ class StableAudioSettings(SongSettings):
     num_demos: _Demos = Field(0, description="Inpainting previews with masks drawn as in training.")
     num_random_segments: _Demos = Field(0, description="Inpainting previews with a segments mask.")
     num_full_mask: _Demos = Field(0, description="Inpainting previews with everything hidden.")
-    num_causal: _Demos = Field(1, description="Inpainting previews that continue a song's opening.")
+    num_causal: _Demos = Field(0, description="Inpainting previews that continue a song's opening.")
     num_random_spans: _Demos = Field(0, description="Inpainting previews with a spans mask.")
     teacher: Model | None = Field(None, description="Another Stable Audio 3 model that renders the previews once.")
 

@@ -110,7 +110,7 @@ class Costs:
                 rows = _PROMPT_TOKENS if name.endswith("to_kv") else tokens
                 shared = name.endswith(("to_kv", "to_local_embed.0")) or (name.endswith("to_out") and not differential)
                 adapted += activation_bytes(self.recipe, layer.weight.shape, rows, size)
-                adapted += 0 if shared else rows * layer.weight.shape[1] * size
+                adapted += 0 if shared or self.recipe.needs_bases else rows * layer.weight.shape[1] * size
         return int(own + adapted / len(self.blocks))
 
     def _coding(self, part: nn.Module, half: Half) -> int:

@@ -130,7 +130,8 @@ def write_checkpoint(folder: Path, size: Dimensions) -> Path:
     texts = folder / TEXT_FOLDER
     _write_json(folder / CONFIG, _model_config(size))
     _write_json(texts / "config.json", _text_config(size))
-    _write_json(texts / "tokenizer_config.json", {"tokenizer_class": "TokenizersBackend", "pad_token": "<pad>"})
+    tokenizing = {"tokenizer_class": "TokenizersBackend", "pad_token": "<pad>", "model_max_length": size.text_tokens}
+    _write_json(texts / "tokenizer_config.json", tokenizing)
     tokens = ["<pad>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
     tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
