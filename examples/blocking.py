@@ -5,11 +5,11 @@ import sys
 import woodshed
 
 data, model, out, *steps = sys.argv[1:]
-settings = {"data": data, "model": model, "steps": int(steps[0]) if steps else None}
+length = int(steps[0]) if steps else None
 
 try:
-    print(f"This will take about {woodshed.plan(**settings).seconds / 60:.1f} minutes.")
-    result = woodshed.train(**settings, out=out)
+    print(f"This will take about {woodshed.plan(data, model=model, steps=length).seconds / 60:.1f} minutes.")
+    result = woodshed.train(data=data, model=model, steps=length, out=out)
 except woodshed.SettingsError as error:
     sys.exit(f"Change {error.argument}: {error}")
 

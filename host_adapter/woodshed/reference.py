@@ -142,7 +142,8 @@ def markdown() -> str:
     ]
     for kind in FAMILIES.values():
         lines += [f"| `{name}` | {repo or 'none: starts from scratch'} |" for name, repo in kind.short_names.items()]
-    schemas = {kind: kind.model_json_schema()["properties"] for kind in (*FAMILIES.values(), SampleRequest)}
+    models: list[type[BaseModel]] = [*FAMILIES.values(), SampleRequest]
+    schemas = {kind: kind.model_json_schema()["properties"] for kind in models}
     for title, settings in (training_sections() | sample_sections()).items():
         lines += ["", f"## {title}", "", "| Flag | Meaning | Takes | Default |", "|---|---|---|---|"]
         for one in settings:

@@ -65,7 +65,7 @@ class _Bars(Progress):
         self._state = state
         super().__init__(
             TextColumn("{task.description}", markup=False, table_column=Column(width=11, no_wrap=True)),
-            BarColumn(16),
+            BarColumn(12),
             TaskProgressColumn(table_column=Column(width=4)),
             TextColumn("{task.fields[left]}", markup=False, table_column=Column(width=16, no_wrap=True)),
             TextColumn("{task.fields[detail]}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
