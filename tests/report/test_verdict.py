@@ -97,6 +97,10 @@ def test_a_gain_that_is_given_back_is_overfit_and_names_the_step_to_keep():
     assert "Keep best/ (step 20), not adapter/" in verdict.advice
 
 
+def test_a_clear_rise_is_overfit_however_large_the_gain_before_it():
+    assert judge(account([0.5, 0.6, 0.55])).verdict == "overfit"
+
+
 def test_a_slight_slip_from_the_best_step_is_not_overfit():
     verdict = judge(account([0.02, 0.04, 0.039, 0.037]))
     assert (verdict.verdict, verdict.best_step) == ("learned", 20)

@@ -15,11 +15,13 @@ Kind = Literal["learned", "no_effect", "overfit", "copies", "unmeasured"]
 Folder = Literal["best", "adapter"]
 Words = tuple[Kind, str, str, str]  # with the headline, the finding and the advice
 _SLIGHT = 0.01  # a gain below this is called small
-_GIVEN_BACK = 0.25  # the part of the best gain that the last step must have lost, to count as overfit
+# To count as overfit, the last step must have lost this part of the best gain, or risen by this share of the loss.
+_GIVEN_BACK, _RISEN = 0.25, 0.03
 
 
 class Verdict(BaseModel):
     verdict: Kind
+    verdict_by_loss: Kind  # the same, unless a copy outranks it
     headline: str
     finding: str
     advice: str
@@ -101,6 +103,7 @@ def _unmeasured(account: Account) -> Verdict:
         advice = "The verdict comes with the first such measurement."
     return Verdict(
         verdict="unmeasured",
+        verdict_by_loss="unmeasured",
         headline=headline,
         finding=finding,
         advice=advice,
@@ -119,6 +122,7 @@ def _by_loss(account: Account, found: Measured) -> Verdict:
     held = counted(count, noun(account.medium)) if count > 1 else noun(account.medium)
     return Verdict(
         verdict=kind,
+        verdict_by_loss=kind,
         headline=headline,
         finding=f"On the {held} that it never trained on, {finding}",
         advice=advice,
@@ -136,7 +140,8 @@ def _by_loss(account: Account, found: Measured) -> Verdict:
 def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -> Words:
     base, best, last = found.base, found.best, found.trained[-1]
     finding, keep = _compared(account, best, gain), f"Keep best/ (step {best.step:,})"
-    if last.loss - best.loss > _GIVEN_BACK * (base.loss - best.loss) and evidence.gain(last, found.trained).real:
+    matters = min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss)
+    if last.loss - best.loss > matters and evidence.gain(last, found.trained).real:
         return (
             "overfit",
             f"It overfit: step {best.step:,} is better than the last.",
@@ -148,7 +153,7 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
         sense = "hear" if account.medium == "songs" else "see"
         remark = f"A gain this small may be hard to {sense}; for more, try more steps or a higher --lr."
     elif best.step >= 0.8 * last.step:
-        remark = "It was at its best near the end, so a longer run may gain more."
+        remark = "A longer run may gain more."
     else:
         remark = f"Later steps added nothing, so more {account.medium} would help more than more steps."
     headline = "It learned a little." if gain.share < _SLIGHT else "It learned."
