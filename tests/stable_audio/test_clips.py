@@ -89,10 +89,8 @@ def test_every_mask_leaves_something_to_learn(kind):
 
 def test_validation_has_no_augmentation_and_training_levels_are_shifted(loaded, chords):
     family, items = loaded
-    plain, _ = prepared(
-        chords, polarity_flip=False, cfg_dropout_prob=1, silence_extension_scale_seconds=0, mask_type_probabilities="1,0,0",
-        distribution_shift_options={"type": "none"},
-    )  # fmt: skip
+    other = {"polarity_flip": False, "cfg_dropout_prob": 1, "silence_extension_scale_seconds": 0}
+    plain, _ = prepared(chords, mask_type_probabilities="1,0,0", distribution_shift_options={"type": "none"}, **other)
     probes = [Draw(items[0], seed, seed, 0.3) for seed in range(4)]
     for ours, theirs in zip(family.losses(probes), plain.losses(probes), strict=True):
         assert torch.equal(ours.values, theirs.values)
