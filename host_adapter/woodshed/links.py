@@ -20,10 +20,10 @@ from . import journal, unguarded
 from .guard import orders
 from .guard.brief import Brief
 from .guard.machine import Order
-from .guard.tree import alive, find, until
+from .guard.tree import alive, exists, find, until
 from .journal import Ending, Last
 from .launch import guard_argv, guard_environment
-from .state import INTERRUPTED, recorded, status
+from .state import INTERRUPTED, SETTLE, recorded, status
 
 
 def _keeper(record: Status) -> tuple[int | None, float | None]:
@@ -57,7 +57,7 @@ class Link:
         try:
             now = status(self.run)
         except SettingsError:
-            now = Status(events_from=0)  # the folder was moved or removed
+            now = Status(state="interrupted", error=INTERRUPTED)  # the folder was moved or removed
         if _keeper(now) != _keeper(self.first):
             self._ending = self._ended_unseen(now.events_from)
         elif now.state in FINAL_STATES:
@@ -190,12 +190,17 @@ class GuardLink(Link):
         return self._latest
 
     def status(self) -> Status:
+        def settled() -> bool:
+            now = self._recorded()
+            return now.state in FINAL_STATES or now.released or exists(now.pid)
+
+        # Between a trainer's death and its guard's verdict, no state would be true.
+        known = until(lambda: self._ending or settled(), SETTLE, 0.005)
         if self._ending:
             return self._ending.status
-        now = self._recorded()
-        if now.state in FINAL_STATES or (now.guard_pid and self._process.returncode is None):
-            return now
-        return now.model_copy(update={"state": "stopping"})
+        if self._latest.state in FINAL_STATES or (known and self._process.returncode is None):
+            return self._latest
+        return self._latest.model_copy(update={"state": "stopping"})
 
     def ending(self) -> Ending | None:
         return self._ending

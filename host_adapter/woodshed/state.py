@@ -6,17 +6,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
 from .guard.records import read_text
-from .guard.tree import alive, find, frozen, until
+from .guard.tree import alive, exists, find, frozen, until
 
 Run = str | os.PathLike[str] | RunFolder
 
 INTERRUPTED = "The run's processes were killed before they could record an end; resume it to carry on."
-_SETTLE = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
+SETTLE = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
 
 
 def run_folder(run: Run) -> RunFolder:
@@ -44,12 +42,6 @@ def _locked(run: RunFolder) -> bool:
         return True
 
 
-def _exists(pid: int | None) -> bool:
-    with suppress(psutil.Error, ValueError, OverflowError):
-        return bool(pid) and alive(psutil.Process(pid))
-    return False
-
-
 def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     """The state that the processes bear out, and whether it is settled."""
     if record.state in FINAL_STATES:
@@ -57,9 +49,9 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     trainer, guard = find(record.pid, record.pid_created), find(record.guard_pid, record.guard_created)
     asleep = trainer is not None and frozen(trainer)
     # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
-    if _exists(record.guard_pid or record.pid) and _locked(run):
+    if exists(record.guard_pid or record.pid) and _locked(run):
         if record.guard_pid:
-            return record, record.released or _exists(record.pid)
+            return record, record.released or exists(record.pid)
         state = "paused" if asleep else "stopping" if run.stop_file.exists() else record.state
         return record.model_copy(update={"state": state}), True
     if guard and until(lambda: not alive(guard), 0.2):  # a dying process loses its lock just before its life
@@ -73,7 +65,7 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
 def status(run: Run) -> Status:
     """The state of any run, from any process. Raises SettingsError if `run` is not a run folder."""
     folder = run_folder(run)
-    deadline = time.monotonic() + _SETTLE
+    deadline = time.monotonic() + SETTLE
     while True:
         if (record := recorded(folder)) is None:
             record = _first_record(folder)
@@ -91,9 +83,9 @@ def _first_record(run: RunFolder) -> Status:
     def age() -> float:
         with suppress(OSError):
             return abs(time.time() - run.path.stat().st_mtime)
-        return _SETTLE
+        return SETTLE
 
-    until(lambda: run.status_file.exists() or age() >= _SETTLE, _SETTLE, 0.01)
+    until(lambda: run.status_file.exists() or age() >= SETTLE, SETTLE, 0.01)
     if record := recorded(run):
         return record
     run.read_settings()

@@ -23,9 +23,9 @@ def emit(event, **fields):
     raw(b"PROGRESS_JSON:" + json.dumps({"event": event, **fields}).encode() + b"\n")
 
 
-def wait_for(path):
+def wait_for(path, seconds=0.01):
     while not path.exists():
-        time.sleep(0.005)
+        time.sleep(seconds)
 
 
 def hang():

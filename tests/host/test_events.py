@@ -123,7 +123,7 @@ def test_each_start_of_a_run_has_its_own_events_and_its_own_end(running, stand_i
 def test_fifty_jobs_from_threads_that_end_keep_their_own_events_and_leak_nothing(play):
     me, jobs = psutil.Process(), {}
     held = me.num_handles if WINDOWS else me.num_fds
-    script = "wait_for(DATA.parent.parent / 'go'); train(5)"
+    script = "wait_for(DATA.parent.parent / 'go', 0.5); train(5)"
     keywords = [play(script, lr=number / 100) for number in range(1, 51)]
     woodshed.train(**play("deliver()"))
     gc.collect()

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import woodshed
-from tests.host.scripted import LONG, first, linux, names, noted, posix, steps, survivors
+from tests.host.scripted import LONG, eventually, first, linux, names, noted, posix, steps, survivors
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,13 @@ def test_a_bad_end_fails_the_job_with_its_cause_in_words(start, script, words):
     assert all(word in result.error for word in words), result.error
     assert [name for name in names(job) if name != "step"] == ["error"]
     assert woodshed.status(job.run.path).error == woodshed.attach(job.run.path).wait().error == result.error
+
+
+def test_a_killed_trainer_is_never_shown_as_running(running):
+    (trainer := psutil.Process(running.pid)).kill()
+    eventually(lambda: not survivors([trainer]))
+    assert running.state in ("failed", "stopping")  # the second only if a crowded machine holds the guard up
+    assert running.wait(LONG).state == "failed"
 
 
 def test_an_error_event_is_passed_on_only_when_the_tree_is_reaped(start):

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import woodshed
-from tests.host.scripted import LONG, eventually, everyone, first, names, noted, posix, steps, survivors
+from tests.host.scripted import LONG, WINDOWS, eventually, everyone, first, names, noted, posix, steps, survivors
 from woodshed.guard.tree import frozen
 
 
@@ -17,7 +17,8 @@ def test_a_pause_freezes_every_descendant_and_a_resume_wakes_them(start):
         train()
     """)
     first(job, "step")
-    beats, tree = job.run.read_settings().data / "beats", everyone(job)[1:]
+    beats = job.run.read_settings().data / "beats"
+    tree = [] if WINDOWS else everyone(job)[1:]  # Wine gives the asker's CPU time for any process
     job.pause(), job.pause()
     assert job.state == woodshed.status(job.run.path).state == "paused"
     before = beats.stat().st_size, [process.cpu_times() for process in tree]

@@ -11,7 +11,7 @@ export WINEPREFIX=$home/prefix WINEDEBUG=-all LC_ALL=C.UTF-8
 
 if [ ! -e "$home/ready" ]; then
     micromamba create --yes --quiet --prefix "$python" --platform win-64 --channel conda-forge python=3.11
-    python3 -m pip install --quiet --upgrade --target "$python/Lib/site-packages" \
+    python3 -m pip install --quiet --upgrade --no-warn-conflicts --target "$python/Lib/site-packages" \
         --platform win_amd64 --python-version 3.11 --only-binary :all: \
         pydantic psutil filelock pytest pytest-timeout hypothesis colorama
 

@@ -33,6 +33,12 @@ class Guard:
         with suppress(psutil.Error):
             self.host = psutil.Process(brief.host_pid)
         self.signalled = False
+        for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: setattr(self, "signalled", True))
+        if hasattr(signal, "SIGCHLD"):  # if the host ignored it, the trainer's exit code would be lost
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self.checkpoint: object = None
         self.unanswered: list[str] = []
         self.clock = 0.0  # stands still during a pause
         self.entered = 0.0  # when the present mode began, on that clock
@@ -81,6 +87,8 @@ class Guard:
         elif kind == "step":
             self.step_seconds = 0 if self.last_step is None else self.clock - self.last_step
             self.last_step = self.clock
+        elif kind == "checkpoint":
+            self.checkpoint = fields.get("path")
         if kind in ("phase", "step"):
             self.saving = fields.get("phase") == "save"
         self.records.add(fields)
@@ -133,8 +141,8 @@ class Guard:
         missing = undelivered(self.final, self.brief) if machine.said == "said_done" else []
         verdict = judge(machine, Death(kind, not missing, self.host_gone()))
         if verdict == "stopped" and machine.said is None:
-            step = self.records.status["global_step"]
-            self.final = {"event": "stopped", "global_step": step, "reason": "the stop was forced"}
+            standing = {"global_step": self.records.status["global_step"], "checkpoint": self.checkpoint}
+            self.final = {"event": "stopped", **standing, "reason": "the stop was forced"}
         elif verdict in ("failed", "interrupted") and machine.said != "said_error":
             self.final = {"event": "error", "message": self.trainer.with_tail(self.cause(verdict, missing))}
         self.happen(verdict)
@@ -213,9 +221,6 @@ def supervise(brief: Brief, host: HostLine) -> Fields:
         culprit = error.filename or brief.argv[0]
         argument = "python" if culprit == brief.argv[0] else "out"
         return {"refusal": f"The job can't start with {culprit} ({error.strerror}); check it.", "argument": argument}
-    for name in ("SIGTERM", "SIGINT", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: setattr(guard, "signalled", True))
     try:
         guard.publish()
         host.say({"status": records.status.copy()})

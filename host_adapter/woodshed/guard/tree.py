@@ -26,6 +26,12 @@ def alive(process: psutil.Process) -> bool:
         return False
 
 
+def exists(pid: int | None) -> bool:
+    with suppress(psutil.Error, ValueError, OverflowError):
+        return bool(pid) and alive(psutil.Process(pid))
+    return False
+
+
 def frozen(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.status() in _AT_REST

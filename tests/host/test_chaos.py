@@ -1,0 +1,14 @@
+import subprocess
+import sys
+
+from tests.host.scripted import linux
+from tests.support import ROOT
+
+
+@linux
+def test_a_few_rounds_of_chaos_change_no_weight():
+    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--rounds", "3", "--seed", "22"]
+    chaos = subprocess.run(command, capture_output=True, text=True)
+    assert chaos.returncode == 0, chaos.stdout + chaos.stderr
+    assert "round 3:" in chaos.stdout
+    assert "the weights equal an unbroken run's" in chaos.stdout
