@@ -55,8 +55,9 @@ def main() -> None:
     print("| Songs | First scan | Next scan | Peak memory |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for count, seconds in ((1, 30), (1, 1200), (20, 6), (200, 6)):
-            folder = write_songs(Path(scratch, f"{count} of {seconds}"), count, seconds)
-            with multiprocessing.get_context("spawn").Pool(1) as fresh:
+            # A process for each, since a child's peak starts from its parent's.
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+                folder = fresh.apply(write_songs, [Path(scratch, f"{count} of {seconds}"), count, seconds])
                 cold, warm, peak = fresh.apply(cost, [folder])
             print(f"| {count} of {seconds} s | {cold:.2f} s | {warm * 1000:.0f} ms | {peak:.0f} MiB |", flush=True)
         print(accuracy(Path(scratch, "known")))
