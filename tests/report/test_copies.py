@@ -98,6 +98,13 @@ def test_a_copied_picture_is_named_and_a_new_one_is_not():
     assert [(copy.item, copy.seconds) for copy in check(made, library, 0)] == [("5.png", None)]
 
 
+def test_duplicates_of_a_picture_do_not_hide_that_it_was_copied():
+    library = pictures(3)
+    items = [item(name) for name in library] + [item("1.png", path=f"/again/{number}") for number in range(20)]
+    rendering = Rendering("preview", features=[library["1.png"]])
+    assert [copy.item for copy in find_copies(rendering, 1, items, lambda i: library[i.name], 0, Watch())] == ["1.png"]
+
+
 def test_a_shared_backdrop_is_no_copy():
     backdrop = torch.rand(1, 768) * 2 - 1
     library = {name: backdrop + 0.1 * picture for name, picture in pictures(13).items()}

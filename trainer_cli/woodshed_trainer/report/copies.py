@@ -43,7 +43,10 @@ def find_copies(
             yield _plain(features(item))
 
     with torch.autocast("cpu", enabled=False):
-        matches = _songs(made, originals(), frames_per_second) if frames_per_second else _pictures(made, originals())
+        if frames_per_second:
+            matches = _songs(made, originals(), frames_per_second)
+        else:
+            matches = _pictures(made, originals(), [item.group for item in items])
     closest = {index: (likeness, seconds) for likeness, index, seconds in sorted(matches)}
     copies = [
         Copy(step=step, preview=rendering.name, item=items[index].name, seconds=seconds, similarity=min(likeness, 1))
@@ -115,18 +118,19 @@ def _closest_stretch(clip: Tensor, song: Tensor, width: int) -> tuple[float, int
     return best, next(frame for likeness, frame in stretches if likeness >= best - 0.05)
 
 
-def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor]) -> list[Match]:
+def _pictures(pictures: Sequence[Tensor], originals: Iterator[Tensor], groups: Sequence[str]) -> list[Match]:
     made = torch.stack([_patterns(picture) for picture in pictures])
     tones, edges = torch.stack([(made * _patterns(original)).sum(2) for original in originals], 2).unbind(1)
-    ranked, order = tones.sort(1, descending=True)
+    likeness, nearest = tones.max(1)
     # Any two skies or plain colours agree in tone, so the edges must agree too.
-    found = (ranked[:, 0] >= PICTURE_LIKENESS) & (edges.gather(1, order)[:, 0] >= _EDGE_LIKENESS)
-    if (count := ranked.shape[1]) > 1:
+    found = (likeness >= PICTURE_LIKENESS) & (edges.gather(1, nearest[:, None])[:, 0] >= _EDGE_LIKENESS)
+    distinct = list({group: index for index, group in enumerate(groups)}.values())
+    if len(distinct) > 1:
         # Where pictures share a backdrop or a layout, all are alike. A copy is three times nearer to one than
         # to that one's peers; the peer is taken some ranks down, past any near-duplicates.
-        peer = ranked[:, min(max(1, count // 4), 10)]
-        found &= 9 * (1 - ranked[:, 0]) < 1 - peer
-    return [(float(ranked[row, 0]), int(order[row, 0]), None) for row in found.nonzero()[:, 0].tolist()]
+        peer = tones[:, distinct].sort(1, descending=True).values[:, min(max(1, len(distinct) // 4), 10)]
+        found &= 9 * (1 - likeness) < 1 - peer
+    return [(float(likeness[row]), int(nearest[row]), None) for row in found.nonzero()[:, 0].tolist()]
 
 
 def _patterns(picture: Tensor) -> Tensor:
