@@ -158,9 +158,9 @@ def test_sampling(network, texts, name):
 
 @pytest.mark.parametrize(("index", "guidance", "name"), [(0, 3, "euler_apg"), (1, 1, "euler")])
 def test_the_sample_command(tmp_path, index, guidance, name):
-    save_file({"noise": TENSORS["in.noise"][index : index + 1].clone()}, noise := tmp_path / "noise.safetensors")
+    save_file({"noise": TENSORS["in.noise"].clone()}, noise := tmp_path / "noise.safetensors")
     asked = {"prompt": CASES["prompts"][index], "seconds": CASES["seconds_total"][index], "guidance": guidance}
-    close(sample(tmp_path / "out.safetensors", noise=noise, **asked), TENSORS[f"sample.{name}"][index : index + 1])
+    close(sample(tmp_path / "out.safetensors", noise=noise, **asked)[index], TENSORS[f"sample.{name}"][index])
 
 
 @pytest.mark.parametrize(

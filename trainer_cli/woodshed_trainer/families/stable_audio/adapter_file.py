@@ -30,7 +30,7 @@ from ...cache import Cache
 from . import keys
 from .layout import BASES, Layout
 from .network import Network
-from .stored import network_weights
+from .stored import layer_weights
 
 _UNREADABLE = (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile, SafetensorError)
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
@@ -139,8 +139,7 @@ def _bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> We
             given = {keys.layer_name(key): dict(pair) for key, pair in stored.items()}
         except _UNREADABLE + _MISSHAPEN:
             raise SettingsError(f"{file} is damaged; download it again, or remove it.", "model") from None
-    weights = network_weights(layout).items()
-    named = {keys.layer_name(keys.network_key(name)): weight for name, weight in weights}
+    named = layer_weights(layout)
     return leading_bases({name: named[name] for name in layers}, rank, cache, given)
 
 

@@ -9,10 +9,10 @@ from diffusers import AutoencoderSAME
 from torch import Tensor, nn
 
 from ...diffusion.tiling import tiled
-from ...frozen import empty, fill
+from ...frozen import empty
 from ...hardware import Hardware
 from .layout import Half, Layout
-from .stored import autoencoder_weights
+from .stored import fill_autoencoder
 
 Part = Literal["encoder", "decoder"]
 
@@ -25,7 +25,7 @@ def tiling(half: Half) -> tuple[int, int]:
     return (24 * half.chunk, half.chunk) if half.chunk else (128, 16)
 
 
-def outline(layout: Layout) -> nn.Module:
+def outline(layout: Layout) -> AutoencoderSAME:
     """Both halves, with no weights."""
     with empty(), warnings.catch_warnings(action="ignore", category=FutureWarning):  # the files use the old weight_norm
         model = AutoencoderSAME(**layout.autoencoder)
@@ -118,5 +118,5 @@ class Coder:
 def load_coder(layout: Layout, part: Part, hardware: Hardware, storage: torch.dtype | None = None) -> Coder:
     model, other = outline(layout), "decoder" if part == "encoder" else "encoder"
     delattr(model, other)
-    fill(model, autoencoder_weights(layout, f"{other}.", storage), hardware)
+    fill_autoencoder(model, other, layout, hardware, storage)
     return Coder(layout, part, model, hardware)

@@ -14,14 +14,14 @@ from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Recipe, activation_bytes, adaptable, choose, parameter_count
 from ...frozen import held_as
-from ...hardware import CPU, Hardware
+from ...hardware import Hardware
 from ...watch import Watch
 from ..base import Needs
 from . import autoencoder, network, previews
 from .clips import polarities, window_frames
 from .layout import Half, Layout, locate
 from .sampling import generated_frames
-from .stored import LOWERED, network_weights
+from .stored import LOWERED, stored_precision
 
 _PROMPT_TOKENS = 40  # a usual prompt's; they are a small part of any figure
 _TEXT_ENCODER = 450 * 2**20  # the released one: its layers, its tokenizer, and the few rows of its table in use
@@ -46,24 +46,13 @@ class Costs:
             )
 
     @cached_property
-    def stored(self) -> torch.dtype:
-        """The checkpoint's precision; the widest, until it is here."""
-        if self.download:
-            return torch.float32
-        return max(network_weights(self.layout).values(), key=torch.numel).dtype
-
-    @property
     def held(self) -> torch.dtype:
-        return held_as(self.stored, self.hardware, LOWERED[self.settings.base_precision])
+        """The frozen weights' precision. Until they are here, they are taken to be stored at the widest."""
+        stored = torch.float32 if self.download else stored_precision(self.layout)
+        return held_as(stored, self.hardware, LOWERED[self.settings.base_precision])
 
     def _resident(self, module: nn.Module) -> int:
-        """On a CPU, a file's pages stay mapped beside the copy that bf16 arithmetic makes of them."""
-        copied = self.hardware.device.type == "cpu" and self.held != held_as(self.stored, CPU, self._storage)
-        return _count(module.parameters()) * (self.held.itemsize + copied * self.stored.itemsize)
-
-    @property
-    def _storage(self) -> torch.dtype | None:
-        return LOWERED[self.settings.base_precision]
+        return _count(module.parameters()) * self.held.itemsize
 
     def frames(self, item: Item, extensions: float = 1) -> int:
         """Of a clip whose silence is `extensions` times the mean."""
@@ -84,9 +73,8 @@ class Costs:
 
     def forward_flops(self, frames: float) -> float:
         tokens, block = frames + self.config.num_memory_tokens, self.blocks[0]
-        per_token = _count(block.parameters()) - _count(
-            [*block.to_local_embed.parameters(), block.cross_attn.to_kv.weight]
-        )
+        on_few_rows = [*block.to_local_embed.parameters(), block.cross_attn.to_kv.weight]
+        per_token = _count(block.parameters()) - _count(on_few_rows)
         attention = 2 * (tokens + _PROMPT_TOKENS) * self.config.embed_dim * (1 + self.config.use_differential_attention)
         return 2.0 * len(self.blocks) * tokens * (per_token + attention)
 

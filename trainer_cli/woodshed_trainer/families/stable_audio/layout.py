@@ -18,9 +18,9 @@ from woodshed_schemas.settings.stable_audio_files import (
     objective_of,
     read_config,
 )
+from woodshed_schemas.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
-from ...frozen import weight_files
 from ...watch import Watch
 from ...weights import download, repo_files, still_to_download
 

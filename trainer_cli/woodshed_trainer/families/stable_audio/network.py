@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...adapters import Layer, adaptable
-from ...frozen import empty, fill
+from ...frozen import empty
 from ...hardware import Hardware
 from . import keys
 from .kernels import gated, normed, rotary, rotated
 from .layout import Layout
-from .stored import network_weights
+from .stored import fill_network
 
 _DURATION_FEATURES = 256
 
@@ -35,10 +35,14 @@ def _heads(attention: Any, projected: Tensor) -> tuple[Tensor, ...]:
     return projected.unflatten(1, (-1, attention.heads, attention.dim_heads)).unbind(1)
 
 
+def _by_head(x: Tensor) -> Tensor:
+    return x.transpose(0, 1)[None]
+
+
 def _attend(attention: Any, queries: list[Tensor], keys: list[Tensor], v: Tensor, bias: Tensor | None = None) -> Tensor:
     """With a second query and key, differential attention: Ye et al. (2024)."""
     mixed = [
-        functional.scaled_dot_product_attention(*(x.transpose(0, 1)[None] for x in (q, k, v)), attn_mask=bias)
+        functional.scaled_dot_product_attention(_by_head(q), _by_head(k), _by_head(v), bias)
         for q, k in zip(queries, keys, strict=True)
     ]
     return attention.to_out((mixed[0] - mixed[1] if mixed[1:] else mixed[0])[0].transpose(0, 1).flatten(1))
@@ -136,5 +140,5 @@ def outline(layout: Layout) -> Network:
 
 def load_network(layout: Layout, hardware: Hardware, storage: torch.dtype | None = None) -> Network:
     network = outline(layout)
-    fill(network, network_weights(layout, storage), hardware)
+    fill_network(network, layout, hardware, storage)
     return network

@@ -82,7 +82,8 @@ def _render(
 ) -> Rendering:
     settings, hardware, watch, layout = clips.settings, clips.hardware, clips.cache.watch, network.layout
     (solver, steps, guidance), generator = how, torch.Generator().manual_seed(settings.preview_seed)
-    audio, features, done = [], [], 0
+    features, done = [], 0
+    audio: list[Tensor] = []
     kept: list[tuple[float, float]] = []
 
     def on_step() -> None:

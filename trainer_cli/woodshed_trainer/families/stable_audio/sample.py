@@ -1,6 +1,7 @@
 """`woodshed sample`."""
 
 import gc
+import itertools
 from pathlib import Path
 
 import torch
@@ -33,9 +34,9 @@ def _read_noise(path: Path, layout: Layout) -> Tensor:
         raise SettingsError(
             f"{path} is not a safetensors file with a tensor called noise; give one.", "noise"
         ) from None
-    fits = noise.ndim > 1 and noise.shape[:-1] in ((layout.channels,), (1, layout.channels))
+    fits = noise.ndim in (2, 3) and noise.shape[-2] == layout.channels and noise.numel() > 0
     longest = layout.frames_in(layout.seconds_range[1])
-    if not (fits and 0 < noise.shape[-1] <= longest and noise.isfinite().all()):
+    if not (fits and noise.shape[-1] <= longest and noise.isfinite().all()):
         wanted = f"finite and shaped [1, {layout.channels}, up to {longest} frames]"
         raise SettingsError(f"The noise in {path} is shaped {list(noise.shape)}; it should be {wanted}.", "noise")
     return noise
@@ -67,6 +68,8 @@ def _latents(
 ) -> tuple[Tensor, int, float]:
     """In the noise's shape, with how many of the frames are not padding, and the duration."""
     noise = _read_noise(request.noise, layout) if request.noise else None
+    if noise is not None and noise.shape[:-2].numel() > 1 and request.out.suffix.lower() != ".safetensors":
+        raise SettingsError(f"Audio takes one clip, and {request.noise} has several; write .safetensors.", "noise")
     seconds, generator = _length(request, layout, noise, watch), torch.Generator().manual_seed(request.seed)
     if noise is None:
         noise = torch.randn(1, layout.channels, generated_frames(layout, seconds), generator=generator)
@@ -84,17 +87,18 @@ def _latents(
     watch.phase("load", 2, 2, "transformer")
 
     sampler = _sampler(request, layout, seconds)
-    steps = iter(range(1, len(sampler.times)))
+    starts = noise.reshape(-1, *noise.shape[-2:]).mT[:, : valid_frames(layout, seconds)]
+    done = itertools.count(1)
 
     def on_step() -> None:
-        watch.phase("sample", next(steps), len(sampler.times) - 1)
+        watch.phase("sample", next(done), len(starts) * (len(sampler.times) - 1))
         watch.check()
 
-    start = noise.flatten(0, -2).T[: valid_frames(layout, seconds)]
-    condition = Condition(hardware.put(text["rows"]), seconds)
+    condition, valid = Condition(hardware.put(text["rows"]), seconds), starts.shape[1]
     with hardware.autocast():
-        latents = generate(network, hardware.put(start), condition, sampler, generator, on_step).cpu()
-    return functional.pad(latents.T, (0, noise.shape[-1] - len(start))).reshape(noise.shape), len(start), seconds
+        made = [generate(network, hardware.put(start), condition, sampler, generator, on_step) for start in starts]
+    latents = functional.pad(torch.stack(made).cpu().mT, (0, noise.shape[-1] - valid))
+    return latents.reshape(noise.shape), valid, seconds
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:

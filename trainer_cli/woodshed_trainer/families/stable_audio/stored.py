@@ -1,52 +1,61 @@
-"""A part's weights under the names that it has in memory, from either layout."""
+"""Filling a part with its weights, from either layout."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from functools import partial
 
 import torch
-from safetensors import safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...frozen import read_weights, weight_files
+from ...frozen import fill, read_weights
+from ...hardware import Hardware
 from . import keys
 from .layout import Layout
 
 LOWERED = {"stored": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+_AUTOENCODER = "pretransform.model."
 
 
-def _read(path: Path, wanted: Callable[[str], bool], storage: torch.dtype | None) -> Iterator[tuple[str, Tensor]]:
-    weights = read_weights(path)
-    for file in weight_files(path):
-        with safe_open(file, "pt") as opened:
-            names = [key for key in opened.keys() if wanted(key) and keys.is_loaded(key)]  # noqa: SIM118
-        for key in names:
-            weight = weights[key]
-            if storage and weight.ndim == 2 and key.endswith(".weight") and weight.itemsize > 2:
-                # Through a mapping of its own, whose pages leave memory as soon as they have been rounded.
-                with safe_open(file, "pt") as opened:
-                    weight = opened.get_tensor(key).to(storage)
-            yield key, weight
-
-
-def network_weights(layout: Layout, storage: torch.dtype | None = None) -> dict[str, Tensor]:
-    """Differential rows come in the official order, so that an adapter's tensors are those of its file."""
+def _network_weights(layout: Layout) -> dict[str, Tensor]:
+    """Mapped, under the names that they have in memory."""
+    stored = read_weights(layout.weights("transformer"))
     if layout.official:
-        found = _read(layout.weights("transformer"), lambda key: not key.startswith("pretransform.model."), storage)
-        return {keys.network_name(key): weight for key, weight in found}
-    transformer, duration = (
-        _read(layout.weights(part), bool, storage) for part in ("transformer", "duration_embedder")
-    )
-    return {f"transformer.{key}": keys.reordered(key, weight, keys.TO_OFFICIAL) for key, weight in transformer} | {
-        key.replace("linear.", "duration."): weight for key, weight in duration
-    }
+        named = {keys.network_name(key): weight for key, weight in stored.items() if not key.startswith(_AUTOENCODER)}
+    else:
+        duration = read_weights(layout.weights("duration_embedder"))
+        named = {f"transformer.{key}": weight for key, weight in stored.items()}
+        named |= {key.replace("linear.", "duration."): weight for key, weight in duration.items()}
+    return {name: weight for name, weight in named.items() if keys.is_loaded(name)}
 
 
-def autoencoder_weights(layout: Layout, without: str, storage: torch.dtype | None = None) -> dict[str, Tensor]:
-    """All but the encoder or the decoder, with differential rows in diffusers' order."""
-    prefix = "pretransform.model." if layout.official else ""
-    found = _read(
-        layout.weights("vae"), lambda key: key.startswith(prefix) and not key.startswith(prefix + without), storage
-    )
-    if not layout.official:
-        return dict(found)
-    return {keys.autoencoder_name(key): keys.reordered(key, weight, keys.TO_DIFFUSERS) for key, weight in found}
+def _in_official_order(layout: Layout, name: str, weight: Tensor) -> Tensor:
+    """The transformer keeps its differential rows so, and an adapter's tensors are then those of its file."""
+    return weight if layout.official else keys.reordered(name, weight, keys.TO_OFFICIAL)
+
+
+def stored_precision(layout: Layout) -> torch.dtype:
+    return max(_network_weights(layout).values(), key=torch.numel).dtype
+
+
+def layer_weights(layout: Layout) -> dict[str, Tensor]:
+    """As stored, by the names that adapters use."""
+    named = _network_weights(layout).items()
+    return {keys.layer_name(keys.network_key(name)): _in_official_order(layout, name, w) for name, w in named}
+
+
+def fill_network(network: nn.Module, layout: Layout, hardware: Hardware, storage: torch.dtype | None) -> None:
+    fill(network, _network_weights(layout), hardware, transform=partial(_in_official_order, layout), storage=storage)
+
+
+def fill_autoencoder(
+    model: nn.Module, without: str, layout: Layout, hardware: Hardware, storage: torch.dtype | None
+) -> None:
+    """`model` lacks its encoder or its decoder, which `without` names."""
+
+    def rename(key: str) -> str | None:
+        name = keys.autoencoder_name(key) if layout.official else key
+        own = key.startswith(_AUTOENCODER) or not layout.official
+        return name if own and keys.is_loaded(name) and not name.startswith(f"{without}.") else None
+
+    def transform(name: str, weight: Tensor) -> Tensor:
+        return keys.reordered(name, weight, keys.TO_DIFFUSERS) if layout.official else weight
+
+    fill(model, layout.weights("vae"), hardware, rename=rename, transform=transform, storage=storage)
