@@ -1,8 +1,21 @@
 """Starts the trainer under any interpreter that has its libraries, whether or not Woodshed is installed there."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
+
+
+def _restart_with_a_tidy_heap() -> None:
+    """Turn off glibc's caches of small blocks, which it lets a process do only as it starts.
+
+    They keep the slivers beside each aligned tensor, so that a freed tensor leaves a hole too small for
+    the next of its size, and the peak climbs from clip to clip. The process keeps its id and its pipes.
+    """
+    given, script = os.environ.get("GLIBC_TUNABLES", ""), sys.orig_argv[-len(sys.argv) :][0]
+    if sys.platform == "linux" and "tcache_count" not in given and Path(script).name in ("__main__.py", "train.py"):
+        tunables = f"glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:{given}".rstrip(":")
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "GLIBC_TUNABLES": tunables})
 
 
 def _import_own_packages() -> None:
@@ -19,6 +32,7 @@ def _import_own_packages() -> None:
 
 
 if __name__ == "__main__":
+    _restart_with_a_tidy_heap()
     _import_own_packages()
     from woodshed_trainer.script import main
 
