@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from scipy.stats import ks_2samp
 
 from tests.acestep import stock
-from tests.acestep.support import assert_close, gradients, labelled, prepared, unsettle, variant, write_tunes
+from tests.acestep.support import FOLDER, assert_close, gradients, labelled, prepared, unsettle, variant, write_tunes
 from tests.support import train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
@@ -130,6 +130,13 @@ def test_the_cache_redoes_only_what_depends_on_a_change(tmp_path, monkeypatch):
     assert redone("turbo") == (2, ["open_conditioner"])
     write_tunes(songs, [0.3], pitch=330)
     assert redone() == (1, ["load_vae_encoder"])
+
+
+def test_a_starting_adapter_that_does_not_fit_is_refused_before_anything_is_encoded(tmp_path):
+    values = {"init_adapter": FOLDER / "lora", "rank": 8, "cache": tmp_path / "cache"}
+    with pytest.raises(SettingsError, match="does not fit"):
+        prepared(variant("base"), write_tunes(tmp_path / "songs", [0.2]), **values)
+    assert not list(values["cache"].glob("acestep-*"))
 
 
 def test_official_tensors_give_their_latents_and_nothing_else(miniature, tmp_path):

@@ -45,4 +45,4 @@ def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Win
 
 def example(items: Sequence[Item]) -> Item:
     """The song whose labels stand for all: the first with a caption."""
-    return next((item for item in items if item.prompt), items[0])
+    return next((item for item in items if item.caption), items[0])

@@ -100,7 +100,8 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
     working = tokens * (4 * config.intermediate_size * on.dtype.itemsize + 6 * 4 * config.hidden_size)
     conditioner = outlined(AceStepConditionEncoder, layout.conditioner)
     autoencoder = vae.peak_bytes(outlined(AutoencoderOobleck, layout.vae).encoder)
-    texts = held * max(_text_encoder_size(layout), _count(conditioner.lyric_encoder)) + widened + working
+    text_models = _text_encoder_size(layout), _count(conditioner.lyric_encoder), _count(conditioner.timbre_encoder)
+    texts = held * max(text_models) + 2 * widened + 4 * 8 * max(rows, TIMBRE_FRAMES) * conditioner.config.hidden_size
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
     return Needs(

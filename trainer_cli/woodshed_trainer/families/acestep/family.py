@@ -18,13 +18,14 @@ from ...cache import Cache
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.objectives import noised_and_target
 from ...diffusion.timesteps import draw_level, logit_normal
-from ...hardware import Hardware
+from ...hardware import CPU, Hardware
 from ...order import choose_held_out, split
 from ...watch import Watch
 from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
 from . import costs, export, listening
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
 from .conditioning import context_latents, some_of, warn_of_cuts
+from .decoder import Decoder
 from .encoding import Digests, Store
 from .export_read import playing_adapter, start_from
 from .keys import to_diffusers
@@ -91,21 +92,32 @@ class AceStep(Family[AceStepSettings]):
         texts = self._texts(items, self.layout)
         warn_of_cuts(texts, self.layout, self.watch)
         self.store, self.example = Store(self.layout, self.digests, self.hardware, cache), self._example(items)
+        if self._starting_adapter():  # so that one which does not fit is refused before the hours of encoding
+            self._adapted(CPU)
         self.store.fill_conditions(texts)
         self.store.fill_latents(items)
 
-    def load(self, recompute: int) -> torch.nn.Module:
-        self.model, stored = load_decoder(self.layout, self.hardware)
-        layers, recipe = adapted_layers(self.model, self.settings), adapters.Recipe.of(self.settings)
-        bases = None
+    def _starting_adapter(self) -> Path | None:
+        """A checkpoint replaces its weights, so a run that has one carries on even if the file has gone."""
+        settings = self.settings
+        saved = settings.resume_from or (settings.out and any(settings.out.glob("checkpoint-*")))
+        return None if saved else settings.init_adapter
+
+    def _adapted(self, hardware: Hardware) -> tuple[Decoder, adapters.Adapters]:
+        model, stored = load_decoder(self.layout, hardware)
+        layers, recipe, bases = adapted_layers(model, self.settings), adapters.Recipe.of(self.settings), None
         if recipe.needs_bases:
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
             bases = adapters.leading_bases(weights, recipe.rank, self.store.cache)
-        self.adapters = adapters.attach(layers, recipe, bases)
-        if self.settings.init_adapter:
-            start_from(self.settings.init_adapter, self.model, self.adapters)
+        attached = adapters.attach(layers, recipe, bases)
+        if start := self._starting_adapter():
+            start_from(start, model, attached)
+        return model, attached
+
+    def load(self, recompute: int) -> torch.nn.Module:
+        self.model, self.adapters = self._adapted(self.hardware)
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
-        for block in self.blocks()[min(map(block_of, layers)) :][:recompute]:
+        for block in self.blocks()[min(map(block_of, self.adapters.layers)) :][:recompute]:
             frozen.recompute(block)
         self.null, self.silence = (self.hardware.put(read(self.layout)) for read in (read_null, read_silence))
         return self.model.train()

@@ -96,7 +96,7 @@ def _down(conv: Any, snake: Any, device: torch.device) -> Stage:
     def apply(x: Tensor) -> Tensor:
         return convolve(activate(x[: len(x) // stride * stride]).view(-1, stride * x.shape[1]))
 
-    return _stage(apply, kernel, conv.padding[0], stride, unit=stride)
+    return _stage(apply, kernel, conv.padding[0], stride, unit=stride * (_ROWS // 3))
 
 
 def _up(conv: Any, snake: Any, device: torch.device) -> Stage:
@@ -166,4 +166,4 @@ def flops_per_frame(stock: Any) -> float:
 def peak_bytes(stock: Any) -> int:
     """Of either half: its weights as stored and as rearranged, the largest twice over, and each layer's tiles."""
     sizes = [parameter.numel() for parameter in stock.parameters()]
-    return 7 * sum(sizes) + 4 * max(sizes) + 16 * 4 * _TILE * len(stock.block)
+    return 8 * sum(sizes) + 4 * max(sizes) + 16 * 4 * _TILE * len(stock.block)
