@@ -15,8 +15,8 @@ from woodshed_trainer import commands
 from woodshed_trainer.cache import Cache
 from woodshed_trainer.data.pictures import scan_pictures
 from woodshed_trainer.families.base import Draw
+from woodshed_trainer.families.ddpm import costs, tuned
 from woodshed_trainer.families.ddpm import family as family_module
-from woodshed_trainer.families.ddpm import tuned
 from woodshed_trainer.hardware import CPU
 from woodshed_trainer.watch import Watch
 
@@ -111,7 +111,7 @@ def test_recomputing_keeps_less_by_the_estimate_and_changes_no_gradient(data):
 
     (needs, whole, plain), (_, least, recomputed) = backward(0), backward(8)
     assert same(plain, recomputed)
-    assert whole - least == pytest.approx(needs.blocks * needs.kept_block, rel=0.15)
+    assert whole - least == pytest.approx(needs.blocks * needs.kept_block / costs._HEAP_FREED, rel=0.15)
 
 
 def test_the_average_warms_up_and_the_base_stays_as_it_began(data):

@@ -98,7 +98,8 @@ def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str 
                     return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in changes.items())
                 if (value := changes.get(name, getattr(settings, name, None) or 0)) <= floor:
                     break
-                changes[name] = max(floor, int(value) // 2)
+                unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
+                changes[name] = max(floor, int(value) // (2 * unit) * unit)
     return None
 
 

@@ -24,6 +24,8 @@ from .tuned import at_once, predict, tune
 
 # A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
 SHARES = 8
+# Measured. Tensors of many sizes leave holes in a heap that is never trimmed, and recomputing leaves more.
+_HEAP_SLACK, _HEAP_FREED = 1.3, 0.7
 _PROBE_FLOPS = 250e9  # of a forward pass
 
 
@@ -69,6 +71,7 @@ def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Seq
     canvas, parameters = design.canvas, unet.num_parameters()
     layers, batch = list(_layers(unet, canvas)), min(settings.batch_size, len(items))
     size = 4 if hardware.dtype == torch.float32 else 3  # under autocast, norms still keep float32
+    slack, freed = (_HEAP_SLACK, _HEAP_FREED) if hardware.device.type == "cpu" else (1, 1)
     training = size * at_once(batch, canvas, hardware.device)
     previewing = size * at_once(settings.preview_count, canvas, hardware.device)
     kept, spared = sum(layer.kept for layer in layers), sum(layer.spared for layer in layers)
@@ -78,9 +81,9 @@ def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Seq
         trainable=parameters,
         weights=4 * parameters * (copies - 1),
         blocks=SHARES,
-        kept_block=round(training * spared / SHARES),
+        kept_block=round(training * freed * spared / SHARES),
         recomputed_block=0,
-        scratch=round(training * (kept - spared + largest)),
+        scratch=round(training * (slack * (kept + largest) - freed * spared)),
         encode=12 * max((item.width or 0) * (item.height or 0) for item in items),
         preview=round(8 * parameters + previewing * 2 * largest),  # the base model is read again beside the rest
         flops=3 * batch * sum(layer.flops for layer in layers),

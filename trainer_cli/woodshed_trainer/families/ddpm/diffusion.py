@@ -40,7 +40,7 @@ def ddim(
 ) -> Tensor:
     """What stock DDIMPipeline makes of `noise`, given `use_clipped_model_output=True`.
 
-    Without that option, a model early in its training gives noise however many steps it is allowed.
+    That option keeps a step consistent when its estimate of the picture is clipped, as it often is at first.
     """
     sampler = DDIMScheduler.from_config(schedule.config)
     sampler.set_timesteps(min(steps, len(schedule)))
