@@ -16,6 +16,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer import commands
+from woodshed_trainer.cache import Cache
 from woodshed_trainer.families.acestep import encoding
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.base import Draw
@@ -218,3 +219,11 @@ def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
     )
     assert needs.blocks * needs.kept_block == pytest.approx(measured, rel=0.1)
     assert needs.trainable == sum(p.numel() for p in family.model.parameters() if p.requires_grad)
+
+
+def test_the_probe_counts_only_what_is_not_yet_cached(miniature, tmp_path):
+    values = {"adapter": "lora-xs", "include": "layers.1"}
+    family, items = prepared(miniature, write_tunes(tmp_path / "songs", [0.5]), **values)
+    warm, cold = (family.probe(items, cache) for cache in (family.store.cache, Cache(tmp_path / "empty", Watch())))
+    assert warm.encode == 0 < cold.encode
+    assert min(warm.forward, warm.backward, warm.preview, warm.load) > 0

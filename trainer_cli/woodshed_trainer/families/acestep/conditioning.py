@@ -37,7 +37,8 @@ def open_tokenizer(layout: Layout) -> Callable[[Text], tuple[list[int], list[int
 def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch) -> None:
     """`texts` names each one's source."""
     tokenize = open_tokenizer(layout)
-    counts = [(source, *map(len, tokenize(text))) for text, source in texts.items()]
+    tokens = ((source, tokenize(text)) for text, source in texts.items())
+    counts = [(source, len(prompt), len(lyrics)) for source, (prompt, lyrics) in tokens]
     if long := [source for source, prompt, _ in counts if prompt == PROMPT_TOKENS]:
         watch.warn(
             f"The caption of {some_of(long)} fills the model's {PROMPT_TOKENS} tokens, which cuts off the tempo, "

@@ -36,7 +36,7 @@ from .text import Text, is_sung
 
 
 class AceStep(Family[AceStepSettings]):
-    frames_per_second = 25
+    frames_per_second = 25.0
     _preview_cost: float | None = None
 
     def fetch(self) -> str:
