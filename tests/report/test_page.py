@@ -95,7 +95,7 @@ def test_the_users_text_stays_text_wherever_it_appears(run, page):
 def test_each_song_is_accounted_for_with_its_labels_and_their_sources(run, page):
     history = account([0.03], noise=0, skipped=[Skipped(path="x", name="quiet.wav", reason="It is silent.")])
     history.trained[0] = item("song 0.flac", caption="warm", bpm=92.5, sources={"caption": "a.txt", "bpm": "estimate"})
-    history.trained.append(item("late.flac"))
+    history.trained.append(item("late.flac", prompt="music"))
     history.history.bucket_sums[2], history.history.bucket_counts[2] = 3.0, 4
     write_report(run, history)
     page.goto(run.report_html.as_uri())
@@ -104,7 +104,7 @@ def test_each_song_is_accounted_for_with_its_labels_and_their_sources(run, page)
         return " ".join(page.inner_text(selector).split())
 
     assert words("#trained li") == "song 0.flac 1:35 used 8 times Caption warm (from a.txt) BPM 92.5 (estimated)"
-    assert words("#trained li:last-child") == "late.flac 1:35 never reached Caption none found"
+    assert words("#trained li:last-child") == "late.flac 1:35 never reached Caption none found Prompt music"
     assert words("#held-out .line") == "held 0.flac 1:35 3% better"
     assert words("#skipped li") == "quiet.wav It is silent."
     assert words("#levels").count("3% better") == 5

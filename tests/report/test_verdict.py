@@ -145,7 +145,8 @@ def test_a_copy_outranks_the_losses_and_names_the_song_and_the_time(songs):
 def test_the_best_step_is_cleared_of_copying_only_by_a_clean_preview_at_or_after_it():
     run = account([0.02, 0.04, 0.02, 0.01])
     assert judge(previewed(run, 0, 20, 40, copying=[40])).keep == "best"
-    assert judge(previewed(run, 0, 10, 40, copying=[40])).keep is None
+    unchecked = judge(previewed(run, 0, 10, 40, copying=[40]))
+    assert unchecked.keep is None and "(step 20) is earlier but had no preview" in unchecked.advice
 
 
 def test_rounding_in_the_exported_file_changes_nothing():

@@ -3,6 +3,7 @@
 import csv
 import importlib.util
 import io
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -102,7 +103,7 @@ class WandB:
             identity.parent.mkdir(exist_ok=True)
             write_text(identity, uuid.uuid4().hex[:12])
         self._run = wandb.init(
-            project=wandb.env.get_project("woodshed"),
+            project=os.environ.get("WANDB_PROJECT") or "woodshed",
             name=run.path.name,
             id=identity.read_text(encoding="utf-8").strip(),
             resume="allow",

@@ -208,8 +208,13 @@ def _copying(account: Account, by_loss: Verdict) -> Verdict:
     retry = f"more {account.medium}, or fewer than {counted(since, 'step')}"
     if cleared:
         advice = f"Keep best/ (step {step:,}), from before the copying, not adapter/. Next time use {retry}."
+    elif by_loss.keep == "best" and step < since:
+        advice = (
+            f"Expect copies from adapter/. best/ (step {step:,}) is earlier but had no preview, so check it with"
+            f" `woodshed sample` before you keep it. Next time use {retry}."
+        )
     else:
-        folders = "best/ and adapter/" if step else "adapter/"
+        folders = "best/ and adapter/" if step >= since else "adapter/"
         advice = f"Expect copies from {folders}, so check what you publish. For new work, train again with {retry}."
     words = {"verdict": "copies", "headline": f"It copies a training {kind}.", "finding": finding, "advice": advice}
     return by_loss.model_copy(update={**words, "keep": "best" if cleared else None, "copies": copies})
