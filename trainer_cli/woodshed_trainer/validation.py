@@ -13,7 +13,7 @@ from .history import LEVELS, Measurement, Probe
 from .order import derive
 from .ranks import Ranks
 
-FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
+_FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
 
 
 def choose_probes(held_out: Sequence[Item]) -> list[Probe]:
@@ -22,14 +22,13 @@ def choose_probes(held_out: Sequence[Item]) -> list[Probe]:
     return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in LEVELS]
 
 
-def passes(probes: int, per_pass: int) -> float:
-    """What one measurement costs, in training passes."""
-    return FORWARD_SHARE * probes / per_pass
-
-
 def interval(total_steps: int, probes: int, per_step: float) -> int:
-    """Steps between measurements: twenty a run, or fewer if they would take over a tenth of it."""
-    return max(1, math.ceil(total_steps / 20), math.ceil(10 * passes(probes, 1) / per_step))
+    """Steps between measurements: twenty a run, or fewer if they would take over a tenth of it.
+
+    A short run still gets four, at up to a third of its time, since overfitting shows only between measurements.
+    """
+    cost = _FORWARD_SHARE * probes / per_step  # in steps
+    return math.ceil(max(1, total_steps / 20, 2 * cost, min(10 * cost, total_steps / 4)))
 
 
 def measure(
