@@ -13,6 +13,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_trainer import commands
 from woodshed_trainer.families.base import Draw, trainable
 from woodshed_trainer.families.stable_audio.miniature import write_miniature
+from woodshed_trainer.hardware import CPU, Hardware
 from woodshed_trainer.watch import Watch
 
 FILE = "adapter_model.safetensors"
@@ -85,6 +86,16 @@ def test_recomputing_changes_no_bit_of_the_gradient(chords):
         next(family.losses([Draw(items[1], 3, 0)])).values.sum().backward()
         gradients.append({name: parameter.grad for name, parameter in trainable(family.network).items()})
     torch.testing.assert_close(*gradients, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bf16_arithmetic_gives_nearly_the_same_gradient(chords, device):
+    gradients = []
+    for hardware in (CPU, Hardware(torch.device(device), torch.bfloat16)):
+        family, items = prepared(chords, hardware=hardware, recompute=1, mask_type_probabilities="1,0,0")
+        next(family.losses([Draw(items[1], 3, 0)])).values.sum().backward()
+        gradients.append(torch.cat([p.grad.flatten().cpu() for p in trainable(family.network).values()]))
+    assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05
 
 
 def test_inpainting_previews_mark_what_was_given_and_the_teacher_renders_once(chords, tmp_path):
