@@ -20,6 +20,7 @@ _PHASES = {
     "scan": "Reading",
     "encode": "Encoding",
     "load": "Loading",
+    "probe": "Estimating",
     "validate": "Measuring",
     "preview": "Previewing",
     "save": "Saving",
