@@ -1,6 +1,7 @@
 """Adapters through the loaders of stock diffusers and of PEFT, which the official app uses."""
 
 import json
+import shutil
 from typing import get_args
 
 import peft
@@ -196,8 +197,11 @@ def test_peft_adapters_play_at_the_scale_that_their_config_gives(tmp_path, confi
     assert_reads_back(tmp_path, {name: played[name] - BASE[name] for name in names})
 
 
-def test_the_unfolded_reference_adapter_plays_at_twice_its_product():
-    folder = REFERENCE / "acestep" / "lora"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_unfolded_reference_adapter_plays_at_twice_its_product(tmp_path, encoding):
+    folder = shutil.copytree(REFERENCE / "acestep" / "lora", tmp_path / "lora", copy_function=shutil.copyfile)
+    config = folder / "adapter_config.json"
+    config.write_text(config.read_text(), encoding=encoding, newline="\r\n")
     t = {key.removeprefix("base_model.model."): t for key, t in load_file(folder / "adapter_model.safetensors").items()}
     assert_reads_back(folder, {n: 2 * t[f"{n}.lora_B.weight"] @ t[f"{n}.lora_A.weight"] for n in BASE if "attn" in n})
 
