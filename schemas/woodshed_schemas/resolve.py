@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,22 @@ def check_output(out: Path | None, root: Path | None = None) -> Path:
         if _RESERVED.fullmatch(part) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', part):
             raise SettingsError(f"The name {part!r} is reserved or invalid on Windows; choose another.", "out")
     return out
+
+
+def begun(asked: Settings) -> RunFolder | None:
+    """For `--resume auto`: the run that these same settings began earlier, if there is one."""
+    if asked.out is None:
+        return None
+    with suppress(OSError):
+        asked.out.rmdir()  # only if it is empty, as a scheduler's script may have made it
+    if not asked.out.exists():
+        return None
+    stored = RunFolder(asked.out).read_settings()
+    if differing := [name for name, value in asked if value != getattr(stored, name, value)]:
+        named = ", ".join(f"{name} {getattr(stored, name)} (now {getattr(asked, name)})" for name in differing)
+        remedy = "give the same settings, or another output folder"
+        raise SettingsError(f"{asked.out} was started with {named}; {remedy}.", differing[0])
+    return RunFolder(asked.out)
 
 
 def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles) -> Settings:

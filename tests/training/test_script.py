@@ -34,6 +34,8 @@ def test_under_a_batch_scheduler_sigterm_is_a_clean_stop_and_the_same_command_re
     assert (status["state"], status["global_step"]) == ("done", 6)
     recorded = [json.loads(line) for line in (tmp_path / "run" / "events.jsonl").read_text().splitlines()]
     assert recorded[-len(events) :] == events
+    third, again = run_script(*words, cwd=tmp_path)
+    assert (third.returncode, again) == (0, events[-1:]), "a finished run is left as it is"
 
 
 @pytest.mark.parametrize(

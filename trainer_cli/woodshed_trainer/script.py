@@ -53,9 +53,10 @@ def _run(argv: list[str], watch: Watch, folder: standalone.Keeper) -> Ending:
             watch.stop_file = run.stop_file
             return _train(run.read_settings(), watch)
         if run.events_file.exists():  # a run's own settings: carry that run on, wherever it now lies
-            return _train(folder.open(run.read_settings(), resume=True), watch)
+            settings = run.read_settings()
+            return folder.open(settings, resume=True) or _train(settings, watch)
     settings = resolve_settings(with_file(spec, flags), commands.hub_files)
-    return _train(folder.open(settings, resume=bool(resume)), watch)
+    return folder.open(settings, resume=bool(resume)) or _train(settings, watch)
 
 
 def main(argv: list[str]) -> NoReturn:

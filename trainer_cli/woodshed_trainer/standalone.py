@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections import deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import psutil
 from filelock import FileLock, Timeout
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.events import FINAL, Event
+from woodshed_schemas.events import FINAL, Done, Event, parse_event
 from woodshed_schemas.files import write_text
-from woodshed_schemas.resolve import check_output
+from woodshed_schemas.resolve import begun, check_output
 from woodshed_schemas.run import RunFolder, Status
 from woodshed_schemas.settings import Settings
 
@@ -35,12 +36,9 @@ class Keeper:
         self._written = 0.0
         self._created: list[Path] = []
 
-    def open(self, settings: Settings, *, resume: bool) -> Settings:
-        """Claim the output folder, or take up the run that is there. Under torchrun the first rank does it."""
-        if settings.out is None:
-            check_output(None)
-        assert settings.out
-        run = RunFolder(settings.out)
+    def open(self, settings: Settings, *, resume: bool) -> Done | None:
+        """Claim the output folder, or take up the run that is there. If that has finished, returns its ending."""
+        run = RunFolder(settings.out or check_output(None))
         self._watch.stop_file = run.stop_file
         if not torchrun.inside():
             return self._open(run, settings, resume)
@@ -48,22 +46,19 @@ class Keeper:
 
         return join(settings.device).lead(lambda: self._open(run, settings, resume))
 
-    def _open(self, run: RunFolder, settings: Settings, resume: bool) -> Settings:
-        if resume and run.path.exists():
-            stored = run.read_settings()
-            for name, value in settings:
-                if value != getattr(stored, name, None):
-                    raise SettingsError(
-                        f"{run.path} was started with another {name}; give the same, or another output folder.", name
-                    )
-        else:
+    def _open(self, run: RunFolder, settings: Settings, resume: bool) -> Done | None:
+        if not (resume and begun(settings)):
             check_output(run.path)
             created = [path for path in (run.path, *run.path.parents) if not path.exists()]
             run.claim(settings)
             self._created = created
+        elif run.events_file.exists():
+            with run.events_file.open("rb") as lines:
+                if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
+                    return ending
         self._hold(run)
         run.stop_file.unlink(missing_ok=True)
-        return settings
+        return None
 
     def adopt_for_app(self, argv: list[str]) -> Settings:
         """The assistant app makes the output folder itself, and names its own stop file."""

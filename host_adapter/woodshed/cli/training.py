@@ -4,15 +4,15 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import woodshed
-from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Summary
-from woodshed_schemas.resolve import resolve_settings
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.resolve import begun, resolve_settings
+from woodshed_schemas.run import FINAL_STATES
 
 from ..job import Job
 from ..launch import hub_files
@@ -27,29 +27,11 @@ _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 def train(
     as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
 ) -> Exit:
-    if resume and (run := _begun(values)):
+    if resume and (run := begun(resolve_settings(values, hub_files))):
         if woodshed.status(run).state == "done":
             return _follow(lambda: woodshed.attach(run), as_json, last_only=True)
-        return _resume(run, as_json, detach, python)
+        return _resume(run.path, as_json, detach, python)
     return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach)
-
-
-def _begun(values: dict[str, Any]) -> Path | None:
-    """The run that this same command began earlier, if there is one."""
-    asked = resolve_settings(values, hub_files)
-    if asked.out is None:
-        return None
-    with suppress(OSError):
-        asked.out.rmdir()  # only if it is empty, as a scheduler's script may have made it
-    if not asked.out.exists():
-        return None
-    stored = RunFolder(asked.out).read_settings()
-    differing = [name for name, value in asked if value != getattr(stored, name, value)]
-    if differing:
-        named = ", ".join(f"{name} {getattr(stored, name)} (now {getattr(asked, name)})" for name in differing)
-        remedy = "give the same settings, or another output folder"
-        raise SettingsError(f"{asked.out} was started with {named}; {remedy}.", differing[0])
-    return asked.out
 
 
 def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
