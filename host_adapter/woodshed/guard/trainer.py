@@ -30,6 +30,7 @@ class Trainer:
         self.bytes_heard = 0
         self._tail = b""
         self._logging = threading.Lock()
+        self._log(b"")  # so that a quiet run has its log too
         self._inbox: queue.Queue[list[Fields]] = queue.Queue(8)
         # Only stdout carries events. The log quotes users' text, which must not be able to pass for one.
         pipes = ((self._process.stdout, Splitter(brief.prefix)), (self._process.stderr, None))
