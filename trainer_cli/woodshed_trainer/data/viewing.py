@@ -56,10 +56,12 @@ def read_picture(path: Path, at_least: int) -> Picture:
             width, height = stored.size
             if width * height > MAX_PIXELS:
                 raise BadPicture(_TOO_LARGE)
-            stored.draft(None, (at_least, at_least))
+            drafted = stored.draft(None, (at_least, at_least))
             with _one_large_picture if stored.width * stored.height > 2**24 else nullcontext():
                 stored.load()
                 image, orientation = _in_srgb(stored), _orientation(stored)
+                if drafted:  # its size was rounded up, so the last row and column overhang the picture
+                    image = image.resize(image.size, Image.Resampling.LANCZOS, drafted[1])
                 if orientation in _TURNS:
                     image = image.transpose(_TURNS[orientation])
             kind = "JPEG" if stored.format == "MPO" else str(stored.format)  # a camera's JPEG with extra views
