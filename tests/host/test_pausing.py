@@ -67,10 +67,10 @@ def test_a_stop_wakes_a_paused_job_and_it_stays_awake(start):
 
 
 def test_paused_time_counts_toward_no_deadline(start):
-    job = start("train(until='finish')", silence_warning=2, silence_limit=2)
+    job = start("train(until='finish')", silence_warning=5, silence_limit=5)
     first(job, "step")
     job.pause()
-    time.sleep(2.5)
+    time.sleep(5.5)
     (job.run.read_settings().data / "finish").touch()
     job.resume()
     assert job.wait(LONG).state == "done"

@@ -7,9 +7,10 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-import filelock
 import psutil
 
 from . import orders
@@ -196,11 +197,20 @@ class Guard:
                     Path(self.brief.run, name).unlink()
 
 
-def _take_lock(lock: filelock.BaseFileLock, brief: Brief) -> bool:
+def _new_lock(path: str) -> Any:
+    # filelock imports hashlib, whose OpenSSL backend would be a sixth of the guard. Python's own hashes will do.
+    if find_spec("_sha2") or find_spec("_sha512"):
+        sys.modules.setdefault("_hashlib", None)  # type: ignore[arg-type]
+    from filelock import FileLock
+
+    return FileLock(path)
+
+
+def _take_lock(lock: Any, brief: Brief) -> bool:
     """Wait out an earlier holder's last moments, but give way to any start that has come in between."""
 
     def settled() -> bool:
-        with suppress(filelock.Timeout):
+        with suppress(TimeoutError):
             lock.acquire(blocking=False)
         return lock.is_locked or read_text(brief.status_file) != brief.seen_status
 
@@ -209,7 +219,7 @@ def _take_lock(lock: filelock.BaseFileLock, brief: Brief) -> bool:
 
 def supervise(brief: Brief, host: HostLine) -> Fields:
     """See the run through, and return the farewell."""
-    lock = filelock.FileLock(brief.lock_file)
+    lock = _new_lock(brief.lock_file)
     try:
         if not _take_lock(lock, brief):
             return {"refusal": ALREADY_RUNNING.format(brief.run), "argument": "run"}
