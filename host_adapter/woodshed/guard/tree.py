@@ -18,8 +18,9 @@ _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 def alive(process: psutil.Process) -> bool:
     try:
-        if not process.is_running():
-            return False
+        running = process.is_running()
+        if not running or sys.platform == "win32":  # which has no zombies, and lists every process to give a status
+            return running
         # On Linux the first thread shows as a zombie while the others are still on their way out.
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.Error:
