@@ -18,7 +18,8 @@ from .watch import Watch
 
 GIB = 2**30
 LIBRARIES = int(0.45 * GIB)  # torch, diffusers and their working memory; about the same as a CUDA context
-_MARGIN = 1.04  # the estimate's own error must not carry a run over its budget
+_SLACK = 1.065  # holes in the heap and the matrix library's buffers, as measured at true size
+_MARGIN = 1.03  # the estimate's own error must not carry a run over its budget
 
 
 def size(count: float) -> str:
@@ -40,7 +41,7 @@ def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, 
     if recompute == needs.blocks > 0:  # one is always whole, while its own backward pass runs
         activations += needs.kept_block
     training = held + max(activations + needs.scratch, needs.preview if previews else 0)
-    return int(LIBRARIES + max(needs.encode, training))
+    return int(LIBRARIES + max(needs.encode, _SLACK * training))
 
 
 def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:

@@ -25,7 +25,7 @@ from .layout import Layout, Playback
 from .parts import outlined
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
-_LOAD_RATE = 3e9  # bytes of weights a second, mapped or copied to a device
+_LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
 def _tokens(text: Text) -> tuple[int, int]:
@@ -104,12 +104,13 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
     texts = held * max(text_models) + 2 * widened + 4 * 8 * max(rows, TIMBRE_FRAMES) * conditioner.config.hidden_size
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
+    last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * on.dtype.itemsize
     return Needs(
         trainable=trainable,
         weights=held * _count(model) + recipe.needs_bases * sum(4 * recipe.rank * sum(shape) for shape in shapes),
         blocks=len(model.layers) - min(map(block_of, layers)),
         kept_block=_kept(model, layers, recipe, tokens, rows, on),
-        recomputed_block=4 * tokens * config.hidden_size,
+        recomputed_block=tokens * (4 * config.hidden_size + last_input),
         scratch=widened + working,
         encode=max(texts, autoencoder + 3 * 8 * layout.channels * max(song_frames)),
         preview=autoencoder,
@@ -185,9 +186,9 @@ def _time_decoder(
             )
 
     def times() -> torch.Tensor:
-        """The best of a few, since the first pays for fresh memory and another program may take a turn."""
+        """The mean of a few, since a run too gets the machine's average pace. The first pays for fresh memory."""
         rounds: list[list[float]] = []
-        while len(rounds) < 2 or (len(rounds) < 10 and sum(map(sum, rounds)) < 1):
+        while len(rounds) < 4 or (len(rounds) < 10 and sum(map(sum, rounds)) < 1):
             losses: list[torch.Tensor] = []
             forward = _timed(on, lambda: losses.append(one_pass(frames, rows)))  # noqa: B023
             backward = _timed(on, losses.pop().backward)
@@ -195,7 +196,7 @@ def _time_decoder(
                 rounds.append(
                     [forward, backward, _timed(on, lambda: one_pass(preview.frames, _rows(preview.text) // 2))]
                 )
-        return torch.tensor(rounds).amin(0)
+        return torch.tensor(rounds[1:]).mean(0)
 
     sliced, count = times(), len(model.layers)
     model.layers = nn.ModuleList()

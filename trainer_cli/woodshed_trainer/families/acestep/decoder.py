@@ -9,7 +9,7 @@ from diffusers.models.transformers.ace_step_transformer import AceStepTransforme
 from torch import Tensor
 from torch.nn import functional
 
-from ...frozen import arithmetic
+from ...frozen import arithmetic, recomputed
 from .attention import Band, attend
 from .fused import rms_norm, rotate, swiglu
 
@@ -33,13 +33,24 @@ def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary 
 
 
 class Block(AceStepTransformerBlock):
+    recompute = False
+
     def forward(self, x: Tensor, condition: Tensor, time: Tensor, rotary: Rotary, mix: Attend) -> Tensor:
-        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = (self.scale_shift_table + time).chunk(6, dim=1)
+        *modulation, mlp_gate = (self.scale_shift_table + time).chunk(6, dim=1)
+        inputs = x, condition, modulation, rotary, mix
+        # The last product is a fifth of the block and no gradient needs its result, so it is never made twice.
+        x, hidden = recomputed(self._before_last, *inputs) if self.recompute else self._before_last(*inputs)
+        return torch.addcmul(x, self.mlp.down_proj(hidden), mlp_gate)
+
+    def _before_last(
+        self, x: Tensor, condition: Tensor, modulation: list[Tensor], rotary: Rotary, mix: Attend
+    ) -> tuple[Tensor, Tensor]:
+        shift, scale, gate, mlp_shift, mlp_scale = modulation
         normed = _normed(self.self_attn_norm, x, scale, shift)
         x = torch.addcmul(x, _attention(self.self_attn, normed, normed, mix, rotary), gate)
         x = x + _attention(self.cross_attn, _normed(self.cross_attn_norm, x), condition, attend)
         normed, mlp = _normed(self.mlp_norm, x, mlp_scale, mlp_shift), self.mlp
-        return torch.addcmul(x, mlp.down_proj(swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))), mlp_gate)
+        return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
 
 
 class Decoder(AceStepTransformer1DModel):

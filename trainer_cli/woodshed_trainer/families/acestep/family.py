@@ -13,7 +13,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import AceStepSettings
 
-from ... import adapters, frozen
+from ... import adapters
 from ...cache import Cache
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.objectives import noised_and_target
@@ -117,8 +117,8 @@ class AceStep(Family[AceStepSettings]):
     def load(self, recompute: int) -> torch.nn.Module:
         self.model, self.adapters = self._adapted(self.hardware)
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
-        for block in self.blocks()[min(map(block_of, self.adapters.layers)) :][:recompute]:
-            frozen.recompute(block)
+        for block in self.model.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
+            block.recompute = True
         self.null, self.silence = (self.hardware.put(read(self.layout)) for read in (read_null, read_silence))
         return self.model.train()
 

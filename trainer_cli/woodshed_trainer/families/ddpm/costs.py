@@ -25,7 +25,7 @@ from .tuned import at_once, predict, tune
 # A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
 SHARES = 8
 # Measured. Tensors of many sizes leave holes in a heap that is never trimmed, and recomputing leaves more.
-_HEAP_SLACK, _HEAP_FREED = 1.3, 0.7
+_HEAP_SLACK, _HEAP_FREED = 1.1, 0.6
 _PROBE_FLOPS = 250e9  # of a forward pass
 
 
@@ -113,7 +113,8 @@ def probe(
         """Forward, and backward if gradients are on."""
         timed = min(at_once(pictures, small, hardware.device), max(1, int(_PROBE_FLOPS / flops(small))))
         x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
-        for _ in range(2):  # the first pays for fresh memory and for choosing kernels
+        rounds = []
+        for _ in range(3):  # the first pays for fresh memory and for choosing kernels
             watch.check()
             start = now()
             with hardware.autocast():
@@ -123,8 +124,10 @@ def probe(
             if loss.requires_grad:
                 loss.backward()
             hardware.synchronize()
+            rounds.append((middle - start, now() - middle))
         scale = pictures * flops(design.canvas) / (timed * flops(small))
-        return scale * (middle - start), scale * (now() - middle)
+        forward, backward = (scale * torch.tensor(rounds[1:]).mean(0)).tolist()
+        return forward, backward
 
     batch = min(settings.batch_size, count)
     forward, backward = (part * settings.batch_size / batch for part in seconds(batch))
