@@ -21,7 +21,7 @@ from .trainer import Trainer, undelivered
 from .tree import alive, own_tree, until
 from .wire import Fields
 
-_TICK = 0.04  # how soon an order is seen
+_TICK = 0.065  # how soon an order is seen
 _LOOK_AT_HOST = 0.25
 _LAST_WORDS: dict[str, Said] = {"done": "said_done", "stopped": "said_stopped", "error": "said_error"}
 
