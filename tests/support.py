@@ -23,10 +23,9 @@ def train_here(on_event=lambda event: None, **values):
 
     It continues `out` if that exists. `on_event` may create the run's stop file.
     """
-    from woodshed_trainer.session import train
-
     from woodshed_schemas.resolve import resolve_settings
     from woodshed_schemas.run import RunFolder
+    from woodshed_trainer.session import train
     from woodshed_trainer.watch import Watch
 
     run, events = RunFolder(Path(values["out"])), []

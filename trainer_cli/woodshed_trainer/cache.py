@@ -101,7 +101,7 @@ class Cache:
                     self.watch.warn(f"The cached encoding of {job.source} was damaged, and is being made again.")
                 queue.append(job)
         self.reused += len(jobs) - len(queue)
-        total, done, encoder = sum(job.size for job in queue), 0.0, None
+        total, done, within, encoder = sum(job.size for job in queue), 0.0, 0.0, None
 
         def advance(amount: float) -> None:
             nonlocal within
