@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import no_hub
+from tests.support import REFERENCE, no_hub
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.resolve import resolve_settings
@@ -107,3 +107,12 @@ def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
     assert plan.steps * plan.seconds_per_step < plan.seconds
     assert (plan.items, plan.held_out, plan.download_bytes) == (8, 1, 0)
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_preview_is_costed_by_the_decoder_that_plays_it(job):
+    """The reference model's audio encoder is a thousand times the work of its decoder."""
+    values = {"data": job["data"], "model": REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"}
+    family = family_class("acestep")(resolve_settings(values, no_hub), CPU, Watch())
+    family.fetch()
+    family.load(0)
+    assert family.preview_cost(songs(8, 25)) < 64, "it is 64 forward passes on a short clip, and a little more"

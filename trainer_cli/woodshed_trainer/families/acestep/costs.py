@@ -139,7 +139,7 @@ def preview_passes(
 ) -> float:
     """A preview's time, in training passes."""
     clip = preview_window(example(items), layout, settings)
-    decoding = vae.flops_per_frame(outlined(AutoencoderOobleck, layout.vae).encoder) * clip.frames
+    decoding = vae.flops_per_frame(outlined(AutoencoderOobleck, layout.vae).decoder) * clip.frames
     frames, rows = _typical(layout, settings, items)
     one_pass = 2.2 * settings.batch_size * forward_flops(model, frames + 100, rows)
     # In a tiny model every call costs the same, whatever its arithmetic.
@@ -206,7 +206,7 @@ def _time_decoder(
 
 
 def _time_vae(layout: Layout, on: Hardware) -> tuple[float, float]:
-    """Loading it, and a second of audio. Decoding mirrors encoding."""
+    """Loading it, and encoding a second of audio."""
     from .synthetic import random_weights
 
     stock, loaded, seconds = outlined(AutoencoderOobleck, layout.vae).encoder, [], 4
@@ -240,10 +240,12 @@ def probe(
         work += TIMBRE_FRAMES * _count(conditioner.timbre_encoder)
         encode += 1 + 2 * work * forward / forward_flops(model, frames + 100, rows)
     passes = playback.steps * (2 if playback.guidance > 1 else 1)
+    both = outlined(AutoencoderOobleck, layout.vae)
+    decoding_second = vae_second * vae.flops_per_frame(both.decoder) / vae.flops_per_frame(both.encoder)
     return Speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=encode,
         load=2 * _count(model) / _LOAD_RATE,
-        preview=passes * preview_pass + vae_load + vae_second * preview.frames / layout.frame_rate,
+        preview=passes * preview_pass + vae_load + decoding_second * preview.frames / layout.frame_rate,
     )

@@ -154,12 +154,13 @@ def posterior(parameters: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def flops_per_frame(stock: Any) -> float:
-    """Of an OobleckEncoder, computed directly; a decoder mirrors it."""
-    total, rate = 0.0, 1
-    for block in reversed(stock.block):
+    """Of an OobleckEncoder or an OobleckDecoder, computed directly. Their widths need not be the same."""
+    total, rate, decodes = 0.0, 1, hasattr(stock.block[0], "conv_t1")
+    for block in stock.block if decodes else reversed(stock.block):
+        resampler = block.conv_t1 if decodes else block.conv1
         units = sum(p.numel() for name, p in block.named_parameters() if name.startswith("res_unit"))
-        total += 2 * rate * (block.conv1.weight_v.numel() + block.conv1.stride[0] * units)
-        rate *= block.conv1.stride[0]
+        total += 2 * rate * (resampler.weight_v.numel() + resampler.stride[0] * units)
+        rate *= resampler.stride[0]
     return total
 
 
