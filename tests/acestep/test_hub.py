@@ -1,36 +1,38 @@
 """Downloads, from a small hub on the loopback interface. Each runs in a new process, which reads HF_ENDPOINT."""
 
-import hashlib
 import json
-import os
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from benchmarks.loopback_hub import Hub, files_in
+from tests.host.scripted import posix
 from tests.support import REFERENCE
 
 MAIN, BASE, DIFFUSERS, GATED = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "someone/ace-step", "ACE-Step/gated"
-COMMIT = "a" * 40
 
 CLIENT = """
 import json, sys
 from pathlib import Path
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.families.acestep import layout
 from woodshed_trainer.watch import Stop, Watch
 
 events = []
+if len(sys.argv) > 4:
+    import resource
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[4]),) * 2)
 try:
     found = getattr(layout, sys.argv[1])(sys.argv[2], Watch(events.append, Path(sys.argv[3])))
     found, lacking = found if isinstance(found, tuple) else (found, 0)
     answer = {"decoder": str(found.folders.decoder), "turbo": found.turbo, "lacking": lacking}
 except SettingsError as error:
     answer = {"refused": str(error)}
+except WoodshedError as error:
+    answer = {"failed": str(error)}
 except Stop:
     answer = {"stopped": True}
 print(json.dumps(answer | {"progress": [[event.done, event.total] for event in events]}))
@@ -38,8 +40,7 @@ print(json.dumps(answer | {"progress": [[event.done, event.total] for event in e
 
 
 def files_of(folder, under=""):
-    root = REFERENCE / "acestep" / "checkpoints" / folder
-    return {f"{under}{path.name}": path.read_bytes() for path in root.iterdir()}
+    return files_in(REFERENCE / "acestep" / "checkpoints" / folder, under)
 
 
 VAE, QWEN = files_of("vae", "vae/"), files_of("Qwen3-Embedding-0.6B", "Qwen3-Embedding-0.6B/")
@@ -67,67 +68,20 @@ REPOS = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-    def answer(self, status, body=b"", **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body[: len(body) // 2])
-            self.server.midway(self.path)
-            self.wfile.write(body[len(body) // 2 :])
-
-    def do_GET(self):
-        path = unquote(urlsplit(self.path).path)
-        self.server.asked.append(path)
-        owner, name, *rest = [*path.removeprefix("/api/models").strip("/").split("/", 4), ""]
-        if (repo := f"{owner}/{name}") not in REPOS:
-            return self.answer(404, X_Error_Code="RepoNotFound")
-        if path.startswith("/api/"):
-            siblings = [{"rfilename": file, "size": len(content)} for file, content in REPOS[repo].items()]
-            return self.answer(200, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode())
-        if repo == GATED:
-            return self.answer(401, X_Error_Code="GatedRepo")
-        content = REPOS[repo][rest[2]]
-        self.server.sent.add((repo, rest[2]))  # for a HEAD too: the client gets equal files' content only once
-        self.answer(200, content, ETag=f'"{hashlib.sha256(content).hexdigest()}"', X_Repo_Commit=COMMIT)
-
-    do_HEAD = do_GET
-
-
-class Hub(ThreadingHTTPServer):
-    def __init__(self, home):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.home, self.asked, self.sent, self.midway = home, [], set(), lambda path: None
-
-    def handle_error(self, request, address):
-        """A client that was stopped hangs up."""
-
-    def run(self, function, model):
+class HubWithClient(Hub):
+    def run(self, function, model, *largest_file):
         self.asked.clear()
         self.sent.clear()
-        own = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
-            "HF_HOME": str(self.home),
-            "NO_PROXY": "127.0.0.1",
-        }
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | own
-        command = [sys.executable, "-c", CLIENT, function, model, self.home / "stop"]
-        return json.loads(
-            subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True, timeout=120).stdout
-        )
+        command = [sys.executable, "-c", CLIENT, function, model, self.home / "stop", *largest_file]
+        ran = subprocess.run(command, env=self.environment(self.home), stdout=subprocess.PIPE, check=True, timeout=120)
+        return json.loads(ran.stdout)
 
 
 @pytest.fixture
 def hub(tmp_path):
-    with Hub(tmp_path) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with HubWithClient(REPOS, gated={GATED}) as server:
+        server.home = tmp_path
         yield server
-        server.shutdown()
 
 
 def test_a_short_name_fetches_what_is_needed_once_and_variants_share_their_siblings(hub):
@@ -171,6 +125,13 @@ def test_a_stop_ends_a_stalled_download_and_the_next_start_completes_it(hub):
         released.set()
     hub.midway = lambda path: None
     (hub.home / "stop").unlink()
+    weights = Path(hub.run("fetch", "acestep")["decoder"], "model.safetensors")
+    assert weights.read_bytes() == REPOS[BASE]["model.safetensors"]
+
+
+@posix
+def test_a_download_that_cannot_be_written_blames_the_disk_and_the_next_start_completes_it(hub):
+    assert "could not be written to" in hub.run("fetch", "acestep", "50000")["failed"]
     weights = Path(hub.run("fetch", "acestep")["decoder"], "model.safetensors")
     assert weights.read_bytes() == REPOS[BASE]["model.safetensors"]
 

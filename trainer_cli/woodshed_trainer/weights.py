@@ -1,5 +1,6 @@
 """Getting a base model's files, and telling one model from another."""
 
+import errno
 import fnmatch
 import hashlib
 import os
@@ -20,8 +21,17 @@ from woodshed_schemas.files import write_text
 from .data.store import cache_folder
 from .watch import Watch
 
+_UNWRITABLE = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)]
+
 
 def _refusal(repo: str, error: Exception) -> WoodshedError:
+    # By its words, because the hub's own transfer library passes on nothing else of the system's error.
+    unwritable = next((words for words in _UNWRITABLE if words in str(error)), None)
+    if unwritable or isinstance(error, PermissionError):
+        return WoodshedError(
+            f"{repo} could not be written to {constants.HF_HUB_CACHE} ({unwritable or 'Permission denied'}); "
+            "make room there, or set HF_HOME to another folder, and try again."
+        )
     if isinstance(error, GatedRepoError):
         return SettingsError(
             f"{repo} is gated; accept its licence at https://huggingface.co/{repo} and run `hf auth login`.",
