@@ -104,9 +104,14 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
     for name, path in (("adapter", request.adapter), ("noise", request.noise)):
         if path and not path.exists():
             raise SettingsError(f"The {name} {path} does not exist; check the path.", name)
-    if os.path.lexists(request.out):
-        raise SettingsError(f"{request.out} already exists and Woodshed never overwrites; choose another name.", "out")
+    check_unused(request.out)
     return request
+
+
+def check_unused(out: Path) -> None:
+    """For a sample or an export. A run folder has `check_output`."""
+    if os.path.lexists(out):
+        raise SettingsError(f"{out} already exists and Woodshed never overwrites; choose another name.", "out")
 
 
 def check_output(out: Path | None, root: Path | None = None) -> Path:

@@ -1,7 +1,6 @@
 """The trainer's short commands. Each imports what it needs when it runs, so `inspect` never waits for torch."""
 
 import importlib
-import os
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
 from woodshed_schemas.requests import ExportRequest, Prepared
-from woodshed_schemas.resolve import resolve_sample, resolve_settings
+from woodshed_schemas.resolve import check_unused, resolve_sample, resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
@@ -69,8 +68,7 @@ def export(values: Values, watch: Watch) -> BaseModel:
     if not source.is_dir():
         remedy = f"export {run.best}, or resume it" if run.best.is_dir() else "resume it to the end first"
         raise SettingsError(f"{run.path} has no {source.name} folder yet; {remedy}.", "run")
-    if os.path.lexists(request.out):
-        raise SettingsError(f"{request.out} already exists and Woodshed never overwrites; choose another name.", "out")
+    check_unused(request.out)
     return family_class(settings.family).convert(request, source, settings, watch)
 
 

@@ -55,6 +55,10 @@ class Context:
         share = self.times.validation / self.validate_every()
         return self.times.step * 100 / self.settings.training_intensity + share
 
+    def preview_seconds(self) -> float:
+        """As last measured; before that, as estimated from the time of a pass."""
+        return self.times.preview or self.family.preview_cost(self.trained) * self.times.one_pass
+
     def closing_seconds(self) -> float:
         return self.times.validation + self.times.preview + 2 * self.times.save
 

@@ -121,7 +121,7 @@ class Loop:
         job.times.step = job.times.step or this_step
         left = (self.settings.hours or 0) * 3600 - (job.elapsed() - progress.hours_start) - job.closing_seconds()
         if not job.times.preview and self.settings.preview_every != 0:
-            one = job.family.preview_cost(job.trained) * job.times.one_pass
+            one = job.preview_seconds()
             left -= one * min(2, previewing.affordable(one, job.elapsed() + left))
         progress.total_steps = job.ranks.gather(progress.step + 1 + max(0, int(left / job.step_with_duties())))[0]
 
@@ -178,9 +178,7 @@ class Loop:
             return
         preview = ""
         if job.ranks.gather(previewing.due(job, epoch_over=epoch_over, last=last))[0]:
-            self.saver.save_if_overdue(
-                2 * (job.times.preview or job.family.preview_cost(job.trained) * job.times.one_pass)
-            )
+            self.saver.save_if_overdue(2 * job.preview_seconds())
             preview = previewing.make(job)
             self.saver.refresh_report()
         progress.settled = True

@@ -39,7 +39,7 @@ def due(job: Context, *, epoch_over: bool, last: bool) -> bool:
         return epoch_over and progress.epoch % settings.preview_every_epochs == 0
     if settings.preview_every:
         return last or progress.step % settings.preview_every == 0
-    one = job.times.preview or job.family.preview_cost(job.trained) * job.times.one_pass
+    one = job.preview_seconds()
     count = affordable(one, job.elapsed() + job.seconds_left())
     if last and not count and not steps:
         job.watch.note(
@@ -82,7 +82,6 @@ def make(job: Context) -> str:
 
 
 def _render(job: Context, step: int) -> list[PreviewFile]:
-
     family, history, began = job.family, job.state.history, now()
     release_memory()
     with torch.no_grad(), family.evaluating(base=step == 0):

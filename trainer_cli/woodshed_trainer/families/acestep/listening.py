@@ -5,16 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest, Written
 
 from ...data.audio import check_writable, write_audio
 from ...hardware import Hardware, release_memory
+from ...sample_files import read_noise, write_latents
 from ...watch import Watch
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
 from .export_read import playing_adapter
@@ -27,22 +25,10 @@ _FEWEST_FRAMES = 128  # the official app never asks the model for less
 _MOST_SECONDS = 600
 
 
-def _read_noise(path: Path, layout: Layout) -> Tensor:
-    try:
-        noise = load_file(path)["noise"].float()
-    except (OSError, SafetensorError, KeyError):
-        raise SettingsError(
-            f"{path} is not a safetensors file with a tensor `noise`; give one that is.", "noise"
-        ) from None
-    most = layout.frames(_MOST_SECONDS)
-    if not (
-        noise.ndim in (2, 3)
-        and noise.numel()
-        and noise.shape[-1] == layout.channels
-        and noise.shape[-2] <= most
-        and noise.isfinite().all()
-    ):
-        wanted = f"finite values shaped [1, frames, {layout.channels}], with at most {most} frames"
+def _given_noise(path: Path, layout: Layout) -> Tensor:
+    noise, most = read_noise(path), layout.frames(_MOST_SECONDS)
+    if not (noise.ndim in (2, 3) and noise.shape[-1] == layout.channels and noise.shape[-2] <= most):
+        wanted = f"[1, frames, {layout.channels}], with at most {most} frames"
         raise SettingsError(f"The noise in {path} is {list(noise.shape)}; give {wanted}.", "noise")
     return noise
 
@@ -83,7 +69,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         check_writable(request.out)
     layout = fetch(request.model, watch)
     if request.noise:
-        noise = _read_noise(request.noise, layout)
+        noise = _given_noise(request.noise, layout)
         frames = noise.shape[-2]
         if noise.numel() > frames * layout.channels and not undecoded:
             raise SettingsError(f"{request.noise} holds several clips; give one, or write .safetensors.", "noise")
@@ -101,16 +87,9 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     latents = _latents(request, layout, hardware, watch, noise, text)[..., :frames, :]
     gc.collect()  # so that the decoder goes before the VAE comes
     release_memory()
-    try:
-        request.out.parent.mkdir(parents=True, exist_ok=True)
-        if undecoded:
-            with new_file(request.out) as scratch:
-                save_file({"latents": latents.contiguous()}, scratch)
-        else:
-            audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
-            write_audio(request.out, audio, layout.sample_rate)
-    except (OSError, SafetensorError) as error:
-        raise WoodshedError(
-            f"{request.out} can't be written ({error}); free some space or choose another place."
-        ) from None
+    if undecoded:
+        write_latents(request.out, latents)
+    else:
+        audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
+        write_audio(request.out, audio, layout.sample_rate)
     return Written(path=str(request.out))

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import torch
 from diffusers import UNet2DModel
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, new_folder
@@ -16,6 +14,7 @@ from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from ...hardware import Hardware
+from ...sample_files import read_noise, write_latents
 from ...watch import Watch
 from .design import starting_unet
 from .diffusion import SAMPLING_STEPS, ddim, grid
@@ -40,11 +39,11 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         watch.check()
 
     pictures = ddim(unet, read_schedule(folder), hardware, noise, request.steps or SAMPLING_STEPS, advance)
-    request.out.parent.mkdir(parents=True, exist_ok=True)
-    with new_file(request.out) as scratch:
-        if suffix == ".safetensors":
-            save_file({"latents": pictures}, scratch)
-        else:
+    if suffix == ".safetensors":
+        write_latents(request.out, pictures)
+    else:
+        request.out.parent.mkdir(parents=True, exist_ok=True)
+        with new_file(request.out) as scratch:
             grid(pictures).save(scratch, quality=95)
     return Written(path=str(request.out))
 
@@ -73,12 +72,9 @@ def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
 def _noise(request: SampleRequest, canvas: Canvas, levels: int) -> torch.Tensor:
     if request.noise is None:
         return torch.randn(1, 3, canvas.height, canvas.width, generator=torch.Generator().manual_seed(request.seed))
-    try:
-        noise = load_file(request.noise)["noise"].float()
-    except (OSError, SafetensorError, KeyError):
-        raise SettingsError(f"{request.noise} is no safetensors file with a tensor `noise`.", "noise") from None
+    noise = read_noise(request.noise)
     noise, unit = noise[None] if noise.ndim == 3 else noise, 2 ** (levels - 1)
-    if noise.ndim != 4 or noise.shape[1] != 3 or not noise.numel() or noise.shape[2] % unit or noise.shape[3] % unit:
+    if noise.ndim != 4 or noise.shape[1] != 3 or noise.shape[2] % unit or noise.shape[3] % unit:
         raise SettingsError(
             f"The noise is {list(noise.shape)}; give [n, 3, height, width], with sides that {unit} divides.", "noise"
         )

@@ -5,19 +5,17 @@ import itertools
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest, Written
 
 from ...cache import Cache
 from ...data.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
 from ...hardware import Hardware, release_memory
+from ...sample_files import read_noise, write_latents
 from ...watch import Watch
 from .adapter_file import Saved, apply_saved, read_adapter
 from .autoencoder import load_coder
@@ -27,17 +25,10 @@ from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, sche
 from .text import load_text_encoder, prompt_with
 
 
-def _read_noise(path: Path, layout: Layout) -> Tensor:
-    try:
-        noise = load_file(path)["noise"].float()
-    except (OSError, SafetensorError, KeyError):
-        raise SettingsError(
-            f"{path} is not a safetensors file with a tensor called noise; give one.", "noise"
-        ) from None
-    fits = noise.ndim in (2, 3) and noise.shape[-2] == layout.channels and noise.numel() > 0
-    longest = layout.frames_in(layout.seconds_range[1])
-    if not (fits and noise.shape[-1] <= longest and noise.isfinite().all()):
-        wanted = f"finite and shaped [1, {layout.channels}, up to {longest} frames]"
+def _given_noise(path: Path, layout: Layout) -> Tensor:
+    noise, longest = read_noise(path), layout.frames_in(layout.seconds_range[1])
+    if not (noise.ndim in (2, 3) and noise.shape[-2] == layout.channels and noise.shape[-1] <= longest):
+        wanted = f"[1, {layout.channels}, up to {longest} frames]"
         raise SettingsError(f"The noise in {path} is shaped {list(noise.shape)}; it should be {wanted}.", "noise")
     return noise
 
@@ -67,7 +58,7 @@ def _latents(
     request: SampleRequest, layout: Layout, saved: Saved | None, hardware: Hardware, watch: Watch
 ) -> tuple[Tensor, int, float]:
     """In the noise's shape, with how many of the frames are not padding, and the duration."""
-    noise = _read_noise(request.noise, layout) if request.noise else None
+    noise = _given_noise(request.noise, layout) if request.noise else None
     if noise is not None and noise.shape[:-2].numel() > 1 and request.out.suffix.lower() != ".safetensors":
         raise SettingsError(f"Audio takes one clip, and {request.noise} has several; write .safetensors.", "noise")
     seconds, generator = _length(request, layout, noise, watch), torch.Generator().manual_seed(request.seed)
@@ -111,12 +102,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     layout, _ = locate(request.model, watch, bases=bool(saved and saved.recipe.needs_bases))
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
     if undecoded:
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with new_file(out) as scratch:
-                save_file({"latents": latents.contiguous()}, scratch)
-        except (OSError, SafetensorError) as error:
-            raise WoodshedError(f"Writing {out} failed ({error}); check its folder and disk.") from None
+        write_latents(out, latents)
         return Written(path=str(out))
     gc.collect()
     release_memory()
