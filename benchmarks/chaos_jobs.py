@@ -1,0 +1,58 @@
+"""What chaos trains: for each family, a miniature to download and a few files, with every phase of a real run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from loopback_hub import files_in
+from PIL import Image
+
+Job = tuple[dict[str, Any], dict[str, bytes]]  # its settings, and the files of the repository that they name
+
+_COMMON = {
+    **{"steps": 32, "accumulate": 3, "holdout": 1, "lr": 3e-3, "device": "cpu", "threads": 1},
+    **{"save_every": 3, "validate_every": 4, "preview_every": 5, "preview_steps": 2},
+}
+
+
+def _songs(folder: Path) -> dict[str, Any]:
+    """Tunes longer than the window, so that crops are drawn; four train, so an epoch ends in a short step."""
+    (songs := folder / "songs").mkdir()
+    for number in range(5):
+        notes = np.repeat(np.random.default_rng(number).uniform(150, 900, 6), 12_000)
+        soundfile.write(songs / f"{number}.wav", 0.4 * np.sin(np.cumsum(notes) * 2 * np.pi / 48_000), 48_000)
+        (songs / f"{number}.caption.txt").write_text(f"tune number {number}")
+    sizes = {"rank": 8, "dropout": 0.1, "clip_seconds": 1, "preview_seconds": 1, "estimate": False}
+    return {"data": songs, **_COMMON, **sizes}
+
+
+def _acestep(folder: Path) -> Job:
+    from woodshed_trainer.families.acestep.miniature import write_miniature
+
+    return _songs(folder), files_in(write_miniature(folder / "model").parent)
+
+
+def _stable_audio(folder: Path) -> Job:
+    from woodshed_trainer.families.stable_audio.miniature import write_miniature
+
+    return _songs(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
+
+
+def _ddpm(folder: Path) -> Job:
+    import torch
+    from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+
+    (pictures := folder / "pictures").mkdir()
+    for number in range(9):
+        patches = np.random.default_rng(number).integers(0, 256, (3, 3, 3), np.uint8)
+        Image.fromarray(patches).resize((96, 96), Image.Resampling.BICUBIC).save(pictures / f"{number}.png")
+    torch.manual_seed(0)
+    blocks = {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
+    unet = UNet2DModel(16, block_out_channels=(16, 16), layers_per_block=1, norm_num_groups=4, dropout=0.1, **blocks)
+    DDPMPipeline(unet, DDPMScheduler()).save_pretrained(folder / "model")
+    return {"data": pictures, **_COMMON, "batch_size": 2, "flip": True}, files_in(folder / "model")
+
+
+JOBS: dict[str, Callable[[Path], Job]] = {"acestep": _acestep, "stable-audio": _stable_audio, "ddpm": _ddpm}

@@ -1,0 +1,177 @@
+"""A run under chaos: starting it, following it, and checking everything that a start leaves."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from loopback_hub import Hub
+from safetensors.numpy import load_file
+
+import woodshed
+from woodshed.guard.tree import alive, until
+from woodshed_schemas.events import FINAL, Event, parse_event
+from woodshed_schemas.run import FINAL_STATES, RunFolder
+
+MARK = "WOODSHED_CHAOS_RUN"  # inherited by every process of a run, so that a stray is found wherever it went
+PATIENCE = 600
+HOST = """
+import json, os, sys, woodshed
+settings = json.loads(sys.argv[1])
+job = woodshed.resume(settings["out"]) if os.path.exists(settings["out"]) else woodshed.start(**settings)
+print(flush=True)
+job.wait()
+"""
+
+
+class Broken(Exception):
+    """A promise was not kept."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise Broken(complaint)
+
+
+def kill(*pids: int | None) -> None:
+    for pid in filter(None, pids):  # psutil takes None for this process
+        with suppress(psutil.Error):
+            psutil.Process(pid).kill()
+
+
+def phase_after(event: Event, before: str) -> str:
+    """What the trainer is doing once it has sent `event`."""
+    if event.event == "phase":
+        return event.phase
+    return "train" if event.event in ("pace", "step", "validation", "preview", "checkpoint") else before
+
+
+class Run:
+    """A run folder, and the host process of its current start."""
+
+    def __init__(self, settings: dict[str, Any], hub: Hub, folder: Path) -> None:
+        self.folder, self.downloads, self.cache = RunFolder(folder / "run"), folder / "downloads", folder / "cache"
+        self.settings = {**settings, "out": self.folder.path, "cache": self.cache}
+        self.environment = hub.environment(self.downloads) | {MARK: str(self.folder.path)}
+        self.host: subprocess.Popen[bytes] | None = None
+        self.got_past: set[str] = set()  # of the phases whose work is kept for later starts
+
+    def saved_step(self) -> int:
+        return max((int(path.name.split("-")[1]) for path in self.folder.checkpoints()), default=0)
+
+    def launch(self) -> None:
+        self.began_at = self.saved_step()
+        argv = [sys.executable, "-c", HOST, json.dumps(self.settings, default=str)]
+        self.host = subprocess.Popen(argv, stdout=subprocess.PIPE, env=self.environment)
+        assert self.host.stdout
+        with self.host.stdout as line:
+            require(line.readline(), "the run could not be started or resumed")
+        self.job = woodshed.attach(self.folder)
+        self.read_to, self.phase, self.launched = self.job.status.events_from, "start", time.time()
+
+    def bring_back(self, phase: str) -> None:
+        """Make the next start download or encode again. What a fault left half done stays, for it to cope with."""
+        if phase in self.got_past:
+            self.got_past.remove(phase)
+            shutil.rmtree(self.downloads if phase == "download" else self.cache)
+
+    def news(self) -> Iterator[Event]:
+        """The events that have come since the last look."""
+        with self.folder.events_file.open("rb") as lines:
+            lines.seek(self.read_to)
+            while (line := lines.readline()).endswith(b"\n"):
+                self.read_to += len(line)
+                require(event := parse_event(line), f"events.jsonl has an unreadable line: {line[:200]!r}")
+                assert event
+                self.phase = phase_after(event, self.phase)
+                self.got_past |= {"encode": {"download"}, "train": {"download", "encode"}}.get(self.phase, set())
+                yield event
+
+    def follow(self) -> Iterator[Event]:
+        """Each event as it comes, until this start ends."""
+        looked = time.monotonic()
+        while True:
+            for event in self.news():
+                if event.event in FINAL:
+                    return
+                yield event
+            time.sleep(0.002)
+            if time.monotonic() - looked > 1:
+                looked = time.monotonic()
+                if self.job.state in FINAL_STATES:
+                    return
+
+    def phase_now(self) -> str:
+        list(self.news())
+        return self.phase
+
+    def processes(self) -> list[psutil.Process]:
+        found = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                if (process := psutil.Process(pid)).environ().get(MARK) == str(self.folder.path) and alive(process):
+                    found.append(process)
+        return found
+
+    def settle(self, expected: str, struck: float = 0) -> str:
+        """See this start end as `expected` of a fault at the time `struck`, and check everything that it left."""
+        assert self.host
+        result = self.job.wait(PATIENCE)
+        self.host.wait(PATIENCE)
+        self.host = None
+        require(until(lambda: not self.processes(), 5, 0.05), f"stray processes: {self.processes()}")
+        status, events = woodshed.status(self.folder), list(self.job.events())
+        require(status.state == result.state, f"status says {status.state}, but the job ended {result.state}")
+        # A fault may come too late to matter, but only at the very end: a guard needs a moment to miss its host.
+        too_late = result.state == "done" and not any(e.event == "step" and e.time > struck + 1 for e in events)
+        require(result.state == expected or too_late, f"it ended {result.state}, not {expected}: {result.error}")
+        require(result.error or result.state in ("done", "stopped"), "it failed with no cause given")
+        require(sum(event.event in FINAL for event in events) == 1, "there was not exactly one final event")
+        self.phase_now()
+        self._check_files()
+        self._check_work(events, result.state)
+        return result.state
+
+    def _check_files(self) -> None:
+        self.folder.read_settings()
+        for checkpoint in self.folder.checkpoints():
+            for name, checksum in json.loads((checkpoint / "checksums.json").read_bytes()).items():
+                require(zlib.crc32((checkpoint / name).read_bytes()) == checksum, f"{checkpoint / name} is damaged")
+        self.weights()
+        if self.folder.report_json.exists():
+            json.loads(self.folder.report_json.read_bytes())
+
+    def _check_work(self, events: list[Event], state: str) -> None:
+        """A run that quietly began again would end with the right weights too, so the steps are counted."""
+        steps = [event.global_step for event in events if event.event == "step"]
+        expected = list(range(self.began_at + 1, self.began_at + 1 + len(steps)))
+        require(steps == expected, f"with step {self.began_at} saved, it went on with {steps}")
+        saved = [self.began_at, *(event.global_step for event in events if event.event == "checkpoint")]
+        kept = max(saved + steps if state in ("stopped", "done") else saved)
+        require(self.saved_step() >= kept, f"step {kept} should be saved, but the newest is {self.saved_step()}")
+
+    def weights(self) -> dict[str, bytes]:
+        files = [file for folder in (self.folder.adapter, self.folder.best) for file in folder.rglob("*.safetensors")]
+        return {
+            f"{file.relative_to(self.folder.path)}/{name}": array.tobytes()
+            for file in files
+            for name, array in load_file(file).items()
+        }
+
+    def finish(self) -> dict[str, bytes]:
+        if self.host is None and not self.finished():
+            self.launch()
+        if self.host:
+            self.settle("done")
+        require(weights := self.weights(), "it is done, but left no weights")
+        return weights
+
+    def finished(self) -> bool:
+        return self.folder.path.exists() and woodshed.status(self.folder).state == "done"
