@@ -11,7 +11,7 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.flags import with_file
 from woodshed_schemas.resolve import check_output, continuation, resolve_settings
-from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, RunFolder
+from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
 from .guard.brief import ALREADY_RUNNING, Brief, Limits
@@ -75,7 +75,7 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     changes = host.values(config, keywords)
     seen = read_text(folder.status_file)
     state = status(folder).state
-    settings = _continued(folder, changes) if changes or state in FINAL_STATES else None
+    settings = continuation(folder, changes, hub_files) if changes or state in FINAL_STATES else None
     in_place = settings is None or settings.out == folder.path
     if state == "paused" and in_place:
         job = attach(folder, on_event=host.on_event)
@@ -95,7 +95,8 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
 def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any]) -> Job:
     host = _Host(**options)
     values = host.values(None, {**changes, "out": out})
-    check_output(_continued(job.run, values).out if out else None, host.root)  # a mistake must not cost the run
+    # Checked now as well as afterwards, because a mistake must not cost the run.
+    check_output(continuation(job.run, values, hub_files).out if out else None, host.root)
     under_way = job.state not in FINAL_STATES
     job.stop(after_epoch=True)
     result = job.wait()
@@ -103,15 +104,7 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
         raise WoodshedError(f"The settings were not changed, because the run ended first: {result.error}")
     if under_way and result.state == "stopped" and AFTER_EPOCH not in read_text(job.run.stop_file):
         raise WoodshedError(f"The settings were not changed, because {job.run.path} was stopped; resume it with them.")
-    return host.begin(_continued(job.run, values))
-
-
-def _continued(run: RunFolder, changes: dict[str, Any]) -> Settings:
-    settings = continuation(run, changes, hub_files)
-    if settings.out != run.path and not run.checkpoints() and not status(run).global_step:
-        # It ended before its first step, so the new run begins where that one would have.
-        return settings.model_copy(update=run.read_settings().model_dump(include={"resume_from", "completed_epochs"}))
-    return settings
+    return host.begin(continuation(job.run, values, hub_files))
 
 
 @dataclass(frozen=True)
@@ -170,6 +163,7 @@ class _Host:
             run=str(run.path),
             prefix=PREFIX,
             after_epoch=AFTER_EPOCH,
+            spent=SPENT,
             **{name: str(getattr(run, name)) for name in names},
         )
         try:

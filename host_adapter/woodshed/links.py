@@ -23,12 +23,19 @@ from .guard.machine import Order
 from .guard.tree import alive, exists, find, until
 from .journal import Ending, Last
 from .launch import guard_argv, guard_environment
-from .state import INTERRUPTED, SETTLE, recorded, status
+from .state import INTERRUPTED, SETTLE, moved, recorded, status
 
 
 def _keeper(record: Status) -> tuple[int | None, float | None]:
     """The process that answers for one start of a run, and so tells it from the next."""
     return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
+
+
+def _signal_stop(guard: psutil.Process, now: Status) -> None:
+    """For a guard that no file can reach. It takes this as a stop."""
+    if find(now.guard_pid, now.guard_created):
+        with suppress(psutil.Error):
+            guard.terminate()
 
 
 class Link:
@@ -85,12 +92,19 @@ class Link:
         if not now.guard_pid or not (guard := self._guard(now)):
             unguarded.obey(self.run, now, order)
             return
+        if moved(self.run, now):
+            if order not in ("leave", "force"):
+                raise WoodshedError(
+                    f"{self.run.path} was moved while it was being trained; move it back to {now.folder}, "
+                    "or force a stop and lose what is not saved."
+                )
+            _signal_stop(guard, now)
+            return
         try:
             path = orders.place(self.run.path, now.guard_pid, order)
         except OSError as error:
-            if order in ("stop", "leave", "force") and find(now.guard_pid, now.guard_created):
-                with suppress(psutil.Error):
-                    guard.terminate()  # which it takes as a stop
+            if order in ("stop", "leave", "force"):
+                _signal_stop(guard, now)
             elif alive(guard):
                 raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
             return

@@ -32,6 +32,13 @@ def recorded(run: RunFolder) -> Status | None:
     return None
 
 
+def moved(run: RunFolder, record: Status) -> bool:
+    """Whether the job's guard knows the run by a path that no longer leads to it."""
+    with suppress(OSError):
+        return record.folder is not None and not run.path.samefile(record.folder)
+    return run.path.exists()
+
+
 def _locked(run: RunFolder) -> bool:
     import filelock  # a fifth of the host's size, and not needed to follow one's own job
 
@@ -50,8 +57,8 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     asleep = trainer is not None and frozen(trainer)
     # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
     if exists(record.guard_pid or record.pid) and _locked(run):
-        if record.guard_pid:
-            return record, record.released or exists(record.pid)
+        if record.guard_pid:  # which leaves as soon as it misses the folder of a released job
+            return record, not moved(run, record) if record.released else exists(record.pid)
         state = "paused" if asleep else "stopping" if run.stop_file.exists() else record.state
         return record.model_copy(update={"state": state}), True
     if guard and until(lambda: not alive(guard), 0.2):  # a dying process loses its lock just before its life

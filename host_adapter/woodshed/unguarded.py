@@ -8,7 +8,7 @@ import psutil
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.run import AFTER_EPOCH, RunFolder, Status
 
-from .guard.machine import KILL_AFTER, Order
+from .guard.machine import KILL_AFTER, Machine, Order, patience
 from .guard.records import read_text
 from .guard.tree import Tree, alive, find, until
 
@@ -52,7 +52,8 @@ def see_out(run: RunFolder, status: Status, grace: float) -> None:
     if trainer := find(status.pid, status.pid_created):
         tree = Tree(trainer)
         _request(run, tree)
-        until(lambda: not alive(trainer), grace, 0.02)
+        allowed = patience(Machine("stopping"), grace, status.clip_and_save_seconds, saving=False)
+        until(lambda: not alive(trainer), allowed or grace, 0.02)
         _force(trainer, tree)
     for process in psutil.process_iter() if psutil.POSIX else ():
         with suppress(OSError, psutil.Error):

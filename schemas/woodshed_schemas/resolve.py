@@ -162,4 +162,8 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
                 "out",
             )
         return before
-    return after.model_copy(update={"resume_from": run.path, "completed_epochs": None})
+    if not run.has_saved():  # so the new run begins where that one would have
+        return after
+    # Changed data was accepted for one continuation, not for those that follow it.
+    accepted = after.accept_changed_data and "accept_changed_data" in given
+    return after.model_copy(update={"resume_from": run.path, "completed_epochs": None, "accept_changed_data": accepted})

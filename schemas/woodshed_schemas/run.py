@@ -15,6 +15,7 @@ from .settings import FAMILIES, Settings, validated
 
 FORMAT_VERSION = 1
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
+SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
 
 State = Literal["starting", "running", "paused", "stopping", "done", "stopped", "failed", "interrupted"]
 FINAL_STATES: tuple[State, ...] = ("done", "stopped", "failed", "interrupted")
@@ -38,6 +39,8 @@ class Status(BaseModel):
     error: str | None = None
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
+    folder: str | None = None  # where its guard knows the run to be, which tells a folder that was moved meanwhile
+    clip_and_save_seconds: float = 0  # what a stop must allow for
     events_from: int = 0  # the byte of events.jsonl at which the latest start's events begin
     updated: float = Field(default_factory=time.time)
 
@@ -73,6 +76,11 @@ class RunFolder:
         return self.path / ".lock"
 
     @property
+    def saved_mark(self) -> Path:
+        """There once the run has had a checkpoint, so that having none is a loss and not a beginning."""
+        return self.path / ".saved"
+
+    @property
     def adapter(self) -> Path:
         return self.path / "adapter"
 
@@ -99,6 +107,9 @@ class RunFolder:
         """Oldest first."""
         found = [path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.split("-")[1]))
+
+    def has_saved(self) -> bool:
+        return bool(self.checkpoints()) or self.saved_mark.exists()
 
     def claim(self, settings: Settings) -> None:
         """Create the folder and record its settings. Of several that race, one succeeds."""

@@ -91,6 +91,18 @@ def test_when_the_guard_is_killed_the_host_sees_the_tree_out(start, paused):
     assert not survivors(tree)
 
 
+@posix
+def test_a_host_whose_guard_is_killed_allows_for_the_measured_pace(start):
+    script = """
+    ignore_terminate(); emit('pace', clip_seconds=100); emit('note')
+    wait_for(RUN / 'stop'); time.sleep(4); save(1)
+    """
+    job = start(script, grace=0.1)
+    first(job, "note")
+    kill(psutil.Process(job.status.guard_pid))
+    assert job.wait(LONG).checkpoint == job.run.checkpoint(1)
+
+
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_trainer_that_loses_both_guard_and_host_leaves_by_itself(hosted, paused):
     host, job = hosted("train()", detach=True)

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import psutil
 import pytest
@@ -98,10 +97,9 @@ def test_the_host_learns_the_cause_even_when_the_guard_can_write_nothing(start):
 
 
 @posix
-def test_a_job_whose_folder_is_deleted_can_still_be_stopped(start):
-    job = start("emit('note'); hang()")
-    first(job, "note")
-    trainer = psutil.Process(job.pid)
-    shutil.rmtree(job.run.path)
-    job.stop()
-    assert (job.wait(LONG).state, survivors([trainer])) == ("stopped", [])
+def test_a_guard_on_a_slow_disk_still_hears_the_trainer_out(start, monkeypatch):
+    slow = "import os, time; os.replace = lambda *paths, real=os.replace: (time.sleep(1.1), real(*paths)); "
+    argv = [slow + word if word.startswith("import sys") else word for word in woodshed.links.guard_argv()]
+    monkeypatch.setattr(woodshed.links, "guard_argv", lambda: argv)
+    job = start("train(30)")
+    assert (job.wait(LONG).state, steps(job)) == ("done", list(range(1, 31)))

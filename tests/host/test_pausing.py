@@ -103,12 +103,45 @@ def test_a_stop_ends_a_released_job_as_stopped(running):
     assert names(running).count("stopped") == 1
 
 
+def test_a_refusal_after_a_release_is_a_failure_that_keeps_the_run(start):
+    job = start("emit('error', message='A song has changed.', refused=True) if (RUN / 'again').exists() else train()")
+    first(job, "step")
+    job.pause(release=True)
+    (job.run.path / "again").touch()
+    job.resume()
+    result = job.wait(LONG)
+    assert (result.state, result.error, result.refused) == ("failed", "A song has changed.", False)
+    assert result.checkpoint.is_dir()
+
+
+def test_a_trainer_that_follows_a_release_is_told_how_long_the_job_has_run(start):
+    job = start("emit('note', message=os.environ['WOODSHED_JOB_SECONDS']); train()")
+    first(job, "step", lambda event: event.global_step == 20)
+    job.pause(release=True)
+    job.resume()
+    assert first(job, "note").message == "0.0"
+    assert first(job, "note", lambda event: event.message[0].isdecimal() and float(event.message) > 0.1)
+
+
+def test_a_release_spares_a_save_that_outlasts_the_grace(start):
+    script = """
+    emit('note'); wait_for(RUN / 'stop')
+    emit('phase', phase='save'); time.sleep(3)
+    emit('stopped', global_step=7, checkpoint=save(7))
+    """
+    job = start(script, grace=2)
+    first(job, "note")
+    job.pause(release=True)
+    assert job.run.checkpoint(7).is_dir()
+
+
 def test_a_release_that_is_ignored_still_gives_the_memory_back(start):
     job = start("emit('note'); hang()", grace=0.2)
     first(job, "note")
     trainer = psutil.Process(job.pid)
     job.pause(release=True)
     assert (job.state, survivors([trainer])) == ("paused", [])
+    assert "did not save in time" in first(job, "warning").message
 
 
 def test_adjust_finishes_the_epoch_and_continues_in_a_new_folder(running):

@@ -53,6 +53,11 @@ def test_a_late_refusal_takes_away_the_folders_that_the_start_made(start, tmp_pa
     assert (result.exit_code, names(job), (tmp_path / "new").exists()) == (2, ["warning", "error"], False)
 
 
+def test_a_late_refusal_never_takes_away_a_checkpoint(start):
+    job = start(f"save(3); {REFUSE}")
+    assert job.wait(LONG).checkpoint == job.run.checkpoint(3)
+
+
 def test_a_late_refusal_keeps_a_resumed_run_and_a_detached_one(start, stand_in):
     job = start(f"save(3); {REFUSE}", detach=True)
     job.wait(LONG)

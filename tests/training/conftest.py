@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
 import soundfile
 import torch
 from safetensors.torch import load_file
 
-from tests.support import train_here
+from tests.support import no_hub, train_here
+from woodshed_schemas.resolve import continuation
+from woodshed_schemas.run import RunFolder
 
 
 def write_tune(path, seed, seconds=1.5):
@@ -96,3 +100,24 @@ def each_pass(monkeypatch):
         monkeypatch.setattr(family, "losses", losses)
 
     return install
+
+
+def progress(checkpoint):
+    return json.loads((checkpoint / "state.json").read_text())["progress"]
+
+
+def continue_into(run, out, **changes):
+    RunFolder(out).claim(continuation(RunFolder(run), {**changes, "out": out}, no_hub))
+    return train_here(out=out)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def stopped(job, tmp_path):
+    """A run stopped at step 4, with checkpoints 3 and 4."""
+    out = tmp_path / "stopped"
+    train_here(stop_at(out, 4), **job, save_every=1, out=out)
+    return out

@@ -1,8 +1,11 @@
 import math
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from filelock import FileLock
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_trainer.cache import Cache, Job
@@ -52,6 +55,13 @@ def test_two_fillers_share_the_work(tmp_path):
     for thread in threads:
         thread.join()
     assert sorted(results) == [[1], [2]]
+
+
+def test_a_filler_that_is_frozen_is_not_waited_for(tmp_path):
+    (lock := Cache(tmp_path, Watch()).entry("test", 1).path.with_suffix(".lock")).parent.mkdir()
+    with FileLock(lock), ThreadPoolExecutor(1) as pool:
+        os.utime(lock, (0, 0))
+        assert pool.submit(fill, tmp_path, [1, 2]).result(60)[1] == [2, 1]
 
 
 def test_values_that_are_not_finite_are_named_and_never_cached(tmp_path):

@@ -3,8 +3,11 @@
 import gc
 import hashlib
 import json
+import os
+import time
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +28,14 @@ T = TypeVar("T")
 Tensors = Mapping[str, torch.Tensor]
 Advance = Callable[[float], None]  # reports more of a job's size as done, and honours a stop
 
+_STALLED = 60  # seconds
+
+
+def _stalled(lock: Path) -> bool:
+    with suppress(OSError):
+        return time.time() - lock.stat().st_mtime > _STALLED
+    return False
+
 
 def _checksum(tensors: Tensors) -> str:
     value = 0
@@ -39,16 +50,19 @@ class Entry:
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> torch.Tensor:
         """A tensor, or only its rows from `start` to `stop`."""
-        try:
-            with safe_open(self.path, "pt") as file:
-                whole = start is None and stop is None
-                return (file.get_tensor(name) if whole else file.get_slice(name)[start:stop]).clone()
-        except FileNotFoundError:
-            raise WoodshedError("The cache was cleared during the run; resume, and it is refilled.") from None
+        with self._open() as file:
+            whole = start is None and stop is None
+            return (file.get_tensor(name) if whole else file.get_slice(name)[start:stop]).clone()
 
     def shape(self, name: str) -> list[int]:
-        with safe_open(self.path, "pt") as file:
+        with self._open() as file:
             return file.get_slice(name).get_shape()
+
+    def _open(self) -> safe_open:
+        try:
+            return safe_open(self.path, "pt")
+        except FileNotFoundError:
+            raise WoodshedError("The cache was cleared during the run; resume, and it is refilled.") from None
 
     def write(self, tensors: Tensors, source: str) -> None:
         stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -90,7 +104,8 @@ class Cache:
         """Make the missing entries. The encoder is loaded only if there are any, and freed afterwards.
 
         Each is made under a lock, and what another process holds is left for last. So ranks, and separate
-        jobs, share the work between them with no other coordination.
+        jobs, share the work between them with no other coordination. A holder that shows no progress, such
+        as a paused job, is not waited for.
         """
         jobs = list({job.entry: job for job in work}.values())
         queue = []
@@ -102,18 +117,21 @@ class Cache:
                 queue.append(job)
         self.reused += len(jobs) - len(queue)
         total, done, within, encoder = sum(job.size for job in queue), 0.0, 0.0, None
+        taken: set[Job] = set()  # found locked by another
 
         def advance(amount: float) -> None:
             nonlocal within
             within = min(within + amount, job.size)
+            with suppress(OSError):
+                os.utime(lock)
             self.watch.phase("encode", done + within, total, job.source)
             self.watch.check()
 
         while queue:
             job, within = queue.pop(0), 0.0
-            job.entry.path.parent.mkdir(parents=True, exist_ok=True)
+            (lock := job.entry.path.with_suffix(".lock")).parent.mkdir(parents=True, exist_ok=True)
             try:
-                with FileLock(job.entry.path.with_suffix(".lock"), timeout=0.05):
+                with nullcontext() if job in taken and _stalled(lock) else FileLock(lock, timeout=0.05):
                     if not job.entry.is_whole():
                         encoder = encoder or open_encoder()
                         advance(0)
@@ -122,6 +140,7 @@ class Cache:
                         self.encoded += 1
             except Timeout:
                 queue.append(job)
+                taken.add(job)
                 self.watch.check()
                 continue
             advance(job.size)

@@ -17,7 +17,6 @@ from .history import History
 from .watch import Watch
 
 _STATE, _CHECKSUMS = "state.json", "checksums.json"
-_MARK = ".saved"  # in the run folder: it has had a checkpoint, so having none is a loss and not a beginning
 
 
 class Progress(BaseModel):
@@ -65,12 +64,17 @@ def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], k
         files = sorted(file for file in folder.rglob("*") if file.is_file())
         sums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
         (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=1), encoding="ascii")
-    if not (run.path / _MARK).exists():
-        write_text(run.path / _MARK, "")
+    if not run.saved_mark.exists():
+        write_text(run.saved_mark, "")
     for old in run.checkpoints()[:-keep]:
         if old != path:  # renamed first, so that a kill leaves no half of one under its name
             shutil.rmtree(old.rename(scratch_beside(old)), ignore_errors=True)
     return path
+
+
+def weights_checksum(exported: Path) -> int:
+    """Tells one step's export from another's."""
+    return zlib.crc32(json.dumps([_checksum(file) for file in sorted(exported.rglob("*.safetensors"))]).encode())
 
 
 def read_state(folder: Path) -> State:
@@ -92,7 +96,7 @@ def _verified(folder: Path) -> State:
 
 def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, State] | None:
     """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
-    origin = run if run.checkpoints() or (run.path / _MARK).exists() or source is None else RunFolder(source)
+    origin = run if run.has_saved() or source is None else RunFolder(source)
     lone = origin is not run and not origin.settings_file.exists() and not origin.checkpoints()
     candidates = [origin.path] if lone else origin.checkpoints()[::-1]
     for index, folder in enumerate(candidates):
@@ -112,7 +116,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
             shutil.rmtree(aside := damaged.with_name(f"damaged-{damaged.name}"), ignore_errors=True)
             damaged.rename(aside)
         return folder, state
-    if candidates or (origin.path / _MARK).exists():
+    if origin is not run or run.has_saved():
         raise WoodshedError(
             f"{origin.path} has no whole checkpoint to resume from; restore one from a backup, or train a new run."
         )

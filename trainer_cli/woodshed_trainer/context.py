@@ -21,6 +21,7 @@ class Times:
     """Recent measurements, in seconds. They steer estimates and optional work, never the result."""
 
     one_pass: float = 0
+    longest_pass: float = 0  # what the longest clips would take, whether or not they have come up yet
     step: float = 0
     save: float = 0
     validation: float = 0

@@ -14,7 +14,7 @@ from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import LENGTHS
 
-from .checkpoints import State
+from .checkpoints import State, weights_checksum
 from .order import choose_held_out
 from .watch import Watch
 
@@ -62,8 +62,13 @@ def begin(settings: Settings, items: Sequence[Item], ranks: int) -> State:
     return State(settings=_as_stored(settings), ranks=ranks, items=_digests(items), held_out=held_out)
 
 
-def carry_on(saved: State, settings: Settings, items: Sequence[Item], ranks: int, watch: Watch) -> State:
-    """The state to continue with. If nothing has changed, it equals the saved one."""
+def carry_on(
+    saved: State, settings: Settings, items: Sequence[Item], ranks: int, watch: Watch, *, later: bool = False
+) -> State:
+    """The state to continue with. If nothing has changed, it equals the saved one.
+
+    `later` is whether this run has saved since it took over from `resume_from`.
+    """
     state = saved.model_copy(deep=True, update=dict(begin(settings, items, ranks)) | {
         "progress": saved.progress.model_copy(), "history": saved.history.model_copy(deep=True), "model": saved.model,
     })  # fmt: skip
@@ -79,7 +84,7 @@ def carry_on(saved: State, settings: Settings, items: Sequence[Item], ranks: int
     relabelled = bool(changed & {"trigger", "tag_position", "genre_ratio", "estimate"})
     if data := _data_changes(saved.items, state.items, relabelled):
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
-        if not settings.accept_changed_data:
+        if later or not settings.accept_changed_data:
             raise SettingsError(
                 f"The data differs from when this run was saved ({listed}); put it back, or continue into a new "
                 "folder with accept_changed_data.",
@@ -122,7 +127,7 @@ def bring_along(source: RunFolder, run: RunFolder, state: State) -> None:
     """Copy what the history refers to from the run being continued, and forget what can't be had."""
     history = state.history
     if len(history.measurements) > 1 and not run.best.exists():
-        if source.best.is_dir():
+        if source.best.is_dir() and history.best_checksum in (None, weights_checksum(source.best)):
             with new_folder(run.best) as folder:
                 shutil.copytree(source.best, folder, dirs_exist_ok=True)
         else:

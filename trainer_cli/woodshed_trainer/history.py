@@ -54,6 +54,7 @@ class History(BaseModel):
     bucket_counts: list[int] = [0] * BUCKETS
     probes: list[Probe] = []
     measurements: list[Measurement] = []
+    best_checksum: int | None = None  # of best/ as it was then; a run may go on to replace it
     previews: list[PreviewFile] = []
     copies: list[Copy] = []
     uses: dict[str, int] = {}  # how often each item was trained on

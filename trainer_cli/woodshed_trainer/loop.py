@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validation
 
 from . import previewing, validation
 from .context import Context
+from .families.base import Draw
 from .history import Measurement
 from .saving import Saver
 from .schedules import learning_rate
@@ -28,6 +30,9 @@ class Loop:
         self.progress, self.history = job.state.progress, job.state.history
         self._paced = -math.inf
         self._timed_steps = 0
+        self._most_effort = self.settings.batch_size * max(map(job.family.effort, job.trained))
+        self._timed_effort = 0.0  # of the pass that `longest_pass` was scaled from
+        self._updating = False
 
     def run(self) -> Done | Stopped:
         try:
@@ -47,29 +52,29 @@ class Loop:
                 reason=self.watch.reason or "another rank was asked to stop",
             )
         except Exception:
+            self._salvage()
             self.saver.refresh_report("failed")
             raise
+
+    def _salvage(self) -> None:
+        """Keep the steps made before a failure, unless it came within an update. Ranks can only save together."""
+        if self.progress.position and not self._updating and self.job.ranks.size == 1:
+            with suppress(Exception):
+                self.saver.save()
 
     def _finished(self) -> bool:
         return self.progress.step >= self.progress.total_steps
 
     def _step(self) -> None:
-        job, progress, began = self.job, self.progress, now()
+        job, progress = self.job, self.progress
         draws = job.order.draws(progress.epoch, progress.offset, progress.position)
         rounds = job.ranks.deal(draws, self.settings.batch_size)
         seconds, timed = 0.0, len(rounds) - progress.rounds
         for mine in rounds[progress.rounds :]:
             self.watch.check()
-            self.saver.save_if_overdue(job.times.one_pass)
+            self.saver.save_if_overdue(job.times.longest_pass)
             self._pace(min(len(draws), progress.rounds * self.settings.batch_size * job.ranks.size), len(draws))
-            began = now()
-            try:
-                self.stepper.accumulate(mine, draws)
-            except Stop:  # a family gave up a long pass, so the gradients are of no whole number of passes
-                progress.rounds = 0
-                raise
-            progress.rounds += 1
-            job.times.one_pass = now() - began
+            self._pass(mine, draws)
             seconds += job.times.one_pass
             progress.training_seconds += job.times.one_pass
 
@@ -78,11 +83,13 @@ class Loop:
             self._fit_to_hours(seconds * len(rounds) / timed)
         start = progress.schedule_start
         lr = learning_rate(self.settings, progress.step - start, progress.total_steps - start)
+        self._updating = True
         update = self.stepper.update(lr)
         epoch = progress.epoch + 1
         self._advance(len(draws), update)
         if update.applied:
             job.family.updated(progress.step)
+        self._updating = False
         progress.training_seconds += now() - began
         seconds += now() - began
         # A running mean that forgets the first steps, which pay for paging the weights in.
@@ -93,6 +100,22 @@ class Loop:
             self._announce(update, lr, epoch)
         if not self._finished():
             self._rest(seconds * (100 / self.settings.training_intensity - 1))
+
+    def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
+        times, progress, began = self.job.times, self.progress, now()
+        try:
+            # A family may give up a long pass, but not at the cost of those before it.
+            with self.watch.unstoppable() if progress.rounds else nullcontext():
+                self.stepper.accumulate(mine, draws)
+        except BaseException:  # the gradients are now of no whole number of passes
+            progress.rounds = 0
+            raise
+        progress.rounds += 1
+        times.one_pass = now() - began
+        # Scaling up overrates, since a pass has fixed costs, so the longest yet timed is the one to go by.
+        if mine and (effort := sum(self.job.family.effort(draw.item) for draw in mine)) >= self._timed_effort:
+            self._timed_effort, times.longest_pass = effort, times.one_pass * self._most_effort / effort
+        times.longest_pass = max(times.longest_pass, times.one_pass)
 
     def _advance(self, drawn: int, update: Update) -> None:
         """Move past the step's draws. One that was skipped uses them up, but does not count as a step."""
@@ -148,7 +171,7 @@ class Loop:
     def _pace(self, done: int, total: int) -> None:
         if now() - self._paced >= 1:
             times, fit, self._paced = self.job.times, self.job.fit, now()
-            clip, save = times.one_pass or fit.needs.flops / _SLOW_MACHINE, times.save or fit.checkpoint / 30e6
+            clip, save = times.longest_pass or fit.needs.flops / _SLOW_MACHINE, times.save or fit.checkpoint / 30e6
             self.watch.emit(Pace(done=done, total=total, clip_seconds=clip, save_seconds=save))
 
     def _rest(self, seconds: float) -> None:
@@ -210,7 +233,7 @@ class Loop:
             return
         best = not base and all(measured.loss < earlier.loss for earlier in history.measurements[1:])
         if best:
-            self.saver.export(job.run.best)
+            self.saver.export_best()
         history.measurements.append(measured)
         levels, base_loss = validation.by_level(history.probes, measured), history.measurements[0].loss
         self.watch.emit(

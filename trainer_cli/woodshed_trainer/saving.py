@@ -54,7 +54,7 @@ class Saver:
 
     def save(self) -> None:
         job, progress = self.job, self.job.state.progress
-        if self._standing() == self._saved:
+        if self._saved and self._standing() <= self._saved:  # less, if a step's passes were given up
             return
         began, path = now(), job.run.checkpoint(progress.step)
         job.watch.phase("save", 0, 1, path.name)
@@ -81,6 +81,11 @@ class Saver:
                 job.family.export(folder, job.state.progress.step)
 
         job.ranks.lead(write)
+
+    def export_best(self) -> None:
+        job = self.job
+        self.export(job.run.best)
+        job.state.history.best_checksum = job.ranks.lead(lambda: checkpoints.weights_checksum(job.run.best))
 
     def summary(self) -> Summary:
         job, progress = self.job, self.job.state.progress

@@ -9,7 +9,7 @@ import torch
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
 from . import budget, checkpoints, continuing, hardware, optimizers, schedules, validation
@@ -34,7 +34,7 @@ def train(settings: Settings, watch: Watch, began: float | None = None) -> Done 
     assert settings.out
     run, began = RunFolder(settings.out), now() if began is None else began
     if settings.max_hours:
-        watch.deadline = began + 3600 * settings.max_hours
+        watch.deadline = began + 3600 * settings.max_hours - float(os.environ.get(SPENT, 0))
     check_loggers(settings)
     hardware.tune_process(settings.threads)
     ranks = join(settings.device)
@@ -72,7 +72,8 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
     inspection = ranks.gather(scans)[0][0]
     if found:
-        state = continuing.carry_on(found[1], settings, inspection.items, ranks.size, watch)
+        later = found[0].parent == run.path and settings.resume_from not in (None, found[0])
+        state = continuing.carry_on(found[1], settings, inspection.items, ranks.size, watch, later=later)
     else:
         state = continuing.begin(settings, inspection.items, ranks.size)
     trained, held_out = split(inspection.items, state.held_out)

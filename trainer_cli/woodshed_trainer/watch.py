@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from woodshed_schemas.events import Event, Note, Phase, Warn
@@ -55,6 +56,7 @@ class Watch:
         # Where ranks work in step, they must stop in step: this turns one rank's wish into everyone's.
         self.agree: Callable[[bool], bool] = bool
         self.warnings: list[str] = []
+        self._stoppable = True
         self._phase = ("", 0)
         self._began, self._began_at, self._said = 0.0, 0.0, 0.0
 
@@ -89,8 +91,17 @@ class Watch:
 
     def check(self) -> None:
         """Raise Stop if one is due. Call it between files, tiles and sampling steps."""
-        if self.stop_due():
+        if self._stoppable and self.stop_due():
             raise Stop
+
+    @contextmanager
+    def unstoppable(self) -> Iterator[None]:
+        """Within this, `check` lets the work go on."""
+        self._stoppable = False
+        try:
+            yield
+        finally:
+            self._stoppable = True
 
     def _request(self) -> str | None:
         if self.stop_file is None:

@@ -33,3 +33,4 @@ class Brief:
     adapter: str
     prefix: str
     after_epoch: str
+    spent: str

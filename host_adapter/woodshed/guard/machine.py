@@ -157,11 +157,12 @@ def judge(machine: Machine, death: Death) -> Final:
 def patience(machine: Machine, grace: float, work: float, saving: bool) -> float | None:
     """Seconds from entering this mode until it is overdue. `work` is the measured time of a clip and a save."""
     stretched = max(grace, 3 * work)
+    to_finish = stretched if saving else 2 * work
     limits: dict[Mode, float] = {
         "stopping": stretched,
-        "releasing": stretched,
-        "restarting": stretched,
-        "terminating": KILL_AFTER + (stretched if saving else 2 * work),
+        "releasing": stretched + to_finish,  # as long as a stop gets on its two rungs
+        "restarting": stretched + to_finish,
+        "terminating": KILL_AFTER + to_finish,
         "forcing": KILL_AFTER,
         "killing": KILL_AFTER,
         "closing": 1.0 if machine.said == "said_error" else min(grace, _EXIT_AFTER),

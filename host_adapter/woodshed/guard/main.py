@@ -16,13 +16,14 @@ import psutil
 from . import orders
 from .brief import ALREADY_RUNNING, Brief, Limits
 from .machine import FINALS, Action, Death, Happening, Machine, Said, advance, judge, patience, public_state
-from .records import HostLine, Records, number, read_text
+from .records import HostLine, Records, read_text
 from .trainer import Trainer, undelivered
 from .tree import alive, own_tree, until
 from .wire import Fields
 
 _TICK = 0.065  # how soon an order is seen
 _LOOK_AT_HOST = 0.25
+_SILENCE, _BACKLOG = 1.0, 100  # seconds and batches: more than a dead trainer's pipes can still hold
 _LAST_WORDS: dict[str, Said] = {"done": "said_done", "stopped": "said_stopped", "error": "said_error"}
 
 
@@ -43,13 +44,13 @@ class Guard:
         self.unanswered: list[str] = []
         self.clock = 0.0  # stands still during a pause
         self.entered = 0.0  # when the present mode began, on that clock
-        self.clip_and_save: float | None = None
+        self.under_way = False  # whether the job has done anything that a refusal would belie
         self.step_seconds = 0.0
         self.launch()
 
     def launch(self) -> None:
         Path(self.brief.stop_file).unlink(missing_ok=True)
-        self.trainer = Trainer(self.brief, self.tree)
+        self.trainer = Trainer(self.brief, self.tree, self.clock)
         self.final: Fields = {}  # held back until the tree is reaped and the claim checked
         self.heard = self.saving = self.warned = False
         self.last_step: float | None = None
@@ -66,6 +67,7 @@ class Guard:
 
     def act(self, action: Action) -> None:
         if action == "launch":
+            self.under_way = True
             self.launch()
         elif action in ("request", "request_after_epoch"):
             try:
@@ -83,9 +85,8 @@ class Guard:
                 self.final = fields
             self.happen(said)
             return
-        if kind == "pace":
-            self.clip_and_save = (number(fields, "clip_seconds") or 0) + (number(fields, "save_seconds") or 0)
-        elif kind == "step":
+        self.under_way |= kind in ("step", "checkpoint")
+        if kind == "step":
             self.step_seconds = 0 if self.last_step is None else self.clock - self.last_step
             self.last_step = self.clock
         elif kind == "checkpoint":
@@ -101,6 +102,9 @@ class Guard:
         try:
             names = os.listdir(self.brief.run)
         except OSError:
+            # No order can come now. A living trainer's unsaved work waits, in case the folder is put back.
+            if self.machine.mode == "released" or self.records.deleted():
+                self.happen("leave")
             return []
         if self.machine.rung == "none" and os.path.basename(self.brief.stop_file) in names:
             time.sleep(0.25)  # someone else made it, and may not have written its text yet
@@ -113,7 +117,7 @@ class Guard:
 
     def mind_deadlines(self) -> None:
         limits = self.brief.limits
-        work = self.step_seconds if self.clip_and_save is None else self.clip_and_save
+        work = self.records.status.get("clip_and_save_seconds", self.step_seconds)
         allowed = patience(self.machine, limits.grace, work, self.saving)
         if allowed is not None and self.clock - self.entered > allowed:
             self.happen("overdue")
@@ -127,15 +131,23 @@ class Guard:
         if limits.silence_limit is not None and silence > limits.silence_limit:
             self.happen("silent")
 
+    def hear_out(self) -> None:
+        """Whatever escaped the tree may hold a pipe open for good, so silence ends this too, and so does no end."""
+        for _ in range(_BACKLOG):
+            arrived: list[Fields] = []
+            deadline = time.monotonic() + _SILENCE
+            while not (arrived or self.trainer.drained() or time.monotonic() > deadline):
+                arrived = self.trainer.events(0.005)
+            if not arrived:
+                return
+            for fields in arrived:
+                self.hear(fields)
+            self.publish()
+
     def bury(self) -> None:
         """The trainer has exited: clear away its tree, hear it out, and decide what its end was."""
         self.tree.kill()
-        # Whatever escaped the tree may hold a pipe open for good, so a second of silence ends the wait too.
-        deadline = time.monotonic() + 1
-        while not self.trainer.drained() and time.monotonic() < deadline:
-            for fields in self.trainer.events(0.005):
-                self.hear(fields)
-            self.publish()
+        self.hear_out()
         machine, kind = self.machine, self.trainer.death()
         if kind == "killed" and machine.said is None and machine.rung in ("none", "request"):
             until(self.host_gone, 0.5)  # whoever kills both may begin with either
@@ -144,6 +156,9 @@ class Guard:
         if verdict == "stopped" and machine.said is None:
             standing = {"global_step": self.records.status["global_step"], "checkpoint": self.checkpoint}
             self.final = {"event": "stopped", **standing, "reason": "the stop was forced"}
+            if machine.mode in ("releasing", "restarting"):
+                message = "The trainer did not save in time and was killed; it will go on from its last checkpoint."
+                self.records.add({"event": "warning", "message": message})
         elif verdict in ("failed", "interrupted") and machine.said != "said_error":
             self.final = {"event": "error", "message": self.trainer.with_tail(self.cause(verdict, missing))}
         self.happen(verdict)
@@ -239,6 +254,8 @@ def supervise(brief: Brief, host: HostLine) -> Fields:
     except Exception as error:  # whatever it was, the tree must not outlive its guard, nor the status mislead
         guard.tree.kill()
         state, final = "failed", {"event": "error", "message": f"Supervision failed ({error}); resume to try again."}
+    if guard.under_way and final.get("refused"):  # such as changed data, found by the trainer after a release
+        final = {**final, "refused": False}
     failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
     farewell = records.close(
         final, state=state, error=failure, rung=guard.machine.rung, released=False, seconds_left=None
@@ -247,7 +264,7 @@ def supervise(brief: Brief, host: HostLine) -> Fields:
     lock.release()
     # A detached job's folder is the only place where anyone could learn why it was refused.
     refused = final.get("refused") is True and brief.created and not brief.detach
-    return records.withdraw(farewell) if refused else farewell
+    return records.withdraw(farewell) if refused and not any(Path(brief.run).glob("checkpoint-*")) else farewell
 
 
 def main() -> None:

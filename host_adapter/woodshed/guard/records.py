@@ -85,7 +85,13 @@ class Records:
         self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._filed}
         with suppress(ValueError, TypeError):
             self._follow({**json.loads(brief.seen_status), "event": "step", "seconds_left": None})
-        self.status["phase"] = None
+        self.status |= {"phase": None, "folder": brief.run}
+
+    def deleted(self) -> bool:
+        """Whether the run folder's files are gone for good, rather than moved or out of reach."""
+        with suppress(OSError):
+            return os.fstat(self._events.fileno()).st_nlink == 0
+        return False
 
     def _follow(self, fields: Fields) -> None:
         kind = fields["event"]
@@ -94,6 +100,9 @@ class Records:
                 self.status[name] = int(count)
         if kind == "step":
             self.status |= {name: number(fields, name) for name in ("loss", "seconds_left")} | {"phase": "train"}
+        elif kind == "pace":
+            seconds = (number(fields, name) or 0 for name in ("clip_seconds", "save_seconds"))
+            self.status["clip_and_save_seconds"] = sum(seconds)
         elif kind == "phase" and isinstance(fields.get("phase"), str):
             self.status["phase"] = fields["phase"][:100]
 

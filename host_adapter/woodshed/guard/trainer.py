@@ -23,9 +23,9 @@ _MISSING_MODULE = re.compile(r"^(?:ModuleNotFoundError|ImportError): (.*)", re.M
 
 
 class Trainer:
-    def __init__(self, brief: Brief, tree: OwnTree) -> None:
+    def __init__(self, brief: Brief, tree: OwnTree, spent: float = 0) -> None:
         self._brief = brief
-        self._process = tree.launch(brief.argv, brief.environment)
+        self._process = tree.launch(brief.argv, brief.environment | {brief.spent: str(spent)})
         self.pid, self.created = self._process.pid, psutil.Process(self._process.pid).create_time()
         self.bytes_heard = 0
         self._tail = b""
@@ -57,11 +57,12 @@ class Trainer:
                 log.write(text)
 
     def events(self, seconds: float) -> list[Fields]:
-        """The next events to arrive within `seconds`."""
+        """The next events to arrive within `seconds`, with all that wait, so that a slow disk is written less often."""
         try:
-            return self._inbox.get(timeout=seconds)
+            arrived = self._inbox.get(timeout=seconds)
         except queue.Empty:
             return []
+        return arrived + [fields for _ in range(self._inbox.qsize()) for fields in self._inbox.get()]
 
     def drained(self) -> bool:
         return not any(reader.is_alive() for reader in self._readers) and self._inbox.empty()

@@ -139,6 +139,10 @@ class Family(ABC, Generic[S]):
         The global generator is seeded from the first draw.
         """
 
+    def effort(self, item: Item) -> float:
+        """The work of a draw of this item, relative to other items'."""
+        return 1
+
     def updated(self, step: int) -> None:
         """Called after optimizer update number `step`, from 1."""
 

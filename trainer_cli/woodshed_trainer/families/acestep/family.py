@@ -1,5 +1,6 @@
 """ACE-Step 1.5 on the one loop."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -151,6 +152,9 @@ class AceStep(Family[AceStepSettings]):
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
             yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))
+
+    def effort(self, item: Item) -> float:
+        return min(item.seconds or math.inf, self.settings.clip_seconds)
 
     def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
         """Flow matching on one clip, [frames, channels]."""

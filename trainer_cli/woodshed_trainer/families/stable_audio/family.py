@@ -1,5 +1,6 @@
 """Stable Audio 3 behind the loop's seam."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
@@ -114,6 +115,9 @@ class StableAudio(Family[StableAudioSettings]):
             with self.hardware.autocast():
                 loss = clip_loss(self.network, clip, noise, t, self.layout.objective, settings, self.hardware)
             yield loss
+
+    def effort(self, item: Item) -> float:
+        return min(item.seconds or math.inf, self.layout.seconds_in(self.clips.window))
 
     @contextmanager
     def _without_dropout(self, weights: AbstractContextManager[None]) -> Iterator[None]:
