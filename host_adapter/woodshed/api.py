@@ -96,8 +96,11 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
     host = _Host(**options)
     values = host.values(None, {**changes, "out": out})
     # Checked now as well as afterwards, because a mistake must not cost the run.
-    check_output(continuation(job.run, values, hub_files).out if out else None, host.root)
-    under_way = job.state not in FINAL_STATES
+    settings, now = continuation(job.run, values, hub_files), job.status
+    check_output(settings.out if out else None, host.root)
+    under_way = now.state not in FINAL_STATES
+    if under_way and settings.steps and "steps" in values and settings.steps <= now.global_step:
+        raise SettingsError(f"That run has already done {now.global_step} steps; give a greater total.", "steps")
     job.stop(after_epoch=True)
     result = job.wait()
     if under_way and result.state not in ("done", "stopped"):

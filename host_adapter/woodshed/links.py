@@ -23,7 +23,7 @@ from .guard.machine import Order
 from .guard.tree import alive, exists, find, until
 from .journal import Ending, Last
 from .launch import guard_argv, guard_environment
-from .state import INTERRUPTED, SETTLE, moved, recorded, status
+from .state import INTERRUPTED, MOVED, SETTLE, moved, recorded, status
 
 
 def _keeper(record: Status) -> tuple[int | None, float | None]:
@@ -94,10 +94,7 @@ class Link:
             return
         if moved(self.run, now):
             if order not in ("leave", "force"):
-                raise WoodshedError(
-                    f"{self.run.path} was moved while it was being trained; move it back to {now.folder}, "
-                    "or force a stop and lose what is not saved."
-                )
+                raise WoodshedError(MOVED.format(now.folder))
             _signal_stop(guard, now)
             return
         try:
@@ -110,7 +107,8 @@ class Link:
             return
         # A guard that is itself suspended finds the order when it wakes.
         seconds, pause = (float("inf"), 0.02) if order == "release" else (30, 0.003)
-        until(lambda: not path.exists() or not alive(guard), seconds, pause)
+        if not until(lambda: not path.exists() or not alive(guard), seconds, pause) and order in ("pause", "resume"):
+            raise WoodshedError(f"The run's guard (process {guard.pid}) does not answer; wake it if it is suspended.")
         if not alive(guard):
             path.unlink(missing_ok=True)
 

@@ -9,6 +9,8 @@ from typing import Any
 import woodshed
 from woodshed_schemas.run import RunFolder
 
+from .result import last_save
+
 RUN_DEPTH = 6  # how far below a folder runs are looked for
 
 
@@ -48,13 +50,13 @@ def _adapter(folder: Path) -> dict[str, Any]:
 def describe(path: Path) -> dict[str, Any]:
     """A run's true status, with the files and the verdict that it has so far."""
     run, status = RunFolder(path), woodshed.status(path)
-    checkpoints = run.checkpoints()
+    checkpoint = last_save(run, status.error)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
     report = _read(run.report_json) if status.state == "done" else {}
     return {
         **status.model_dump(),
         **{name: str(place) if place.exists() else None for name, place in files.items()},
-        "checkpoint": str(checkpoints[-1]) if checkpoints else None,
+        "checkpoint": str(checkpoint) if checkpoint else None,
         "verdict": report.get("verdict"),
         "message": report.get("message"),
     }

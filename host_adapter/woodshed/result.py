@@ -5,7 +5,7 @@ from pathlib import Path
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
-from woodshed_schemas.run import RunFolder, State, Status
+from woodshed_schemas.run import NO_CHECKPOINT, RunFolder, State, Status
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,21 @@ class Result:
         return {"done": Exit.DONE, "stopped": Exit.STOPPED}.get(self.state, Exit.FAILED)
 
 
+def last_save(run: RunFolder, error: str | None) -> Path | None:
+    return None if NO_CHECKPOINT in (error or "") else max(run.checkpoints()[-1:], default=None)
+
+
 def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> Result:
     def existing(name: str | Path | None) -> Path | None:
         return run.path / name if name and (run.path / name).exists() else None
 
     done, error = (final if isinstance(final, Done) else Done()), (final if isinstance(final, Error) else Error())
-    newest = max(run.checkpoints()[-1:], default=None)
     return Result(
         state=status.state,
         run=run.path,
         global_step=status.global_step,
         completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
-        checkpoint=newest or existing(None if isinstance(final, Error) else final.checkpoint),
+        checkpoint=last_save(run, status.error) or existing(None if isinstance(final, Error) else final.checkpoint),
         # The event's paths lead nowhere once the folder has moved.
         adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
         best=existing(done.best) or existing(run.best),

@@ -14,6 +14,7 @@ from .guard.tree import alive, exists, find, frozen, until
 Run = str | os.PathLike[str] | RunFolder
 
 INTERRUPTED = "The run's processes were killed before they could record an end; resume it to carry on."
+MOVED = "This run was moved while it was being trained; move it back to {}, or force a stop and lose what is not saved."
 SETTLE = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
 
 
@@ -57,8 +58,11 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     asleep = trainer is not None and frozen(trainer)
     # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
     if exists(record.guard_pid or record.pid) and _locked(run):
-        if record.guard_pid:  # which leaves as soon as it misses the folder of a released job
-            return record, not moved(run, record) if record.released else exists(record.pid)
+        if record.guard_pid and moved(run, record):  # the guard of a released job leaves when it misses the folder
+            warned = record.model_copy(update={"error": MOVED.format(record.folder)})
+            return warned, not record.released and exists(record.pid)
+        if record.guard_pid:
+            return record, record.released or exists(record.pid)
         state = "paused" if asleep else "stopping" if run.stop_file.exists() else record.state
         return record.model_copy(update={"state": state}), True
     if guard and until(lambda: not alive(guard), 0.2):  # a dying process loses its lock just before its life

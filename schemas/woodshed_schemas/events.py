@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 PREFIX = "PROGRESS_JSON:"
+REQUESTED = "a stop was requested"  # the usual `reason` of `stopped`
 
 
 class BaseEvent(BaseModel):

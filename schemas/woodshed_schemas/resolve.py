@@ -151,6 +151,12 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
     given = {name: value for name, value in changes.items() if value is not None}
     if given.keys() & set(LENGTHS):
         values |= dict.fromkeys(LENGTHS)
+    if "data" not in given and not os.path.exists(before.data):
+        raise SettingsError(
+            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with data "
+            "and a new folder with out.",
+            "data",
+        )
     after = resolve_settings(values | given, hub_files)
     changed = [name for name, value in after if value != getattr(before, name, value)]
     for name in {"family", *before.structural} & set(changed):

@@ -1,8 +1,10 @@
 """The run folder: its names, its settings.json and its status.json."""
 
 import json
+import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +17,7 @@ from .settings import FAMILIES, Settings, validated
 
 FORMAT_VERSION = 1
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
+NO_CHECKPOINT = "has no whole checkpoint"  # in the error after which there is nothing to resume from
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
 
 State = Literal["starting", "running", "paused", "stopping", "done", "stopped", "failed", "interrupted"]
@@ -109,7 +112,11 @@ class RunFolder:
         return sorted(found, key=lambda path: int(path.name.split("-")[1]))
 
     def has_saved(self) -> bool:
-        return bool(self.checkpoints()) or self.saved_mark.exists()
+        if self.checkpoints() or self.saved_mark.exists():
+            return True
+        with suppress(OSError), self.events_file.open("rb") as lines:  # a copy may leave hidden files behind
+            return any(line.startswith(b'{"event": "checkpoint"') for line in lines)
+        return False
 
     def claim(self, settings: Settings) -> None:
         """Create the folder and record its settings. Of several that race, one succeeds."""
@@ -129,7 +136,7 @@ class RunFolder:
         write_text(self.settings_file, json.dumps(stored, indent=2, default=str) + "\n")
 
     def read_settings(self) -> Settings:
-        """The run's settings, with `out` wherever the folder now lies."""
+        """The run's settings, with `out` wherever the folder now lies, and likewise what has moved along with it."""
         try:
             stored = json.loads(self.settings_file.read_text(encoding="utf-8-sig"))
             values = stored_values(stored, self.settings_file)
@@ -141,7 +148,17 @@ class RunFolder:
                 f"{self.path} is not a run folder, as it has no readable settings.json; check the path.",
                 "run",
             ) from None
-        return validated(kind, {**values, "out": self.path})
+        return validated(kind, {**values, **self._moved_along(values), "out": self.path})
+
+    def _moved_along(self, values: dict[str, Any]) -> dict[str, str]:
+        """The trainer compares contents, so a wrong guess here is refused there."""
+        found: dict[str, str] = {}
+        for name in ("data", "model", "cache", "resume_from"):
+            with suppress(KeyError, TypeError, ValueError):
+                if os.path.isabs(before := values[name]) and not os.path.exists(before):
+                    now = os.path.normpath(self.path / os.path.relpath(before, values["out"]))
+                    found |= {name: now} if os.path.exists(now) else {}
+        return found
 
 
 def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:

@@ -37,8 +37,9 @@ def train(run, settings):
     if seed in (FAILING, REFUSING):
         emit("error", message="It went wrong; mend it.", refused=seed == REFUSING)
         return 1
+    limit = settings["max_hours"]
     while step < total:
-        if seed != STUBBORN and step and (run / "stop").exists():
+        if seed != STUBBORN and step and (limit or (run / "stop").exists()):
             break
         if step < total - 1 or Path(settings["data"], "finish").exists():
             step += 1
@@ -50,7 +51,8 @@ def train(run, settings):
     for folder in (saved, *([run / "adapter"] if step == total else [])):
         folder.mkdir(exist_ok=True)
         (folder / "adapter_model.safetensors").write_text("weights")
-    emit("done" if step == total else "stopped", global_step=step, completed_epochs=1, checkpoint=str(saved))
+    ending = {"global_step": step, "completed_epochs": 1, "checkpoint": str(saved)}
+    emit("done" if step == total else "stopped", **ending, reason="the time limit was reached" * bool(limit))
     return 0 if step == total else 3
 
 

@@ -74,6 +74,12 @@ def test_a_signal_is_a_stop_that_saves(number, train, run):
     assert b"Stopped at step 4" in out and (run / "checkpoint-4").is_dir()
 
 
+def test_a_stop_that_nobody_asked_for_gives_its_reason(train, capsys):
+    result = call(capsys, *train, "--max-hours", "1")
+    assert result.code == 3
+    assert "Stopped at step 1, as the time limit was reached." in result.out
+
+
 def test_only_a_second_ctrl_c_forces_the_stop(train, run):
     process = spawn(*train, "--seed", STUBBORN)
     reaches(run, 4)

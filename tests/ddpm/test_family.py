@@ -61,15 +61,17 @@ def test_stops_previews_and_validation_leave_the_weights_of_an_unbroken_run(data
 
     run, examples, example = tmp_path / "broken", [], family_module.Ddpm._example
 
-    def stop_at_the_third_picture_of_a_step(self, draw):
+    def stop_within_each_batch_of_the_third_step(self, draw):
         examples.append(draw.level is None and draw.position)
-        if examples[-1] == 7 and examples.count(7) == 1:
+        if examples[-1] in (5, 7) and examples.count(examples[-1]) == 1:
             (run / "stop").write_text("now")
         return example(self, draw)
 
-    monkeypatch.setattr(family_module.Ddpm, "_example", stop_at_the_third_picture_of_a_step)
+    monkeypatch.setattr(family_module.Ddpm, "_example", stop_within_each_batch_of_the_third_step)
     stopped = train_here(**values, out=run, preview_every=3, preview_steps=1, validate_every=1)[-1]
-    assert (stopped.event, stopped.global_step, examples[-1]) == ("stopped", 2, 7)
+    assert (stopped.event, stopped.global_step, examples[-1]) == ("stopped", 2, 5)
+    stopped = train_here(out=run)[-1]
+    assert (stopped.event, stopped.global_step, examples[-1]) == ("stopped", 3, 8), "the first batch is not given up"
     assert train_here(out=run)[-1].event == "done"
     for part in ("unet", "unet_ema"):
         assert same(weights(run / "checkpoint-4", part), weights(tmp_path / "whole" / "checkpoint-4", part))

@@ -7,8 +7,9 @@ from tests.support import ROOT
 
 @linux
 def test_a_few_rounds_of_chaos_change_no_weight():
-    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--rounds", "3", "--seed", "22"]
+    """This seed deals a release while downloading, a kill while saving and a stop while previewing."""
+    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--rounds", "3", "--seed", "357"]
     chaos = subprocess.run(command, capture_output=True, text=True)
     assert chaos.returncode == 0, chaos.stdout + chaos.stderr
-    assert "round 3:" in chaos.stdout
+    assert "\n3 rounds in" in chaos.stdout
     assert "the weights equal an unbroken run's" in chaos.stdout

@@ -5,6 +5,7 @@ import pytest
 
 import woodshed
 from tests.host.scripted import LONG, eventually, first, linux, names, noted, posix, steps, survivors
+from woodshed.overview import describe
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,11 @@ def test_the_host_learns_the_cause_even_when_the_guard_can_write_nothing(start):
     assert woodshed.status(job.run.path).state == "interrupted"
 
 
-@posix
+def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start):
+    job = start("save(3); emit('error', message='It has no whole checkpoint to resume from.')")
+    assert job.wait(LONG).checkpoint is describe(job.run.path)["checkpoint"] is None
+
+
 def test_a_guard_on_a_slow_disk_still_hears_the_trainer_out(start, monkeypatch):
     slow = "import os, time; os.replace = lambda *paths, real=os.replace: (time.sleep(1.1), real(*paths)); "
     argv = [slow + word if word.startswith("import sys") else word for word in woodshed.links.guard_argv()]

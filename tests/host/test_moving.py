@@ -22,6 +22,7 @@ def test_a_released_run_may_be_moved_and_resumed_there(running, stand_in):
 def test_a_frozen_run_that_was_moved_asks_to_be_put_back_and_loses_nothing(running):
     running.pause()
     moved = running.run.path.rename(running.run.path.with_name("moved"))
+    assert "move it back" in woodshed.status(moved).error
     for order in (woodshed.attach(moved).resume, woodshed.attach(moved).stop):
         with pytest.raises(woodshed.WoodshedError, match="move it back"):
             order()
@@ -44,6 +45,7 @@ def test_a_frozen_run_whose_folder_is_gone_leaves_no_process(running, fate):
     assert not survivors(processes)
 
 
+@posix
 def test_a_job_whose_folder_is_deleted_can_still_be_stopped(start):
     job = start("emit('note'); hang()")
     first(job, "note")

@@ -154,7 +154,9 @@ def test_adjust_finishes_the_epoch_and_continues_in_a_new_folder(running):
     assert running.run.read_settings().lr != 0.125
 
 
-@pytest.mark.parametrize(("name", "changes"), [("new", {"lr": -1}), ("new", {"rank": 2}), ("songs", {}), ("run", {})])
+@pytest.mark.parametrize(
+    ("name", "changes"), [("new", {"lr": -1}), ("new", {"rank": 2}), ("new", {"steps": 1}), ("songs", {}), ("run", {})]
+)
 def test_a_mistaken_adjustment_leaves_the_job_running(running, name, changes):
     with pytest.raises(woodshed.SettingsError):
         running.adjust(running.run.path.with_name(name), **changes)

@@ -11,7 +11,8 @@ import pytest
 from tests.host.scripted import posix
 from tests.support import ROOT, train_here
 from tests.training.conftest import largest_difference, named, snapshot
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.run import RunFolder
 
 
@@ -38,10 +39,16 @@ def test_with_no_whole_checkpoint_a_resume_is_an_error_and_never_a_fresh_start(s
 
 
 def test_a_save_is_not_begun_without_room_and_the_last_one_stands(stopped, unbroken, monkeypatch):
+    def fill_the_disk(event):
+        if event.event == "step":
+            patch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100))
+
     before = snapshot(stopped / "checkpoint-4")
-    with monkeypatch.context() as patch, pytest.raises(WoodshedError, match="checkpoint-4 still stands"):
-        patch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100))
-        train_here(out=stopped)
+    with monkeypatch.context() as patch:
+        with pytest.raises(WoodshedError, match=r"has 0 KiB free.*checkpoint-4 still stands"):
+            train_here(fill_the_disk, out=stopped)
+        with pytest.raises(SettingsError, match="A checkpoint takes"):  # before it trains for nothing
+            train_here(out=stopped)
     assert snapshot(stopped / "checkpoint-4") == before
     train_here(out=stopped)
     assert largest_difference(stopped, unbroken[0]) == 0
@@ -88,6 +95,15 @@ def test_a_checkpoint_is_on_the_disk_before_it_is_named_and_before_an_older_one_
     train_here(on_event, out=stopped)
     assert len(seen) > 4
     assert [wanted for wanted in seen if wanted not in synced] == []
+
+
+def test_a_copy_without_its_hidden_files_is_no_fresh_start_either(stopped):
+    (stopped / "events.jsonl").write_text(Checkpoint(global_step=4).as_json() + "\n")
+    (stopped / ".saved").unlink()
+    for checkpoint in RunFolder(stopped).checkpoints():
+        shutil.rmtree(checkpoint)
+    with pytest.raises(WoodshedError, match="no whole checkpoint"):
+        train_here(out=stopped)
 
 
 def test_a_failure_keeps_the_steps_before_it(job, unbroken, tmp_path):

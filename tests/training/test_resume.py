@@ -4,9 +4,13 @@ import json
 import shutil
 
 import pytest
+import torch
 
-from tests.support import train_here
+from tests.support import no_hub, train_here
 from tests.training.conftest import largest_difference, named, progress, stop_at, write_tune
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.resolve import continuation
+from woodshed_schemas.run import RunFolder
 from woodshed_trainer import watch
 from woodshed_trainer.families import family_class
 
@@ -114,3 +118,25 @@ def test_after_short_songs_a_stop_is_still_given_time_for_a_long_one(job, tmp_pa
     train_here(lambda e: e.event == "pace" and paces.append(e.clip_seconds), **settings, out=tmp_path / "run")
     assert took[0][0] < max(took)[0] == 1200
     assert all(seconds <= announced < 2000 for seconds, announced in took[1:])
+
+
+def test_songs_and_model_that_moved_along_with_the_run_are_found(job, unbroken, tmp_path):
+    songs = shutil.copytree(job["data"], (project := tmp_path / "project") / "songs")
+    model = shutil.copytree(job["model"].parent, project / "models") / job["model"].name
+    train_here(stop_at(project / "run", 2), **job | {"data": songs, "model": model}, out=project / "run")
+    run = RunFolder(project.rename(tmp_path / "moved") / "run")
+    assert continuation(run, {}, no_hub).data == tmp_path / "moved" / "songs"
+    assert named(train_here(out=run.path), "step")[0].global_step == 3
+    assert largest_difference(run.path, unbroken[0]) == 0
+    (tmp_path / "moved" / "songs").rename(tmp_path / "elsewhere")
+    with pytest.raises(SettingsError, match="give its new place with data"):
+        continuation(run, {}, no_hub)
+
+
+def test_another_number_of_threads_is_warned_of(stopped):
+    torch.set_num_threads((before := torch.get_num_threads()) + 1)
+    try:
+        (warning,) = named(train_here(out=stopped), "warning")
+    finally:
+        torch.set_num_threads(before)
+    assert f"used {before} CPU threads and now has {before + 1}" in warning.message

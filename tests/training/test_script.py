@@ -8,6 +8,7 @@ import pytest
 from tests.support import SCRIPT
 from tests.training.conftest import flags, largest_difference
 from woodshed_schemas.events import PREFIX
+from woodshed_schemas.run import RunFolder
 
 
 def run_script(*words, cwd):
@@ -24,6 +25,13 @@ def test_under_a_batch_scheduler_sigterm_is_a_clean_stop_and_the_same_command_re
         assert '"event": "stopped"' in first.stdout.readlines()[-1]
     assert first.returncode == 3
     assert json.loads((tmp_path / "run" / "status.json").read_text())["state"] == "stopped"
+
+    saved = RunFolder(tmp_path / "run").checkpoints()[-1]
+    with subprocess.Popen([sys.executable, SCRIPT, *words], stdout=subprocess.PIPE, text=True, cwd=tmp_path) as hurried:
+        next(line for line in hurried.stdout if '"libraries"' in line)
+        hurried.send_signal(signal.SIGHUP), hurried.send_signal(signal.SIGINT)  # a stop, then a forced one
+        forced = json.loads(hurried.stdout.readlines()[-1].removeprefix(PREFIX))
+    assert (f"checkpoint-{forced['global_step']}", forced["checkpoint"]) == (saved.name, str(saved))
 
     changed, events = run_script(*words, "--seed", "1", cwd=tmp_path)
     assert (changed.returncode, events[-1]["argument"]) == (2, "seed")

@@ -23,7 +23,9 @@ _MARGIN = 1.03  # the estimate's own error must not carry a run over its budget
 
 
 def size(count: float) -> str:
-    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{max(1, round(count / 2**20))} MiB"
+    if count < 2**20:
+        return f"{round(count / 2**10)} KiB"
+    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{round(count / 2**20)} MiB"
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,16 @@ def free_space(path: Path) -> int:
 def run_bytes(settings: Settings, fitted: Fit) -> int:
     """The checkpoints kept and the one being written, adapter/ and best/."""
     return (settings.keep_checkpoints + 1) * fitted.checkpoint + 2 * 4 * fitted.needs.trainable
+
+
+def require_one_save(run: Path, fitted: Fit, last: Path) -> None:
+    """Or a resume on a disk that is still full would do its steps again only to lose them again."""
+    if fitted.checkpoint > (free := free_space(run)):
+        raise SettingsError(
+            f"A checkpoint takes {size(fitted.checkpoint)} and the disk of {run} has {size(free)} free; "
+            f"make room and try again, as {last.name} still stands.",
+            "out",
+        )
 
 
 def require_disk(settings: Settings, fitted: Fit, cache: Path) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder, scratch_beside, write_text
-from woodshed_schemas.run import FORMAT_VERSION, RunFolder
+from woodshed_schemas.run import FORMAT_VERSION, NO_CHECKPOINT, RunFolder
 
 from .history import History
 from .watch import Watch
@@ -43,6 +43,7 @@ class State(BaseModel):
     history: History = History()
     settings: dict[str, Any] = {}  # empty for another trainer's checkpoint
     ranks: int = 1
+    threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
     held_out: list[str] = []
@@ -97,6 +98,8 @@ def _verified(folder: Path) -> State:
 def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, State] | None:
     """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
     origin = run if run.has_saved() or source is None else RunFolder(source)
+    if not origin.path.exists():
+        raise SettingsError(f"{origin.path}, which this run continues, does not exist; put it back.", "resume_from")
     lone = origin is not run and not origin.settings_file.exists() and not origin.checkpoints()
     candidates = [origin.path] if lone else origin.checkpoints()[::-1]
     for index, folder in enumerate(candidates):
@@ -118,6 +121,6 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
         return folder, state
     if origin is not run or run.has_saved():
         raise WoodshedError(
-            f"{origin.path} has no whole checkpoint to resume from; restore one from a backup, or train a new run."
+            f"{origin.path} {NO_CHECKPOINT} to resume from; restore one from a backup, or train a new run."
         )
     return None

@@ -30,6 +30,9 @@ def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError, RuntimeError) as error:  # torch.save reports a failed write as the last
+        if not job.run.path.exists():
+            gone = f"{job.run.path} was moved or deleted during the run; resume it where it now lies."
+            raise WoodshedError(gone) from error
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise WoodshedError(f"{path} could not be written ({cause}); {remedy}") from error
 

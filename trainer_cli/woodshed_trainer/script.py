@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from woodshed_schemas.errors import Exit
-from woodshed_schemas.events import Event, Stopped
+from woodshed_schemas.events import Event
 from woodshed_schemas.flags import Parser, add_flags, read_settings_file, with_file
 from woodshed_schemas.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
@@ -85,7 +85,7 @@ def main(argv: list[str]) -> NoReturn:
         try:
             ending = _run(argv, watch, folder)
         except (Stop, KeyboardInterrupt):
-            ending = Stopped(reason=watch.reason)
+            ending = folder.cut_short()
         except Exception as error:
             ending = describe(error)
         emit(ending)

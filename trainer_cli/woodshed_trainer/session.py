@@ -95,6 +95,14 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     cache = Cache(settings.cache, watch)
     if not found:
         budget.require_disk(settings, fit, cache.folder)
+    else:
+        budget.require_one_save(run.path, fit, found[0])
+    state.threads = torch.get_num_threads() if device.device.type == "cpu" else None
+    if found and found[1].threads and state.threads not in (None, found[1].threads):
+        watch.warn(
+            f"This run has used {found[1].threads} CPU threads and now has {state.threads}, "
+            "so its weights will differ from an unbroken run's by rounding."
+        )
     if ranks.size > 1 and device.device.type == "cuda" and ranks.leads:
         warn_of_slow_links(watch)
     if held_out and not found:

@@ -11,7 +11,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.events import FINAL, Done, Event, parse_event
+from woodshed_schemas.events import FINAL, Done, Event, Stopped, parse_event
 from woodshed_schemas.files import write_text
 from woodshed_schemas.resolve import begun, check_output
 from woodshed_schemas.run import RunFolder, Status
@@ -81,9 +81,20 @@ class Keeper:
             raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out") from None
         self._run = run
         run.events_file.touch()
+        with suppress(OSError, ValueError):  # until its first step, a resumed run stands where it stood
+            before = Status.model_validate_json(run.status_file.read_bytes())
+            self._status = self._status.model_copy(
+                update=before.model_dump(include={"global_step", "total_steps", "loss"})
+            )
         self._status.events_from = run.events_file.stat().st_size
         run.log_file.touch()
         write_text(run.status_file, self._status.model_dump_json(), durable=False)
+
+    def cut_short(self) -> Stopped:
+        """The ending of a run that was given no time to save."""
+        saved = self._run.checkpoints() if self._run else []
+        checkpoint = str(saved[-1]) if saved else None
+        return Stopped(global_step=self._status.global_step, checkpoint=checkpoint, reason=self._watch.reason)
 
     def record(self, event: Event) -> None:
         if self._run is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from woodshed_schemas.events import Event, Note, Phase, Warn
+from woodshed_schemas.events import REQUESTED, Event, Note, Phase, Warn
 from woodshed_schemas.run import AFTER_EPOCH
 
 
@@ -86,7 +86,7 @@ class Watch:
             if self.deadline is not None and now() >= self.deadline:
                 self.reason = "the time limit was reached"
             elif (request := self._request()) is not None and (request != AFTER_EPOCH or epoch_over):
-                self.reason = "a stop was requested"
+                self.reason = REQUESTED
         return self.agree(bool(self.reason))
 
     def check(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import woodshed
 from woodshed_schemas.errors import Exit
-from woodshed_schemas.events import Summary
+from woodshed_schemas.events import REQUESTED, Summary
 from woodshed_schemas.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES
 
@@ -43,7 +43,8 @@ def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **change
         return woodshed.resume(run, **changes, detach=detach, python=python)
 
     if woodshed.status(run).state == "paused":  # whoever started it is still following it
-        return _tell(restart().run.path, as_json, "Resumed.")
+        caveat = " --detach changes nothing here: the run is tied to whoever started it, or not, as it was before."
+        return _tell(restart().run.path, as_json, "Resumed." + caveat * detach)
     return _run(restart, as_json, detach)
 
 
@@ -125,7 +126,8 @@ def _figures(summary: Summary) -> list[tuple[str, str]]:
 
 
 def _parting(result: Result) -> tuple[str, ...]:
-    how = f"Stopped at step {result.global_step:,}. " if result.state == "stopped" else ""
+    why = f", as {result.message}" if result.message not in ("", REQUESTED) else ""
+    how = f"Stopped at step {result.global_step:,}{why}. " if result.state == "stopped" else ""
     saved = f"The last save is {near(result.checkpoint)}." if result.checkpoint else "No training had been saved yet."
     return how + saved, f"Carry on with: {command_line('resume', result.run)}"
 
