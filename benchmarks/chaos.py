@@ -55,7 +55,7 @@ def measure_unbroken(settings: dict[str, Any], hub: Hub, folder: Path) -> Unbrok
     weights = run.finish()
     phase, since = "start", run.launched
     for event in run.job.events():
-        if (after := phase_after(event, phase)) != phase or event.event in ("step", "done"):
+        if (after := phase_after(event, phase)) != phase or event.event == "step":
             spans[phase].append(event.time - since)
             phase, since = after, event.time
     require(spans.keys() == set(PHASES), f"the unbroken run had other phases: {sorted(spans)}")
@@ -94,7 +94,9 @@ def play(hand: list[Round], unbroken: Unbroken, hub: Hub, folder: Path) -> tuple
         run, name = Run(unbroken.settings, hub, folder / str(runs)), f"{folder.name}.{runs}"
         try:
             while hand and take_aim(run, hand[0].aim, unbroken.spans[hand[0].aim], dice := random.Random(hand[0].seed)):
-                fault, phase, struck = hand.pop(0).fault, run.phase_now(), time.time()
+                if (phase := run.phase_now()) == "over":
+                    break
+                fault, struck = hand.pop(0).fault, time.time()
                 landed[fault, phase] += 1
                 print(f"{name}: {fault.__name__} in {phase}", flush=True)
                 if expected := fault(run, dice):

@@ -48,8 +48,8 @@ def kill(*pids: int | None) -> None:
 
 def phase_after(event: Event, before: str) -> str:
     """What the trainer is doing once it has sent `event`."""
-    if event.event == "phase":
-        return event.phase
+    if event.event in ("phase", *FINAL):
+        return event.phase if event.event == "phase" else "over"
     return "train" if event.event in ("pace", "step", "validation", "preview", "checkpoint") else before
 
 

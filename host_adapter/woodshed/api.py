@@ -99,7 +99,7 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
     settings, now = continuation(job.run, values, hub_files), job.status
     check_output(settings.out if out else None, host.root)
     under_way = now.state not in FINAL_STATES
-    if under_way and settings.steps and "steps" in values and settings.steps <= now.global_step:
+    if under_way and values.get("steps") and (settings.steps or 0) <= now.global_step:
         raise SettingsError(f"That run has already done {now.global_step} steps; give a greater total.", "steps")
     job.stop(after_epoch=True)
     result = job.wait()
@@ -107,6 +107,13 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
         raise WoodshedError(f"The settings were not changed, because the run ended first: {result.error}")
     if under_way and result.state == "stopped" and AFTER_EPOCH not in read_text(job.run.stop_file):
         raise WoodshedError(f"The settings were not changed, because {job.run.path} was stopped; resume it with them.")
+    for name, done in (("steps", result.global_step), ("epochs", result.completed_epochs)):
+        if under_way and values.get(name) and getattr(settings, name) <= done:
+            raise SettingsError(
+                f"The settings were not changed, because {job.run.path} had done {done} {name} "
+                "when it saved; resume it with a greater total.",
+                name,
+            )
     return host.begin(continuation(job.run, values, hub_files))
 
 

@@ -31,13 +31,6 @@ def _keeper(record: Status) -> tuple[int | None, float | None]:
     return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
 
 
-def _signal_stop(guard: psutil.Process, now: Status) -> None:
-    """For a guard that no file can reach. It takes this as a stop."""
-    if find(now.guard_pid, now.guard_created):
-        with suppress(psutil.Error):
-            guard.terminate()
-
-
 class Link:
     """To a job that any process started. It holds no thread and no descriptor, and looks when asked."""
 
@@ -92,18 +85,12 @@ class Link:
         if not now.guard_pid or not (guard := self._guard(now)):
             unguarded.obey(self.run, now, order)
             return
-        if moved(self.run, now):
-            if order not in ("leave", "force"):
-                raise WoodshedError(MOVED.format(now.folder))
-            _signal_stop(guard, now)
-            return
         try:
+            if moved(self.run, now):
+                raise WoodshedError(MOVED.format(now.folder))
             path = orders.place(self.run.path, now.guard_pid, order)
-        except OSError as error:
-            if order in ("stop", "leave", "force"):
-                _signal_stop(guard, now)
-            elif alive(guard):
-                raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
+        except (OSError, WoodshedError) as error:
+            self._order_without_a_file(order, guard, now, error)
             return
         # A guard that is itself suspended finds the order when it wakes.
         seconds, pause = (float("inf"), 0.02) if order == "release" else (30, 0.003)
@@ -111,6 +98,23 @@ class Link:
             raise WoodshedError(f"The run's guard (process {guard.pid}) does not answer; wake it if it is suspended.")
         if not alive(guard):
             path.unlink(missing_ok=True)
+        elif order not in ("stop", "leave", "force"):
+            self.status()  # so that what is known stays true even if the folder can't be read later
+
+    def _order_without_a_file(self, order: Order, guard: psutil.Process, now: Status, error: Exception) -> None:
+        """A stop still gets through, as a signal, unless moving the folder back would let it save."""
+        if order in ("leave", "force") or (order == "stop" and isinstance(error, OSError)):
+            if find(now.guard_pid, now.guard_created):
+                with suppress(psutil.Error):
+                    guard.terminate()  # which it takes as a stop
+            if order == "force":
+                unguarded.force(now)
+        elif not isinstance(error, OSError):
+            raise error
+        elif isinstance(error, FileNotFoundError) and alive(guard):
+            raise WoodshedError(f"{self.run.path} was moved or deleted; put it back, or stop the job.") from None
+        elif alive(guard):
+            raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
 
     def _guard(self, now: Status) -> psutil.Process | None:
         if find(now.pid, now.pid_created) and not find(now.guard_pid, now.guard_created):

@@ -70,6 +70,8 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     if trainer and record.guard_pid and not guard:  # with its guard dead, it leaves at its next event
         return record.model_copy(update={"state": "paused" if asleep else "stopping"}), True
     ended = {"state": "interrupted", "error": INTERRUPTED, "seconds_left": None, "released": False}
+    if record.released and not guard and moved(run, record):  # its guard left, with everything saved
+        ended |= {"state": "stopped", "error": None}
     return record.model_copy(update=ended), recorded(run) in (record, None)  # unless it ended as we looked
 
 

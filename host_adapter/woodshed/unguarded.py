@@ -27,6 +27,11 @@ def _force(trainer: psutil.Process, tree: Tree) -> None:
     tree.kill()
 
 
+def force(status: Status) -> None:
+    if trainer := find(status.pid, status.pid_created):
+        _force(trainer, Tree(trainer))
+
+
 def obey(run: RunFolder, status: Status, order: Order) -> None:
     if not (trainer := find(status.pid, status.pid_created)):
         return

@@ -14,6 +14,7 @@ def test_a_released_run_may_be_moved_and_resumed_there(running, stand_in):
     running.pause(release=True)
     guard, saved = psutil.Process(running.status.guard_pid), running.status.global_step
     moved = running.run.path.rename(running.run.path.with_name("moved"))
+    assert woodshed.status(moved).state == "stopped"
     assert first(woodshed.resume(moved, python=stand_in), "step").global_step == saved + 1
     assert (running.wait(LONG).state, survivors([guard])) == ("stopped", [])
 
@@ -26,6 +27,9 @@ def test_a_frozen_run_that_was_moved_asks_to_be_put_back_and_loses_nothing(runni
     for order in (woodshed.attach(moved).resume, woodshed.attach(moved).stop):
         with pytest.raises(woodshed.WoodshedError, match="move it back"):
             order()
+    assert running.state == "paused"
+    with pytest.raises(woodshed.WoodshedError, match="put it back"):
+        running.resume()
     moved.rename(running.run.path)
     running.stop()
     result = running.wait(LONG)
@@ -46,10 +50,33 @@ def test_a_frozen_run_whose_folder_is_gone_leaves_no_process(running, fate):
 
 
 @posix
-def test_a_job_whose_folder_is_deleted_can_still_be_stopped(start):
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: path.rename(path.with_name("moved"))])
+def test_a_job_whose_folder_is_gone_can_still_be_stopped(start, remove):
     job = start("emit('note'); hang()")
     first(job, "note")
     trainer = psutil.Process(job.pid)
-    shutil.rmtree(job.run.path)
+    remove(job.run.path)
     job.stop()
     assert (job.wait(LONG).state, survivors([trainer])) == ("stopped", [])
+
+
+@posix
+def test_a_forced_stop_of_a_moved_run_does_not_wait_for_the_grace(start):
+    job = start("ignore_terminate(); emit('note'); hang()", grace=10 * LONG)
+    first(job, "note")
+    woodshed.attach(job.run.path.rename(job.run.path.with_name("moved"))).stop(force=True)
+    assert job.wait(LONG).state == "stopped"
+
+
+@posix
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_moved_job_never_writes_into_a_folder_that_takes_its_place(running, paused):
+    if paused:
+        running.pause()
+    processes = everyone(running)
+    running.run.path.rename(running.run.path.with_name("moved"))
+    (other := running.run.path.with_name("other")).mkdir()
+    other.rename(running.run.path)
+    result = running.wait(LONG)
+    assert (result.state, survivors(processes), list(running.run.path.iterdir())) == ("failed", [], [])
+    assert "another folder has taken the place" in result.error

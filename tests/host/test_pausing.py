@@ -126,10 +126,10 @@ def test_a_trainer_that_follows_a_release_is_told_how_long_the_job_has_run(start
 def test_a_release_spares_a_save_that_outlasts_the_grace(start):
     script = """
     emit('note'); wait_for(RUN / 'stop')
-    emit('phase', phase='save'); time.sleep(3)
+    emit('phase', phase='save'); time.sleep(4.5)
     emit('stopped', global_step=7, checkpoint=save(7))
     """
-    job = start(script, grace=2)
+    job = start(script, grace=4)
     first(job, "note")
     job.pause(release=True)
     assert job.run.checkpoint(7).is_dir()
@@ -161,6 +161,13 @@ def test_a_mistaken_adjustment_leaves_the_job_running(running, name, changes):
     with pytest.raises(woodshed.SettingsError):
         running.adjust(running.run.path.with_name(name), **changes)
     assert running.state == "running"
+
+
+def test_an_adjustment_to_a_length_that_the_epoch_passed_says_so(start):
+    job = start("emit('note'); wait_for(RUN / 'stop'); train()")
+    with pytest.raises(woodshed.SettingsError, match="had done 5 steps"):
+        job.adjust(new := job.run.path.with_name("new"), steps=3)
+    assert (job.wait(0).checkpoint, new.exists()) == (job.run.checkpoint(5), False)
 
 
 def test_a_stop_calls_off_an_adjustment(start):

@@ -59,8 +59,9 @@ def test_two_fillers_share_the_work(tmp_path):
 
 def test_a_filler_that_is_frozen_is_not_waited_for(tmp_path):
     (lock := Cache(tmp_path, Watch()).entry("test", 1).path.with_suffix(".lock")).parent.mkdir()
-    with FileLock(lock), ThreadPoolExecutor(1) as pool:
-        os.utime(lock, (0, 0))
+    with ThreadPoolExecutor(1) as pool, FileLock(lock):
+        lock.with_suffix(".busy").touch()
+        os.utime(lock.with_suffix(".busy"), (0, 0))
         assert pool.submit(fill, tmp_path, [1, 2]).result(60)[1] == [2, 1]
 
 

@@ -3,7 +3,6 @@
 import gc
 import hashlib
 import json
-import os
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -31,9 +30,9 @@ Advance = Callable[[float], None]  # reports more of a job's size as done, and h
 _STALLED = 60  # seconds
 
 
-def _stalled(lock: Path) -> bool:
+def _stalled(busy: Path) -> bool:
     with suppress(OSError):
-        return time.time() - lock.stat().st_mtime > _STALLED
+        return time.time() - busy.stat().st_mtime > _STALLED
     return False
 
 
@@ -123,16 +122,19 @@ class Cache:
             nonlocal within
             within = min(within + amount, job.size)
             with suppress(OSError):
-                os.utime(lock)
+                busy.touch()
             self.watch.phase("encode", done + within, total, job.source)
             self.watch.check()
 
         while queue:
             job, within = queue.pop(0), 0.0
-            (lock := job.entry.path.with_suffix(".lock")).parent.mkdir(parents=True, exist_ok=True)
+            # Not the lock's own time, which some versions of filelock renew at every attempt to take it.
+            lock, busy = job.entry.path.with_suffix(".lock"), job.entry.path.with_suffix(".busy")
+            lock.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with nullcontext() if job in taken and _stalled(lock) else FileLock(lock, timeout=0.05):
+                with nullcontext() if job in taken and _stalled(busy) else FileLock(lock, timeout=0.05):
                     if not job.entry.is_whole():
+                        busy.touch()
                         encoder = encoder or open_encoder()
                         advance(0)
                         with torch.no_grad():
@@ -144,6 +146,7 @@ class Cache:
                 self.watch.check()
                 continue
             advance(job.size)
+            busy.unlink(missing_ok=True)
             done += job.size
         if encoder:
             del encoder

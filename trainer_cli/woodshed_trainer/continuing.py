@@ -67,7 +67,7 @@ def carry_on(
 ) -> State:
     """The state to continue with. If nothing has changed, it equals the saved one.
 
-    `later` is whether this run has saved since it took over from `resume_from`.
+    `later` is whether this run has saved by itself, since taking over from another.
     """
     state = saved.model_copy(deep=True, update=dict(begin(settings, items, ranks)) | {
         "progress": saved.progress.model_copy(), "history": saved.history.model_copy(deep=True), "model": saved.model,

@@ -72,7 +72,7 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
     inspection = ranks.gather(scans)[0][0]
     if found:
-        later = found[0].parent == run.path and settings.resume_from not in (None, found[0])
+        later = run.saved_mark.exists()
         state = continuing.carry_on(found[1], settings, inspection.items, ranks.size, watch, later=later)
     else:
         state = continuing.begin(settings, inspection.items, ranks.size)

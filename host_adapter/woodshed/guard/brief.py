@@ -33,4 +33,4 @@ class Brief:
     adapter: str
     prefix: str
     after_epoch: str
-    spent: str
+    spent: str | None = None

@@ -98,13 +98,18 @@ class Guard:
     def host_gone(self) -> bool:
         return self.host is None or not alive(self.host)
 
+    def mind_home(self) -> None:
+        """A living trainer's unsaved work waits for a folder that may be put back."""
+        fate = self.records.home.fate()
+        if fate == "deleted" or (fate != "here" and self.machine.mode == "released"):
+            self.happen("leave")
+        elif fate == "replaced":  # the trainer would write into someone else's folder, so it gets no chance to save
+            raise OSError(f"another folder has taken the place of {self.brief.run}")
+
     def take_orders(self) -> list[str]:
         try:
             names = os.listdir(self.brief.run)
         except OSError:
-            # No order can come now. A living trainer's unsaved work waits, in case the folder is put back.
-            if self.machine.mode == "released" or self.records.deleted():
-                self.happen("leave")
             return []
         if self.machine.rung == "none" and os.path.basename(self.brief.stop_file) in names:
             time.sleep(0.25)  # someone else made it, and may not have written its text yet
@@ -190,6 +195,7 @@ class Guard:
             ticked = now
             for fields in arrived:
                 self.hear(fields)
+            self.mind_home()
             self.unanswered = self.take_orders()
             if now - looked > _LOOK_AT_HOST:
                 looked = now
@@ -260,6 +266,8 @@ def supervise(brief: Brief, host: HostLine) -> Fields:
     farewell = records.close(
         final, state=state, error=failure, rung=guard.machine.rung, released=False, seconds_left=None
     )
+    if records.home.fate() != "here":  # whatever lies at its path now is not this job's to touch
+        return farewell
     orders.clear(Path(brief.run))
     lock.release()
     # A detached job's folder is the only place where anyone could learn why it was refused.

@@ -13,6 +13,7 @@ from typing import Any
 from woodshed_schemas.files import write_text
 
 from .brief import Brief
+from .home import Home
 from .wire import Fields
 
 _UNFILED = 200  # events held in memory while the disk takes none
@@ -74,7 +75,7 @@ class HostLine:
 
 class Records:
     def __init__(self, brief: Brief, host: HostLine) -> None:
-        self._brief, self._host = brief, host
+        self._brief, self._host, self.home = brief, host, Home(brief.run)
         self._events = open(brief.events_file, "a+b", buffering=0)  # noqa: SIM115
         self._events.seek(max(0, self._events.seek(0, os.SEEK_END) - 1))
         if self._events.read(1) not in (b"", b"\n"):  # a line cut short by a crash
@@ -86,12 +87,6 @@ class Records:
         with suppress(ValueError, TypeError):
             self._follow({**json.loads(brief.seen_status), "event": "step", "seconds_left": None})
         self.status |= {"phase": None, "folder": brief.run}
-
-    def deleted(self) -> bool:
-        """Whether the run folder's files are gone for good, rather than moved or out of reach."""
-        with suppress(OSError):
-            return os.fstat(self._events.fileno()).st_nlink == 0
-        return False
 
     def _follow(self, fields: Fields) -> None:
         kind = fields["event"]
@@ -120,7 +115,7 @@ class Records:
 
     def _write_status(self, changes: Fields, durable: bool) -> None:
         self.status |= changes
-        if self.status == self._published:
+        if self.status == self._published or self.home.fate() == "replaced":
             return
         path, text = Path(self._brief.status_file), json.dumps({**self.status, "updated": time.time()}) + "\n"
         try:

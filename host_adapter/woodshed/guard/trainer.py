@@ -25,7 +25,7 @@ _MISSING_MODULE = re.compile(r"^(?:ModuleNotFoundError|ImportError): (.*)", re.M
 class Trainer:
     def __init__(self, brief: Brief, tree: OwnTree, spent: float = 0) -> None:
         self._brief = brief
-        self._process = tree.launch(brief.argv, brief.environment | {brief.spent: str(spent)})
+        self._process = tree.launch(brief.argv, brief.environment | ({brief.spent: str(spent)} if brief.spent else {}))
         self.pid, self.created = self._process.pid, psutil.Process(self._process.pid).create_time()
         self.bytes_heard = 0
         self._tail = b""

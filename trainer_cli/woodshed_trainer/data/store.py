@@ -17,7 +17,7 @@ from ..watch import Watch
 
 FACTS_SUFFIX = ".woodshed.json"
 _ENTRY = re.compile(rf"[0-9a-f]{{32}}(\.safetensors|\.txt|{re.escape(FACTS_SUFFIX)})")
-_LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.lock|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json|txt)")
+_LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.(lock|busy)|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json|txt)")
 
 
 def cache_folder(chosen: Path | None) -> Path:
@@ -61,7 +61,7 @@ def _is_ours(path: Path) -> bool:
     """Other programs name files by a hash too, so tensors must also carry the cache's checksum."""
     if not (_ENTRY.fullmatch(path.name) or _LEFTOVER.fullmatch(path.name)) or path.is_symlink() or not path.is_file():
         return False
-    if path.suffix == ".lock":
+    if path.suffix in (".lock", ".busy"):
         return not path.stat().st_size
     if path.suffix == ".json" or path.name.startswith(SCRATCH):
         return True
