@@ -24,6 +24,8 @@ def _songs(folder: Path) -> dict[str, Any]:
         notes = np.repeat(np.random.default_rng(number).uniform(150, 900, 6), 12_000)
         soundfile.write(songs / f"{number}.wav", 0.4 * np.sin(np.cumsum(notes) * 2 * np.pi / 48_000), 48_000)
         (songs / f"{number}.caption.txt").write_text(f"tune number {number}")
+    for number in range(6):  # skipped as silent, but they give the scan a length that a fault can fall within
+        soundfile.write(songs / f"silence-{number}.flac", np.zeros((48_000 * (120 + number), 2), np.int16), 48_000)
     sizes = {"rank": 8, "dropout": 0.1, "clip_seconds": 1, "preview_seconds": 1, "estimate": False}
     return {"data": songs, **_COMMON, **sizes}
 
@@ -48,11 +50,14 @@ def _ddpm(folder: Path) -> Job:
     for number in range(9):
         patches = np.random.default_rng(number).integers(0, 256, (3, 3, 3), np.uint8)
         Image.fromarray(patches).resize((96, 96), Image.Resampling.BICUBIC).save(pictures / f"{number}.png")
+    for number in range(6):  # skipped as cut short, but they give the scan a length that a fault can fall within
+        Image.new("RGB", (4000, 4000 + number), "teal").save(cut := pictures / f"cut-{number}.png")
+        cut.write_bytes(cut.read_bytes()[:-2000])
     torch.manual_seed(0)
     blocks = {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
     unet = UNet2DModel(16, block_out_channels=(16, 16), layers_per_block=1, norm_num_groups=4, dropout=0.1, **blocks)
     DDPMPipeline(unet, DDPMScheduler()).save_pretrained(folder / "model")
-    return {"data": pictures, **_COMMON, "batch_size": 2, "flip": True}, files_in(folder / "model")
+    return {"data": pictures, **_COMMON, "batch_size": 2, "flip": True, "workers": 1}, files_in(folder / "model")
 
 
 JOBS: dict[str, Callable[[Path], Job]] = {"acestep": _acestep, "stable-audio": _stable_audio, "ddpm": _ddpm}

@@ -22,6 +22,7 @@ from woodshed_schemas.run import FINAL_STATES, RunFolder
 
 MARK = "WOODSHED_CHAOS_RUN"  # inherited by every process of a run, so that a stray is found wherever it went
 PATIENCE = 600
+_BEHIND = {"load": {"scan"}, "encode": {"download"}, "train": {"download", "encode"}}  # what is done, by each phase
 HOST = """
 import json, os, sys, woodshed
 settings = json.loads(sys.argv[1])
@@ -77,10 +78,10 @@ class Run:
         self.read_to, self.phase, self.launched = self.job.status.events_from, "start", time.time()
 
     def bring_back(self, phase: str) -> None:
-        """Make the next start download or encode again. What a fault left half done stays, for it to cope with."""
+        """Make the next start scan, download or encode again. What a fault left half done stays."""
         if phase in self.got_past:
-            self.got_past.remove(phase)
-            shutil.rmtree(self.downloads if phase == "download" else self.cache)
+            self.got_past -= {phase} if phase == "download" else {"scan", "encode"}
+            shutil.rmtree(self.downloads if phase == "download" else self.cache, ignore_errors=True)
 
     def news(self) -> Iterator[Event]:
         """The events that have come since the last look."""
@@ -91,7 +92,7 @@ class Run:
                 require(event := parse_event(line), f"events.jsonl has an unreadable line: {line[:200]!r}")
                 assert event
                 self.phase = phase_after(event, self.phase)
-                self.got_past |= {"encode": {"download"}, "train": {"download", "encode"}}.get(self.phase, set())
+                self.got_past |= _BEHIND.get(self.phase, set())
                 yield event
 
     def follow(self) -> Iterator[Event]:
