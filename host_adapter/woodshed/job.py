@@ -130,7 +130,8 @@ class Job:
                     break
                 yield None
             at = after
-        yield from (event for event in map(parse_event, ending.rest.splitlines()) if event and event.event not in FINAL)
+        unread = ending.rest[max(0, at - ending.filed) :]  # a folder that was taken away hands back all that it held
+        yield from (event for event in map(parse_event, unread.splitlines()) if event and event.event not in FINAL)
         yield ending.final
 
     @contextmanager

@@ -53,6 +53,14 @@ def test_a_late_refusal_takes_away_the_folders_that_the_start_made(start, tmp_pa
     assert (result.exit_code, names(job), (tmp_path / "new").exists()) == (2, ["warning", "error"], False)
 
 
+def test_a_reader_that_follows_a_late_refusal_hears_each_event_once(start):
+    job = start(f"emit('note'); wait_for(RUN / 'heard'); {REFUSE}")
+    events = job.events()
+    assert next(events).event == "note"
+    (job.run.path / "heard").touch()
+    assert [event.event for event in events] == ["warning", "error"]
+
+
 def test_a_late_refusal_never_takes_away_a_checkpoint(start):
     job = start(f"save(3); {REFUSE}")
     assert job.wait(LONG).checkpoint == job.run.checkpoint(3)

@@ -27,7 +27,8 @@ def status(run: str, as_json: bool) -> Exit:
     say(*(found["error"] or found["message"] or "").splitlines())
     if found["report"]:
         say(f"Report: {near(found['report'])}")
-    if state in ("paused", "stopped", "interrupted") or (state == "failed" and found["checkpoint"]):
+    resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}
+    if resumable.get(state):
         say(f"Carry on with: {command_line('resume', folder)}")
     return Exit.DONE
 

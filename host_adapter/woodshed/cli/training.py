@@ -43,7 +43,7 @@ def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **change
         return woodshed.resume(run, **changes, detach=detach, python=python)
 
     if woodshed.status(run).state == "paused":  # whoever started it is still following it
-        caveat = " --detach changes nothing here: the run is tied to whoever started it, or not, as it was before."
+        caveat = " --detach has no effect on a paused run; if it was not detached, stop it and resume with --detach."
         return _tell(restart().run.path, as_json, "Resumed." + caveat * detach)
     return _run(restart, as_json, detach)
 
