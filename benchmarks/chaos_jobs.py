@@ -17,7 +17,7 @@ _COMMON = {
 }
 
 
-def _songs(folder: Path) -> dict[str, Any]:
+def songs_job(folder: Path) -> dict[str, Any]:
     """Tunes longer than the window, so that crops are drawn; four train, so an epoch ends in a short step."""
     (songs := folder / "songs").mkdir()
     for number in range(5):
@@ -33,13 +33,13 @@ def _songs(folder: Path) -> dict[str, Any]:
 def _acestep(folder: Path) -> Job:
     from woodshed_trainer.families.acestep.miniature import write_miniature
 
-    return _songs(folder), files_in(write_miniature(folder / "model").parent)
+    return songs_job(folder), files_in(write_miniature(folder / "model").parent)
 
 
 def _stable_audio(folder: Path) -> Job:
     from woodshed_trainer.families.stable_audio.miniature import write_miniature
 
-    return _songs(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
+    return songs_job(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
 
 
 def _ddpm(folder: Path) -> Job:

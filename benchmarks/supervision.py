@@ -18,7 +18,13 @@ import psutil
 
 import woodshed
 
-MAKE_JOB = "import chaos, json, pathlib, sys; print(json.dumps(chaos.make_job(pathlib.Path(sys.argv[1])), default=str))"
+MAKE_JOB = """
+import json, pathlib, sys
+from chaos_jobs import songs_job
+from woodshed_trainer.families.acestep.miniature import write_miniature
+folder = pathlib.Path(sys.argv[1])
+print(json.dumps(songs_job(folder) | {"model": write_miniature(folder / "model")}, default=str))
+"""
 
 
 def spread(seconds: list[float]) -> str:
