@@ -31,6 +31,15 @@ def _keeper(record: Status) -> tuple[int | None, float | None]:
     return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
 
 
+def _stop_by_signal(guard: psutil.Process, record: Status, order: Order) -> None:
+    """For a guard that no order file can reach."""
+    if find(record.guard_pid, record.guard_created):
+        with suppress(psutil.Error):
+            guard.terminate()  # which it takes as a stop
+    if order == "force":
+        unguarded.force(record)
+
+
 class Link:
     """To a job that any process started. It holds no thread and no descriptor, and looks when asked."""
 
@@ -85,12 +94,21 @@ class Link:
         if not now.guard_pid or not (guard := self._guard(now)):
             unguarded.obey(self.run, now, order)
             return
+        stops = order in ("stop", "leave", "force")
         try:
-            if moved(self.run, now):
+            path = None if moved(self.run, now) else orders.place(self.run.path, now.guard_pid, order)
+        except OSError as error:
+            if stops:
+                _stop_by_signal(guard, now, order)
+            elif isinstance(error, FileNotFoundError) and alive(guard):
+                raise WoodshedError(f"{self.run.path} was moved or deleted; put it back, or stop the job.") from None
+            elif alive(guard):
+                raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
+            return
+        if path is None:
+            if order not in ("leave", "force"):  # even a plain stop, since moving the folder back would let it save
                 raise WoodshedError(MOVED.format(now.folder))
-            path = orders.place(self.run.path, now.guard_pid, order)
-        except (OSError, WoodshedError) as error:
-            self._order_without_a_file(order, guard, now, error)
+            _stop_by_signal(guard, now, order)
             return
         # A guard that is itself suspended finds the order when it wakes.
         seconds, pause = (float("inf"), 0.02) if order == "release" else (30, 0.003)
@@ -98,23 +116,8 @@ class Link:
             raise WoodshedError(f"The run's guard (process {guard.pid}) does not answer; wake it if it is suspended.")
         if not alive(guard):
             path.unlink(missing_ok=True)
-        elif order not in ("stop", "leave", "force"):
+        elif not stops:
             self.status()  # so that what is known stays true even if the folder can't be read later
-
-    def _order_without_a_file(self, order: Order, guard: psutil.Process, now: Status, error: Exception) -> None:
-        """A stop still gets through, as a signal, unless moving the folder back would let it save."""
-        if order in ("leave", "force") or (order == "stop" and isinstance(error, OSError)):
-            if find(now.guard_pid, now.guard_created):
-                with suppress(psutil.Error):
-                    guard.terminate()  # which it takes as a stop
-            if order == "force":
-                unguarded.force(now)
-        elif not isinstance(error, OSError):
-            raise error
-        elif isinstance(error, FileNotFoundError) and alive(guard):
-            raise WoodshedError(f"{self.run.path} was moved or deleted; put it back, or stop the job.") from None
-        elif alive(guard):
-            raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
 
     def _guard(self, now: Status) -> psutil.Process | None:
         if find(now.pid, now.pid_created) and not find(now.guard_pid, now.guard_created):
