@@ -14,6 +14,10 @@ needs_recordings = pytest.mark.skipif(
 )
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def no_hub(repo):
     raise AssertionError(f"a test reached for {repo} on the hub")
 

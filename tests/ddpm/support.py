@@ -45,7 +45,3 @@ def stock_picture(folder):
     pipeline = DDPMPipeline.from_pretrained(folder)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline(num_inference_steps=2).images[0]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -10,8 +10,8 @@ import torch
 from accelerate import Accelerator
 from PIL import Image
 
-from tests.ddpm.support import contents, draw_pictures, stock_picture, tiny_unet, weights, write_pipeline
-from tests.support import SCRIPT, train_here
+from tests.ddpm.support import draw_pictures, stock_picture, tiny_unet, weights, write_pipeline
+from tests.support import SCRIPT, contents, train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.families.ddpm.app_flags import translate

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import woodshed
-from tests.ddpm.support import contents, draw_pictures, stock_picture, weights, write_pipeline
+from tests.ddpm.support import draw_pictures, stock_picture, weights, write_pipeline
+from tests.support import contents
 from woodshed.tools import ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind, train_ddpm
 from woodshed_schemas.run import RunFolder
 

@@ -7,6 +7,7 @@ import pytest
 
 import woodshed
 from tests.host.scripted import LONG, first, names, posix
+from tests.support import contents
 from woodshed.launch import guard_argv
 
 REFUSE = "emit('warning', message='Skipped.'); emit('error', message='No song.', refused=True, argument='data')"
@@ -98,13 +99,13 @@ def test_of_resumes_that_race_for_a_folder_exactly_one_wins(running, stand_in):
 
 def test_a_finished_run_continues_only_in_a_new_folder(start, stand_in):
     run = start("train(SETTINGS['steps'])", steps=2).wait(LONG).run
-    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    before = contents(run)
     for changes in ({}, {"steps": 4}):
         with pytest.raises(woodshed.SettingsError, match="folder with out"):
             woodshed.resume(run, **changes)
     longer = woodshed.resume(run, out=run.with_name("longer"), steps=4, python=stand_in)
     assert (first(longer, "step").global_step, longer.wait(LONG).global_step) == (3, 4)
-    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+    assert contents(run) == before
 
 
 def test_a_moved_run_resumes_and_reports_where_it_now_lies(running, stand_in):

@@ -111,10 +111,6 @@ def continue_into(run, out, **changes):
     return train_here(out=out)
 
 
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @pytest.fixture
 def stopped(job, tmp_path):
     """A run stopped at step 4, with checkpoints 3 and 4."""

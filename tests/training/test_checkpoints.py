@@ -9,8 +9,8 @@ from collections import namedtuple
 import pytest
 
 from tests.host.scripted import posix
-from tests.support import ROOT, train_here
-from tests.training.conftest import largest_difference, named, snapshot
+from tests.support import ROOT, contents, train_here
+from tests.training.conftest import largest_difference, named
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.run import RunFolder
@@ -43,13 +43,13 @@ def test_a_save_is_not_begun_without_room_and_the_last_one_stands(stopped, unbro
         if event.event == "step":
             patch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100))
 
-    before = snapshot(stopped / "checkpoint-4")
+    before = contents(stopped / "checkpoint-4")
     with monkeypatch.context() as patch:
         with pytest.raises(WoodshedError, match=r"has 0 KiB free.*checkpoint-4 still stands"):
             train_here(fill_the_disk, out=stopped)
         with pytest.raises(SettingsError, match="A checkpoint takes"):  # before it trains for nothing
             train_here(out=stopped)
-    assert snapshot(stopped / "checkpoint-4") == before
+    assert contents(stopped / "checkpoint-4") == before
     train_here(out=stopped)
     assert largest_difference(stopped, unbroken[0]) == 0
 
@@ -70,10 +70,10 @@ from woodshed_trainer import optimizers
 optimizers.save = lambda *arguments: os.kill(os.getpid(), 9)  # after the weights, before the rest
 train_here(out=sys.argv[1])
 """
-    before = snapshot(stopped / "checkpoint-4")
+    before = contents(stopped / "checkpoint-4")
     assert subprocess.run([sys.executable, "-c", program, stopped], cwd=ROOT).returncode == -9
     assert list(stopped.glob(".partial-*/weights.safetensors"))
-    assert (RunFolder(stopped).checkpoints()[-1].name, snapshot(stopped / "checkpoint-4")) == ("checkpoint-4", before)
+    assert (RunFolder(stopped).checkpoints()[-1].name, contents(stopped / "checkpoint-4")) == ("checkpoint-4", before)
     assert named(train_here(out=stopped), "step")[0].global_step == 5
     assert largest_difference(stopped, unbroken[0]) == 0
 

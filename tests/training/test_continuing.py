@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support import no_hub, train_here
-from tests.training.conftest import continue_into, largest_difference, named, snapshot, stop_at, write_tune
+from tests.support import contents, no_hub, train_here
+from tests.training.conftest import continue_into, largest_difference, named, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.resolve import continuation
 from woodshed_schemas.run import RunFolder
@@ -24,7 +24,7 @@ def test_a_continuation_does_not_inherit_a_best_from_after_its_checkpoint(job, t
     assert [event.global_step for event in named(events, "validation") if event.best] == [3, 6]
     shutil.rmtree(out / "checkpoint-6")  # as if the power had failed just before it
     continue_into(out, tmp_path / "next", lr=0.5, schedule="constant")
-    assert snapshot(tmp_path / "next" / "best")
+    assert contents(tmp_path / "next" / "best")
     file = "best/adapter_model.safetensors"
     assert (tmp_path / "next" / file).read_bytes() != (out / file).read_bytes()
 
@@ -66,7 +66,7 @@ def test_a_changed_base_model_is_named_and_refused(job, tmp_path):
 
 
 def test_changed_settings_go_to_a_new_folder_and_leave_the_old_as_it_was(stopped, tmp_path):
-    before = snapshot(stopped)
+    before = contents(stopped)
     with pytest.raises(SettingsError, match="Changing lr makes a new run"):
         continuation(RunFolder(stopped), {"lr": 1e-5}, no_hub)
     with pytest.raises(SettingsError, match="rank can't change"):
@@ -74,7 +74,7 @@ def test_changed_settings_go_to_a_new_folder_and_leave_the_old_as_it_was(stopped
     events = continue_into(stopped, tmp_path / "next", lr=1e-5, schedule="constant", accumulate=2)
     assert [(step.global_step, step.lr) for step in named(events, "step")] == [(5, 1e-5), (6, 1e-5)]
     assert [event.global_step for event in named(events, "validation")] == [6], "earlier measurements carry over"
-    assert snapshot(stopped) == before
+    assert contents(stopped) == before
 
 
 def test_a_finished_run_is_extended_at_a_real_learning_rate(job, unbroken, tmp_path):
