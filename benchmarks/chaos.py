@@ -62,6 +62,17 @@ def measure_unbroken(settings: dict[str, Any], hub: Hub, folder: Path) -> Unbrok
     return Unbroken(settings, weights, spans)
 
 
+def reach(run: Run, aim: str, to_pass: int) -> bool:
+    """Follow the run into the phase, letting `to_pass` of its stretches go by. False if this start ends first."""
+    before = "start" if aim == "scan" else run.phase_now()
+    for event in run.follow():
+        to_pass -= run.phase == aim and (before != aim or event.event == "step")
+        before = run.phase
+        if to_pass < 0 or (aim in OPENING and run.phase == "train"):
+            return True
+    return False
+
+
 def take_aim(run: Run, aim: str, spans: list[float], dice: random.Random) -> bool:
     """Wait for a random moment of the phase. False if the run is finished before it comes."""
     if aim in OPENING and run.host:
@@ -74,15 +85,8 @@ def take_aim(run: Run, aim: str, spans: list[float], dice: random.Random) -> boo
         run.launch()
     # Loading and downloading come in several stretches. Each is as likely as another, however short.
     stretch = dice.randrange(len(spans))
-    to_pass, before = stretch if aim in OPENING else 0, run.phase_now() if aim != "scan" else "start"
-    for event in () if aim == "start" else run.follow():
-        to_pass -= run.phase == aim and (before != aim or event.event == "step")
-        before = run.phase
-        if to_pass < 0 or (aim in OPENING and run.phase == "train"):
-            break
-    else:
-        if aim != "start":
-            return False
+    if aim != "start" and not reach(run, aim, stretch if aim in OPENING else 0):
+        return False
     time.sleep(dice.uniform(0, 0.7 * spans[stretch]))  # and the fault takes a moment to arrive
     return True
 
