@@ -25,9 +25,9 @@ from woodshed_schemas.events import Event
 from woodshed_schemas.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families import family_class
-from woodshed_trainer.families.acestep.parts import outlined
-from woodshed_trainer.hardware import choose, usable_cores
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.families.acestep.load import outlined
+from woodshed_trainer.runtime.hardware import choose, usable_cores
+from woodshed_trainer.runtime.watch import Watch
 
 HERE = Path(__file__).parent
 _VERSE = "[Verse]\nRain on the tin roof, lamp burning low\nOne more time through it, steady and slow\n"

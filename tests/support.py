@@ -29,8 +29,8 @@ def train_here(on_event=lambda event: None, **values):
     """
     from woodshed_schemas.resolve import resolve_settings
     from woodshed_schemas.run import RunFolder
-    from woodshed_trainer.session import train
-    from woodshed_trainer.watch import Watch
+    from woodshed_trainer.runtime.watch import Watch
+    from woodshed_trainer.training.session import train
 
     run, events = RunFolder(Path(values["out"])), []
     if not run.path.exists():

@@ -14,8 +14,8 @@ from diffusers import UNet2DModel
 from diffusers.training_utils import EMAModel
 
 from woodshed_schemas.settings import DdpmSettings
-from woodshed_trainer.families.ddpm.design import choose_design
-from woodshed_trainer.hardware import choose
+from woodshed_trainer.families.ddpm.layout import choose_design
+from woodshed_trainer.runtime.hardware import choose
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from woodshed_trainer.hardware import Hardware, choose
+from woodshed_trainer.runtime.hardware import Hardware, choose
 
 
 def usual_hardware(device: str) -> Hardware:

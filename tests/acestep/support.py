@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
-from woodshed_trainer.cache import Cache
-from woodshed_trainer.data.songs import scan_songs
+from woodshed_trainer.data.songs.scan import scan_songs
 from woodshed_trainer.families.acestep.family import AceStep
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache
 
 FOLDER = REFERENCE / "acestep"
 CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))

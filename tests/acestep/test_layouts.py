@@ -15,14 +15,14 @@ from tests.acestep.support import TENSORS, assert_close, labelled, prepared, var
 from tests.support import ROOT, no_hub
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.resolve import detect_family
-from woodshed_trainer import commands
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import open_text_encoder
 from woodshed_trainer.families.acestep.layout import Playback, fetch
 from woodshed_trainer.families.acestep.miniature import MINIATURE, write_miniature
 from woodshed_trainer.families.acestep.synthetic import write_checkpoint
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
 
 
 def condition_and_loss(model, folder):

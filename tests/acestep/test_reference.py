@@ -6,13 +6,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.acestep.support import CASES, FOLDER, TENSORS, assert_close, labelled, prepared, variant
-from woodshed_trainer import commands
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import context_latents, open_text_encoder, open_tokenizer
 from woodshed_trainer.families.acestep.layout import fetch
 from woodshed_trainer.families.acestep.text import Text
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
 
 LEVEL = CASES["train"]["t"]
 CLEAN, NOISE, NOISY = (TENSORS[f"train.{name}"][0] for name in ("latents", "noise", "noisy"))

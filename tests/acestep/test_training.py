@@ -15,12 +15,12 @@ from tests.support import train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
-from woodshed_trainer import commands
-from woodshed_trainer.cache import Cache
 from woodshed_trainer.families.acestep import encoding
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.base import Draw
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache
 
 
 def clips(family, item, count, level=None):

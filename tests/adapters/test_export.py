@@ -17,11 +17,12 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.songs import AdapterKind
-from woodshed_trainer import adapters, commands
-from woodshed_trainer.families.acestep import export, export_read, layout, parts
+from woodshed_trainer import adapters
+from woodshed_trainer.families.acestep import adapter_file, export, layout, load
 from woodshed_trainer.families.acestep.keys import to_diffusers
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
 
 KINDS = get_args(get_args(AdapterKind)[0])
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
@@ -31,8 +32,8 @@ Q = "layers.0.self_attn.q_proj"
 
 
 def new(kind, include=ATTENTION, alpha=5):
-    decoder, _ = parts.load_decoder(LAYOUT, CPU)
-    layers = adapters.choose(export_read.decoder_layers(decoder), include)
+    decoder, _ = load.load_decoder(LAYOUT, CPU)
+    layers = adapters.choose(adapter_file.decoder_layers(decoder), include)
     return decoder, adapters.attach(layers, adapters.Recipe(kind, 3, alpha, lokr_factor=4))
 
 
@@ -59,8 +60,8 @@ def exported(run, target, out):
 
 
 def stock():
-    model = parts.outlined(AceStepTransformer1DModel, LAYOUT.decoder)
-    stored = parts.load_decoder(LAYOUT, CPU)[1]
+    model = load.outlined(AceStepTransformer1DModel, LAYOUT.decoder)
+    stored = load.load_decoder(LAYOUT, CPU)[1]
     model.load_state_dict({name: tensor.float() for name, tensor in stored.items()}, assign=True)
     return model.eval()
 
@@ -70,7 +71,7 @@ def as_matrices(layers):
         return {name: layer(torch.eye(layer.in_features)).T for name, layer in layers.items()}
 
 
-BASE = as_matrices({n: m for n, m in export_read.decoder_layers(stock()).items() if n.startswith("layers.")})
+BASE = as_matrices({n: m for n, m in adapter_file.decoder_layers(stock()).items() if n.startswith("layers.")})
 
 
 def assert_changes(find_layer, changes):
@@ -106,9 +107,9 @@ def in_peft(folder):
 
 
 def assert_reads_back(path, changes, strength=1):
-    decoder, _ = parts.load_decoder(LAYOUT, CPU)
-    layers = export_read.decoder_layers(decoder)
-    with export_read.playing_adapter(decoder, path, strength):
+    decoder, _ = load.load_decoder(LAYOUT, CPU)
+    layers = adapter_file.decoder_layers(decoder)
+    with adapter_file.playing_adapter(decoder, path, strength):
         assert_changes(layers.get, {name: strength * change for name, change in changes.items()})
     torch.testing.assert_close(as_matrices({Q: layers[Q]})[Q], BASE[Q])
 
@@ -165,7 +166,7 @@ def test_a_kind_that_a_program_lacks_is_rejected_by_it_and_not_played_wrongly(tm
 def test_a_new_run_starts_from_the_same_change_whatever_its_alpha(tmp_path, kind, include):
     run, changes = trained(tmp_path, kind, include)
     decoder, group = new(kind, include, alpha=2)
-    export_read.start_from(run.adapter, decoder, group)
+    adapter_file.start_from(run.adapter, decoder, group)
     torch.testing.assert_close({name: group.change(name) for name in group.layers}, changes)
 
 
@@ -173,7 +174,7 @@ def test_a_new_run_starts_from_the_same_change_whatever_its_alpha(tmp_path, kind
 def test_a_run_does_not_start_from_an_adapter_that_it_can_not_equal(tmp_path, kind, include):
     run, _ = trained(tmp_path, "lora")
     with pytest.raises(SettingsError, match="does not fit") as refusal:
-        export_read.start_from(run.adapter, *new(kind, include))
+        adapter_file.start_from(run.adapter, *new(kind, include))
     assert refusal.value.argument == "init_adapter"
 
 
@@ -236,7 +237,7 @@ def test_an_adapter_that_can_not_be_played_exactly_is_refused(tmp_path, tensors,
     elif tensors is not None:
         save_file(tensors, tmp_path / "a.safetensors")
     with pytest.raises(SettingsError, match=said):
-        export_read.playing_adapter(parts.load_decoder(LAYOUT, CPU)[0], tmp_path)
+        adapter_file.playing_adapter(load.load_decoder(LAYOUT, CPU)[0], tmp_path)
 
 
 def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):
@@ -259,4 +260,4 @@ def test_playback_settings_travel_with_the_adapter(tmp_path):
         text = (folder / "README.md").read_text(encoding="utf-8")
         assert "32 steps, guidance 7 and shift 3" in text and "\n    # 夜 <b>\n" in text
         assert str(MODEL.parent) not in text
-    assert export_read.read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
+    assert adapter_file.read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"

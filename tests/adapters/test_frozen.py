@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer import frozen
-from woodshed_trainer.hardware import CPU, Hardware
+from woodshed_trainer.modeling import frozen
+from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 
 def build():

@@ -10,12 +10,13 @@ from torch import nn
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.songs import AdapterKind
-from woodshed_trainer import adapters, frozen
+from woodshed_trainer import adapters
 from woodshed_trainer.adapters import Recipe
 from woodshed_trainer.adapters.dropout import dropped_product
-from woodshed_trainer.cache import Cache
-from woodshed_trainer.hardware import Hardware
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.modeling import frozen
+from woodshed_trainer.runtime.hardware import Hardware
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache
 
 KINDS = get_args(get_args(AdapterKind)[0])
 LAYERS = {

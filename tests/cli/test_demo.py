@@ -43,8 +43,8 @@ def test_the_demo_learns_says_what_it_proves_and_leaves_a_run_to_play_and_export
 
 
 def test_doctor_finds_this_environment_whole():
-    from woodshed_trainer.doctor import command
-    from woodshed_trainer.watch import Watch
+    from woodshed_trainer.process.doctor import command
+    from woodshed_trainer.runtime.watch import Watch
 
     findings = command({}, Watch()).findings
     assert {finding.topic for finding in findings} == {"Device", "Memory", "Disk", "Decoders", "Models"}
@@ -52,8 +52,8 @@ def test_doctor_finds_this_environment_whole():
 
 
 def test_doctor_names_a_missing_decoder_and_its_remedy(monkeypatch):
-    from woodshed_trainer.doctor import command
-    from woodshed_trainer.watch import Watch
+    from woodshed_trainer.process.doctor import command
+    from woodshed_trainer.runtime.watch import Watch
 
     monkeypatch.setitem(sys.modules, "av", None)
     problems = [finding for finding in command({}, Watch()).findings if finding.level == "problem"]

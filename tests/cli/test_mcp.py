@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from woodshed_trainer.demo import write_tunes
 from woodshed_trainer.families.acestep.miniature import write_miniature
+from woodshed_trainer.process.demo import write_tunes
 
 mcp = pytest.importorskip("mcp")
 

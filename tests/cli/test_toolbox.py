@@ -96,7 +96,7 @@ def test_an_argument_past_the_limits_is_named_and_nothing_is_made(arguments, ope
 
 
 def test_the_trainer_keeps_to_the_readable_folders_when_a_dataset_json_names_others(open_box, songs, tmp_path):
-    from woodshed_trainer.demo import write_tunes
+    from woodshed_trainer.process.demo import write_tunes
 
     write_tunes(tmp_path / "private")
     shutil.copy(tmp_path / "private" / "tune in C.wav", songs / "mine.wav")

@@ -9,9 +9,9 @@ import soundfile
 
 from tests.data.tunes import NOTES, tune
 from woodshed_schemas.settings import FAMILIES
-from woodshed_trainer.data.audio import read_blocks, write_audio
-from woodshed_trainer.data.songs import scan_songs
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.data.songs.audio import read_blocks, write_audio
+from woodshed_trainer.data.songs.scan import scan_songs
+from woodshed_trainer.runtime.watch import Watch
 
 LABELS = ("caption", "lyrics", "genre", "bpm", "keyscale", "timesignature", "language", "instrumental")
 

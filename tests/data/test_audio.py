@@ -11,7 +11,7 @@ from tests.data.folders import decoded, fill, reasons, scan, song, warned, write
 from tests.data.tunes import tune
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.items import SUFFIXES
-from woodshed_trainer.data.audio import read_blocks, write_audio
+from woodshed_trainer.data.songs.audio import read_blocks, write_audio
 
 SOUND = tune(2, rate=44_100)
 

@@ -193,7 +193,7 @@ def test_nothing_outside_the_allowed_folders_is_read(leaky, monkeypatch):
 
 
 def test_too_many_songs_are_refused_before_any_is_opened(tmp_path, monkeypatch):
-    monkeypatch.setattr("woodshed_trainer.data.folder.MAX_SONGS", 2)
+    monkeypatch.setattr("woodshed_trainer.data.songs.folder.MAX_SONGS", 2)
     for name in "abc":
         song(tmp_path / "data" / f"{name}.wav")
     with pytest.raises(SettingsError, match="limit of 2 songs"):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.data.folders import fill, labels_of, reasons, scan, warned
-from woodshed_trainer.data.latents import read_latents
+from woodshed_trainer.data.songs.latents import read_latents
 
 
 def save_official(path, latents, valid=None, **metadata):

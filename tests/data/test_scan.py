@@ -10,11 +10,11 @@ import soxr
 from tests.data.folders import fill, labels_of, reasons, scan, song, warned
 from tests.data.tunes import tune
 from tests.support import RECORDINGS, ROOT, needs_recordings
-from woodshed_trainer.data import listening
-from woodshed_trainer.data.audio import write_audio
-from woodshed_trainer.watch import Stop, Watch
+from woodshed_trainer.data.songs import analysis
+from woodshed_trainer.data.songs.audio import write_audio
+from woodshed_trainer.runtime.watch import Stop, Watch
 
-needs_estimator = pytest.mark.skipif(not listening.can_estimate(), reason="sonara has no wheel for this machine")
+needs_estimator = pytest.mark.skipif(not analysis.can_estimate(), reason="sonara has no wheel for this machine")
 
 
 @needs_recordings
@@ -84,8 +84,8 @@ def test_one_recording_is_one_group_in_any_form_and_a_like_tune_is_not(tmp_path)
 @pytest.fixture
 def opened(monkeypatch):
     """The recordings that a scan opens."""
-    paths, real = [], listening.open_recording
-    monkeypatch.setattr(listening, "open_recording", lambda path: paths.append(path.name) or real(path))
+    paths, real = [], analysis.open_recording
+    monkeypatch.setattr(analysis, "open_recording", lambda path: paths.append(path.name) or real(path))
     return paths
 
 

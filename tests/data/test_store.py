@@ -4,9 +4,9 @@ from safetensors.torch import save_file
 
 from tests.data.folders import fill, scan
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.cache import Cache, Job
-from woodshed_trainer.data.store import command
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache, Job
+from woodshed_trainer.storage.cache_folder import command
 
 
 def test_clearing_removes_what_woodshed_made_and_nothing_else(tmp_path):

@@ -14,8 +14,8 @@ from tests.ddpm.support import draw_pictures, stock_picture, tiny_unet, weights,
 from tests.support import SCRIPT, contents, train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import RunFolder
-from woodshed_trainer.families.ddpm.app_flags import translate
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process.app_flags import translate
+from woodshed_trainer.runtime.watch import Watch
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from tests.ddpm.support import TINY, draw_pictures, same, stock_picture, tiny_un
 from tests.support import no_hub, train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.resolve import resolve_settings
-from woodshed_trainer import commands
-from woodshed_trainer.cache import Cache
-from woodshed_trainer.data.pictures import scan_pictures
+from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.families.base import Draw
-from woodshed_trainer.families.ddpm import costs, tuned
+from woodshed_trainer.families.ddpm import costs
 from woodshed_trainer.families.ddpm import family as family_module
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 
@@ -54,7 +54,9 @@ def test_a_run_learns_and_ends_as_a_pipeline_with_previews_and_a_report(data, tm
 
 
 def test_stops_previews_and_validation_leave_the_weights_of_an_unbroken_run(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuned, "_CPU_PIXELS", 16 * 16)  # so that a stop can fall within a batch
+    monkeypatch.setattr(
+        "woodshed_trainer.families.ddpm.model._CPU_PIXELS", 16 * 16
+    )  # so that a stop can fall within a batch
     model = write_pipeline(tmp_path / "model", tiny_unet(16, 2, dropout=0.2))
     values = {"data": data, "model": model, "steps": 4, "batch_size": 2, "accumulate": 2, "flip": True, "holdout": 1}
     train_here(**values, out=tmp_path / "whole", preview_every=0)

@@ -12,9 +12,9 @@ from tests.support import RECORDINGS, needs_recordings
 from woodshed_schemas.items import Item
 from woodshed_schemas.pictures import Canvas, canvas_for
 from woodshed_schemas.settings import DdpmSettings
-from woodshed_trainer.data.pictures import scan_pictures
-from woodshed_trainer.data.viewing import on_canvas, read_picture
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.data.pictures.scan import scan_pictures
+from woodshed_trainer.data.pictures.viewing import on_canvas, read_picture
+from woodshed_trainer.runtime.watch import Watch
 
 RED, BLUE, WHITE, BLACK = (255, 0, 0), (0, 0, 255), (255, 255, 255), (0, 0, 0)
 
@@ -144,7 +144,7 @@ def test_only_frames_are_used_if_there_are_any(tmp_path):
 
 
 def test_scanning_loads_no_torch():
-    code = "import sys, woodshed_trainer.data.pictures; sys.exit('torch' in sys.modules)"
+    code = "import sys, woodshed_trainer.data.pictures.scan; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -5,7 +5,7 @@ import torch
 from diffusers import UNet2DModel
 
 from woodshed_trainer.families.ddpm import winograd
-from woodshed_trainer.families.ddpm.tuned import predict, tune
+from woodshed_trainer.families.ddpm.model import predict, tune
 
 
 def close(ours, stock):

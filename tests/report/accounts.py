@@ -4,7 +4,7 @@ import numpy as np
 
 from woodshed_schemas.events import Summary
 from woodshed_schemas.items import Item
-from woodshed_trainer.history import LEVELS, Account, History, Measurement, Probe
+from woodshed_trainer.state.history import LEVELS, Account, History, Measurement, Probe
 
 
 def item(name, **labels):

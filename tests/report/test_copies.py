@@ -8,7 +8,7 @@ from tests.report.accounts import item
 from tests.support import RECORDINGS, needs_recordings
 from woodshed_trainer.families.base import Rendering
 from woodshed_trainer.report.copies import find_copies
-from woodshed_trainer.watch import Stop, Watch
+from woodshed_trainer.runtime.watch import Stop, Watch
 
 RATE = 25
 

@@ -9,9 +9,9 @@ from tests.report.accounts import account, item
 from woodshed_schemas.items import Skipped
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.families.base import Rendering
-from woodshed_trainer.history import Copy
 from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview
+from woodshed_trainer.state.history import Copy
 
 MARKUP = "<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7 * 7 }} 夜"
 PLAY_ALL = """async () => Promise.all([...document.querySelectorAll('audio')].map(async audio => {

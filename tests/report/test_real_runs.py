@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from tests.support import train_here
-from woodshed_trainer.demo import write_tunes
 from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep.miniature import write_miniature
+from woodshed_trainer.process.demo import write_tunes
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import pytest
 
 from tests.report.accounts import account
 from woodshed_schemas.run import RunFolder
-from woodshed_trainer.history import Copy, Measurement, PreviewFile
 from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
+from woodshed_trainer.state.history import Copy, Measurement, PreviewFile
 
 
 def scaled(run, step, factors):

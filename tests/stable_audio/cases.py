@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE, no_hub
 from woodshed_schemas.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import StableAudioSettings, validated
-from woodshed_trainer.cache import Cache
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families.stable_audio.family import FAMILY
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.cache import Cache
 
 FOLDER = REFERENCE / "stable-audio"
 MODEL = FOLDER / "checkpoint"

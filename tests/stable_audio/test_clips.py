@@ -15,8 +15,8 @@ from woodshed_trainer.families.base import Draw
 from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
 from woodshed_trainer.families.stable_audio.text import prompt_with
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
 
 
 @pytest.fixture(scope="module")

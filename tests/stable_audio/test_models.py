@@ -15,10 +15,10 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.diffusion.objectives import noised_and_target
 from woodshed_trainer.families.base import Draw
 from woodshed_trainer.families.stable_audio.family import FAMILY
-from woodshed_trainer.families.stable_audio.network import Condition
+from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
 
 REPO = "stabilityai/stable-audio-3-small-music-base"
 

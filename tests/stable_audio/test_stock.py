@@ -14,9 +14,9 @@ from woodshed_trainer.families.stable_audio import keys
 from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.layout import read_layout
 from woodshed_trainer.families.stable_audio.miniature import MINIATURE
-from woodshed_trainer.families.stable_audio.network import Condition, load_network
+from woodshed_trainer.families.stable_audio.model import Condition, load_network
 from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
-from woodshed_trainer.hardware import CPU, Hardware
+from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
 

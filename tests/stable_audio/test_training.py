@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tests.stable_audio.cases import MODEL, adapter, prepared, write_songs
 from tests.support import train_here
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer import commands
 from woodshed_trainer.families.base import Draw, trainable
 from woodshed_trainer.families.stable_audio.miniature import write_miniature
-from woodshed_trainer.hardware import CPU, Hardware
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU, Hardware
+from woodshed_trainer.runtime.watch import Watch
 
 FILE = "adapter_model.safetensors"
 QUICK = {"model": MODEL, "estimate": False, "preview_every": 0, "clip_seconds": 2}

@@ -9,8 +9,8 @@ import woodshed
 from tests.stored.make import FAMILIES, HERE, write_data
 from tests.support import train_here
 from woodshed_schemas.run import FORMAT_VERSION
-from woodshed_trainer import commands
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.watch import Watch
 
 
 @pytest.fixture(params=[(version, family) for version in range(1, FORMAT_VERSION + 1) for family in FAMILIES], ids=str)

@@ -8,8 +8,8 @@ import torch
 from filelock import FileLock
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_trainer.cache import Cache, Job
-from woodshed_trainer.watch import Stop, Watch
+from woodshed_trainer.runtime.watch import Stop, Watch
+from woodshed_trainer.storage.cache import Cache, Job
 
 
 def fill(folder, numbers, watch=None, during=lambda number: None):

@@ -94,7 +94,7 @@ def test_with_no_length_it_chooses_one_and_says_so(job, tmp_path):
 
 
 def test_length_by_hours_runs_the_schedule_down_as_the_time_ends(job, tmp_path, each_pass, monkeypatch):
-    from woodshed_trainer import watch
+    from woodshed_trainer.runtime import watch
 
     clock = watch.now.__self__
     each_pass(lambda draw, loss: monkeypatch.setattr(clock, "_active", clock.now() + 100))

@@ -10,13 +10,14 @@ from tests.support import REFERENCE, no_hub
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.resolve import resolve_settings
-from woodshed_trainer import budget, commands, previewing
+from woodshed_trainer.data.order import Order, choose_held_out
 from woodshed_trainer.families import family_class
-from woodshed_trainer.hardware import CPU
-from woodshed_trainer.history import History
-from woodshed_trainer.order import Order, choose_held_out
-from woodshed_trainer.schedules import learning_rate
-from woodshed_trainer.watch import Watch
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.state.history import History
+from woodshed_trainer.training import budget, previewing
+from woodshed_trainer.training.schedules import learning_rate
 
 
 def songs(count, seconds=180, group=str):

@@ -8,7 +8,7 @@ import pytest
 import woodshed
 from tests.support import SCRIPT, train_here
 from tests.training.conftest import flags, largest_difference
-from woodshed_trainer.ranks import slow_links
+from woodshed_trainer.runtime.ranks import slow_links
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from tests.training.conftest import largest_difference, named, progress, stop_at
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.resolve import continuation
 from woodshed_schemas.run import RunFolder
-from woodshed_trainer import watch
 from woodshed_trainer.families import family_class
+from woodshed_trainer.runtime import watch
 
 
 def test_stops_in_mid_accumulation_resume_bit_for_bit_from_a_moved_folder(job, unbroken, tmp_path, each_pass):

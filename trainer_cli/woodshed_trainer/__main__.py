@@ -34,6 +34,6 @@ def _import_own_packages() -> None:
 if __name__ == "__main__":
     _restart_with_a_tidy_heap()
     _import_own_packages()
-    from woodshed_trainer.script import main
+    from woodshed_trainer.process.script import main
 
     main(sys.argv[1:])

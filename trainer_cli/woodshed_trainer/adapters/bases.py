@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
 
-from ..cache import Advance, Cache, Job
+from ..storage.cache import Advance, Cache, Job
 from .kinds import BASES, Tensors, sides
 
 

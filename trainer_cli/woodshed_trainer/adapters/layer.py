@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..frozen import FrozenLinear, product, recomputed
+from ..modeling.frozen import FrozenLinear, product, recomputed
 from .dropout import dropped_product
 from .kinds import BASES, Tensors
 

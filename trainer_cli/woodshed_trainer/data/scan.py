@@ -4,16 +4,16 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
 
-from ..watch import Watch
+from ..runtime.watch import Watch
 
 
 def scan(settings: Settings, watch: Watch) -> Inspection:
     """Each reader is imported on demand, since each brings its own decoders."""
     if isinstance(settings, SongSettings):
-        from .songs import scan_songs
+        from .songs.scan import scan_songs
 
         return scan_songs(settings, watch)
-    from .pictures import scan_pictures
+    from .pictures.scan import scan_pictures
 
     assert isinstance(settings, DdpmSettings)
     return scan_pictures(settings, watch)

@@ -17,9 +17,9 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import Settings
 
-from ..cache import Cache
-from ..hardware import Hardware
-from ..watch import Watch
+from ..runtime.hardware import Hardware
+from ..runtime.watch import Watch
+from ..storage.cache import Cache
 
 S = TypeVar("S", bound=Settings)
 

@@ -3,7 +3,7 @@
 from woodshed_schemas.files import write_text
 from woodshed_schemas.run import RunFolder
 
-from ..history import Account
+from ..state.history import Account
 from .figures import figures
 from .page import render
 from .verdict import Verdict, judge

@@ -9,8 +9,8 @@ from torch import Tensor
 from woodshed_schemas.items import Item
 
 from ..families.base import Rendering
-from ..history import Copy
-from ..watch import Watch
+from ..runtime.watch import Watch
+from ..state.history import Copy
 
 STRETCH_SECONDS = 3.0
 SONG_LIKENESS = 0.6

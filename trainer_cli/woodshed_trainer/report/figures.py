@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from woodshed_schemas.events import Summary
 from woodshed_schemas.run import State
 
-from ..history import BUCKETS, Account
+from ..state.history import BUCKETS, Account
 from .gain import by_part
 from .verdict import Verdict, measured
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtr, stdtrit
 
-from ..history import Measurement, Probe
+from ..state.history import Measurement, Probe
 
 FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any downhill step is regular
 _CHANCE = 0.05

@@ -10,7 +10,7 @@ import jinja2
 from woodshed_schemas.items import Item
 from woodshed_schemas.run import RunFolder
 
-from ..history import Account
+from ..state.history import Account
 from . import words
 from .chart import averaged, chart_for
 from .figures import Report

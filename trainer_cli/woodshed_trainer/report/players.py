@@ -15,7 +15,7 @@ from PIL import Image
 
 from woodshed_schemas.run import RunFolder
 
-from ..history import PreviewFile
+from ..state.history import PreviewFile
 
 BUDGET = 12 << 20  # characters of embedded media, which keeps the page small enough to email
 _MP3_RATES = (32000, 44100, 48000)

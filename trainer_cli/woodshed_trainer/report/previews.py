@@ -16,7 +16,7 @@ from woodshed_schemas.files import new_file
 from woodshed_schemas.run import RunFolder
 
 from ..families.base import Rendering
-from ..history import PreviewFile
+from ..state.history import PreviewFile
 
 FFT, HOP, BANDS = 1024, 512, 128
 _DECIBELS = 80  # from the loudest point down to black

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from ..history import Account, Copy, Measurement
+from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
 from .words import clock, counted, noun, percent
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from ..findings import Findings
+from ..songs.findings import Findings
 from .values import INSTRUMENTAL, Labels
 
 

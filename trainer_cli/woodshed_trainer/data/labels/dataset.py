@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..findings import Findings
+from ..songs.findings import Findings
 from .text import Warn
 from .values import Labels, parse_truth, read_labels
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..findings import Findings
+from ..songs.findings import Findings
 from .book import Book, Rank
 from .dataset import Dataset, as_dataset
 from .matching import Names

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import SongSettings
 
-from ..findings import Findings
+from ..songs.findings import Findings
 from .values import Labels
 
 Labelled = Sequence[tuple[Item, Labels]]

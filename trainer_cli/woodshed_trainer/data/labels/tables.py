@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from ..findings import listed
+from ..songs.findings import listed
 from .text import Unreadable, Warn
 from .values import label_named
 

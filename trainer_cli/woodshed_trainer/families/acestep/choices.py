@@ -9,7 +9,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ...adapters import Layer, choose
-from .export_read import decoder_layers
+from .adapter_file import decoder_layers
 from .layout import Layout
 from .text import Text, song_text
 

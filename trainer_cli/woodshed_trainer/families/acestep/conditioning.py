@@ -8,11 +8,11 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 
-from ...cache import Tensors
-from ...hardware import Hardware
-from ...watch import Watch
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ...storage.cache import Tensors
 from .layout import Layout
-from .parts import load_conditioner, load_text_encoder, read_silence
+from .load import load_conditioner, load_text_encoder, read_silence
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
 TIMBRE_FRAMES = 750

@@ -13,16 +13,17 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
-from ... import adapters, frozen
-from ...hardware import Hardware
+from ... import adapters
+from ...modeling import frozen
+from ...runtime.hardware import Hardware
 from ..base import Needs, Speeds
 from . import vae
+from .adapter_file import decoder_layers
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
 from .conditioning import TIMBRE_FRAMES
-from .decoder import tuned
-from .export_read import decoder_layers
 from .layout import Layout, Playback
-from .parts import outlined
+from .load import outlined
+from .model import tuned
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
 _LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device

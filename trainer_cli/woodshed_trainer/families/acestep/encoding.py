@@ -13,15 +13,15 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings.acestep import SILENCE
 from woodshed_schemas.weight_files import weight_files
 
-from ...cache import Advance, Cache, Entry, Job, Tensors
-from ...data.audio import read_blocks
-from ...data.latents import read_latents
-from ...hardware import Hardware
-from ...watch import Watch
-from ...weights import fingerprint
+from ...data.songs.audio import read_blocks
+from ...data.songs.latents import read_latents
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ...storage.cache import Advance, Cache, Entry, Job, Tensors
+from ...storage.hub import fingerprint
 from .conditioning import open_conditioner, open_text_encoder
 from .layout import Layout
-from .parts import load_vae_encoder
+from .load import load_vae_encoder
 from .text import Text
 from .vae import posterior
 

@@ -25,10 +25,10 @@ from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
-from ...frozen import read_weights
-from ...watch import Watch
+from ...modeling.frozen import read_weights
+from ...runtime.watch import Watch
 from . import export_formats as formats
-from .export_read import adapter_file, read_adapter, read_notes
+from .adapter_file import adapter_file, read_adapter, read_notes
 from .keys import to_official
 from .layout import Layout, fetch
 

@@ -15,23 +15,23 @@ from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
-from ...cache import Cache
+from ...data.order import choose_held_out, split
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.objectives import noised_and_target
 from ...diffusion.timesteps import draw_level, logit_normal
-from ...hardware import CPU, Hardware
-from ...order import choose_held_out, split
-from ...watch import Watch
+from ...runtime.hardware import CPU, Hardware
+from ...runtime.watch import Watch
+from ...storage.cache import Cache
 from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
-from . import costs, export, listening
+from . import costs, export, sample
+from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
 from .conditioning import context_latents, some_of, warn_of_cuts
-from .decoder import Decoder
 from .encoding import Digests, Store
-from .export_read import playing_adapter, start_from
 from .keys import to_diffusers
 from .layout import Layout, Playback, fetch, outline
-from .parts import check_weights, load_decoder, read_null, read_silence
+from .load import check_weights, load_decoder, read_null, read_silence
+from .model import Decoder
 from .sampling import decode, generate
 from .text import Text, is_sung
 
@@ -215,7 +215,7 @@ class AceStep(Family[AceStepSettings]):
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-        return listening.sample(request, hardware, watch)
+        return sample.sample(request, hardware, watch)
 
     @classmethod
     def convert(cls, request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:

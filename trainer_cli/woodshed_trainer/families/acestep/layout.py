@@ -17,8 +17,8 @@ from woodshed_schemas.settings.acestep import (
 )
 from woodshed_schemas.weight_files import STEMS
 
-from ... import weights
-from ...watch import Watch
+from ...runtime.watch import Watch
+from ...storage import hub
 
 Config = dict[str, Any]
 
@@ -108,11 +108,11 @@ def _wanted(repos: list[str], parts: Folders, names: list[str]) -> dict[str, lis
 
 def _downloaded(repo: str) -> Folders | None:
     """A model that is here in full needs no connection."""
-    if not (root := weights.local_copy(repo)):
+    if not (root := hub.local_copy(repo)):
         return None
     try:
         repos, parts = _hub_layout(repo, [path.relative_to(root).as_posix() for path in root.rglob("*")])
-        folders = Folders(*((weights.local_copy(r) or root) / part for r, part in zip(repos, parts, strict=True)))
+        folders = Folders(*((hub.local_copy(r) or root) / part for r, part in zip(repos, parts, strict=True)))
         folders.check()
     except SettingsError:
         return None
@@ -126,9 +126,9 @@ def _locate(model: str, watch: Watch, names: list[str]) -> tuple[Folders, int]:
     repo = _repo(model)
     if folders := _downloaded(repo):
         return folders, 0
-    repos, parts = _hub_layout(repo, list(weights.repo_files(repo)))
-    roots = {r: weights.download(r, patterns, watch) for r, patterns in _wanted(repos, parts, names).items()}
-    lacking = [weights.still_to_download(r, patterns) for r, patterns in _wanted(repos, parts, _ALL).items()]
+    repos, parts = _hub_layout(repo, list(hub.repo_files(repo)))
+    roots = {r: hub.download(r, patterns, watch) for r, patterns in _wanted(repos, parts, names).items()}
+    lacking = [hub.still_to_download(r, patterns) for r, patterns in _wanted(repos, parts, _ALL).items()]
     folders = Folders(*(roots[r] / part for r, part in zip(repos, parts, strict=True)))
     return folders, sum(sum(files.values()) for files in lacking)
 

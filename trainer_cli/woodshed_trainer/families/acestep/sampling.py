@@ -9,12 +9,12 @@ from diffusers.guiders.adaptive_projected_guidance import MomentumBuffer, normal
 from torch import Tensor
 
 from ...diffusion.shifts import shift
-from ...hardware import Hardware
-from ...watch import Watch
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
 from .conditioning import context_latents
-from .decoder import Decoder
 from .layout import Layout, Playback
-from .parts import load_vae_decoder, read_null, read_silence
+from .load import load_vae_decoder, read_null, read_silence
+from .model import Decoder
 
 
 @torch.no_grad()

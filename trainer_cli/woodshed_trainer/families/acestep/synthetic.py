@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep import SILENCE, Folders
 
 from .keys import to_official
 from .layout import Config, read_layout
-from .parts import outlined
+from .load import outlined
 from .text import END, INSTRUMENTAL, Text, lyrics_text, prompt_text
 
 

@@ -14,13 +14,13 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.pictures import Canvas
 from woodshed_schemas.settings import DdpmSettings
 
-from ...data.viewing import on_canvas, read_picture
-from ...hardware import Hardware
-from ...watch import Watch, now
+from ...data.pictures.viewing import on_canvas, read_picture
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch, now
 from ..base import Needs, Speeds
-from .design import Design
-from .diffusion import SAMPLING_STEPS
-from .tuned import at_once, predict, tune
+from .layout import Design
+from .model import at_once, predict, tune
+from .sampling import SAMPLING_STEPS
 
 # A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
 SHARES = 8

@@ -18,17 +18,17 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
-from ... import frozen
-from ...cache import Advance, Cache, Entry, Job, Tensors
-from ...data.viewing import BadPicture, on_canvas, read_picture
-from ...hardware import Hardware
-from ...watch import Watch
-from ...weights import fingerprint, still_to_download
+from ...data.pictures.viewing import BadPicture, on_canvas, read_picture
+from ...modeling import frozen
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ...storage.cache import Advance, Cache, Entry, Job, Tensors
+from ...storage.hub import fingerprint, still_to_download
 from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
-from . import commands, costs, pipeline
-from .design import Design, choose_design, continued_checkpoint, starting_unet
-from .diffusion import SAMPLING_STEPS, ddim, denoising_errors, grid
-from .tuned import at_once, tune
+from . import costs, load, sample
+from .layout import Design, choose_design, continued_checkpoint, starting_unet
+from .model import at_once, tune
+from .sampling import SAMPLING_STEPS, ddim, denoising_errors, grid
 
 _README = """# {title}
 
@@ -66,25 +66,25 @@ class Ddpm(Family[DdpmSettings]):
             # A checkpoint holds every weight, so it may be continued without the model that it began from.
             checkpoint = continued_checkpoint(self.settings)
             return (checkpoint and saved_state(checkpoint).get("model")) or "random weights"
-        self.pretrained = pipeline.locate(self.settings.model, self.watch)
-        pipeline.unet_config(self.pretrained)
-        pipeline.read_schedule(self.pretrained)
+        self.pretrained = load.locate(self.settings.model, self.watch)
+        load.unet_config(self.pretrained)
+        load.read_schedule(self.pretrained)
         unet = unet_folder(self.pretrained)
         weights = sorted(unet.glob("*.safetensors")) or sorted(unet.glob("*.bin"))
-        files = [unet / "config.json", pipeline.schedule_file(self.pretrained), *weights]
+        files = [unet / "config.json", load.schedule_file(self.pretrained), *weights]
         return fingerprint(files, self.watch, self.settings.cache)
 
     def _choose_design(self, items: Sequence[Item]) -> None:
         if not hasattr(self, "design"):
             model = self.settings.model
-            configs = None if model in self.settings.short_names else pipeline.locate(model, self.watch, weights=False)
+            configs = None if model in self.settings.short_names else load.locate(model, self.watch, weights=False)
             self.design = choose_design(self.settings, items, configs)
 
     def needs(self, items: Sequence[Item]) -> Needs:
         self._choose_design(items)
         model = self.settings.model
         here = self.pretrained or model in self.settings.short_names or os.path.isdir(model)
-        download = 0 if here else sum(still_to_download(model, pipeline.hub_weights(model)).values())
+        download = 0 if here else sum(still_to_download(model, load.hub_weights(model)).values())
         return costs.needs(self.design, self.settings, self.hardware, items, download)
 
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
@@ -122,7 +122,7 @@ class Ddpm(Family[DdpmSettings]):
             frozen.recompute(block)
         canvas, levels = self.design.canvas, len(self.unet.down_blocks)
         self.watch.note(f"Training a UNet of {self.unet.num_parameters():,} parameters on a canvas of {canvas}.")
-        if self.pretrained and len(pipeline.unet_config(self.pretrained)["block_out_channels"]) > levels:
+        if self.pretrained and len(load.unet_config(self.pretrained)["block_out_channels"]) > levels:
             self.watch.warn(
                 f"A canvas of {canvas} allows only {levels} levels, so the model's inner ones are left out and it "
                 "has more to relearn; sides that 32 divides would keep them."
@@ -182,7 +182,7 @@ class Ddpm(Family[DdpmSettings]):
 
     def exported(self, folder: Path) -> AbstractContextManager[None]:
         unet = copy.deepcopy(self.average)
-        unet.load_state_dict(pipeline.read_weights(folder / "unet"))
+        unet.load_state_dict(load.read_weights(folder / "unet"))
         return self._using(unet)
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
@@ -206,7 +206,7 @@ class Ddpm(Family[DdpmSettings]):
 
     def save(self, model: nn.Module, folder: Path, step: int) -> None:
         """In Accelerate's layout, which makes the checkpoint a pipeline of the unaveraged weights as well."""
-        pipeline.write_pipeline(folder, self.unet, self.design.schedule)
+        load.write_pipeline(folder, self.unet, self.design.schedule)
         if self.average is not self.unet:
             self.average.save_pretrained(folder / "unet_ema")
         # A LambdaLR's state. Woodshed's own rate follows from the step alone.
@@ -214,28 +214,28 @@ class Ddpm(Family[DdpmSettings]):
         torch.save(rates, folder / "scheduler.bin")
 
     def restore(self, model: nn.Module, folder: Path) -> None:
-        self.unet.load_state_dict(pipeline.read_weights(folder / "unet"))
+        self.unet.load_state_dict(load.read_weights(folder / "unet"))
         if self.average is not self.unet:
             averaged = folder / "unet_ema"
-            self.average.load_state_dict(pipeline.read_weights(averaged if averaged.is_dir() else folder / "unet"))
+            self.average.load_state_dict(load.read_weights(averaged if averaged.is_dir() else folder / "unet"))
 
     def export(self, folder: Path, step: int) -> None:
-        pipeline.write_pipeline(folder, self.average, self.design.schedule)
+        load.write_pipeline(folder, self.average, self.design.schedule)
         origin = Path(self.settings.model).name if self.pretrained else "random weights"
         title = " ".join((self.settings.title or "Picture model").split())
         text = _README.format(title=title, canvas=self.design.canvas, step=step, origin=origin)
         (folder / "README.md").write_text(text, encoding="utf-8")
 
     def finished(self, run: Path) -> None:
-        pipeline.publish(run / "adapter", run)
+        load.publish(run / "adapter", run)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-        return commands.sample(request, hardware, watch)
+        return sample.sample(request, hardware, watch)
 
     @classmethod
     def convert(cls, request: ExportRequest, source: Path, settings: DdpmSettings, watch: Watch) -> Written:
-        return commands.convert(request, source)
+        return sample.convert(request, source)
 
 
 def _features(picture: Tensor) -> Tensor:

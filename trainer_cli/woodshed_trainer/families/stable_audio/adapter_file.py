@@ -26,11 +26,11 @@ from woodshed_schemas.settings.stable_audio_files import (
 )
 
 from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
-from ...cache import Cache
+from ...storage.cache import Cache
 from . import keys
 from .layout import BASES, Layout
-from .network import Network
-from .stored import layer_weights
+from .load import layer_weights
+from .model import Network
 
 _UNREADABLE = (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile, SafetensorError)
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)

@@ -9,10 +9,10 @@ from diffusers import AutoencoderSAME
 from torch import Tensor, nn
 
 from ...diffusion.tiling import tiled
-from ...frozen import empty
-from ...hardware import Hardware
+from ...modeling.frozen import empty
+from ...runtime.hardware import Hardware
 from .layout import Half, Layout
-from .stored import fill_autoencoder
+from .load import fill_autoencoder
 
 Part = Literal["encoder", "decoder"]
 

@@ -13,15 +13,15 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Recipe, activation_bytes, adaptable, choose, parameter_count
-from ...frozen import held_as
-from ...hardware import Hardware
-from ...watch import Watch
+from ...modeling.frozen import held_as
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
 from ..base import Needs
-from . import autoencoder, network, previews
-from .clips import polarities, window_frames
+from . import autoencoder, model, previews
+from .encoding import polarities, window_frames
 from .layout import Half, Layout, locate
+from .load import LOWERED, stored_precision
 from .sampling import generated_frames
-from .stored import LOWERED, stored_precision
 
 _PROMPT_TOKENS = 40  # a usual prompt's; they are a small part of any figure
 _TEXT_ENCODER = 450 * 2**20  # the released one: its layers, its tokenizer, and the few rows of its table in use
@@ -35,7 +35,7 @@ class Costs:
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, download: int) -> None:
         self.layout, self.settings, self.hardware, self.download = layout, settings, hardware, download
         self.recipe, self.window = Recipe.of(settings), window_frames(settings, layout)
-        self.network, self.autoencoder = network.outline(layout), autoencoder.outline(layout)
+        self.network, self.autoencoder = model.outline(layout), autoencoder.outline(layout)
         self.adapted = choose(self.network.layers(), settings.include, settings.exclude)
         self.config, self.blocks = self.network.transformer.config, self.network.transformer.transformer_blocks
         thinnest = min(min(layer.weight.flatten(1).shape) for layer in self.adapted.values())
@@ -113,7 +113,7 @@ class Costs:
             layout, _ = locate(self.settings.teacher or "", Watch(), weights=False)
         except SettingsError:  # it will be warned of when its turn comes
             return 0
-        return self._resident(network.outline(layout))
+        return self._resident(model.outline(layout))
 
     def needs(self, items: Sequence[Item]) -> Needs:
         layout, settings = self.layout, self.settings

@@ -15,26 +15,26 @@ from woodshed_schemas.settings import StableAudioSettings
 from woodshed_schemas.settings.stable_audio import refuse_distilled
 from woodshed_schemas.settings.stable_audio_files import ADAPTER, DIFFUSERS_PARTS
 
-from ... import frozen
 from ...adapters import Recipe, choose
-from ...cache import Cache
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
 from ...diffusion.timesteps import draw_level, trunc_logit_normal
-from ...hardware import Hardware
-from ...watch import Watch
-from ...weights import fingerprint
+from ...modeling import frozen
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ...storage.cache import Cache
+from ...storage.hub import fingerprint
 from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
-from .clips import Clips, prompt_of
 from .costs import Costs
+from .encoding import Clips, prompt_of
 from .layout import BASES, locate
+from .load import LOWERED
 from .loss import Clip, clip_loss
-from .network import load_network
+from .model import load_network
 from .probe import probe
 from .sample import sample
-from .stored import LOWERED
 
 
 class StableAudio(Family[StableAudioSettings]):

@@ -21,8 +21,8 @@ from woodshed_schemas.settings.stable_audio_files import (
 from woodshed_schemas.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
-from ...watch import Watch
-from ...weights import download, repo_files, still_to_download
+from ...runtime.watch import Watch
+from ...storage.hub import download, repo_files, still_to_download
 
 Config = dict[str, Any]
 BASES = "svd_bases.pt"

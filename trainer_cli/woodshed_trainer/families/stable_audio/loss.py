@@ -8,9 +8,9 @@ from torch import Tensor
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...diffusion.objectives import Objective, alpha_sigma, noised_and_target
-from ...hardware import Hardware
+from ...runtime.hardware import Hardware
 from ..base import Loss
-from .network import Condition, Network
+from .model import Condition, Network
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from torch.nn import functional
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...hardware import release_memory
+from ...runtime.hardware import release_memory
 from ..base import Rendering
 from .autoencoder import Coder, load_coder
-from .clips import Clips, prompt_of, window_frames
+from .encoding import Clips, prompt_of, window_frames
 from .inpainting import MaskKind
 from .layout import Layout, locate
+from .load import LOWERED
 from .loss import Clip
-from .network import Network, load_network
+from .model import Network, load_network
 from .sampling import Sampler, Solver, generate, generated_frames, schedule
-from .stored import LOWERED
 from .text import load_text_encoder
 
 STEPS = 20  # unless `preview_steps` says otherwise; the teacher always takes these

@@ -9,14 +9,15 @@ import torch
 from woodshed_schemas.items import Item
 
 from ...adapters import attach, sides
-from ...cache import Cache
-from ...frozen import fill
-from ...hardware import Hardware
-from ...watch import now
+from ...modeling.frozen import fill
+from ...runtime.hardware import Hardware
+from ...runtime.watch import now
+from ...storage.cache import Cache
 from ..base import Speeds
-from . import autoencoder, network
-from .clips import Clips, polarities, prompt_of
+from . import autoencoder
 from .costs import Costs
+from .encoding import Clips, polarities, prompt_of
+from .model import Condition, Network, outline
 from .synthetic import random_weights
 
 _READ_RATE = 1.5e9  # bytes of a model a second, from the disk's cache into use
@@ -35,8 +36,8 @@ def _usual(hardware: Hardware, work: Callable[[], object]) -> float:
     return median([_seconds(hardware, work) for _ in range(4)][1:])
 
 
-def _sliced(costs: Costs, depth: int) -> network.Network:
-    model = network.outline(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
+def _sliced(costs: Costs, depth: int) -> Network:
+    model = outline(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
     fill(model, random_weights(model, costs.held), costs.hardware)
     # The last blocks' choice of layers stands for every block's.
     above = len(costs.blocks) - depth
@@ -65,7 +66,7 @@ def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
     def forward(frames: int) -> torch.Tensor:
         with hardware.autocast():
             noised = hardware.put(torch.randn(frames, costs.layout.channels))
-            return model(noised, 0.5, network.Condition(text, 10)).square().mean()
+            return model(noised, 0.5, Condition(text, 10)).square().mean()
 
     losses: list[torch.Tensor] = []
     pairs = [

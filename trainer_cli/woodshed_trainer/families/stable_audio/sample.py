@@ -11,16 +11,16 @@ from torch.nn import functional
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest, Written
 
-from ...cache import Cache
-from ...data.audio import check_writable, write_audio
+from ...data.songs.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
-from ...hardware import Hardware, release_memory
-from ...sample_files import read_noise, write_latents
-from ...watch import Watch
+from ...runtime.hardware import Hardware, release_memory
+from ...runtime.watch import Watch
+from ...storage.cache import Cache
+from ..sample_files import read_noise, write_latents
 from .adapter_file import Saved, apply_saved, read_adapter
 from .autoencoder import load_coder
 from .layout import Layout, locate
-from .network import Condition, load_network
+from .model import Condition, load_network
 from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import load_text_encoder, prompt_with
 

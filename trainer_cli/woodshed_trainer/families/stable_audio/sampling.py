@@ -12,7 +12,7 @@ from torch import Tensor
 from ...diffusion.objectives import Objective, alpha_sigma, denoised
 from ...diffusion.shifts import shift_by_length
 from .layout import Layout
-from .network import Condition, Network
+from .model import Condition, Network
 
 Solver = Literal["euler", "dpmpp", "renoise"]
 STEPS, GUIDANCE = 50, 7  # for a model that is not distilled

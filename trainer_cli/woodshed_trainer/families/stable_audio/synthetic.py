@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from woodshed_schemas.settings.stable_audio_files import CONFIG, TEXT_FOLDER, WEIGHTS
 
-from . import autoencoder, keys, network, text
+from . import autoencoder, keys, text
 from .layout import Config, read_layout
+from .model import outline
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,6 @@ def write_checkpoint(folder: Path, size: Dimensions) -> Path:
     coder["encoder.blocks.0.mapping.weight_g"] *= 8  # music lies far below unit size
     coder["bottleneck.scale"] *= 4
     weights = {keys.autoencoder_key(name): weight for name, weight in coder.items()}
-    weights |= {keys.network_key(name): weight for name, weight in random_weights(network.outline(layout)).items()}
+    weights |= {keys.network_key(name): weight for name, weight in random_weights(outline(layout)).items()}
     save_file(weights, folder / WEIGHTS)
     return folder

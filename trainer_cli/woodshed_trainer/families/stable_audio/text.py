@@ -10,8 +10,8 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.stable_audio_files import read_config
 
-from ...frozen import empty, fill
-from ...hardware import Hardware
+from ...modeling.frozen import empty, fill
+from ...runtime.hardware import Hardware
 from .layout import Layout
 
 

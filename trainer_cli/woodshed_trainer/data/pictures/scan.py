@@ -1,0 +1,109 @@
+"""Finding out which pictures can be trained on, before any training. Needs no torch."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.spatial import KDTree
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import SUFFIXES, Inspection, Item, Skipped, walk
+from woodshed_schemas.pictures import picture_files
+from woodshed_schemas.settings import DdpmSettings
+
+from ...runtime.watch import Watch
+from .viewing import BadPicture, read_picture
+
+MAX_PICTURES = 200_000
+_OTHER_SUFFIXES = (".gif", ".tif", ".tiff", ".heic", ".heif", ".avif", ".jxl", ".psd", ".svg", ".dng", ".jfif")
+_THUMBNAIL = 16
+_ALIKE = 8  # of 255: how far resizing or recompressing a picture moves any value of its thumbnail
+
+
+@dataclass(frozen=True)
+class _Found:
+    item: Item
+    thumbnail: np.ndarray
+    warning: str | None
+
+
+def scan_pictures(settings: DdpmSettings, watch: Watch) -> Inspection:
+    """Decode every picture to its end, since nothing less finds one that was cut off."""
+    folder, files = settings.data, picture_files(settings.data)
+    if len(files) > MAX_PICTURES:
+        raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
+    results: list[_Found | Skipped] = []
+    with ThreadPoolExecutor(settings.workers) as pool:
+        try:
+            for path, result in zip(files, pool.map(lambda path: _examine(path, folder), files), strict=True):
+                results.append(result)
+                watch.phase("scan", len(results), len(files), path.name)
+                watch.check()
+        finally:
+            pool.shutdown(cancel_futures=True)
+    found = sorted((result for result in results if isinstance(result, _Found)), key=lambda one: one.item.name)
+    skipped = [result for result in results if isinstance(result, Skipped)]
+    warnings = [one.warning for one in found if one.warning]
+
+    others = sorted(set(walk(folder)) - set(files))
+    unread = f"its kind is not read; save it as {', '.join(suffix[1:] for suffix in SUFFIXES['pictures'])}"
+    skipped += [_skipped(path, folder, unread) for path in others if path.suffix.lower() in _OTHER_SUFFIXES]
+    if rejected := sum(path.suffix.lower() in SUFFIXES["pictures"] for path in others):
+        warnings.append(f"Only the pictures in frames/ are used; the {rejected} outside it count as rejected frames.")
+
+    items = []
+    for first, *copies in _alike(found):
+        items += [item.model_copy(update={"group": first.digest}) for item in (first, *copies)]
+        if copies:
+            more = f" and {len(copies) - 3} more" if len(copies) > 3 else ""
+            names = ", ".join(item.name for item in copies[:3])
+            warnings.append(f"{first.name} has duplicates, which give it extra weight: {names}{more}.")
+    return Inspection(
+        items=sorted(items, key=lambda item: item.name),
+        skipped=sorted(skipped, key=lambda one: one.name),
+        warnings=warnings,
+    )
+
+
+def _skipped(path: Path, folder: Path, reason: str) -> Skipped:
+    return Skipped(path=str(path), name=path.relative_to(folder).as_posix(), reason=reason)
+
+
+def _examine(path: Path, folder: Path) -> _Found | Skipped:
+    try:
+        picture = read_picture(path, at_least=8 * _THUMBNAIL)
+    except BadPicture as error:
+        return _skipped(path, folder, str(error))
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    name, (width, height) = path.relative_to(folder).as_posix(), picture.size
+    mislabelled = Image.registered_extensions()[path.suffix.lower()] != picture.format
+    return _Found(
+        Item(path=str(path), name=name, digest=digest, group=digest, kind="picture", width=width, height=height),
+        np.asarray(picture.image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR), np.int16),
+        f"{name} is really a {picture.format} file, and is read as one." if mislabelled else None,
+    )
+
+
+def _alike(found: Sequence[_Found]) -> list[list[Item]]:
+    """Each picture together with its copies, resized and recompressed ones included."""
+    if not found:
+        return []
+    # The mean colours of the quarters narrow the search, so that not every pair is compared.
+    half = _THUMBNAIL // 2
+    quarters = np.array([one.thumbnail.reshape(2, half, 2, half, 3).mean((1, 3)).ravel() for one in found])
+    tree, first_of = KDTree(quarters), dict[int, int]()
+    for index, one in enumerate(found):
+        if index not in first_of:
+            for near in tree.query_ball_point(quarters[index], r=2, p=np.inf):
+                if near not in first_of and np.abs(found[near].thumbnail - one.thumbnail).max() <= _ALIKE:
+                    first_of[near] = index
+    groups = defaultdict(list)
+    for index, one in enumerate(found):
+        groups[first_of[index]].append(one.item)
+    return list(groups.values())

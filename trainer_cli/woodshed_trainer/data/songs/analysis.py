@@ -1,0 +1,134 @@
+"""One pass over a recording: whether it is usable, how long it is, and how it sounds."""
+
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from ..labels.keys import usual_spelling
+from ..labels.tags import read_tags
+from .audio import checked_blocks, resampled
+from .decoders import Recording, Unusable, open_recording
+from .duplicates import timbre
+from .facts import Memory
+
+MIN_SECONDS = 0.1
+SILENCE = 1e-3  # -60 dB
+EXCERPT_RATE, EXCERPT_SECONDS = 22_050, 60
+_ESTIMATE_SECONDS = (5, 45)  # less holds too few bars; of more, the end is used, which is past the intro
+_STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
+
+
+class Facts(BaseModel):
+    unusable: str | None = None
+    seconds: float = 0
+    damage: str | None = None
+    tags: dict[str, str] = {}
+    timbre: str = ""
+
+
+class Estimates(BaseModel):
+    bpm: float | None = None
+    keyscale: str | None = None
+
+
+def can_estimate() -> bool:
+    return find_spec("sonara") is not None
+
+
+class Song:
+    """A recording, decoded only when the memory lacks what is asked for. Raises Unusable."""
+
+    def __init__(self, path: Path, memory: Memory, check: Callable[[], None]) -> None:
+        self._path, self._memory, self._check = path, memory, check
+        self._excerpt: np.ndarray | None = None
+        self.digest = memory.digest(path, self._vet)
+        self.facts = memory.recall(Facts, self.digest, self._listen)
+        if self.facts.unusable:
+            raise Unusable(path, self.facts.unusable)
+
+    def estimates(self) -> Estimates:
+        def estimate() -> Estimates:
+            return _estimate(read_excerpt(self._path) if self._excerpt is None else self._excerpt)
+
+        if self.facts.seconds < _ESTIMATE_SECONDS[0]:
+            return Estimates()
+        return self._memory.recall(Estimates, self.digest, estimate)
+
+    def _vet(self) -> None:
+        """What its header rules out is refused before the file is even hashed."""
+        with open_recording(self._path) as recording:
+            checked_blocks(recording, self._path)
+
+    def _listen(self) -> Facts:
+        samples, swing = 0, 0.0
+
+        def measured(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+            nonlocal samples, swing
+            for block in blocks:
+                self._check()
+                samples, swing = samples + block.shape[1], max(swing, np.ptp(block, axis=1).max() / 2)
+                yield block
+
+        with open_recording(self._path) as recording:
+            blocks = measured(checked_blocks(recording, self._path))
+            try:
+                self._excerpt = _excerpt(blocks, recording.rate)
+                for _ in blocks:
+                    pass
+            except Unusable as error:
+                return Facts(unusable=error.reason)
+        seconds = samples / recording.rate
+        damage = _damage(recording, seconds)
+        if seconds < MIN_SECONDS:
+            cause = damage or f"it lasts {seconds:.2f} s, under the least of {MIN_SECONDS} s"
+            return Facts(unusable=f"{cause}; copy or export it again")
+        if swing < SILENCE:
+            return Facts(unusable="it is silent (never above -60 dB); export it again with its tracks unmuted")
+        sound = timbre(self._excerpt, EXCERPT_RATE)
+        return Facts(seconds=seconds, damage=damage, tags=read_tags(self._path), timbre=sound)
+
+
+def read_excerpt(path: Path) -> np.ndarray:
+    with open_recording(path) as recording:
+        return _excerpt(checked_blocks(recording, path), recording.rate)
+
+
+def _excerpt(blocks: Iterator[np.ndarray], rate: int) -> np.ndarray:
+    """The opening in mono, from the first sound on. Takes no more blocks than it needs."""
+
+    def opening() -> Iterator[np.ndarray]:
+        wanted = whole = EXCERPT_SECONDS * rate
+        for block in blocks:
+            mono = block.mean(axis=0, keepdims=True)
+            if wanted == whole:
+                loud = np.flatnonzero(np.abs(mono) >= SILENCE)
+                mono = mono[:, loud[0] if len(loud) else mono.size :]
+            if mono.size:
+                yield mono[:, :wanted]
+            if (wanted := wanted - mono.size) <= 0:
+                return
+
+    return np.concatenate([np.zeros((1, 1), np.float32), *resampled(opening(), rate, EXCERPT_RATE)], axis=1)[0]
+
+
+def _damage(recording: Recording, seconds: float) -> str | None:
+    if recording.promised and seconds < recording.promised - 0.2:  # codecs pad by less
+        return f"it is cut off or damaged, with {seconds:.1f} s readable of {recording.promised:.1f} s"
+    return f"it is cut off or damaged, with {seconds:.1f} s readable" if recording.damaged else None
+
+
+def _estimate(excerpt: np.ndarray) -> Estimates:
+    import sonara
+
+    least, most = (seconds * EXCERPT_RATE for seconds in _ESTIMATE_SECONDS)
+    if len(excerpt) < least - EXCERPT_RATE // 10:
+        return Estimates()
+    part = excerpt[-most:]
+    heard = sonara.analyze_signal(part / max(np.abs(part).max(), SILENCE), sr=EXCERPT_RATE, features=["bpm", "key"])
+    return Estimates(
+        bpm=round(heard["bpm"]) if heard["bpm_confidence"] >= _STEADY else None,
+        keyscale=usual_spelling(heard["key"]) if heard["key_confidence"] > 0 else None,
+    )

@@ -1,0 +1,131 @@
+"""A musician's folder, as the items to train on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import RootModel
+
+from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.settings.songs import SongSettings
+
+from ...runtime.watch import Watch
+from ..labels.book import Book, Rank
+from ..labels.prompts import write_prompts
+from ..labels.values import Labels, read_labels
+from . import duplicates, latents
+from .analysis import EXCERPT_RATE, Song, can_estimate, read_excerpt
+from .decoders import Unusable
+from .facts import Memory
+from .findings import Findings, listed
+from .folder import find_songs
+
+
+@dataclass(frozen=True)
+class _Found:
+    item: Item
+    labels: Labels
+    timbre: str = ""  # of a recording
+    origin: str = ""  # of latents
+
+
+class _Same(RootModel[bool]):
+    """Whether two files hold one recording."""
+
+
+def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
+    """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all."""
+    findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
+    book, memory = Book(findings), Memory(settings.cache, watch.check)
+    paths, found = find_songs(settings, book, findings), []
+    for done, path in enumerate(paths):
+        watch.phase("scan", done, len(paths), findings.name(path))
+        watch.check()
+        examine = _tensor if path.suffix.lower() in latents.FORMATS else _recording
+        try:
+            found.append(examine(path, settings, book, memory, findings))
+        except Unusable as error:
+            findings.skip(path, error.reason)
+        except OSError as error:
+            findings.skip(path, f"it can't be read ({error.strerror}); check it and its permissions")
+    _group(found, memory, findings)
+    write_prompts([(one.item, one.labels) for one in found], settings, findings)
+    watch.phase("scan", len(paths), len(paths))
+    return Inspection(
+        items=[one.item for one in found],
+        skipped=sorted(findings.skipped.values(), key=lambda skipped: skipped.name),
+        warnings=findings.warnings,
+        plain_text=settings.plain_text,
+    )
+
+
+def _recording(path: Path, settings: SongSettings, book: Book, memory: Memory, findings: Findings) -> _Found:
+    song, name = Song(path, memory, findings.check), findings.name(path)
+    if song.facts.damage:
+        findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.")
+    book.add(path, Rank.TAG, "embedded tag", read_labels(song.facts.tags.items(), findings.about(path, "its tags")))
+    labels, sources = book.settle(path)
+    if settings.estimate and not labels.keys() >= {"bpm", "keyscale"}:
+        if not can_estimate():
+            findings.warn("BPM and key are not estimated, since sonara is not installed; `pip install sonara`.")
+        else:
+            for label, value in song.estimates():
+                if value is not None and label not in labels:
+                    labels[label], sources[label] = value, "estimate"
+    item = _item(path, name, labels, sources, digest=song.digest, seconds=song.facts.seconds)
+    return _Found(item, labels, timbre=song.facts.timbre)
+
+
+def _tensor(path: Path, settings: SongSettings, book: Book, memory: Memory, findings: Findings) -> _Found:
+    family = latents.FORMATS[path.suffix.lower()].family
+    if family != settings.family:
+        short_name = family.replace("_", "-")
+        raise Unusable(path, f"{path.suffix} latents are for {short_name} models; give one as the model, or use audio")
+    encoded, name = latents.examine(path, memory), findings.name(path)
+    source = name if path.suffix.lower() == ".pt" else findings.name(path.with_suffix(".json"))
+    book.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
+    labels, sources = book.settle(path)
+    item = _item(path, name, labels, sources, digest=encoded.digest, seconds=encoded.seconds, kind="latents")
+    return _Found(item, labels, origin=encoded.origin)
+
+
+def _item(path: Path, name: str, labels: Labels, sources: dict[str, str], **facts: object) -> Item:
+    own = {label: value for label, value in labels.items() if label in Item.model_fields}
+    fields = {"path": str(path), "name": name, "group": "", "sources": {label: sources[label] for label in own}}
+    return Item.model_validate(fields | own | facts)
+
+
+def _group(found: list[_Found], memory: Memory, findings: Findings) -> None:
+    group_of = duplicates.groups((one.item.digest for one in found), _links(found, memory, findings))
+    members = defaultdict(list)
+    for one in found:
+        one.item.group = group_of(one.item.digest)
+        members[one.item.group].append(one.item.name)
+    for names in members.values():
+        if len(names) > 1:
+            findings.warn(
+                f"These are duplicates of one recording, which gives it extra weight: {listed(names)}; "
+                "they stay on one side of the held-out split, but it is better to keep only one."
+            )
+
+
+def _links(found: list[_Found], memory: Memory, findings: Findings) -> Iterator[tuple[str, str]]:
+    """Pairs of digests that are one recording."""
+    first_from: dict[str, str] = {}
+    for one in found:
+        if one.origin:
+            yield first_from.setdefault(one.origin, one.item.digest), one.item.digest
+    distinct = list({one.item.digest: one for one in found if one.timbre}.values())
+    for index, others in duplicates.suspects([one.timbre for one in distinct]):
+        for other in others:
+            findings.check()
+            first, second = sorted((distinct[index].item, distinct[other].item), key=lambda item: item.digest)
+            if memory.recall(_Same, (first.digest, second.digest), partial(_compare, first, second)).root:
+                yield first.digest, second.digest
+
+
+def _compare(first: Item, second: Item) -> _Same:
+    excerpts = read_excerpt(Path(first.path)), read_excerpt(Path(second.path))
+    return _Same(duplicates.same_recording(*excerpts, EXCERPT_RATE))

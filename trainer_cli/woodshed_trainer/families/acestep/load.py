@@ -1,0 +1,118 @@
+"""Loading each sub-model on its own, strictly. Weights are mapped, so only those that get used take memory."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import AceStepConditionEncoder, AceStepTransformer1DModel, AutoencoderOobleck
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.acestep import SILENCE
+
+from ...modeling import frozen
+from ...runtime.hardware import Hardware
+from . import vae
+from .keys import to_diffusers
+from .layout import Config, Layout
+from .model import Decoder, tuned
+
+NOWHERE = Hardware(torch.device("meta"), torch.float32)  # loading onto this checks names and shapes, and reads no more
+_COVERS = ("tokenizer.", "detokenizer.")
+_NULL = "null_condition_emb"
+
+
+def outlined(kind: Any, config: Config) -> Any:
+    """A diffusers model with no weights yet, from the fields of `config` that it takes."""
+    fields = inspect.signature(kind.__init__).parameters
+    try:
+        with frozen.empty(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # the VAE's old form of weight norm
+            return kind(**{name: value for name, value in config.items() if name in fields})
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise SettingsError(
+            f"The model's config.json describes no {kind.__name__}; download it again.", "model"
+        ) from error
+
+
+def _renaming(layout: Layout, prefix: str, others: tuple[str, ...]) -> Callable[[str], str | None]:
+    """The official file holds several parts. A key that is none of theirs stays, and is refused."""
+    if not layout.folders.official:
+        return lambda key: key
+    return lambda key: None if key.startswith((*others, *_COVERS)) else to_diffusers(key.removeprefix(prefix))
+
+
+def load_decoder(layout: Layout, hardware: Hardware) -> tuple[Decoder, dict[str, Tensor]]:
+    """The model, and its weights as they are stored."""
+    model = outlined(AceStepTransformer1DModel, layout.decoder)
+    rename = _renaming(layout, "decoder.", ("encoder.", _NULL))
+    stored = frozen.fill(model, layout.folders.decoder, hardware, rename=rename)
+    return tuned(model), stored
+
+
+def load_conditioner(layout: Layout, hardware: Hardware) -> Any:
+    model = outlined(AceStepConditionEncoder, layout.conditioner)
+    del model.silence_latent  # of any length, and in a file of its own in the official layout
+    rename = _renaming(layout, "encoder.", ("decoder.",))
+    frozen.fill(model, layout.folders.conditioner, hardware, rename=rename, skip=("silence_latent",))
+    if layout.xl:  # diffusers holds this token and never uses it
+        token = model.timbre_encoder.special_token
+        model.timbre_encoder.embed_tokens.register_forward_hook(lambda _, given, rows: torch.cat([token, rows], 1))
+    return model
+
+
+def load_text_encoder(layout: Layout, hardware: Hardware) -> Any:
+    from transformers import Qwen3Config, Qwen3Model  # a second or two, which a warm start spares
+
+    with frozen.empty():
+        model = Qwen3Model(Qwen3Config.from_dict(layout.text_encoder))
+    frozen.fill(model, layout.folders.text_encoder, hardware, rename=lambda key: key.removeprefix("model."))
+    return model
+
+
+def _load_vae(layout: Layout) -> Any:
+    """With its weights as they are stored, for `vae` to rearrange."""
+    model = outlined(AutoencoderOobleck, layout.vae)
+    model.load_state_dict(frozen.fill(model, layout.folders.vae, NOWHERE), assign=True)
+    return model
+
+
+def load_vae_encoder(layout: Layout, device: torch.device) -> vae.Stage:
+    return vae.encoder(_load_vae(layout).encoder, device)
+
+
+def load_vae_decoder(layout: Layout, device: torch.device) -> vae.Stage:
+    return vae.decoder(_load_vae(layout).decoder, device)
+
+
+def check_weights(layout: Layout) -> None:
+    """Refuse now what would otherwise fail after hours of encoding. The text's encoders are the first to load."""
+    load_decoder(layout, NOWHERE)
+    _load_vae(layout)
+    read_silence(layout)
+
+
+def _stored(folder: Path, name: str) -> Tensor:
+    if (tensor := frozen.read_weights(folder).get(name)) is None:
+        raise SettingsError(f"The model at {folder} lacks the weight {name}; download it again.", "model")
+    return tensor[0].to(torch.float32, copy=True)
+
+
+def read_null(layout: Layout) -> Tensor:
+    """The condition that stands for no prompt. It is one row repeated, which attention can't tell from one row."""
+    return _stored(layout.folders.conditioner, _NULL)
+
+
+def read_silence(layout: Layout) -> Tensor:
+    """The latents of silence, [frames, channels]."""
+    if not layout.folders.official:
+        return _stored(layout.folders.conditioner, "silence_latent")
+    path = layout.folders.decoder / SILENCE
+    try:
+        silence = torch.load(path, map_location="cpu", weights_only=True)[0].T.float().contiguous()
+        return silence.view(len(silence), layout.channels)
+    except Exception as error:  # unpickling raises many kinds, and each means the same here
+        raise SettingsError(f"{path} is damaged or can't be read; download the model again.", "model") from error

@@ -1,0 +1,91 @@
+"""diffusers' transformer and weights, with a forward pass that is cheaper to differentiate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from diffusers import AceStepTransformer1DModel
+from diffusers.models.transformers.ace_step_transformer import AceStepTransformerBlock
+from torch import Tensor
+from torch.nn import functional
+
+from ...modeling.attention import Band, attend
+from ...modeling.frozen import arithmetic, recomputed
+from ...modeling.fused import rms_norm, rotate, swiglu
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+Rotary = tuple[Tensor, Tensor]
+
+
+def _normed(norm: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
+    return rms_norm(x, norm.weight * (1 + scale), norm.eps, shift).to(arithmetic(x))
+
+
+def _heads(projection: Any, norm: Any, x: Tensor, rotary: Rotary | None) -> Tensor:
+    heads = rms_norm(projection(x).unflatten(-1, (-1, len(norm.weight))), norm.weight, norm.eps)
+    return (rotate(heads, *rotary) if rotary else heads).to(arithmetic(x))
+
+
+def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary | None = None) -> Tensor:
+    query, key = _heads(own.to_q, own.norm_q, x, rotary), _heads(own.to_k, own.norm_k, source, rotary)
+    value = own.to_v(source).unflatten(-1, (-1, own.head_dim))
+    return own.to_out[0](mix(query, key, value).flatten(2))
+
+
+class Block(AceStepTransformerBlock):
+    recompute = False
+
+    def forward(self, x: Tensor, condition: Tensor, time: Tensor, rotary: Rotary, mix: Attend) -> Tensor:
+        *modulation, mlp_gate = (self.scale_shift_table + time).chunk(6, dim=1)
+        inputs = x, condition, modulation, rotary, mix
+        # The last product is a fifth of the block and no gradient needs its result, so it is never made twice.
+        x, hidden = recomputed(self._before_last, *inputs) if self.recompute else self._before_last(*inputs)
+        return torch.addcmul(x, self.mlp.down_proj(hidden), mlp_gate)
+
+    def _before_last(
+        self, x: Tensor, condition: Tensor, modulation: list[Tensor], rotary: Rotary, mix: Attend
+    ) -> tuple[Tensor, Tensor]:
+        shift, scale, gate, mlp_shift, mlp_scale = modulation
+        normed = _normed(self.self_attn_norm, x, scale, shift)
+        x = torch.addcmul(x, _attention(self.self_attn, normed, normed, mix, rotary), gate)
+        x = x + _attention(self.cross_attn, _normed(self.cross_attn_norm, x), condition, attend)
+        normed, mlp = _normed(self.mlp_norm, x, mlp_scale, mlp_shift), self.mlp
+        return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
+
+
+class Decoder(AceStepTransformer1DModel):
+    """Takes one clip at a time: the model has no padding mask, so padding would change the result."""
+
+    def forward(self, noisy: Tensor, t: Tensor, condition: Tensor, context: Tensor) -> Tensor:
+        """The velocity of `noisy`, [frames, channels], at the level `t`, a float32 scalar on the device."""
+        with torch.autocast(t.device.type, enabled=False):  # bf16 would round the level to one part in 256
+            # The second embedding is of t - r, and r is t.
+            pairs = zip(self.time_embed(t[None]), self.time_embed_r(t.new_zeros(1)), strict=True)
+            last_time, time = (first + second for first, second in pairs)
+
+        # As convolutions, the two ends would leave every block with transposed activations and gradients.
+        into, out, patch = self.proj_in_conv, self.proj_out_conv, self.patch_size
+        frames = functional.pad(torch.cat([context, noisy], 1), (0, 0, 0, -len(noisy) % patch))
+        patches = frames.view(1, -1, patch * frames.shape[1])
+        x = functional.linear(patches, into.weight.mT.flatten(1), into.bias).float()  # the residual stays float32
+        condition, length = self.condition_embedder(condition[None]), x.shape[1]
+
+        rates = 1 / self.rope_theta ** (torch.arange(0, self.head_dim, 2, device=x.device).float() / self.head_dim)
+        angles = torch.arange(length, device=x.device)[:, None, None] * rates
+        rotary = angles.cos().repeat(1, 1, 2), angles.sin()
+        window = self.config.sliding_window
+        band = Band(length, window, x) if window and length > window + 1 else attend
+        for block, kind in zip(self.layers, self.layer_types, strict=False):
+            x = block(x, condition, time, rotary, band if kind == "sliding_attention" else attend)
+
+        shift, scale = (self.scale_shift_table + last_time[:, None]).chunk(2, dim=1)
+        patches = _normed(self.norm_out, x, scale, shift) @ out.weight.mT.flatten(1)
+        return patches.view(-1, noisy.shape[1])[: len(noisy)] + out.bias
+
+
+def tuned(stock: Any) -> Decoder:
+    """The same model, changed in place."""
+    stock.__class__ = Decoder
+    for block in stock.layers:
+        block.__class__ = Block
+    return stock

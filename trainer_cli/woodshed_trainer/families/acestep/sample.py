@@ -1,0 +1,95 @@
+"""`woodshed sample`."""
+
+import gc
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.requests import SampleRequest, Written
+
+from ...data.songs.audio import check_writable, write_audio
+from ...runtime.hardware import Hardware, release_memory
+from ...runtime.watch import Watch
+from ..sample_files import read_noise, write_latents
+from .adapter_file import playing_adapter
+from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
+from .layout import Layout, Playback, fetch
+from .load import load_decoder
+from .sampling import decode, generate
+from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text
+
+_FEWEST_FRAMES = 128  # the official app never asks the model for less
+_MOST_SECONDS = 600
+
+
+def _given_noise(path: Path, layout: Layout) -> Tensor:
+    noise, most = read_noise(path), layout.frames(_MOST_SECONDS)
+    if not (noise.ndim in (2, 3) and noise.shape[-1] == layout.channels and noise.shape[-2] <= most):
+        wanted = f"[1, frames, {layout.channels}], with at most {most} frames"
+        raise SettingsError(f"The noise in {path} is {list(noise.shape)}; give {wanted}.", "noise")
+    return noise
+
+
+def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
+    own = layout.playback
+    if layout.turbo and (request.guidance or 0) > 1:
+        watch.warn("A turbo model has its guidance built in, so the guidance setting is ignored.")
+    guidance = own.guidance if layout.turbo or request.guidance is None else request.guidance
+    return Playback(request.steps or own.steps, guidance, request.shift or own.shift)
+
+
+def _latents(
+    request: SampleRequest, layout: Layout, hardware: Hardware, watch: Watch, noise: Tensor, text: Text
+) -> Tensor:
+    playback, clips = _playback(request, layout, watch), noise.view(-1, *noise.shape[-2:])
+    watch.phase("load", 0, 1, request.model)
+    encoded = open_text_encoder(layout, hardware)(text)
+    watch.check()
+    condition = open_conditioner(layout, hardware)(encoded)
+    model, _ = load_decoder(layout, hardware)
+    watch.phase("load", 1, 1, request.model)
+    made: list[Tensor] = []
+
+    def stepping(step: int) -> None:
+        watch.phase("sample", len(made) * playback.steps + step, len(clips) * playback.steps)
+        watch.check()
+
+    with playing_adapter(model, request.adapter, request.strength) if request.adapter else nullcontext():
+        for clip in clips:
+            made.append(generate(model, layout, hardware, clip, condition, playback, stepping))
+    stepping(0)
+    return torch.stack(made).view(noise.shape)
+
+
+def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+    if not (undecoded := request.out.suffix.lower() == ".safetensors"):
+        check_writable(request.out)
+    layout = fetch(request.model, watch)
+    if request.noise:
+        noise = _given_noise(request.noise, layout)
+        frames = noise.shape[-2]
+        if noise.numel() > frames * layout.channels and not undecoded:
+            raise SettingsError(f"{request.noise} holds several clips; give one, or write .safetensors.", "noise")
+    else:
+        frames = layout.frames(request.seconds or 30)
+        shape = 1, max(frames, _FEWEST_FRAMES), layout.channels
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(request.seed))
+    seconds = request.seconds or frames / layout.frame_rate
+    text = Text(
+        prompt_text(request.prompt, seconds, request.bpm, request.keyscale, request.timesignature),
+        lyrics_text(INSTRUMENTAL if request.lyrics is None else request.lyrics, request.language),
+    )
+    warn_of_cuts({text: "this sample"}, layout, watch)
+
+    latents = _latents(request, layout, hardware, watch, noise, text)[..., :frames, :]
+    gc.collect()  # so that the decoder goes before the VAE comes
+    release_memory()
+    if undecoded:
+        write_latents(request.out, latents)
+    else:
+        audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
+        write_audio(request.out, audio, layout.sample_rate)
+    return Written(path=str(request.out))

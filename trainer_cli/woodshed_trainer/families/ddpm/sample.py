@@ -1,0 +1,90 @@
+"""`woodshed sample` and `woodshed export` for pictures."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from diffusers import UNet2DModel
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.items import SUFFIXES
+from woodshed_schemas.pictures import Canvas, saved_canvas
+from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
+
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ..sample_files import read_noise, write_latents
+from .layout import starting_unet
+from .load import locate, read_schedule, read_weights, unet_config
+from .model import tune
+from .sampling import SAMPLING_STEPS, ddim, grid
+
+_FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "seconds", "guidance", "shift")
+
+
+def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+    suffix, kinds = request.out.suffix.lower(), (*SUFFIXES["pictures"], ".safetensors")
+    if suffix not in kinds:
+        raise SettingsError(f"A DDPM makes pictures; end {request.out.name} in one of {', '.join(kinds)}.", "out")
+    if unused := [name for name in _FOR_SONGS if getattr(request, name)]:
+        watch.warn(f"A DDPM is unconditional, so it takes no notice of {', '.join(unused)}.")
+    folder, unet = _unet(request, watch)
+    noise = _noise(request, saved_canvas(unet_folder(folder)) or Canvas(64, 64), len(unet.down_blocks))
+    tune(unet.to(hardware.device).eval())
+
+    def advance(done: int, total: int) -> None:
+        watch.phase("preview", done, total)
+        watch.check()
+
+    pictures = ddim(unet, read_schedule(folder), hardware, noise, request.steps or SAMPLING_STEPS, advance)
+    if suffix == ".safetensors":
+        write_latents(request.out, pictures)
+    else:
+        request.out.parent.mkdir(parents=True, exist_ok=True)
+        with new_file(request.out) as scratch:
+            grid(pictures).save(scratch, quality=95)
+    return Written(path=str(request.out))
+
+
+def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
+    """A run trains every weight, so its result stands in for the model; `strength` mixes the two."""
+    pretrained, folder = request.model not in DdpmSettings.short_names, request.adapter
+    if folder is None:
+        if not pretrained:
+            raise SettingsError("The model ddpm is untrained; give a run folder as the model instead.", "model")
+        folder = locate(request.model, watch)
+    elif not DdpmSettings.holds_model(folder):
+        raise SettingsError(f"{folder} holds no DDPM pipeline; give a finished run, or its best/ folder.", "adapter")
+    config = unet_config(folder)
+    unet = UNet2DModel.from_config(config)
+    unet.load_state_dict(read_weights(unet_folder(folder)))
+    if request.adapter and request.strength != 1:
+        if not pretrained:
+            raise SettingsError("strength needs the pretrained model that the run began from; name it.", "model")
+        base = starting_unet(config, locate(request.model, watch), request.seed).state_dict()
+        for name, weight in unet.state_dict().items():
+            weight.lerp_(base[name], 1 - request.strength)
+    return folder, unet
+
+
+def _noise(request: SampleRequest, canvas: Canvas, levels: int) -> torch.Tensor:
+    if request.noise is None:
+        return torch.randn(1, 3, canvas.height, canvas.width, generator=torch.Generator().manual_seed(request.seed))
+    noise = read_noise(request.noise)
+    noise, unit = noise[None] if noise.ndim == 3 else noise, 2 ** (levels - 1)
+    if noise.ndim != 4 or noise.shape[1] != 3 or noise.shape[2] % unit or noise.shape[3] % unit:
+        raise SettingsError(
+            f"The noise is {list(noise.shape)}; give [n, 3, height, width], with sides that {unit} divides.", "noise"
+        )
+    return noise
+
+
+def convert(request: ExportRequest, source: Path) -> Written:
+    if request.target != "diffusers":
+        raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
+    request.out.parent.mkdir(parents=True, exist_ok=True)
+    with new_folder(request.out) as scratch:
+        shutil.copytree(source, scratch, dirs_exist_ok=True)
+    return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")

@@ -1,0 +1,144 @@
+"""The transformer: diffusers' StableAudio3DiTModel, run on one unpadded clip and with no row computed twice."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from diffusers import StableAudio3DiTModel
+from diffusers.models.transformers.transformer_stable_audio3 import (
+    StableAudio3DiTBlock,
+    StableAudio3ExpoFourierFeatures,
+)
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...adapters import Layer, adaptable
+from ...modeling.frozen import empty
+from ...runtime.hardware import Hardware
+from . import keys
+from .kernels import gated, normed, rotary, rotated
+from .layout import Layout
+from .load import fill_network
+
+_DURATION_FEATURES = 256
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: Tensor | None  # [tokens, width], with no padding; None zeroes the whole context
+    seconds: float
+    given: Tensor | None = None  # [frames, 1 + channels]: the inpainting mask, then what it keeps; None is all zeros
+
+
+def _heads(attention: Any, projected: Tensor) -> tuple[Tensor, ...]:
+    return projected.unflatten(1, (-1, attention.heads, attention.dim_heads)).unbind(1)
+
+
+def _by_head(x: Tensor) -> Tensor:
+    return x.transpose(0, 1)[None]
+
+
+def _attend(attention: Any, queries: list[Tensor], keys: list[Tensor], v: Tensor, bias: Tensor | None = None) -> Tensor:
+    """With a second query and key, differential attention: Ye et al. (2024)."""
+    mixed = [
+        functional.scaled_dot_product_attention(_by_head(q), _by_head(k), _by_head(v), bias)
+        for q, k in zip(queries, keys, strict=True)
+    ]
+    return attention.to_out((mixed[0] - mixed[1] if mixed[1:] else mixed[0])[0].transpose(0, 1).flatten(1))
+
+
+def _norm(module: Any, x: Tensor) -> Tensor:
+    return normed(x, module.gamma, module.eps)
+
+
+class Block(StableAudio3DiTBlock):
+    """On [tokens, width]. A differential `to_qkv` has its rows in the official order: q, k, v, q2, k2."""
+
+    def forward(
+        self, x: Tensor, context: Tensor, bias: Tensor, modulation: Tensor, turns: Tensor, local: Tensor, audio: Tensor
+    ) -> Tensor:
+        scale, shift, gate, ff_scale, ff_shift, ff_gate = (self.to_scale_shift_gate + modulation).chunk(6)
+
+        own, norm = self.self_attn, self.pre_norm
+        q, k, v, *second = _heads(own, own.to_qkv(normed(x, norm.gamma * (1 + scale), norm.eps, shift)))
+        queries = [rotated(_norm(own.q_norm, q), turns) for q in (q, *second[:1])]
+        keys = [rotated(_norm(own.k_norm, k), turns) for k in (k, *second[1:])]
+        x = torch.addcmul(x, _attend(own, queries, keys, v), torch.sigmoid(1 - gate))
+
+        cross = self.cross_attn
+        queries = [_norm(cross.q_norm, q) for q in _heads(cross, cross.to_q(_norm(self.cross_attend_norm, x)))]
+        *keys, v = _heads(cross, cross.to_kv(context))
+        x = x + _attend(cross, queries, [_norm(cross.k_norm, k) for k in keys], v, bias)
+        x = torch.addcmul(x, self.to_local_embed(local), audio)
+
+        hidden = self.ff.proj_in(normed(x, self.ff_norm.gamma * (1 + ff_scale), self.ff_norm.eps, ff_shift))
+        return torch.addcmul(x, self.ff.proj_out(gated(hidden)), torch.sigmoid(1 - ff_gate))
+
+
+class Network(nn.Module):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.layout = layout
+        self.transformer = StableAudio3DiTModel(**layout.transformer)
+        del self.transformer.rotary_pos_emb
+        for block in self.transformer.transformer_blocks:
+            block.__class__ = Block
+            block.pre_norm.eps = block.cross_attend_norm.eps = block.ff_norm.eps = layout.norm_eps
+        # diffusers' duration embedder rounds its features to its weight's precision.
+        self.duration_features = StableAudio3ExpoFourierFeatures(_DURATION_FEATURES)
+        self.duration = nn.Linear(_DURATION_FEATURES, layout.transformer["global_cond_dim"])
+
+    def layers(self) -> dict[str, Layer]:
+        """Those that an adapter can change, by their official names."""
+        return {keys.layer_name(keys.network_key(name)): layer for name, layer in adaptable(self).items()}
+
+    def duration_token(self, seconds: float, like: Tensor) -> Tensor:
+        low, high = self.layout.seconds_range
+        share = (like.new_full((1,), seconds, dtype=torch.float32).clamp(low, high) - low) / (high - low)
+        return self.duration(self.duration_features(share))
+
+    def context(self, text: Tensor | None, duration: Tensor) -> tuple[Tensor, Tensor]:
+        """The distinct rows of the context, and a bias on attention to each: n equal keys weigh as one, plus ln n."""
+        if text is None:
+            return duration * 0, duration.new_zeros(1, 1, dtype=torch.float32)
+        padding = self.layout.text_tokens - len(text)
+        rows = torch.cat([text, self.transformer.prompt_padding_embedding.expand(min(padding, 1), -1), duration])
+        bias = text.new_zeros(1, len(rows))
+        bias[:, len(text) : -1].fill_(math.log(max(padding, 1)))
+        return rows, bias
+
+    def forward(self, noised: Tensor, t: float, condition: Condition) -> Tensor:
+        """[frames, channels] in and out. Fourier features and rotary angles stay float32 under autocast."""
+        dit, config = self.transformer, self.transformer.config
+        duration = self.duration_token(condition.seconds, noised)
+        rows, bias = self.context(condition.text, duration)
+        context = dit.to_cond_embed(rows)
+        time = dit.to_timestep_embed(dit.timestep_features(noised.new_full((1,), t)))
+        modulation = dit.global_cond_embedder(dit.to_global_embed(duration) + time)[0]
+
+        x, memory = dit.proj_in(dit.preprocess_conv(noised.T).T + noised).float(), config.num_memory_tokens
+        if memory:
+            x = torch.cat([dit.memory_tokens, x])
+        turns = rotary(len(x), max(config.embed_dim // config.num_heads // 2, 32 * self.layout.official), x.device)
+        audio = (torch.arange(len(x), device=x.device) >= memory).float()[:, None]
+        if condition.given is None:
+            local = x.new_zeros(1, config.local_add_cond_dim)
+        else:
+            local = functional.pad(condition.given, (0, 0, memory, 0))
+        for block in dit.transformer_blocks:
+            x = block(x, context, bias, modulation, turns, local, audio)
+        output = dit.proj_out(x[memory:])
+        return dit.postprocess_conv(output.T).T + output
+
+
+def outline(layout: Layout) -> Network:
+    """With no weights."""
+    with empty():
+        return Network(layout)
+
+
+def load_network(layout: Layout, hardware: Hardware, storage: torch.dtype | None = None) -> Network:
+    network = outline(layout)
+    fill_network(network, layout, hardware, storage)
+    return network

@@ -1,0 +1,187 @@
+"""A frozen base model that takes no more memory than its file: mapped as stored, and widened as it is used.
+
+with empty():
+    model = SomeModel(**config)
+fill(model, folder, hardware, rename=to_diffusers, skip=("encoder.",))
+for block in model.blocks[:n]:
+    recompute(block)
+"""
+
+import ctypes
+import mmap
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from accelerate import init_empty_weights
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.weight_files import REMEDY, weight_files
+
+from ..runtime.hardware import CPU, Hardware
+
+_MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
+
+
+def empty() -> AbstractContextManager[None]:
+    """Build a model within this: its parameters take no memory, and its computed buffers are real."""
+    return init_empty_weights(include_buffers=False)
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Every tensor of `weight_files(path)`, mapped: only the pages that get used are read. Don't write to them."""
+    weights: dict[str, Tensor] = {}
+    for file in weight_files(path):
+        try:
+            weights |= load_file(file, backend="mmap")
+        except (OSError, SafetensorError):
+            raise SettingsError(f"{file} is damaged or can't be read; {REMEDY}", "model") from None
+    _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
+    return weights
+
+
+def _let_go(tensor: Tensor) -> None:
+    """Drop the pages of a mapped tensor that has been copied, or it would be resident twice. It stays readable."""
+    if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
+        first = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        size = max(0, storage.data_ptr() + storage.nbytes() - first) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def fill(
+    model: nn.Module,
+    source: Path | Mapping[str, Tensor],
+    hardware: Hardware = CPU,
+    *,
+    rename: Callable[[str], str | None] = lambda key: key,
+    transform: Callable[[str, Tensor], Tensor] = lambda name, tensor: tensor,
+    skip: tuple[str, ...] = (),
+    storage: torch.dtype | None = None,
+) -> dict[str, Tensor]:
+    """Give `model` its weights, strictly, then `freeze` it. Returns them as stored, under the model's names.
+
+    `rename` turns a stored key into the model's; keys that it maps to None, or that start with one of `skip`,
+    belong to something else. `transform` gets the model's name and the stored tensor.
+    """
+    stored = read_weights(source) if isinstance(source, Path) else source
+    where = f"The model at {source}" if isinstance(source, Path) else "The model"
+    wanted, found = model.state_dict(), {}
+    for key, tensor in stored.items():
+        if key.startswith(skip) or (name := rename(key)) is None:
+            continue
+        if name not in wanted or name in found:
+            raise SettingsError(f"{where} has an unexpected weight, {key}; {REMEDY}", "model")
+        if wanted[name].is_floating_point() and not tensor.is_floating_point():
+            raise SettingsError(f"{where} has {key} quantised; use the unquantised model.", "model")
+        found[name] = transform(name, tensor)
+        if found[name] is not tensor:
+            _let_go(tensor)
+        if found[name].shape != wanted[name].shape:
+            shapes = f"{list(found[name].shape)} where its config needs {list(wanted[name].shape)}"
+            raise SettingsError(f"{where} has {key} shaped {shapes}; {REMEDY}", "model")
+    if missing := [name for name in wanted if name not in found]:
+        others = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise SettingsError(f"{where} lacks the weight {missing[0]}{others}; {REMEDY}", "model")
+    model.requires_grad_(False).load_state_dict(found, assign=True)
+    freeze(model, hardware, storage)
+    return found
+
+
+def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | None = None) -> None:
+    """Put a model that has its weights on the device, in eval mode and with no gradients.
+
+    Linear and Embedding weights keep their precision (`held_as`). All else, buffers included, is float32.
+    Don't call `.to(dtype)` or `.float()` on the model afterwards.
+    """
+    for module in model.requires_grad_(False).eval().modules():
+        if type(module) in _WIDENING:
+            module.__class__ = _WIDENING[type(module)]
+        for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+            dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+            if name == "weight" and isinstance(module, FrozenLinear):
+                dtype = held_as(tensor.dtype, hardware, storage)
+            elif name == "weight" and isinstance(module, FrozenEmbedding):
+                dtype = held_as(tensor.dtype, CPU)
+            placed = tensor.detach().to(hardware.device, dtype).contiguous()
+            if placed.data_ptr() != tensor.data_ptr():
+                _let_go(tensor)
+            setattr(module, name, nn.Parameter(placed, False) if isinstance(tensor, nn.Parameter) else placed)
+
+
+def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None = None) -> torch.dtype:
+    """The precision in which a Linear weight is kept: `storage` can lower it, and never widens it."""
+    if hardware.dtype == torch.bfloat16 or stored.itemsize == 1:  # autocast would round it at every use
+        return torch.bfloat16
+    if stored.itemsize == 2:
+        return stored
+    return storage or torch.float32
+
+
+class _Widened(torch.autograd.Function):
+    """`product` for a weight of another precision. The wide copy is made again for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        y = x.new_empty(*x.shape[:-1], len(weight))  # not a view, so that an adapter may add to it in place
+        rows, wide, out = x.reshape(-1, x.shape[-1]), weight.to(x.dtype).T, y.view(-1, len(weight))
+        if bias is None:
+            torch.mm(rows, wide, out=out)
+        else:
+            torch.addmm(bias.to(x.dtype), rows, wide, out=out)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (weight,) = ctx.saved_tensors
+        return gradient @ weight.to(gradient.dtype), None, None
+
+
+def arithmetic(x: Tensor) -> torch.dtype:
+    """The precision of a matrix product on `x` here: autocast's, or else float32."""
+    device = x.device.type
+    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if autocast else torch.promote_types(x.dtype, torch.float32)
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
+    return _Widened.apply(x.to(arithmetic(x)), weight, bias)
+
+
+class FrozenLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return product(input, self.weight, self.bias)
+
+
+class FrozenEmbedding(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.embedding(input, self.weight).float()
+
+
+_WIDENING: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: FrozenLinear, nn.Embedding: FrozenEmbedding}
+
+
+def recomputed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call `function`, keeping only its inputs, and run it again in the backward pass.
+
+    The generators and autocast are put back as they were, so the gradients are the same to the bit.
+    """
+    if not torch.is_grad_enabled():
+        return function(*args, **options)
+    return checkpoint(function, *args, use_reentrant=False, **options)
+
+
+def recompute(block: nn.Module) -> None:
+    """From now on `block(...)` is `recomputed`. Its hooks, and so FSDP's, stay outside and run once."""
+    block.forward = partial(recomputed, block.forward)

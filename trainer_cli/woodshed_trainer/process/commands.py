@@ -1,0 +1,92 @@
+"""The trainer's short commands. Each imports what it needs when it runs, so `inspect` never waits for torch."""
+
+import importlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pydantic import BaseModel
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.events import Done
+from woodshed_schemas.requests import ExportRequest, Prepared
+from woodshed_schemas.resolve import check_unused, resolve_sample, resolve_settings
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import validated
+
+from ..data.scan import scan, usable
+from ..families import family_class
+from ..runtime.watch import Watch
+
+Values = dict[str, Any]
+Command = Callable[[Values, Watch], BaseModel]
+
+
+def hub_files(repo: str) -> Collection[str]:
+    from ..storage.hub import repo_files
+
+    return repo_files(repo)
+
+
+def inspect(values: Values, watch: Watch) -> BaseModel:
+    return scan(resolve_settings(values, hub_files), watch)
+
+
+def plan(values: Values, watch: Watch) -> BaseModel:
+    settings = resolve_settings(values, hub_files)
+    from ..training import planning
+
+    return planning.plan(settings, watch)
+
+
+def prepare(values: Values, watch: Watch) -> BaseModel:
+    settings = resolve_settings(values, hub_files)
+    found = usable(settings, watch)
+    from ..runtime import hardware
+    from ..storage.cache import Cache
+
+    hardware.tune_process(settings.threads)
+    family = family_class(settings.family)(settings, hardware.choose(settings.device, settings.precision), watch)
+    family.fetch()
+    family.encode(found.items, cache := Cache(settings.cache, watch))
+    counts = {"encoded": cache.encoded, "reused": cache.reused, "peak_memory_bytes": family.hardware.peak_memory()}
+    return Prepared(items=len(found.items), skipped=len(found.skipped), cache=str(cache.folder), **counts)
+
+
+def sample(values: Values, watch: Watch) -> BaseModel:
+    request = resolve_sample(values, hub_files)
+    from ..runtime import hardware
+
+    hardware.tune_process()
+    return family_class(request.family).sample(request, hardware.choose(request.device, request.precision), watch)
+
+
+def export(values: Values, watch: Watch) -> BaseModel:
+    request = validated(ExportRequest, values)
+    inner = request.run.name in ("adapter", "best") and RunFolder(request.run.parent).settings_file.exists()
+    run = RunFolder(request.run.parent if inner else request.run)
+    settings, source = run.read_settings(), request.run if inner else run.adapter
+    if not source.is_dir():
+        remedy = f"export {run.best}, or resume it" if run.best.is_dir() else "resume it to the end first"
+        raise SettingsError(f"{run.path} has no {source.name} folder yet; {remedy}.", "run")
+    check_unused(request.out)
+    return family_class(settings.family).convert(request, source, settings, watch)
+
+
+def _in_module(name: str) -> Command:
+    return lambda values, watch: importlib.import_module(name, __package__).command(values, watch)
+
+
+COMMANDS: dict[str, Command] = {
+    "inspect": inspect,
+    "plan": plan,
+    "prepare": prepare,
+    "sample": sample,
+    "export": export,
+    "cache": _in_module("..storage.cache_folder"),
+    "doctor": _in_module(".doctor"),
+    "demo": _in_module(".demo"),
+}
+
+
+def run(name: str, values: Values, watch: Watch) -> Done:
+    return Done(answer=COMMANDS[name](values, watch).model_dump(mode="json"))

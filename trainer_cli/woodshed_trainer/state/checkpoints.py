@@ -1,0 +1,126 @@
+"""Everything that a resume needs, published by one rename and checked before it is trusted."""
+
+import json
+import shutil
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.files import new_folder, scratch_beside, write_text
+from woodshed_schemas.run import FORMAT_VERSION, NO_CHECKPOINT, RunFolder
+
+from ..runtime.watch import Watch
+from .history import History
+
+_STATE, _CHECKSUMS = "state.json", "checksums.json"
+
+
+class Progress(BaseModel):
+    """Where the run stands. No generator's state is here, because every draw follows from its position."""
+
+    step: int = 0
+    total_steps: int = 0
+    epoch: int = 0  # completed
+    offset: int = 0  # draws of this epoch, in finished steps
+    position: int = 0  # draws of the whole run, in finished steps
+    rounds: int = 0  # passes made toward the next step, whose gradients are saved
+    settled: bool = False  # whether what follows the last step (validation, preview, epoch_end) is done
+    schedule_start: int = 0  # an extended run's schedule begins again here
+    skipped_in_a_row: int = 0
+    seconds: float = 0  # over every start, pauses left out
+    hours_start: float = 0  # the `seconds` from which the `hours` setting counts
+    training_seconds: float = 0  # in steps alone
+    peak_memory: int = 0
+
+
+class State(BaseModel):
+    format_version: int = FORMAT_VERSION
+    progress: Progress = Progress()
+    history: History = History()
+    settings: dict[str, Any] = {}  # empty for another trainer's checkpoint
+    ranks: int = 1
+    threads: int | None = None  # on a CPU, where their number decides the order of sums
+    model: str = ""  # the base model's fingerprint
+    items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
+    held_out: list[str] = []
+
+
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            value = zlib.crc32(block, value)
+    return value
+
+
+def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], keep: int) -> Path:
+    path = run.checkpoint(state.progress.step)
+    with new_folder(path) as folder:
+        write_tensors(folder)
+        (folder / _STATE).write_text(json.dumps(state.model_dump(mode="json")), encoding="ascii")
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        sums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+        (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=1), encoding="ascii")
+    if not run.saved_mark.exists():
+        write_text(run.saved_mark, "")
+    for old in run.checkpoints()[:-keep]:
+        if old != path:  # renamed first, so that a kill leaves no half of one under its name
+            shutil.rmtree(old.rename(scratch_beside(old)), ignore_errors=True)
+    return path
+
+
+def weights_checksum(exported: Path) -> int:
+    """Tells one step's export from another's."""
+    return zlib.crc32(json.dumps([_checksum(file) for file in sorted(exported.rglob("*.safetensors"))]).encode())
+
+
+def read_state(folder: Path) -> State:
+    stored = json.loads((folder / _STATE).read_bytes())
+    if stored["format_version"] > FORMAT_VERSION:
+        raise SettingsError(f"{folder} was written by a newer Woodshed; upgrade to open it.", "run")
+    return State.model_validate(stored)
+
+
+def _verified(folder: Path) -> State:
+    if (folder / "optimizer.bin").is_file() and not any((folder / name).exists() for name in (_STATE, _CHECKSUMS)):
+        step = folder.name.rpartition("-")[2]  # Accelerate's layout, from another trainer
+        return State(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
+    for name, expected in json.loads((folder / _CHECKSUMS).read_bytes()).items():
+        if _checksum(folder / name) != expected:
+            raise ValueError(f"{name} has changed since it was saved")
+    return read_state(folder)
+
+
+def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, State] | None:
+    """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
+    origin = run if run.has_saved() or source is None else RunFolder(source)
+    if not origin.path.exists():
+        raise SettingsError(f"{origin.path}, which this run continues, does not exist; put it back.", "resume_from")
+    lone = origin is not run and not origin.settings_file.exists() and not origin.checkpoints()
+    candidates = [origin.path] if lone else origin.checkpoints()[::-1]
+    for index, folder in enumerate(candidates):
+        try:
+            state = _verified(folder)
+        except SettingsError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = (
+                f"{Path(error.filename).name} can't be read"
+                if isinstance(error, OSError) and error.filename
+                else str(error).splitlines()[0]
+            )
+            watch.warn(f"{folder.name} is damaged ({cause}), and was passed over.")
+            continue
+        for damaged in candidates[:index] if origin is run else ():  # or they would outrank the ones to come
+            shutil.rmtree(aside := damaged.with_name(f"damaged-{damaged.name}"), ignore_errors=True)
+            damaged.rename(aside)
+        return folder, state
+    if origin is not run or run.has_saved():
+        raise WoodshedError(
+            f"{origin.path} {NO_CHECKPOINT} to resume from; restore one from a backup, or train a new run."
+        )
+    return None

@@ -1,0 +1,142 @@
+"""Deciding what a checkpoint means under the present data, model and settings."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import new_folder
+from woodshed_schemas.items import Item
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.common import LENGTHS
+
+from ..data.order import choose_held_out
+from ..runtime.watch import Watch
+from .checkpoints import State, weights_checksum
+
+_PLACES = {"out", "data", "model", "cache", "resume_from", "completed_epochs"}  # where things lie, not what they are
+# Changing only these leaves held-out losses comparable with those measured before.
+_TRAINING_ONLY = {
+    *LENGTHS, "max_hours", "lr", "schedule", "warmup_steps", "inverse_gamma", "inverse_power", "inverse_warmup",
+    "final_lr", "optimizer", "optimizer_args", "betas", "weight_decay", "max_grad_norm", "batch_size", "accumulate",
+    "validate_every", "preview_every", "preview_every_epochs", "save_every", "save_every_epochs", "save_minutes",
+    "keep_checkpoints", "loggers", "accept_changed_data", "device", "devices", "strategy", "memory", "threads",
+    "training_intensity", "dropout", "export_every_epochs", "workers", "title",
+}  # fmt: skip
+_LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
+
+
+def _as_stored(settings: Settings) -> dict[str, Any]:
+    return json.loads(json.dumps(settings.model_dump(), default=str))
+
+
+def _digests(items: Sequence[Item]) -> dict[str, tuple[str, str]]:
+    def labels(item: Item) -> str:
+        return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS]).encode()).hexdigest()[:16]
+
+    return {item.name: (item.digest, labels(item)) for item in items}
+
+
+def changed_settings(state: State, settings: Settings) -> set[str]:
+    now = _as_stored(settings)
+    return {name for name in now.keys() - _PLACES if state.settings.get(name, now[name]) != now[name]}
+
+
+def _data_changes(before: dict[str, tuple[str, str]], now: dict[str, tuple[str, str]], relabelled: bool) -> list[str]:
+    changes = [f"{name} is gone" for name in sorted(before.keys() - now.keys())]
+    changes += [f"{name} is new" for name in sorted(now.keys() - before.keys())]
+    for name in sorted(before.keys() & now.keys()):
+        if before[name][0] != now[name][0]:
+            changes.append(f"{name} has changed")
+        elif before[name][1] != now[name][1] and not relabelled:
+            changes.append(f"the labels of {name} have changed")
+    return changes
+
+
+def begin(settings: Settings, items: Sequence[Item], ranks: int) -> State:
+    held_out = sorted(choose_held_out(items, settings.holdout, settings.seed))
+    return State(settings=_as_stored(settings), ranks=ranks, items=_digests(items), held_out=held_out)
+
+
+def carry_on(
+    saved: State, settings: Settings, items: Sequence[Item], ranks: int, watch: Watch, *, later: bool = False
+) -> State:
+    """The state to continue with. If nothing has changed, it equals the saved one.
+
+    `later` is whether this run has saved by itself, since taking over from another.
+    """
+    state = saved.model_copy(deep=True, update=dict(begin(settings, items, ranks)) | {
+        "progress": saved.progress.model_copy(), "history": saved.history.model_copy(deep=True), "model": saved.model,
+    })  # fmt: skip
+    progress, changed = state.progress, changed_settings(saved, settings)
+    if not saved.settings:
+        progress.epoch = settings.completed_epochs or 0
+        return state
+    if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
+        progress.epoch, progress.offset, progress.rounds = settings.completed_epochs or 0, 0, 0  # the caller's count
+    for name in changed & {"family", *settings.structural}:
+        raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+
+    relabelled = bool(changed & {"trigger", "tag_position", "genre_ratio", "estimate"})
+    if data := _data_changes(saved.items, state.items, relabelled):
+        listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
+        if later or not settings.accept_changed_data:
+            raise SettingsError(
+                f"The data differs from when this run was saved ({listed}); put it back, or continue into a new "
+                "folder with accept_changed_data.",
+                "data",
+            )
+        watch.warn(f"The data differs from when this run was saved: {listed}.")
+    if "holdout" not in changed:  # or the measure would be of songs that it has already trained on
+        state.held_out = [name for name in saved.held_out if name in state.items]
+        if len(state.held_out) == len(state.items):
+            state.held_out = []
+    elif any(state.history.uses.get(name) for name in state.held_out):
+        watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
+    if data or state.held_out != saved.held_out:
+        progress.offset = 0
+    if data or changed or ranks != saved.ranks:
+        progress.rounds = 0  # the part-done step was of other passes, and is made again
+    if data or changed - _TRAINING_ONLY:
+        state.history.probes, state.history.measurements, state.history.previews = [], [], []
+        state.history.copies = []
+
+    finished = progress.step >= saved.progress.total_steps > 0
+    if changed & set(LENGTHS) or (
+        finished and settings.resume_from and settings.hours and saved.settings["out"] != str(settings.out)
+    ):
+        progress.hours_start, progress.total_steps = progress.seconds, 0
+        if finished:  # its schedule has run down to nothing, so the extension gets one of its own
+            progress.schedule_start = progress.step
+    return state
+
+
+def check_model(state: State, fingerprint: str, settings: Settings) -> None:
+    if state.model not in ("", fingerprint):
+        raise SettingsError(
+            f"The base model {settings.model} differs from the one that this run began on; put that one back.", "model"
+        )
+    state.model = fingerprint
+
+
+def bring_along(source: RunFolder, run: RunFolder, state: State) -> None:
+    """Copy what the history refers to from the run being continued, and forget what can't be had."""
+    history = state.history
+    if len(history.measurements) > 1 and not run.best.exists():
+        if source.best.is_dir() and history.best_checksum in (None, weights_checksum(source.best)):
+            with new_folder(run.best) as folder:
+                shutil.copytree(source.best, folder, dirs_exist_ok=True)
+        else:
+            history.measurements = history.measurements[:1]
+
+    def have(name: str | None) -> bool:
+        if name and not (run.path / name).exists() and (source.path / name).is_file():
+            Path(run.path, name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source.path / name, run.path / name)
+        return name is None or (run.path / name).exists()
+
+    history.previews = [preview for preview in history.previews if have(preview.path) and have(preview.spectrogram)]

@@ -1,0 +1,154 @@
+"""Encoded items, kept by what they were made from, so that only what changed is made again."""
+
+import gc
+import hashlib
+import json
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import new_file
+
+from ..runtime.hardware import release_memory
+from ..runtime.watch import Watch
+from .cache_folder import cache_folder
+
+T = TypeVar("T")
+Tensors = Mapping[str, torch.Tensor]
+Advance = Callable[[float], None]  # reports more of a job's size as done, and honours a stop
+
+_STALLED = 60  # seconds
+
+
+def _stalled(busy: Path) -> bool:
+    with suppress(OSError):
+        return time.time() - busy.stat().st_mtime > _STALLED
+    return False
+
+
+def _checksum(tensors: Tensors) -> str:
+    value = 0
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
+    return str(value)
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> torch.Tensor:
+        """A tensor, or only its rows from `start` to `stop`."""
+        with self._open() as file:
+            whole = start is None and stop is None
+            return (file.get_tensor(name) if whole else file.get_slice(name)[start:stop]).clone()
+
+    def shape(self, name: str) -> list[int]:
+        with self._open() as file:
+            return file.get_slice(name).get_shape()
+
+    def _open(self) -> safe_open:
+        try:
+            return safe_open(self.path, "pt")
+        except FileNotFoundError:
+            raise WoodshedError("The cache was cleared during the run; resume, and it is refilled.") from None
+
+    def write(self, tensors: Tensors, source: str) -> None:
+        stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        if not all(tensor.float().isfinite().all() for tensor in stored.values() if tensor.is_floating_point()):
+            raise WoodshedError(f"Encoding {source} gave values that are not finite; check it and the model.")
+        # Not synced: after a power cut the checksum fails, and the entry is made again.
+        with new_file(self.path, durable=False) as scratch:
+            save_file(stored, scratch, {"crc32": _checksum(stored)})
+
+    def is_whole(self) -> bool:
+        try:
+            with safe_open(self.path, "pt") as file:
+                names = file.keys()
+                return (file.metadata() or {}).get("crc32") == _checksum({n: file.get_tensor(n) for n in names})
+        except (OSError, SafetensorError):
+            return False
+
+
+@dataclass(frozen=True)
+class Job:
+    """An entry to make."""
+
+    entry: Entry
+    source: str  # the item's name, for people
+    size: float = 1  # its share of the progress bar, such as its seconds
+
+
+class Cache:
+    def __init__(self, folder: Path | None, watch: Watch) -> None:
+        self.folder, self.watch = cache_folder(folder), watch
+        self.encoded = self.reused = 0
+
+    def entry(self, kind: str, *made_from: object) -> Entry:
+        """`made_from` is everything that the content depends on: digests, text, model, precision, method."""
+        key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:32]
+        return Entry(self.folder / kind / f"{key}.safetensors")
+
+    def fill(self, work: Mapping[Job, T], open_encoder: Callable[[], Callable[[T, Advance], Tensors]]) -> None:
+        """Make the missing entries. The encoder is loaded only if there are any, and freed afterwards.
+
+        Each is made under a lock, and what another process holds is left for last. So ranks, and separate
+        jobs, share the work between them with no other coordination. A holder that shows no progress, such
+        as a paused job, is not waited for.
+        """
+        jobs = list({job.entry: job for job in work}.values())
+        queue = []
+        for job in jobs:
+            self.watch.check()
+            if not job.entry.is_whole():
+                if job.entry.path.exists():
+                    self.watch.warn(f"The cached encoding of {job.source} was damaged, and is being made again.")
+                queue.append(job)
+        self.reused += len(jobs) - len(queue)
+        total, done, within, encoder = sum(job.size for job in queue), 0.0, 0.0, None
+        taken: set[Job] = set()  # found locked by another
+
+        def advance(amount: float) -> None:
+            nonlocal within
+            within = min(within + amount, job.size)
+            with suppress(OSError):
+                busy.touch()
+            self.watch.phase("encode", done + within, total, job.source)
+            self.watch.check()
+
+        while queue:
+            job, within = queue.pop(0), 0.0
+            # Not the lock's own time, which some versions of filelock renew at every attempt to take it.
+            lock, busy = job.entry.path.with_suffix(".lock"), job.entry.path.with_suffix(".busy")
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with nullcontext() if job in taken and _stalled(busy) else FileLock(lock, timeout=0.05):
+                    if not job.entry.is_whole():
+                        busy.touch()
+                        encoder = encoder or open_encoder()
+                        advance(0)
+                        with torch.no_grad():
+                            job.entry.write(encoder(work[job], advance), job.source)
+                        self.encoded += 1
+            except Timeout:
+                queue.append(job)
+                taken.add(job)
+                self.watch.check()
+                continue
+            advance(job.size)
+            busy.unlink(missing_ok=True)
+            done += job.size
+        if encoder:
+            del encoder
+            gc.collect()
+            release_memory()

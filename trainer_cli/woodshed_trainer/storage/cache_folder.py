@@ -1,0 +1,72 @@
+"""Where the cache lies, and `woodshed cache`, which lists or clears it."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.files import SCRATCH
+from woodshed_schemas.requests import CacheKind, CacheListing, CacheRequest
+from woodshed_schemas.settings import validated
+
+from ..runtime.watch import Watch
+
+FACTS_SUFFIX = ".woodshed.json"
+_ENTRY = re.compile(rf"[0-9a-f]{{32}}(\.safetensors|\.txt|{re.escape(FACTS_SUFFIX)})")
+_LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.(lock|busy)|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json|txt)")
+
+
+def cache_folder(chosen: Path | None) -> Path:
+    return chosen or Path(os.environ.get("WOODSHED_CACHE") or platformdirs.user_cache_dir("woodshed"))
+
+
+def command(values: dict[str, Any], watch: Watch) -> CacheListing:
+    request = validated(CacheRequest, {name: value for name, value in values.items() if value is not None})
+    folder = cache_folder(request.cache)
+    if folder.exists() and not folder.is_dir():
+        raise SettingsError(f"The cache {folder} is a file; name a folder.", "cache")
+    kinds = []
+    try:
+        for inner in sorted(folder.iterdir()) if folder.is_dir() else ():
+            watch.check()
+            if inner.is_dir() and os.access(inner, os.R_OK) and (kind := _visit(inner, request.clear)):
+                kinds.append(kind)
+    except OSError as error:
+        raise WoodshedError(f"{error.filename}: {error.strerror}; check the cache's permissions.") from None
+    entries, size = sum(kind.entries for kind in kinds), sum(kind.bytes for kind in kinds)
+    return CacheListing(folder=str(folder), kinds=kinds, entries=entries, bytes=size, cleared=request.clear)
+
+
+def _visit(folder: Path, clear: bool) -> CacheKind | None:
+    kind, ours = CacheKind(kind=folder.name, entries=0, bytes=0), False
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):  # a running job renames its scratch files
+            if _is_ours(path):
+                ours = True
+                kind.entries += bool(_ENTRY.fullmatch(path.name))
+                kind.bytes += path.stat().st_size
+                if clear:
+                    path.unlink()
+    if clear and ours:
+        with suppress(OSError):  # it holds something else too
+            folder.rmdir()
+    return kind if kind.bytes else None
+
+
+def _is_ours(path: Path) -> bool:
+    """Other programs name files by a hash too, so tensors must also carry the cache's checksum."""
+    if not (_ENTRY.fullmatch(path.name) or _LEFTOVER.fullmatch(path.name)) or path.is_symlink() or not path.is_file():
+        return False
+    if path.suffix in (".lock", ".busy"):
+        return not path.stat().st_size
+    if path.suffix == ".json" or path.name.startswith(SCRATCH):
+        return True
+    with path.open("rb") as file:
+        head = file.read(80)
+    if path.suffix == ".txt":
+        return path.parent.name == "model-digests" and len(head) == 64
+    return b'"__metadata__":{"crc32":' in head

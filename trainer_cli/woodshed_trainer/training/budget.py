@@ -1,0 +1,148 @@
+"""Fitting a run into memory and onto the disk, or refusing it with figures."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import Settings, SongSettings
+
+from ..families.base import Family, Needs
+from ..runtime.watch import Watch
+from . import optimizers
+
+GIB = 2**30
+LIBRARIES = int(0.45 * GIB)  # torch, diffusers and their working memory; about the same as a CUDA context
+_SLACK = 1.065  # holes in the heap and the matrix library's buffers, as measured at true size
+_MARGIN = 1.03  # the estimate's own error must not carry a run over its budget
+
+
+def size(count: float) -> str:
+    if count < 2**20:
+        return f"{round(count / 2**10)} KiB"
+    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{round(count / 2**20)} MiB"
+
+
+@dataclass(frozen=True)
+class Fit:
+    needs: Needs
+    recompute: int  # blocks
+    peak: int
+    budget: int
+    checkpoint: int  # bytes of one, with a part-done step's gradients
+
+
+def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, shards: int = 1) -> int:
+    held = needs.weights / shards + needs.trainable * per_parameter
+    activations = (needs.blocks - recompute) * needs.kept_block + recompute * needs.recomputed_block
+    if recompute == needs.blocks > 0:  # one is always whole, while its own backward pass runs
+        activations += needs.kept_block
+    training = held + max(activations + needs.scratch, needs.preview if previews else 0)
+    return int(LIBRARIES + max(needs.encode, _SLACK * training))
+
+
+def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
+    """Recompute as few blocks as the budget allows. `sharing` processes divide this machine's free memory."""
+    settings: Settings = family.settings
+    free = family.hardware.free_memory() // (1 if family.hardware.device.type == "cuda" else sharing)
+    budget = int(settings.memory * GIB) if settings.memory else free
+    per_parameter = 8 + optimizers.state_bytes(settings)
+
+    def least(settings: Settings, needs: Needs) -> tuple[int, int]:
+        """The fewest recomputed blocks that fit, else the lowest peak there is; and that peak."""
+        shards = ranks if settings.strategy == "fsdp" else 1
+        peaks = [
+            (count, peak(needs, count, per_parameter, previews=settings.preview_every != 0, shards=shards))
+            for count in range(needs.blocks + 1)
+        ]
+        return next((pair for pair in peaks if pair[1] * _MARGIN <= budget), min(peaks, key=lambda pair: pair[1]))
+
+    def peak_with(changes: dict[str, Any]) -> int:
+        other = settings.model_copy(update=changes)
+        return least(other, type(family)(other, family.hardware, Watch()).needs(items))[1]
+
+    needs = family.needs(items)
+    recompute, lowest = least(settings, needs)
+    if lowest > budget:
+        limit = "the memory budget is" if settings.memory else "this machine has free only"
+        remedy = _smaller(settings, lambda changes: peak_with(changes) <= budget)
+        raise SettingsError(
+            f"This run needs {size(lowest)} at least and {limit} {size(budget)}; "
+            + (
+                f"it would fit with {remedy}."
+                if remedy
+                else f"no settings fit that, so allow {size(lowest * _MARGIN)} of memory or choose a smaller model."
+            ),
+            "memory",
+        )
+    if budget > free and lowest > free:
+        family.watch.warn(f"This run may use {size(lowest)} and only {size(free)} is free; lower the memory budget.")
+    return Fit(needs, recompute, lowest, budget, int(needs.saved + needs.trainable * (per_parameter - 4)))
+
+
+def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str | None:
+    """Flags that would fit, halving in turn what costs the least to give up."""
+    floors = (
+        {"batch_size": 1, "clip_seconds": 10, "rank": 8}
+        if isinstance(settings, SongSettings)
+        else {"batch_size": 1, "resolution": 64}
+    )
+    changes: dict[str, Any] = {}
+    for last_resort in ({}, {"preview_every": 0}):
+        changes = dict(last_resort)
+        for name, floor in (*floors.items(), ("", 0)):
+            while True:
+                if changes and fits(changes):
+                    return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in changes.items())
+                if (value := changes.get(name, getattr(settings, name, None) or 0)) <= floor:
+                    break
+                unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
+                changes[name] = max(floor, int(value) // (2 * unit) * unit)
+    return None
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def free_space(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def run_bytes(settings: Settings, fitted: Fit) -> int:
+    """The checkpoints kept and the one being written, adapter/ and best/."""
+    return (settings.keep_checkpoints + 1) * fitted.checkpoint + 2 * 4 * fitted.needs.trainable
+
+
+def require_one_save(run: Path, fitted: Fit, last: Path) -> None:
+    """Or a resume on a disk that is still full would do its steps again only to lose them again."""
+    if fitted.checkpoint > (free := free_space(run)):
+        raise SettingsError(
+            f"A checkpoint takes {size(fitted.checkpoint)} and the disk of {run} has {size(free)} free; "
+            f"make room and try again, as {last.name} still stands.",
+            "out",
+        )
+
+
+def require_disk(settings: Settings, fitted: Fit, cache: Path) -> None:
+    """Refuse a run that would fill a disk. Whatever shares a disk is counted together."""
+    wants = [
+        ("out", settings.out or Path.cwd(), run_bytes(settings, fitted)),
+        ("cache", cache, fitted.needs.cache),
+        ("model", Path(HF_HUB_CACHE), fitted.needs.download),
+    ]
+    for argument, path, own in wants:
+        needed = sum(
+            count for _, other, count in wants if _existing(other).stat().st_dev == _existing(path).stat().st_dev
+        )
+        if own and needed > (free := free_space(path)):
+            raise SettingsError(
+                f"This run will take {size(needed)} on the disk of {path}, which has {size(free)} free; "
+                "make room, lower keep_checkpoints or choose another disk.",
+                argument,
+            )

@@ -1,0 +1,69 @@
+"""What the parts of a running job share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from woodshed_schemas.items import Item, Skipped
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import Settings
+
+from ..data.order import Order
+from ..families.base import Family
+from ..runtime.ranks import Ranks
+from ..runtime.watch import Watch, now
+from ..state.checkpoints import State
+from .budget import Fit
+from .validation import interval
+
+
+@dataclass
+class Times:
+    """Recent measurements, in seconds. They steer estimates and optional work, never the result."""
+
+    one_pass: float = 0
+    longest_pass: float = 0  # what the longest clips would take, whether or not they have come up yet
+    step: float = 0
+    save: float = 0
+    validation: float = 0
+    preview: float = 0
+
+
+@dataclass
+class Context:
+    settings: Settings
+    run: RunFolder
+    watch: Watch
+    ranks: Ranks
+    family: Family[Any]
+    fit: Fit
+    state: State
+    order: Order
+    trained: list[Item]
+    held_out: list[Item]
+    skipped: list[Skipped]
+    origin: float  # the reading of `now` at which the run would have begun, had it never stopped
+    times: Times = field(default_factory=Times)
+
+    def elapsed(self) -> float:
+        return now() - self.origin
+
+    def seconds_left(self) -> float:
+        progress = self.state.progress
+        return (progress.total_steps - progress.step) * self.step_with_duties() + self.closing_seconds()
+
+    def step_with_duties(self) -> float:
+        """A step, its rest, and its share of the validation between steps."""
+        share = self.times.validation / self.validate_every()
+        return self.times.step * 100 / self.settings.training_intensity + share
+
+    def preview_seconds(self) -> float:
+        """As last measured; before that, as estimated from the time of a pass."""
+        return self.times.preview or self.family.preview_cost(self.trained) * self.times.one_pass
+
+    def closing_seconds(self) -> float:
+        return self.times.validation + self.times.preview + 2 * self.times.save
+
+    def validate_every(self) -> int:
+        progress, per_step = self.state.progress, self.order.per_epoch / self.order.steps_per_epoch
+        span = progress.total_steps - progress.schedule_start
+        return self.settings.validate_every or interval(span, len(self.state.history.probes), per_step)

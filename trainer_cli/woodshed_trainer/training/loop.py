@@ -1,0 +1,284 @@
+"""The one loop: steps, what follows each, stopping, and the closing check."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validation
+
+from ..families.base import Draw
+from ..runtime.watch import Stop, now
+from ..state.history import Measurement
+from . import previewing, validation
+from .context import Context
+from .saving import Saver
+from .schedules import learning_rate
+from .stepping import Stepper, Update
+
+_GIVE_UP = 10  # non-finite steps in a row
+_SLOW_MACHINE = 15e9  # FLOP/s assumed until a pass has been timed, so that a stop's grace errs on the long side
+
+
+class Loop:
+    def __init__(
+        self, job: Context, stepper: Stepper, saver: Saver, log: Callable[[int, dict[str, float]], None]
+    ) -> None:
+        self.job, self.stepper, self.saver, self.log = job, stepper, saver, log
+        self.settings, self.watch = job.settings, job.watch
+        self.progress, self.history = job.state.progress, job.state.history
+        self._paced = -math.inf
+        self._timed_steps = 0
+        self._most_effort = self.settings.batch_size * max(map(job.family.effort, job.trained))
+        self._timed_effort = 0.0  # of the pass that `longest_pass` was scaled from
+        self._updating = False
+
+    def run(self) -> Done | Stopped:
+        try:
+            self._pace(0, 0)
+            self._settle()
+            while not self._finished():
+                self._step()
+                self._settle()
+            return self._close()
+        except Stop:
+            self.saver.save()
+            self.saver.refresh_report("stopped")
+            return Stopped(
+                global_step=self.progress.step,
+                completed_epochs=self.progress.epoch,
+                checkpoint=str(self.saver.checkpoint),
+                reason=self.watch.reason or "another rank was asked to stop",
+            )
+        except Exception:
+            self._salvage()
+            self.saver.refresh_report("failed")
+            raise
+
+    def _salvage(self) -> None:
+        """Keep the steps made before a failure, unless it came within an update. Ranks can only save together."""
+        if self.progress.position and not self._updating and self.job.ranks.size == 1:
+            with suppress(Exception):
+                self.saver.save()
+
+    def _finished(self) -> bool:
+        return self.progress.step >= self.progress.total_steps
+
+    def _step(self) -> None:
+        job, progress = self.job, self.progress
+        draws = job.order.draws(progress.epoch, progress.offset, progress.position)
+        rounds = job.ranks.deal(draws, self.settings.batch_size)
+        seconds, timed = 0.0, len(rounds) - progress.rounds
+        for mine in rounds[progress.rounds :]:
+            self.watch.check()
+            self.saver.save_if_overdue(job.times.longest_pass)
+            self._pace(min(len(draws), progress.rounds * self.settings.batch_size * job.ranks.size), len(draws))
+            self._pass(mine, draws)
+            seconds += job.times.one_pass
+            progress.training_seconds += job.times.one_pass
+
+        began = now()
+        if self.settings.hours:
+            self._fit_to_hours(seconds * len(rounds) / timed)
+        start = progress.schedule_start
+        lr = learning_rate(self.settings, progress.step - start, progress.total_steps - start)
+        self._updating = True
+        update = self.stepper.update(lr)
+        epoch = progress.epoch + 1
+        self._advance(len(draws), update)
+        if update.applied:
+            job.family.updated(progress.step)
+        self._updating = False
+        progress.training_seconds += now() - began
+        seconds += now() - began
+        # A running mean that forgets the first steps, which pay for paging the weights in.
+        self._timed_steps += 1
+        job.times.step += (seconds * len(rounds) / timed - job.times.step) * max(2 / (self._timed_steps + 1), 0.05)
+        if update.applied:
+            self.history.add_step(progress.step, update.loss, update.errors, [draw.item.name for draw in draws])
+            self._announce(update, lr, epoch)
+        if not self._finished():
+            self._rest(seconds * (100 / self.settings.training_intensity - 1))
+
+    def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
+        times, progress, began = self.job.times, self.progress, now()
+        try:
+            # A family may give up a long pass, but not at the cost of those before it.
+            with self.watch.unstoppable() if progress.rounds else nullcontext():
+                self.stepper.accumulate(mine, draws)
+        except BaseException:  # the gradients are now of no whole number of passes
+            progress.rounds = 0
+            raise
+        progress.rounds += 1
+        times.one_pass = now() - began
+        # Scaling up overrates, since a pass has fixed costs, so the longest yet timed is the one to go by.
+        if mine and (effort := sum(self.job.family.effort(draw.item) for draw in mine)) >= self._timed_effort:
+            self._timed_effort, times.longest_pass = effort, times.one_pass * self._most_effort / effort
+        times.longest_pass = max(times.longest_pass, times.one_pass)
+
+    def _advance(self, drawn: int, update: Update) -> None:
+        """Move past the step's draws. One that was skipped uses them up, but does not count as a step."""
+        progress, order = self.progress, self.job.order
+        progress.position, progress.offset = progress.position + drawn, progress.offset + drawn
+        progress.rounds, progress.settled = 0, False
+        if progress.offset == order.per_epoch:
+            progress.epoch, progress.offset = progress.epoch + 1, 0
+        progress.step += update.applied
+        progress.skipped_in_a_row = 0 if update.applied else progress.skipped_in_a_row + 1
+        if update.applied:
+            return
+        self.watch.warn(f"An update after step {progress.step} was skipped: its loss or gradient was not finite.")
+        if self.settings.epochs:
+            progress.total_steps = progress.step + order.steps_until(
+                self.settings.epochs, progress.epoch, progress.offset
+            )
+        if progress.skipped_in_a_row >= _GIVE_UP or progress.total_steps == 0:
+            raise WoodshedError(
+                f"{progress.skipped_in_a_row} updates in a row were not finite; lower lr, or set precision to fp32."
+            )
+
+    def _fit_to_hours(self, this_step: float) -> None:
+        """Refit the length before every update, so the schedule ends with the time even if the pace changes."""
+        job, progress = self.job, self.progress
+        job.times.step = job.times.step or this_step
+        left = (self.settings.hours or 0) * 3600 - (job.elapsed() - progress.hours_start) - job.closing_seconds()
+        if not job.times.preview and self.settings.preview_every != 0:
+            one = job.preview_seconds()
+            left -= one * min(2, previewing.affordable(one, job.elapsed() + left))
+        progress.total_steps = job.ranks.gather(progress.step + 1 + max(0, int(left / job.step_with_duties())))[0]
+
+    def _announce(self, update: Update, lr: float, epoch: int) -> None:
+        job, progress = self.job, self.progress
+        to_go = progress.total_steps - progress.step
+        self.watch.emit(
+            Step(
+                global_step=progress.step,
+                total_steps=progress.total_steps,
+                epoch=epoch,
+                total_epochs=job.order.epochs_after(to_go, progress.epoch, progress.offset),
+                loss=update.loss,
+                lr=lr,
+                grad_norm=update.grad_norm,
+                seconds_per_step=job.times.step,
+                seconds_left=job.seconds_left(),
+                metrics=update.metrics,
+            )
+        )
+        measured = {"loss": update.loss, "lr": lr, "grad_norm": update.grad_norm, **update.metrics}
+        self.log(progress.step, {f"train/{name}": value for name, value in measured.items()})
+
+    def _pace(self, done: int, total: int) -> None:
+        if now() - self._paced >= 1:
+            times, fit, self._paced = self.job.times, self.job.fit, now()
+            clip, save = times.longest_pass or fit.needs.flops / _SLOW_MACHINE, times.save or fit.checkpoint / 30e6
+            self.watch.emit(Pace(done=done, total=total, clip_seconds=clip, save_seconds=save))
+
+    def _rest(self, seconds: float) -> None:
+        def wait() -> None:
+            until = now() + seconds
+            while (left := until - now()) > 0:
+                self.watch.check()
+                self._pace(0, 0)
+                time.sleep(min(left, 0.1))
+
+        if self.settings.training_intensity < 100:
+            self.job.ranks.apart(self.watch, wait)
+
+    def _settle(self) -> None:
+        """What follows a step. Each part knows if it is done, so a stop may come between any two."""
+        job, settings, progress, last = self.job, self.settings, self.progress, self._finished()
+        epoch_over = progress.position > 0 and progress.offset == 0 and not progress.rounds
+        if self.history.probes and not self.history.measurements:
+            self._validate(base=True)
+        if self.history.probes and (since := progress.step - self.history.measurements[-1].step):
+            regular = (
+                progress.step % job.validate_every() == 0 if settings.validate_every else since >= job.validate_every()
+            )
+            if last or (regular and not progress.settled):
+                self._validate(base=False)
+        if progress.settled:
+            return
+        preview = ""
+        if job.ranks.gather(previewing.due(job, epoch_over=epoch_over, last=last))[0]:
+            self.saver.save_if_overdue(2 * job.preview_seconds())
+            preview = previewing.make(job)
+            self.saver.refresh_report()
+        progress.settled = True
+        if epoch_over:
+            self.watch.emit(EpochEnd(epoch=progress.epoch, global_step=progress.step, preview_path=preview))
+        by_steps = settings.save_every and progress.step and progress.step % settings.save_every == 0
+        if by_steps or (epoch_over and settings.save_every_epochs and progress.epoch % settings.save_every_epochs == 0):
+            self.saver.save()
+        if epoch_over and settings.export_every_epochs and progress.epoch % settings.export_every_epochs == 0:
+            self.saver.export(job.run.adapter)
+            job.ranks.lead(lambda: job.family.finished(job.run.path))
+        self.saver.refresh_report(news=progress.step <= 1)
+        if not last and self.watch.stop_due(epoch_over=epoch_over):
+            raise Stop
+
+    def _validate(self, *, base: bool) -> None:
+        job, history, step = self.job, self.history, 0 if base else self.progress.step
+        self.saver.save_if_overdue(job.times.validation)
+        began = now()
+        with job.family.evaluating(base=base):
+            measured = Measurement(
+                step=step, losses=validation.measure(job.family, job.ranks, job.held_out, history.probes)
+            )
+        job.times.validation = now() - began
+        if not math.isfinite(measured.loss):
+            if base:
+                raise WoodshedError("The base model's loss is not finite; check its files, or set precision to fp32.")
+            self.watch.warn(f"The held-out loss at step {step} was not finite.")
+            return
+        best = not base and all(measured.loss < earlier.loss for earlier in history.measurements[1:])
+        if best:
+            self.saver.export_best()
+        history.measurements.append(measured)
+        levels, base_loss = validation.by_level(history.probes, measured), history.measurements[0].loss
+        self.watch.emit(
+            Validation(global_step=step, loss=measured.loss, base_loss=base_loss, best=best, by_level=levels)
+        )
+        if step == self.progress.step:
+            self.log(step, {"val/avg_loss": measured.loss} | {f"val/loss_{level}": v for level, v in levels.items()})
+        self.saver.refresh_report()
+
+    def _close(self) -> Done:
+        job, run = self.job, self.job.run
+        self.saver.save()
+        self.saver.export(run.adapter)
+        reloaded = self._check_exported()
+
+        def finish() -> tuple[str, str]:
+            job.family.finished(run.path)
+            verdict = self.saver.report("done", reloaded)
+            return verdict.verdict, verdict.message
+
+        verdict, message = job.ranks.lead(finish)
+        return Done(
+            global_step=self.progress.step,
+            completed_epochs=self.progress.epoch,
+            adapter=str(run.adapter),
+            best=str(run.best) if run.best.is_dir() else None,
+            checkpoint=str(self.saver.checkpoint),
+            report=str(run.report_html),
+            verdict=verdict,
+            message=message,
+            summary=self.saver.summary(),
+        )
+
+    def _check_exported(self) -> Measurement | None:
+        """Read back the file that the user will keep, and measure that instead of what is in memory."""
+        job, family, trained = self.job, self.job.family, self.history.measurements[1:]
+        if trained and job.run.best.is_dir():
+            with family.exported(job.run.best):
+                losses = validation.measure(family, job.ranks, job.held_out, self.history.probes, "check")
+            return Measurement(step=min(trained, key=lambda measured: measured.loss).step, losses=losses)
+        probe = validation.choose_probes(job.trained[:1])[2:3]
+        with family.evaluating():
+            (held,) = validation.measure(family, job.ranks, job.trained, probe, "check")
+        with family.exported(job.run.adapter):
+            (read,) = validation.measure(family, job.ranks, job.trained, probe, "check")
+        if not math.isclose(held, read, rel_tol=0.01):
+            self.watch.warn(f"The exported file gives a loss of {read:.4g} where the trained model gives {held:.4g}.")
+        return None

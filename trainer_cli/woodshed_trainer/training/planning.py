@@ -1,0 +1,81 @@
+"""`woodshed plan`: what a run will cost on this machine, before anything is downloaded or encoded."""
+
+import bisect
+import math
+
+from woodshed_schemas.requests import Plan
+from woodshed_schemas.settings import Settings
+
+from ..data.order import Order, choose_held_out, split
+from ..data.scan import usable
+from ..families import family_class
+from ..runtime import hardware, torchrun
+from ..runtime.watch import Watch, now
+from ..state.checkpoints import Progress
+from ..storage.cache import Cache
+from . import budget, previewing, schedules, validation
+
+_DISK_RATE = 400e6  # bytes a second, written, synced and checksummed
+_UPDATE_RATE = 300e6  # trained parameters a second on a CPU, through the norm and the optimizer
+
+
+def plan(settings: Settings, watch: Watch) -> Plan:
+    hardware.tune_process(settings.threads)
+    ranks = torchrun.device_count(settings)
+    items = usable(settings, watch).items
+    trained, held_out = split(items, choose_held_out(items, settings.holdout, settings.seed))
+    order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks)
+    device = hardware.choose(settings.device, settings.precision)
+    family, cache = family_class(settings.family)(settings, device, watch), Cache(settings.cache, watch)
+    fit = budget.fit(family, items, ranks, ranks)
+    budget.require_disk(settings, fit, cache.folder)
+    startup = now()  # a run pays for the same imports and scan
+    watch.phase("probe", 0, 1, "timing this machine")
+    speeds = family.probe(items, cache)
+    watch.phase("probe", 1, 1, "timing this machine")
+
+    on_cpu = device.device.type == "cpu"
+    parallel = 1 if on_cpu else ranks  # ranks on a CPU divide the same cores
+    one_pass = speeds.forward * (1 + fit.recompute / max(1, fit.needs.blocks)) + speeds.backward
+    per_step = order.per_epoch / order.steps_per_epoch
+    step = one_pass * per_step / settings.batch_size / parallel + on_cpu * fit.needs.trainable / _UPDATE_RATE
+    step *= 100 / settings.training_intensity
+    probes = len(validation.choose_probes(held_out))
+    measuring = speeds.forward * probes / settings.batch_size / parallel
+    prepare = startup + speeds.encode / parallel + speeds.load
+
+    def seconds(steps: int) -> float:
+        every = settings.validate_every or validation.interval(steps, probes, per_step)
+        # The base, each interval and the closing check; which with nothing held out is two passes.
+        total = steps * step + (measuring * (math.ceil(steps / every) + 2) if probes else 2 * speeds.forward)
+        saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
+        total += prepare + saves * fit.checkpoint / _DISK_RATE
+        return total + speeds.preview * previewing.planned(
+            settings, steps, order.steps_per_epoch, speeds.preview, total
+        )
+
+    progress = Progress()
+    schedules.set_length(progress, settings, trained, order, watch)
+    steps = progress.total_steps
+    if settings.hours:
+        limit = 3600 * settings.hours
+        steps = max(1, bisect.bisect_right(range(1, int(limit / step) + 2), limit, key=seconds))
+        if seconds(1) > limit:
+            watch.warn(f"Preparing and a single step take {seconds(1) / 3600:.2g} hours, more than was given.")
+    return Plan(
+        device=str(device.device),
+        precision=device.precision,
+        items=len(items),
+        held_out=len(held_out),
+        steps=steps,
+        epochs=steps / order.steps_per_epoch,
+        trainable_parameters=fit.needs.trainable,
+        seconds_per_step=step,
+        prepare_seconds=prepare,
+        seconds=seconds(steps),
+        peak_memory_bytes=fit.peak,
+        memory_budget_bytes=fit.budget,
+        recomputed_blocks=fit.recompute,
+        disk_bytes=budget.run_bytes(settings, fit) + fit.needs.cache,
+        download_bytes=fit.needs.download,
+    )

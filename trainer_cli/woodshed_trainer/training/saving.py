@@ -1,0 +1,133 @@
+"""What a run writes as it goes: checkpoints, the exported folders and the report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.events import Checkpoint, Summary
+from woodshed_schemas.files import new_folder
+from woodshed_schemas.run import State
+
+from ..report import write_report
+from ..report.verdict import Verdict
+from ..runtime.watch import now
+from ..state import checkpoints
+from ..state.history import Account, Measurement
+from .budget import free_space, size
+from .context import Context
+from .stepping import Stepper
+
+
+@contextmanager
+def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
+    saved = job.run.checkpoints()
+    remedy = f"make room and resume{f', as {saved[-1].name} still stands' if saved else ''}."
+    if needed > (free := free_space(job.run.path)):
+        raise WoodshedError(f"Saving {path.name} takes {size(needed)} and the disk has {size(free)} free; {remedy}")
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:  # torch.save reports a failed write as the last
+        if not job.run.path.exists():
+            gone = f"{job.run.path} was moved or deleted during the run; resume it where it now lies."
+            raise WoodshedError(gone) from error
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        raise WoodshedError(f"{path} could not be written ({cause}); {remedy}") from error
+
+
+class Saver:
+    def __init__(self, job: Context, stepper: Stepper, checkpoint: Path | None) -> None:
+        self.job, self.stepper = job, stepper
+        self.checkpoint = checkpoint  # the newest in this run's own folder
+        self._saved = self._standing() if checkpoint else None
+        self._saved_at = self._reported_at = now()
+        self._report_seconds = 0.0
+
+    def _standing(self) -> tuple[int, ...]:
+        progress = self.job.state.progress
+        return progress.position, progress.rounds, progress.settled, len(self.job.state.history.measurements)
+
+    def save_if_overdue(self, ahead: float) -> None:
+        """Save now if, after `ahead` more seconds and a save, more than `save_minutes` of work would be at risk."""
+        at_risk = now() - self._saved_at + ahead + self.job.times.save
+        if self.job.ranks.any(at_risk >= 60 * self.job.settings.save_minutes):
+            self.save()
+
+    def save(self) -> None:
+        job, progress = self.job, self.job.state.progress
+        if self._saved and self._standing() <= self._saved:  # less, if a step's passes were given up
+            return
+        began, path = now(), job.run.checkpoint(progress.step)
+        job.watch.phase("save", 0, 1, path.name)
+        self.stepper.require_finite()
+        partial = self.stepper.partial_step() if progress.rounds else None
+        progress.seconds, progress.peak_memory = job.elapsed(), self.summary().peak_memory_bytes
+
+        def write() -> None:
+            with _writing(job, path, job.fit.checkpoint):
+                keep = job.settings.keep_checkpoints
+                checkpoints.write(job.run, job.state, lambda to: self.stepper.save(to, progress.step, partial), keep)
+
+        job.ranks.lead(write)
+        self.checkpoint, self._saved, self._saved_at, job.times.save = path, self._standing(), now(), now() - began
+        job.watch.phase("save", 1, 1, path.name)
+        job.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
+
+    def export(self, path: Path) -> None:
+        job = self.job
+        self.stepper.require_finite()
+
+        def write() -> None:
+            with _writing(job, path, 4 * job.fit.needs.trainable), new_folder(path) as folder:
+                job.family.export(folder, job.state.progress.step)
+
+        job.ranks.lead(write)
+
+    def export_best(self) -> None:
+        job = self.job
+        self.export(job.run.best)
+        job.state.history.best_checksum = job.ranks.lead(lambda: checkpoints.weights_checksum(job.run.best))
+
+    def summary(self) -> Summary:
+        job, progress = self.job, self.job.state.progress
+        return Summary(
+            trainable_parameters=sum(parameter.numel() for parameter in self.stepper.parameters),
+            seconds=job.elapsed(),
+            clips_per_second=progress.position / progress.training_seconds if progress.training_seconds else 0,
+            peak_memory_bytes=max(progress.peak_memory, job.family.hardware.peak_memory()),
+        )
+
+    def report(self, state: State, reloaded: Measurement | None = None) -> Verdict:
+        job, progress, hardware = self.job, self.job.state.progress, self.job.family.hardware
+        account = Account(
+            state=state,
+            model=job.settings.model,
+            family=job.settings.family,
+            medium=job.settings.medium,
+            device=str(hardware.device) + (f" × {job.ranks.size}" if job.ranks.size > 1 else ""),
+            precision=hardware.precision,
+            step=progress.step,
+            total_steps=progress.total_steps,
+            seconds_left=job.seconds_left() if state == "running" and job.times.step else None,
+            summary=self.summary(),
+            trained=job.trained,
+            held_out=job.held_out,
+            skipped=job.skipped,
+            warnings=job.watch.warnings,
+            history=job.state.history,
+            reloaded=reloaded,
+        )
+        return write_report(job.run, account)
+
+    def refresh_report(self, state: State = "running", *, news: bool = True) -> None:
+        """Keep the page current at no more than a fiftieth of the time. Failing to is only a warning."""
+        wait = max(50 * self._report_seconds, 0 if news else 30) if state == "running" else 0
+        if self.job.ranks.leads and now() - self._reported_at >= wait:
+            began = now()
+            try:
+                self.report(state)
+            except OSError as error:
+                self.job.watch.warn(f"The report could not be written ({error.strerror}).")
+            self._reported_at, self._report_seconds = now(), now() - began

@@ -1,0 +1,153 @@
+"""One start of a run, from its settings to the loop: scan, plan, fetch, encode, load, restore."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.events import Done, Stopped
+from woodshed_schemas.files import recover
+from woodshed_schemas.run import SPENT, RunFolder
+from woodshed_schemas.settings import Settings
+
+from ..data.order import Order, derive, split
+from ..data.scan import usable
+from ..families import family_class
+from ..runtime import hardware
+from ..runtime.ranks import Ranks, join, warn_of_slow_links
+from ..runtime.watch import Stop, Watch, now
+from ..state import checkpoints, continuing
+from ..state.checkpoints import State
+from ..storage.cache import Cache
+from . import budget, optimizers, schedules, validation
+from .context import Context
+from .loggers import check_loggers, open_loggers
+from .loop import Loop
+from .saving import Saver
+from .stepping import Stepper
+
+Found = tuple[Path, State] | None
+
+
+def train(settings: Settings, watch: Watch, began: float | None = None) -> Done | Stopped:
+    """Train in `settings.out`, which exists, from wherever the run stands. `began` is a reading of `now`."""
+    assert settings.out
+    run, began = RunFolder(settings.out), now() if began is None else began
+    if settings.max_hours:
+        watch.deadline = began + 3600 * settings.max_hours - float(os.environ.get(SPENT, 0))
+    check_loggers(settings)
+    hardware.tune_process(settings.threads)
+    ranks = join(settings.device)
+    watch.agree = ranks.any
+
+    def look() -> Found:
+        recover(run.path)
+        return checkpoints.newest(run, settings.resume_from, watch)
+
+    found = ranks.lead(look)
+    try:
+        job = _prepare(settings, run, watch, ranks, found, began)
+        stepper = _load(job, found)
+    except Stop:
+        progress = found[1].progress if found else checkpoints.Progress()
+        checkpoint = str(found[0]) if found else None
+        return Stopped(
+            global_step=progress.step, completed_epochs=progress.epoch, checkpoint=checkpoint, reason=watch.reason
+        )
+
+    own = found is not None and found[0].parent == run.path and found[1].settings == job.state.settings
+    saver = Saver(job, stepper, found[0] if found and own else None)
+    if found and not own:  # from here on the run stands by itself, whatever becomes of its source
+        saver.save()
+    with ExitStack() as stack:
+        if not ranks.leads:
+            return Loop(job, stepper, saver, lambda step, values: None).run()
+        loggers = stack.enter_context(open_loggers(settings, run, job.state.progress.step, watch=watch))
+        return Loop(job, stepper, saver, loggers.log).run()
+
+
+def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float) -> Context:
+    """Everything that can be refused comes before the download and the encoding, which take long."""
+    scans, fingerprints = [], []
+    ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
+    inspection = ranks.gather(scans)[0][0]
+    if found:
+        later = run.saved_mark.exists()
+        state = continuing.carry_on(found[1], settings, inspection.items, ranks.size, watch, later=later)
+    else:
+        state = continuing.begin(settings, inspection.items, ranks.size)
+    trained, held_out = split(inspection.items, state.held_out)
+    order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
+    schedules.set_length(state.progress, settings, trained, order, watch)
+    if found and found[0].parent != run.path and state.progress.step >= state.progress.total_steps:
+        raise SettingsError(
+            f"That run has already done {state.progress.step} steps and {state.progress.epoch} epochs; "
+            "give a greater total, or hours.",
+            "epochs" if settings.epochs else "steps",
+        )
+    state.history.probes = state.history.probes or validation.choose_probes(held_out)
+
+    watch.phase("load", 0, 1, "libraries")
+    device = hardware.choose(settings.device, settings.precision)
+    family = family_class(settings.family)(settings, device, watch)
+    watch.phase("load", 1, 1, "libraries")
+    fit = budget.fit(family, inspection.items, ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    cache = Cache(settings.cache, watch)
+    if not found:
+        budget.require_disk(settings, fit, cache.folder)
+    else:
+        budget.require_one_save(run.path, fit, found[0])
+    state.threads = torch.get_num_threads() if device.device.type == "cpu" else None
+    if found and found[1].threads and state.threads not in (None, found[1].threads):
+        watch.warn(
+            f"This run has used {found[1].threads} CPU threads and now has {state.threads}, "
+            "so its weights will differ from an unbroken run's by rounding."
+        )
+    if ranks.size > 1 and device.device.type == "cuda" and ranks.leads:
+        warn_of_slow_links(watch)
+    if held_out and not found:
+        names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
+        watch.note(f"Training on {len(trained)}, and holding out {len(held_out)} to measure what is learned: {names}.")
+    if fit.recompute:
+        watch.note(
+            f"To stay within {budget.size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed."
+        )
+
+    ranks.apart(watch, lambda: fingerprints.append(family.fetch()))
+    continuing.check_model(state, fingerprints[0], settings)
+    ranks.apart(watch, lambda: family.encode(inspection.items, cache))
+    origin = began - state.progress.seconds
+    return Context(
+        settings, run, watch, ranks, family, fit, state, order, trained, held_out, inspection.skipped, origin
+    )
+
+
+def _load(job: Context, found: Found) -> Stepper:
+    family, ranks, settings, models = job.family, job.ranks, job.settings, []
+    job.watch.phase("load", 0, 1, settings.model)
+    torch.manual_seed(derive(settings.seed, "weights"))
+    # Under FSDP every rank must gather the same blocks in the same order.
+    recompute = max(ranks.gather(job.fit.recompute))
+    ranks.apart(job.watch, lambda: models.append(family.load(recompute)))
+    if settings.strategy == "fsdp" and ranks.size > 1:
+        ranks.shard(family)
+    stepper = Stepper(family, models[0], ranks)
+    if found:
+        folder, saved = found
+        changed = continuing.changed_settings(saved, settings)
+        family.restore(stepper.model, folder)
+        if "optimizer" in changed:
+            job.watch.note(f"The optimizer is now {settings.optimizer}, so its state starts afresh.")
+        else:
+            keep_settings = not saved.settings or bool(changed & {"betas", "weight_decay", "optimizer_args"})
+            optimizers.restore(stepper.optimizer, folder / family.optimizer_file, keep_settings=keep_settings)
+        if job.state.progress.rounds:
+            stepper.restore_partial(folder)
+        ranks.lead(lambda: continuing.bring_along(RunFolder(folder.parent), job.run, job.state))
+        job.state.history = ranks.gather(job.state.history)[0]
+        job.watch.note(f"Continuing from step {saved.progress.step}.")
+    hardware.release_memory()
+    job.watch.phase("load", 1, 1, settings.model)
+    return stepper

@@ -1,0 +1,92 @@
+"""One optimizer update: passes that accumulate gradients, then the update itself."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from woodshed_schemas.errors import WoodshedError
+
+from ..families.base import Draw, Family, trainable
+from ..runtime.ranks import Ranks
+from . import optimizers
+
+_PARTIAL = "partial-step.safetensors"
+
+
+@dataclass(frozen=True)
+class Update:
+    applied: bool  # False if the loss or a gradient was not finite
+    loss: float
+    grad_norm: float
+    errors: list[tuple[float, float]]  # each draw's noise level and raw error
+    metrics: dict[str, float]
+
+
+class Stepper:
+    """Holds the model, its optimizer and a part-done step. It waits for the device once per update."""
+
+    def __init__(self, family: Family[Any], model: torch.nn.Module, ranks: Ranks) -> None:
+        self.family, self.model, self.ranks = family, model, ranks
+        self.named = trainable(model)
+        self.parameters = list(self.named.values())
+        self.optimizer = optimizers.build(family.settings, self.parameters)
+        self._rows: list[torch.Tensor] = []  # [draws, 3]: loss, level, error
+        self._metrics: dict[str, list[torch.Tensor]] = {}
+
+    def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw]) -> None:
+        """Add this rank's pass to the gradient of the mean loss over all the step's draws, `of`."""
+        for loss, counts in self.ranks.losses(self.family, draws, of[0]):
+            (loss.values.sum() * (counts / len(of))).backward()
+            if counts:
+                columns = (loss.values, loss.levels, loss.values if loss.errors is None else loss.errors)
+                self._rows.append(torch.stack([self.family.hardware.put(c.detach().float()) for c in columns], 1))
+                for name, value in loss.metrics.items():
+                    self._metrics.setdefault(name, []).append(value.detach().float().reshape(()))
+
+    def update(self, lr: float) -> Update:
+        self.ranks.sum_gradients(self.parameters)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        rows = [row for part in self.ranks.gather(self._own_rows().tolist()) for row in part]
+        loss = math.fsum(row[0] for row in rows) / len(rows) if all(math.isfinite(row[0]) for row in rows) else math.nan
+        metrics = {name: torch.stack(values).mean().item() for name, values in self._metrics.items()}
+        if applied := math.isfinite(loss) and math.isfinite(norm.item()):
+            if (limit := self.family.settings.max_grad_norm) and norm.item() > limit:
+                torch.nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
+            for group in self.optimizer.param_groups:
+                group["lr"] = lr
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        self._rows, self._metrics = [], {}
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        return Update(applied, loss, norm.item(), [(row[1], row[2]) for row in rows], finite)
+
+    def _own_rows(self) -> torch.Tensor:
+        return torch.cat(self._rows).cpu() if self._rows else torch.zeros(0, 3)
+
+    def require_finite(self) -> None:
+        if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():
+            raise WoodshedError("The weights are no longer finite and were not saved; resume with a lower lr.")
+
+    def partial_step(self) -> dict[str, torch.Tensor]:
+        """Every rank's gradients so far, unsummed, so that a resume adds them up in the same order."""
+        own = {name: p.grad.cpu().contiguous() for name, p in self.named.items() if p.grad is not None}
+        parts = self.ranks.gather({**own, "rows": self._own_rows()})
+        return {f"{rank}/{name}": tensor for rank, part in enumerate(parts) for name, tensor in part.items()}
+
+    def save(self, folder: Path, step: int, partial: dict[str, torch.Tensor] | None) -> None:
+        self.family.save(self.model, folder, step)
+        optimizers.save(self.optimizer, folder / self.family.optimizer_file)
+        if partial:
+            save_file(partial, folder / _PARTIAL)
+
+    def restore_partial(self, folder: Path) -> None:
+        saved, mine = load_file(folder / _PARTIAL), f"{self.ranks.rank}/"
+        self._rows = [self.family.hardware.put(saved[f"{mine}rows"].clone())]
+        for name, parameter in self.named.items():
+            if mine + name in saved:
+                parameter.grad = torch.empty_like(parameter).copy_(saved[mine + name])
