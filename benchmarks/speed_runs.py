@@ -20,9 +20,9 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 import woodshed
-from woodshed.launch import hub_files
+from woodshed.jobs.launch import hub_files
 from woodshed_schemas.events import Event
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep.load import outlined

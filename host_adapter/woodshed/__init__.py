@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
-    from .api import attach, resume, start, train
-    from .commands import export, inspect, plan, prepare, sample
-    from .job import Job
-    from .result import Result
-    from .state import status
+    from .jobs.commands import export, inspect, plan, prepare, sample
+    from .jobs.job import Job
+    from .jobs.result import Result
+    from .jobs.starting import attach, resume, start, train
+    from .jobs.state import status
 
 __all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
 __all__ += ["export", "inspect", "plan", "prepare", "sample"]
@@ -23,7 +23,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'woodshed' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f".{_HOMES.get(name, 'api')}", __name__), name)
+        value = globals()[name] = getattr(
+            importlib.import_module(f".jobs.{_HOMES.get(name, 'starting')}", __name__), name
+        )
         return value
 
     def __dir__() -> list[str]:

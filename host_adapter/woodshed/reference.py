@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from woodshed_schemas.flags import fields_of, flag
+from woodshed_schemas.inputs.flags import fields_of, flag
 from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES
 

@@ -14,7 +14,7 @@ from tests.acestep import stock
 from tests.acestep.support import TENSORS, assert_close, labelled, prepared, variant
 from tests.support import ROOT, no_hub
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.resolve import detect_family
+from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import open_text_encoder
 from woodshed_trainer.families.acestep.layout import Playback, fetch

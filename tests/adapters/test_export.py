@@ -14,7 +14,7 @@ from torch import nn
 
 from tests.support import REFERENCE, no_hub
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer import adapters

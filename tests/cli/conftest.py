@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import woodshed
-from woodshed.overview import find_runs
+from woodshed.jobs.overview import find_runs
 
 
 @pytest.fixture

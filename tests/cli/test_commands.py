@@ -39,7 +39,7 @@ def test_doctor_reports_versions_and_the_cause_when_the_trainer_cannot_import(sc
 @pytest.mark.parametrize("example", ["blocking", "with_asyncio", "tool_loop"])
 def test_the_examples_run_a_job_to_its_end(example, songs, scripted, tmp_path, monkeypatch, capsys):
     (songs / "finish").touch()
-    for module in ("woodshed.api", "woodshed.commands"):
+    for module in ("woodshed.jobs.starting", "woodshed.jobs.commands"):
         monkeypatch.setattr(f"{module}.trainer_argv", lambda python: [str(scripted)])
     monkeypatch.setattr(sys, "argv", [example, str(songs), "acestep", str(tmp_path / "runs" / "mine"), "3"])
     try:

@@ -8,7 +8,7 @@ from tests.cli.support import call
 from tests.support import ROOT
 from woodshed import reference
 from woodshed.cli.parser import COMMANDS, parse
-from woodshed_schemas.flags import fields_of, flag
+from woodshed_schemas.inputs.flags import fields_of, flag
 from woodshed_schemas.settings import FAMILIES
 
 MISTAKES = {

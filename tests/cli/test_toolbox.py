@@ -19,7 +19,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def open_box(root, songs, scripted, monkeypatch):
-    monkeypatch.setattr("woodshed.tools.jobs._LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("woodshed.jobs.queue._LOOK_SECONDS", 0.05)
     boxes = []
 
     def open_one(**limits):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.ddpm.support import TINY, draw_pictures, same, stock_picture, tiny_unet, weights, write_pipeline
 from tests.support import no_hub, train_here
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.families.base import Draw
 from woodshed_trainer.families.ddpm import costs

@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, ImageOps
 from tests.ddpm.support import draw_pictures
 from tests.support import RECORDINGS, needs_recordings
 from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import Canvas, canvas_for
+from woodshed_schemas.pictures.canvas import Canvas, canvas_for
 from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.data.pictures.viewing import on_canvas, read_picture

@@ -8,7 +8,7 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, first, names, posix
 from tests.support import contents
-from woodshed.launch import guard_argv
+from woodshed.jobs.launch import guard_argv
 
 REFUSE = "emit('warning', message='Skipped.'); emit('error', message='No song.', refused=True, argument='data')"
 
@@ -146,5 +146,5 @@ def test_the_host_loads_no_tensor_library_and_the_guard_no_pydantic():
 
     host = loaded(sys.executable, "-c", "import sys; from woodshed import *; print(*sys.modules)")
     guard = loaded(*(word.replace("main()", "print(*sys.modules)") for word in guard_argv()))
-    assert "woodshed.job" in host and not host & {"torch", "numpy", "huggingface_hub"}
+    assert "woodshed.jobs.job" in host and not host & {"torch", "numpy", "huggingface_hub"}
     assert "woodshed.guard.main" in guard and "pydantic" not in guard

@@ -5,8 +5,8 @@ import pytest
 from tests.support import REFERENCE, no_hub
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Step, parse_event
-from woodshed_schemas.flags import with_file
-from woodshed_schemas.resolve import check_output, resolve_settings
+from woodshed_schemas.inputs.flags import with_file
+from woodshed_schemas.inputs.resolve import check_output, resolve_settings
 from woodshed_schemas.run import RunFolder
 
 

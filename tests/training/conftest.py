@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import no_hub, train_here
-from woodshed_schemas.resolve import continuation
+from woodshed_schemas.inputs.resolve import continuation
 from woodshed_schemas.run import RunFolder
 
 

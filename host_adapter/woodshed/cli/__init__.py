@@ -11,7 +11,7 @@ from typing import Any
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Error, Stopped
 
-from ..commands import CommandStopped
+from ..jobs.commands import CommandStopped
 from . import answers, demo, doctor, listing, training
 from .parser import overview, parse
 from .screen import complain

@@ -10,7 +10,7 @@ from woodshed_schemas.errors import Exit
 from woodshed_schemas.items import Inspection, Item
 from woodshed_schemas.requests import CacheListing, Plan, Prepared, Written
 
-from .. import commands
+from ..jobs import commands
 from .progress import side_progress
 from .screen import counted, duration, near, print_json, say, size, table
 

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.requests import Demo
-from woodshed_schemas.resolve import check_output
 
-from ..commands import ask
+from ..jobs.commands import ask
 from .progress import side_progress
 from .screen import command_line, console, near, place, say
 from .training import train

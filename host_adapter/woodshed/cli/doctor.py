@@ -11,7 +11,7 @@ from rich.text import Text
 from woodshed_schemas.errors import Exit, WoodshedError
 from woodshed_schemas.requests import Checkup, Finding
 
-from ..commands import ask
+from ..jobs.commands import ask
 from .progress import side_progress
 from .screen import print_json, printable, table
 

@@ -6,7 +6,7 @@ from typing import Any
 from woodshed_schemas.errors import Exit, SettingsError
 from woodshed_schemas.run import FINAL_STATES, RunFolder
 
-from ..overview import describe, find_adapters, find_runs
+from ..jobs.overview import describe, find_adapters, find_runs
 from .screen import command_line, duration, near, place, print_json, say, size, table
 
 

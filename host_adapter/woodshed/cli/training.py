@@ -11,13 +11,13 @@ from typing import Any
 import woodshed
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import REQUESTED, Summary
-from woodshed_schemas.resolve import begun, resolve_settings
+from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES
 
-from ..job import Job
-from ..launch import hub_files
-from ..overview import describe
-from ..result import Result
+from ..jobs.job import Job
+from ..jobs.launch import hub_files
+from ..jobs.overview import describe
+from ..jobs.result import Result
 from .progress import job_progress
 from .screen import command_line, complain, duration, near, place, print_json, say, size
 

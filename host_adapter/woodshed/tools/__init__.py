@@ -1,8 +1,8 @@
 """Woodshed inside an assistant app: tools for a language model, and functions for the app's own executor."""
 
-from .context import Context, ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind
-from .ddpm import train_ddpm
-from .music import train_music
+from .app.context import Context, ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind
+from .app.ddpm import train_ddpm
+from .app.music import train_music
 from .toolbox import Toolbox
 
 __all__ = [

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.inputs.resolve import check_output, resolve_settings
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import Plan
-from woodshed_schemas.resolve import check_output, resolve_settings
 from woodshed_schemas.settings import Settings, validated
 
-from ..commands import Answer, Place, ask
-from ..launch import hub_files
+from ..jobs.allowed import Limits
+from ..jobs.commands import Answer, Place, ask
+from ..jobs.launch import hub_files
+from ..jobs.queue import Jobs
 from .definitions import PAGE, TOOLS
-from .jobs import Jobs
-from .limits import Limits
 
 Result = dict[str, Any]
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from ..errors import SettingsError
-from ..weight_files import weight_files
 from .common import Commas
 from .songs import SongSettings
+from .weight_files import weight_files
 
 MAIN_REPO = "ACE-Step/Ace-Step1.5"  # holds turbo, and the VAE and text encoder that every variant uses
 VAE, TEXT_ENCODER, SILENCE = "vae", "Qwen3-Embedding-0.6B", "silence_latent.pt"

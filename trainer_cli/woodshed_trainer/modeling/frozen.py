@@ -26,7 +26,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.weight_files import REMEDY, weight_files
+from woodshed_schemas.settings.weight_files import REMEDY, weight_files
 
 from ..runtime.hardware import CPU, Hardware
 

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas import bridge
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.flags import Parser
-from woodshed_schemas.pictures import Canvas, picture_files, saved_canvas
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.inputs.flags import Parser
+from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.pictures import bridge
+from woodshed_schemas.pictures.canvas import Canvas, picture_files, saved_canvas
 from woodshed_schemas.settings import Settings
 
 from ..runtime.watch import Watch

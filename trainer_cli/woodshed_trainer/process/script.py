@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Event
-from woodshed_schemas.flags import Parser, add_flags, read_settings_file, with_file
-from woodshed_schemas.resolve import resolve_settings
+from woodshed_schemas.inputs.flags import Parser, add_flags, read_settings_file, with_file
+from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import FAMILIES, Settings
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Event, Stopped, parse_event
 from woodshed_schemas.files import write_text
-from woodshed_schemas.resolve import begun, check_output
+from woodshed_schemas.inputs.resolve import begun, check_output
 from woodshed_schemas.run import RunFolder, Status
 from woodshed_schemas.settings import Settings
 

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import SUFFIXES, Inspection, Item, Skipped, walk
-from woodshed_schemas.pictures import picture_files
+from woodshed_schemas.pictures.canvas import picture_files
 from woodshed_schemas.settings import DdpmSettings
 
 from ...runtime.watch import Watch

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from woodshed_schemas.pictures import Canvas
+from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.settings.ddpm import ResizeMode
 
 MAX_PIXELS = 80_000_000

@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep import (
     Folders,
     read_json,
 )
-from woodshed_schemas.weight_files import STEMS
+from woodshed_schemas.settings.weight_files import STEMS
 
 from ...runtime.watch import Watch
 from ...storage import hub

@@ -11,7 +11,7 @@ from diffusers.models.resnet import ResnetBlock2D
 from torch import nn
 
 from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import Canvas
+from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.settings import DdpmSettings
 
 from ...data.pictures.viewing import on_canvas, read_picture

@@ -12,9 +12,9 @@ from diffusers import UNet2DModel
 from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 
-from woodshed_schemas.bridge import saved_state
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.items import Item
+from woodshed_schemas.pictures.bridge import saved_state
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 

@@ -10,7 +10,7 @@ from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import Canvas, canvas_for, saved_canvas
+from woodshed_schemas.pictures.canvas import Canvas, canvas_for, saved_canvas
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 

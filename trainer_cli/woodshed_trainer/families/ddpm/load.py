@@ -12,7 +12,7 @@ from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, new_folder
-from woodshed_schemas.pictures import UNET_WEIGHTS
+from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
 from ...runtime.watch import Watch

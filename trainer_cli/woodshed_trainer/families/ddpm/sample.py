@@ -9,7 +9,7 @@ from diffusers import UNet2DModel
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, new_folder
 from woodshed_schemas.items import SUFFIXES
-from woodshed_schemas.pictures import Canvas, saved_canvas
+from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 

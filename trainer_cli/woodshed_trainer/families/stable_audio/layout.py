@@ -18,7 +18,7 @@ from woodshed_schemas.settings.stable_audio_files import (
     objective_of,
     read_config,
 )
-from woodshed_schemas.weight_files import weight_files
+from woodshed_schemas.settings.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
 from ...runtime.watch import Watch

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import ExportRequest, Plan, Prepared, Written
-from woodshed_schemas.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 

@@ -9,8 +9,8 @@ from woodshed_schemas.items import walk
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import FAMILIES, Settings
 
-from ..commands import Place
-from ..overview import RUN_DEPTH
+from .commands import Place
+from .overview import RUN_DEPTH
 
 
 def _real(path: Place) -> Path:

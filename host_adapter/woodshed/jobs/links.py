@@ -16,11 +16,11 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import parse_event
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
+from ..guard import orders
+from ..guard.brief import Brief
+from ..guard.machine import Order
+from ..guard.tree import alive, exists, find, until
 from . import journal, unguarded
-from .guard import orders
-from .guard.brief import Brief
-from .guard.machine import Order
-from .guard.tree import alive, exists, find, until
 from .journal import Ending, Last
 from .launch import guard_argv, guard_environment
 from .state import INTERRUPTED, MOVED, SETTLE, moved, recorded, status

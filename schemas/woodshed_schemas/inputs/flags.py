@@ -10,9 +10,9 @@ from typing import Any, NoReturn, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from .errors import SettingsError
-from .run import stored_values
-from .settings.common import LENGTHS
+from ..errors import SettingsError
+from ..run import stored_values
+from ..settings.common import LENGTHS
 
 
 class Parser(argparse.ArgumentParser):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .errors import SettingsError
+from ..errors import SettingsError
 
 REMEDY = "download the model again, or check that this is the right folder."
 STEMS = ("model", "diffusion_pytorch_model")

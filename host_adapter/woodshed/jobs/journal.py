@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from woodshed_schemas.events import Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.run import RunFolder, Status
 
-from .guard.wire import LONGEST_EVENT
+from ..guard.wire import LONGEST_EVENT
 
 Last = Done | Stopped | Error
 _BATCH = 32 * 1024

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .items import SUFFIXES, Item, walk
+from ..items import SUFFIXES, Item, walk
 
 UNET_WEIGHTS = "diffusion_pytorch_model.safetensors"
 

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .pictures import UNET_WEIGHTS, Canvas
-from .settings import DdpmSettings
+from ..settings import DdpmSettings
+from .canvas import UNET_WEIGHTS, Canvas
 
 # The app's users expect every picture to be trained on, so some are held out only where they won't be missed.
 FEWEST_FOR_HOLDOUT = 50

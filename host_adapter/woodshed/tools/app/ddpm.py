@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas import bridge
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import Event
+from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import canvas_for
-from woodshed_schemas.resolve import check_output
+from woodshed_schemas.pictures import bridge
+from woodshed_schemas.pictures.canvas import canvas_for
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import DdpmSettings, validated
 
-from .. import commands
+from ...jobs import commands
 from .context import Context, Share, bound, run_job, tool_errors
 from .ddpm_request import Request
 from .ddpm_sources import checkpoint_in, pipeline_of

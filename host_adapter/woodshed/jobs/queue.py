@@ -8,13 +8,13 @@ from typing import Any
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.resolve import check_output
+from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.settings import FAMILIES, Settings, validated
 
-from ..overview import describe, find_runs
-from .limits import Limits
-from .waiting import Ticket, Tickets, last_change, tickets, waiting
+from .allowed import Limits
+from .overview import describe, find_runs
+from .tickets import Ticket, Tickets, last_change, tickets, waiting
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
 

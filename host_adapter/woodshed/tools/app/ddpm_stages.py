@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import woodshed
-from woodshed_schemas import bridge
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_folder
+from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import Canvas, canvas_for
-from woodshed_schemas.resolve import check_output
+from woodshed_schemas.pictures import bridge
+from woodshed_schemas.pictures.canvas import Canvas, canvas_for
 from woodshed_schemas.run import FINAL_STATES, RunFolder
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
-from .guard.records import read_text
-from .guard.tree import alive, exists, find, frozen, until
+from ..guard.records import read_text
+from ..guard.tree import alive, exists, find, frozen, until
 
 Run = str | os.PathLike[str] | RunFolder
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .errors import SettingsError
-from .items import ENCODED_SUFFIXES, SUFFIXES, walk
-from .requests import SampleRequest
-from .run import RunFolder, already_exists
-from .settings import FAMILIES, Settings, validated
-from .settings.common import LENGTHS, Checked, Location, Model
+from ..errors import SettingsError
+from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
+from ..requests import SampleRequest
+from ..run import RunFolder, already_exists
+from ..settings import FAMILIES, Settings, validated
+from ..settings.common import LENGTHS, Checked, Location, Model
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]

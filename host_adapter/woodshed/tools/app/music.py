@@ -8,8 +8,8 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import FINAL_STATES, RunFolder
 from woodshed_schemas.settings import SongSettings
 
-from ..commands import Place
-from ..result import Result
+from ...jobs.commands import Place
+from ...jobs.result import Result
 from .context import Context, bound, drive, run_job, tool_errors
 
 

@@ -8,9 +8,9 @@ import psutil
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.run import AFTER_EPOCH, RunFolder, Status
 
-from .guard.machine import KILL_AFTER, Machine, Order, patience
-from .guard.records import read_text
-from .guard.tree import Tree, alive, find, until
+from ..guard.machine import KILL_AFTER, Machine, Order, patience
+from ..guard.records import read_text
+from ..guard.tree import Tree, alive, find, until
 
 
 def _request(run: RunFolder, tree: Tree, text: str = "") -> None:

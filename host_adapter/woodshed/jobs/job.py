@@ -65,7 +65,7 @@ class Job:
 
     def adjust(self, out: Any, **changes: Any) -> "Job":
         """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started."""
-        from .api import adjust
+        from .starting import adjust
 
         return adjust(self, out, changes, self._options)
 

@@ -1,0 +1,1 @@
+"""Functions for an assistant app's own executor, and the picture app's bridge."""

@@ -1,0 +1,1 @@
+"""What host and trainer agree on about pictures."""
