@@ -12,8 +12,8 @@ import soundfile
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.data.folders import scan
-from tests.data.tunes import NOTES, tune
+from tests.trainer.data.folders import scan
+from tests.trainer.data.tunes import NOTES, tune
 from woodshed_trainer.data.labels.keys import usual_spelling
 
 

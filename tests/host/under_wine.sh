@@ -29,5 +29,5 @@ fi
 for folder in schemas host_adapter trainer_cli; do echo "Z:$PWD/$folder"; done >"$python/Lib/site-packages/woodshed.pth"
 export WINEPATH="Z:$python;Z:$python/Library/bin" PYTHONIOENCODING=cp1252:backslashreplace
 # Windows Python under Wine needs pipes, not files or a closed stdin, for its standard streams.
-: | wine "$python/python.exe" -m pytest tests/host -p no:cacheprovider \
-    --ignore tests/host/test_real_trainer.py --ignore tests/host/test_chaos.py "$@" 2>&1 | cat
+: | wine "$python/python.exe" -m pytest tests/host/guard tests/host/jobs -p no:cacheprovider \
+    --ignore tests/host/jobs/test_real_trainer.py --ignore tests/host/jobs/test_chaos.py "$@" 2>&1 | cat

@@ -1,0 +1,212 @@
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import jsonschema
+import pytest
+
+import woodshed
+from tests.host.cli.scripted import REFUSING
+from tests.host.cli.support import call, reaches, until
+from woodshed.tools import Toolbox
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def open_box(root, songs, scripted, monkeypatch):
+    monkeypatch.setattr("woodshed.jobs.queue._LOOK_SECONDS", 0.05)
+    boxes = []
+
+    def open_one(**limits):
+        boxes.append(Toolbox(root, **{"allow": [songs], "python": scripted, **limits}))
+        return boxes[-1]
+
+    yield open_one
+    for box in boxes:
+        box.close()
+
+
+def start(box, songs, out, **settings):
+    return box.call("start_training", {"data": str(songs), "out": out, **settings})
+
+
+def state(box, job_id, tool="job_status"):
+    return box.call(tool, {"job_id": job_id})["state"]
+
+
+def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):
+    schemas = {schema["name"]: schema["parameters"] for schema in open_box().schemas()}
+    names = "inspect_data plan_training start_training job_status pause_job resume_job stop_job list_jobs"
+    assert list(schemas) == names.split()
+    for schema in schemas.values():
+        jsonschema.Draft202012Validator.check_schema(schema)
+        assert schema["additionalProperties"] is False
+        assert all(field["description"] for field in schema["properties"].values())
+        paths = {name for name, field in schema["properties"].items() if field.get("format") == "path"}
+        assert not paths and not {"python", "optimizer", "config"} & schema["properties"].keys()
+    assert schemas["start_training"]["required"] == ["data", "out"]
+    assert schemas["start_training"]["properties"]["rank"]["maximum"] == 4096
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"out": "../elsewhere"},
+        {"out": "{outside}/run"},
+        {"out": "way-out/run"},
+        {"out": "."},
+        {"out": ".woodshed-queue.json"},
+        {"out": "aux"},
+        {"out": "a\0b"},
+        {"out": "x" * 300},
+        {"data": "{outside}"},
+        {"data": "../outside"},
+        {"data": "way-out"},
+        {"data": "linked"},
+        {"data": "absent"},
+        {"model": "{outside}"},
+        {"model": "someone/ace-step-fork"},
+        {"python": "{outside}/python"},
+        {"optimizer": "my.own.Optimizer"},
+        {"cache": "{outside}"},
+        {"init_adapter": "{outside}"},
+        {"epochs": 0.9},
+        {"steps": True},
+        {"resolution": 64},
+    ],
+    ids=lambda arguments: str(arguments)[:40],
+)
+def test_an_argument_past_the_limits_is_named_and_nothing_is_made(arguments, open_box, root, songs, tmp_path):
+    box, outside = open_box(), tmp_path / "outside"
+    shutil.copytree(songs, outside)
+    (root / "way-out").symlink_to(outside)
+    (root / "linked").mkdir()
+    (root / "linked" / "song.wav").symlink_to(outside / "one.wav")
+    [(name, value)] = arguments.items()
+    value = value.format(outside=outside) if isinstance(value, str) else value
+    before = sorted(tmp_path.rglob("[!.]*"))
+    result = box.call("start_training", {"data": str(songs), "out": "run", name: value})
+    assert (result["is_error"], result["argument"]) == (True, name)
+    assert sorted(tmp_path.rglob("[!.]*")) == before
+
+
+def test_the_trainer_keeps_to_the_readable_folders_when_a_dataset_json_names_others(open_box, songs, tmp_path):
+    from woodshed_trainer.process.demo import write_tunes
+
+    write_tunes(tmp_path / "private")
+    shutil.copy(tmp_path / "private" / "tune in C.wav", songs / "mine.wav")
+    paths = [songs / "mine.wav", tmp_path / "private" / "tune in D.wav", "../private/tune in E.wav"]
+    samples = [{"audio_path": str(path), "caption": "long " * 100} for path in paths]
+    (songs / "dataset.json").write_text(json.dumps({"samples": samples}))
+    found = open_box(python=None).call("inspect_data", {"data": "dataset.json", "estimate": False})
+    assert [item["path"] for item in found["items"]] == [str(songs / "mine.wav")]
+    assert found["skipped_count"] == 2 and len(found["items"][0]["caption"]) <= 160
+
+
+def test_a_job_is_told_the_readable_folders_too(open_box, root, songs):
+    start(open_box(), songs, "a")
+    reaches(root / "a", 1)
+    assert f"Readable: {songs}:{root}" in (root / "a" / "events.jsonl").read_text()
+
+
+def test_only_the_listed_models_pass_and_the_first_is_the_default(open_box, songs):
+    box = open_box(models=["stable-audio"])
+    assert start(box, songs, "a", model="acestep")["argument"] == "model"
+    assert start(box, songs, "a")["job_id"] == "a"
+
+
+@pytest.mark.parametrize("tool", ["job_status", "pause_job", "resume_job", "stop_job"])
+def test_a_job_outside_the_root_is_out_of_reach(tool, open_box, root, songs, scripted, tmp_path):
+    box = open_box()
+    with woodshed.start(data=songs, out=tmp_path / "theirs", python=scripted) as job:
+        (root / "link").symlink_to(job.run.path)
+        for job_id in ("../theirs", str(job.run.path), "link", "unknown"):
+            assert box.call(tool, {"job_id": job_id})["argument"] == "job_id"
+        assert job.state in ("starting", "running")
+
+
+def test_stored_settings_that_name_a_class_are_not_resumed(open_box, root, songs, scripted):
+    woodshed.start(data=songs, out=root / "a", optimizer="my.own.Optimizer", python=scripted).close()
+    assert "class to import" in open_box().call("resume_job", {"job_id": "a"})["error"]
+
+
+def test_arguments_may_be_json_text_with_nulls(open_box, songs):
+    box = open_box()
+    assert box.call("plan_training", json.dumps({"data": str(songs), "model": None, "steps": None}))["seconds"] == 120
+    assert box.call("list_jobs", "") == {"job_count": 0, "jobs": []}
+    assert box.call("list_jobs", "[1")["is_error"] and box.call("close")["is_error"]
+
+
+def test_job_status_answers_as_the_command_line_does_and_keeps_a_late_refusal(open_box, root, songs, capsys):
+    box = open_box()
+    start(box, songs, "a", seed=REFUSING)
+    until(lambda: state(box, "a") == "failed")
+    answer = box.call("job_status", {"job_id": "a"})
+    assert answer == json.loads(call(capsys, "status", root / "a", "--json").out)
+    assert answer["error"] == "It went wrong; mend it."
+
+
+def test_the_queue_survives_a_restart_and_moves_with_no_call(open_box, root, songs):
+    with open_box() as box:
+        answers = [start(box, songs, out) for out in ("a", "deep/b", "c", "d")]
+        assert [answer.get("queue_position") for answer in answers] == [None, 1, 2, 3]
+        assert start(box, songs, "c")["argument"] == start(box, songs, "a/inner")["argument"] == "out"
+        assert (state(box, "c", "stop_job"), state(box, "d", "pause_job")) == ("stopped", "paused")
+    (songs / "finish").touch()
+    woodshed.attach(root / "a").wait()
+    assert not (root / "deep").exists()
+    box = open_box()
+    reaches(root / "deep" / "b", 5)
+    until(lambda: state(box, "deep/b") == "done")
+    listed = {job["job_id"]: job["state"] for job in box.call("list_jobs")["jobs"]}
+    assert listed == {"a": "done", "deep/b": "done", "c": "stopped", "d": "paused"}
+    for job_id in "cd":
+        state(box, job_id, "resume_job")
+    until(lambda: state(box, "c") == state(box, "d") == "done")
+
+
+def test_a_resume_waits_its_turn_and_a_paused_job_keeps_its_place(open_box, root, songs):
+    box = open_box()
+    start(box, songs, "a")
+    reaches(root / "a", 4)
+    start(box, songs, "b")
+    state(box, "a", "stop_job")
+    reaches(root / "b", 4)
+    assert (state(box, "b", "pause_job"), state(box, "a", "resume_job")) == ("paused", "queued")
+    assert box.call("job_status", {"job_id": "a"})["global_step"] == 4
+    (songs / "finish").touch()
+    state(box, "b", "resume_job")
+    until(lambda: state(box, "a") == "done")
+
+
+def test_a_queued_job_that_can_no_longer_start_fails_and_the_next_goes_on(open_box, root, songs):
+    box = open_box()
+    shutil.copytree(songs, songs / "more")
+    for data, out in ((songs, "a"), (songs / "more", "b"), (songs, "c")):
+        start(box, data, out)
+    shutil.rmtree(songs / "more")
+    (songs / "finish").touch()
+    until(lambda: state(box, "c") == "done")
+    answer = box.call("job_status", {"job_id": "b"})
+    assert answer["state"] == "failed" and "more" in answer["error"]
+
+
+def test_a_damaged_run_holds_up_neither_the_list_nor_the_queue(open_box, root, songs):
+    box = open_box()
+    (root / "broken").mkdir()
+    (root / "broken" / "settings.json").write_text('{"format_version": 1}')
+    os.utime(root / "broken", (0, 0))
+    assert start(box, songs, "a")["state"] in ("starting", "running")
+    assert [job["job_id"] for job in box.call("list_jobs")["jobs"]] == ["a"]
+
+
+def test_two_servers_on_one_root_keep_to_the_limit_together(open_box, songs):
+    boxes = [open_box(max_jobs=2), open_box(max_jobs=2)]
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda n: start(boxes[n % 2], songs, f"job{n}"), range(6)))
+    assert sorted(answer.get("queue_position", 0) for answer in answers) == [0, 0, 1, 2, 3, 4]

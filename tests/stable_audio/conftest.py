@@ -1,8 +1,0 @@
-import pytest
-
-
-@pytest.fixture(scope="session")
-def chords(tmp_path_factory):
-    from tests.stable_audio.cases import write_songs
-
-    return write_songs(tmp_path_factory.mktemp("chords"))

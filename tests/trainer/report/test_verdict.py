@@ -1,0 +1,183 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.trainer.report.accounts import account
+from woodshed_schemas.run import RunFolder
+from woodshed_trainer.report import write_report
+from woodshed_trainer.report.verdict import judge
+from woodshed_trainer.state.history import Copy, Measurement, PreviewFile
+
+
+def scaled(run, step, factors):
+    """The base's losses times `factors`, as a measurement."""
+    return Measurement(step=step, losses=np.multiply(run.history.measurements[0].losses, factors))
+
+
+def with_one_step(factors, **shape):
+    run = account([0], **shape)
+    run.history.measurements[1] = scaled(run, 10, factors)
+    return run
+
+
+def previewed(run, *steps, copying=()):
+    run.history.previews = [PreviewFile(step=step, name="demo", prompt="", path=f"{step}.wav") for step in steps]
+    run.history.copies = [
+        Copy(step=s, preview="demo", item="song 3.flac", seconds=83.2, similarity=0.93) for s in copying
+    ]
+    return run
+
+
+@pytest.mark.parametrize(("songs", "windows"), [(1, 2), (2, 1), (5, 1), (6, 1), (32, 1)])
+def test_a_steady_gain_is_learned_with_its_size_and_margin(songs, windows):
+    verdict = judge(account([0.01, 0.02, 0.03], songs=songs, windows=windows))
+    assert (verdict.verdict, verdict.keep, verdict.best_step) == ("learned", "best", 30)
+    assert verdict.gain.share == pytest.approx(1 - verdict.best_loss / verdict.base_loss)
+    assert verdict.gain.share == pytest.approx(0.03, abs=0.002)
+    assert 0 < verdict.gain.margin < 0.01
+    assert "give or take" in verdict.message and "Keep best/ (step 30)" in verdict.message
+    assert ("can't speak for others" in verdict.message) == (songs < 6)
+
+
+def test_a_small_but_consistent_gain_is_learned_and_called_small():
+    verdict = judge(account([0.0003, 0.0006], noise=0.00005))
+    assert verdict.verdict == "learned"
+    assert "0.06" in verdict.finding and "hard to hear" in verdict.advice
+
+
+def test_a_perfectly_regular_gain_of_no_size_is_no_effect():
+    verdict = judge(account([1e-7, 2e-7], noise=0))
+    assert (verdict.verdict, verdict.keep) == ("no_effect", None)
+    assert "higher --lr" in verdict.advice
+
+
+def test_unchanged_losses_leave_the_base_as_the_best_step():
+    verdict = judge(account([0, 0], noise=0))
+    assert (verdict.verdict, verdict.best_step, verdict.best_folder_step) == ("no_effect", 0, 10)
+    assert verdict.best_loss == verdict.base_loss
+
+
+@pytest.mark.parametrize("songs", [2, 8, 30])
+def test_the_luckiest_of_twenty_noisy_steps_is_rarely_called_learned(songs):
+    verdicts = [judge(account([0] * 20, songs=songs, noise=0.01, seed=seed)) for seed in range(100)]
+    assert sum(verdict.best_step > 0 for verdict in verdicts) > 95
+    assert sum(verdict.verdict == "learned" for verdict in verdicts) <= 10
+
+
+def test_many_probes_of_songs_that_disagree_are_not_many_proofs():
+    by_song = [0.9, 0.97, 0.98, 0.99, 1.02, 1.03, 1.02, 1.01]
+    verdict = judge(with_one_step(np.repeat(by_song, 40), songs=8, windows=8))
+    assert verdict.verdict == "no_effect" and verdict.best_step == 10
+    assert "could be chance" in verdict.finding
+
+
+def test_one_song_cannot_carry_two_that_got_worse():
+    assert judge(with_one_step(np.repeat([0.8, 1.001, 1.001], 20), songs=3, windows=4)).verdict == "no_effect"
+
+
+def test_duplicates_count_as_one_song():
+    run = account([0.03], songs=6)
+    for item in run.held_out[:3]:
+        item.group = "the same take"
+    assert judge(run).gain.items == 4
+
+
+def test_one_large_gain_among_small_ones_does_not_hide_that_every_song_improved():
+    assert judge(with_one_step(np.repeat([0.7, 0.995, 0.99, 0.995, 0.99, 0.995], 5), songs=6)).verdict == "learned"
+
+
+def test_a_clear_gain_at_one_noise_level_is_learned():
+    assert judge(with_one_step([1.002, 1.002, 1.002, 1.002, 0.8] * 2)).verdict == "learned"
+
+
+def test_a_gain_that_is_given_back_is_overfit_and_names_the_step_to_keep():
+    verdict = judge(account([0.02, 0.04, 0.02, -0.01]))
+    assert (verdict.verdict, verdict.keep, verdict.best_step) == ("overfit", "best", 20)
+    assert "Keep best/ (step 20), not adapter/" in verdict.advice
+
+
+def test_a_clear_rise_is_overfit_however_large_the_gain_before_it():
+    assert judge(account([0.5, 0.6, 0.55])).verdict == "overfit"
+
+
+def test_a_slight_slip_from_the_best_step_is_not_overfit():
+    verdict = judge(account([0.02, 0.04, 0.039, 0.037]))
+    assert (verdict.verdict, verdict.best_step) == ("learned", 20)
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(-0.01, "overfit"), (0.01, "no_effect")])
+def test_a_run_that_only_got_worse_recommends_neither_folder(slope, expected):
+    run = account([-0.02, -0.05, -0.1])
+    run.history.curve = [(step, 1 + slope * step) for step in range(1, 31)]
+    verdict = judge(run)
+    assert (verdict.verdict, verdict.keep, verdict.best_step) == (expected, None, 0)
+    assert "higher than the base" in verdict.finding
+    assert "best/ holds the best trained step (10)" in verdict.advice
+
+
+def test_nothing_held_out_is_unmeasured():
+    verdict = judge(account([0.1], songs=0))
+    assert (verdict.verdict, verdict.keep, verdict.base_loss, verdict.best_step) == (
+        "unmeasured",
+        "adapter",
+        None,
+        None,
+    )
+    assert "--holdout" in verdict.advice
+
+
+def test_before_the_first_trained_measurement_the_verdict_is_still_to_come():
+    verdict = judge(account([], state="running"))
+    assert verdict.verdict == "unmeasured" and "yet" in verdict.headline
+    assert verdict.base_loss > 0
+
+
+@pytest.mark.parametrize("songs", [0, 2])
+def test_a_copy_outranks_the_losses_and_names_the_song_and_the_time(songs):
+    run = account([0.01, 0.02, 0.03], songs=songs)
+    assert judge(previewed(run, 0, 30)).verdict != "copies"
+    verdict = judge(previewed(run, 0, 30, copying=[30]))
+    assert (verdict.verdict, verdict.keep) == ("copies", None)
+    assert "song 3.flac at 1:23" in verdict.message
+
+
+def test_the_best_step_is_cleared_of_copying_only_by_a_clean_preview_at_or_after_it():
+    run = account([0.02, 0.04, 0.02, 0.01])
+    assert judge(previewed(run, 0, 20, 40, copying=[40])).keep == "best"
+    unchecked = judge(previewed(run, 0, 10, 40, copying=[40]))
+    assert unchecked.keep is None and "(step 20) is earlier but had no preview" in unchecked.advice
+
+
+def test_rounding_in_the_exported_file_changes_nothing():
+    run = account([0.01, 0.03])
+    before = judge(run)
+    run.reloaded = Measurement(step=20, losses=np.float16(run.history.measurements[2].losses).tolist())
+    after = judge(run)
+    assert after.file_agrees and after.message == before.message
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1, "no_effect"), (0.985, "learned"), (np.nan, "unmeasured")])
+def test_an_exported_file_that_differs_is_judged_in_place_of_the_memory(factor, expected, tmp_path):
+    run = account([0.01, 0.03])
+    run.reloaded = scaled(run, 20, factor)
+    verdict = write_report(RunFolder(tmp_path), run)
+    assert (verdict.verdict, verdict.file_agrees) == (expected, False)
+    assert "does not behave like the model that was trained" in verdict.message
+    written = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
+    assert written["best_loss"] == (None if np.isnan(factor) else pytest.approx(factor * written["base_loss"]))
+
+
+def test_report_json_holds_the_verdict_and_the_loss_by_level_and_song(tmp_path):
+    run = with_one_step([1, 1, 1, 1, 0.5] * 2)
+    run.history.bucket_sums[9], run.history.bucket_counts[9] = 3.0, 4
+    verdict = write_report(RunFolder(tmp_path), run)
+    written = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
+    base, trained = run.history.measurements
+    assert [written[key] for key in ("verdict", "base_loss", "best_loss", "best_step", "message")] == [
+        "learned", base.loss, trained.loss, 10, verdict.message,
+    ]  # fmt: skip
+    ratios = {level: part["best_loss"] / part["base_loss"] for level, part in written["held_out_by_level"].items()}
+    assert ratios == pytest.approx({"0.1": 1, "0.3": 1, "0.5": 1, "0.7": 1, "0.9": 0.5})
+    assert written["held_out_by_item"]["held 1.flac"]["base_loss"] == pytest.approx(np.mean(base.losses[5:]))
+    assert written["training_by_level"] == [{"low": 0.9, "high": 1.0, "loss": 0.75, "draws": 4}]
