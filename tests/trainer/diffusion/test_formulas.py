@@ -8,12 +8,12 @@ from safetensors.torch import load_file
 
 from tests.support import REFERENCE
 from woodshed_schemas.settings import StableAudioSettings
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.diffusion.coupling import assignment, coupled_noise
 from woodshed_trainer.diffusion.objectives import denoised, noised_and_target
 from woodshed_trainer.diffusion.shifts import shift_by_length
 from woodshed_trainer.diffusion.tiling import tiled
 from woodshed_trainer.diffusion.timesteps import draw_level
-from woodshed_trainer.families.base import Draw
 
 CASES = json.loads((REFERENCE / "stable-audio" / "cases.json").read_text(encoding="utf-8"))
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 
-from ..families.base import Draw
+from .draw import Draw
 
 _SONG_SECONDS = 240
 

@@ -12,7 +12,7 @@ from torch.special import ndtr, ndtri
 
 from woodshed_schemas.settings import SongSettings
 
-from ..families.base import Draw
+from ..data.draw import Draw
 
 
 def logit_normal(u: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:

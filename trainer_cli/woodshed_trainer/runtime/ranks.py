@@ -3,7 +3,7 @@
 import functools
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -12,7 +12,6 @@ import torch.distributed as dist
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
-from ..families.base import Draw, Family, Loss
 from . import torchrun
 from .hardware import choose
 from .watch import Stop, Watch
@@ -80,37 +79,20 @@ class Ranks:
         for parameter, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
 
-    def deal(self, draws: Sequence[Draw], batch_size: int) -> list[Sequence[Draw]]:
+    def deal(self, draws: Sequence[T], batch_size: int) -> list[Sequence[T]]:
         """This rank's pass in each round. The passes are those that one rank would make; the last may be empty."""
         starts = range(self.rank * batch_size, len(draws) + self.rank * batch_size, self.size * batch_size)
         return [draws[start : start + batch_size] for start in starts]
 
-    def losses(self, family: Family[Any], draws: Sequence[Draw], spare: Draw) -> Iterator[tuple[Loss, bool]]:
-        """One round's losses, each with whether it counts.
-
-        Sharded weights are gathered in every forward and backward pass, so a rank that has run out of draws
-        must keep the others company, on `spare`.
-        """
-        left = len(draws)
-        if draws:
-            torch.manual_seed(draws[0].seed)
-        own = iter(family.losses(draws)) if draws else iter(())
-        while self.any(left > 0) if self.sharded else left > 0:
-            loss = next(own) if left > 0 else list(family.losses([spare]))[0]  # noqa: RUF015
-            yield loss, left > 0
-            left -= len(loss.values)
-        for _ in own:  # lets the family leave whatever contexts it holds open
-            pass
-
-    def shard(self, family: Family[Any]) -> None:
+    def shard(self, blocks: Sequence[torch.nn.Module], device: torch.device) -> None:
         """Split the frozen weights among the ranks. What is trained is small, and stays whole on each."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
-        blocks = [block for block in family.blocks() if not all(p.requires_grad for p in block.parameters())]
+        blocks = [block for block in blocks if not all(p.requires_grad for p in block.parameters())]
         if not blocks:
             raise SettingsError("This model has no frozen weights to shard; leave strategy on replicate.", "strategy")
-        mesh = init_device_mesh(family.hardware.device.type, (self.size,))
+        mesh = init_device_mesh(device.type, (self.size,))
         for block in blocks:
             whole = {p for p in block.parameters() if p.requires_grad}
             fully_shard(block, mesh=mesh, ignored_params=whole, reshard_after_forward=True)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import LENGTHS
 
-from ..data.order import choose_held_out
 from ..runtime.watch import Watch
 from .checkpoints import State, weights_checksum
 
@@ -57,21 +56,18 @@ def _data_changes(before: dict[str, tuple[str, str]], now: dict[str, tuple[str, 
     return changes
 
 
-def begin(settings: Settings, items: Sequence[Item], ranks: int) -> State:
-    held_out = sorted(choose_held_out(items, settings.holdout, settings.seed))
-    return State(settings=_as_stored(settings), ranks=ranks, items=_digests(items), held_out=held_out)
+def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> State:
+    return State(settings=_as_stored(settings), ranks=ranks, items=_digests(items), held_out=sorted(held_out))
 
 
-def carry_on(
-    saved: State, settings: Settings, items: Sequence[Item], ranks: int, watch: Watch, *, later: bool = False
-) -> State:
+def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, later: bool = False) -> State:
     """The state to continue with. If nothing has changed, it equals the saved one.
 
-    `later` is whether this run has saved by itself, since taking over from another.
+    `fresh` is how a new run would `begin` now. `later` is whether this run has saved by itself, since taking
+    over from another.
     """
-    state = saved.model_copy(deep=True, update=dict(begin(settings, items, ranks)) | {
-        "progress": saved.progress.model_copy(), "history": saved.history.model_copy(deep=True), "model": saved.model,
-    })  # fmt: skip
+    carried = {"progress": saved.progress, "history": saved.history, "model": saved.model}
+    state = fresh.model_copy(update=carried).model_copy(deep=True)
     progress, changed = state.progress, changed_settings(saved, settings)
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0
@@ -99,7 +95,7 @@ def carry_on(
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
     if data or state.held_out != saved.held_out:
         progress.offset = 0
-    if data or changed or ranks != saved.ranks:
+    if data or changed or state.ranks != saved.ranks:
         progress.rounds = 0  # the part-done step was of other passes, and is made again
     if data or changed - _TRAINING_ONLY:
         state.history.probes, state.history.measurements, state.history.previews = [], [], []

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validation
 
-from ..families.base import Draw
+from ..data.draw import Draw
 from ..runtime.watch import Stop, now
 from ..state.history import Measurement
 from . import previewing, validation

@@ -12,7 +12,7 @@ from woodshed_schemas.files import recover
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
-from ..data.order import Order, derive, split
+from ..data.order import Order, choose_held_out, derive, split
 from ..data.scan import usable
 from ..families import family_class
 from ..runtime import hardware
@@ -73,11 +73,10 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     scans, fingerprints = [], []
     ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
     inspection = ranks.gather(scans)[0][0]
+    chosen = choose_held_out(inspection.items, settings.holdout, settings.seed)
+    state = continuing.begin(settings, inspection.items, chosen, ranks.size)
     if found:
-        later = run.saved_mark.exists()
-        state = continuing.carry_on(found[1], settings, inspection.items, ranks.size, watch, later=later)
-    else:
-        state = continuing.begin(settings, inspection.items, ranks.size)
+        state = continuing.carry_on(found[1], state, settings, watch, later=run.saved_mark.exists())
     trained, held_out = split(inspection.items, state.held_out)
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
     schedules.set_length(state.progress, settings, trained, order, watch)
@@ -132,7 +131,7 @@ def _load(job: Context, found: Found) -> Stepper:
     recompute = max(ranks.gather(job.fit.recompute))
     ranks.apart(job.watch, lambda: models.append(family.load(recompute)))
     if settings.strategy == "fsdp" and ranks.size > 1:
-        ranks.shard(family)
+        ranks.shard(family.blocks(), family.hardware.device)
     stepper = Stepper(family, models[0], ranks)
     if found:
         folder, saved = found

@@ -1,7 +1,7 @@
 """One optimizer update: passes that accumulate gradients, then the update itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 
 from woodshed_schemas.errors import WoodshedError
 
-from ..families.base import Draw, Family, trainable
+from ..data.draw import Draw
+from ..families.base import Family, Loss, trainable
 from ..runtime.ranks import Ranks
 from . import optimizers
 
@@ -27,6 +28,24 @@ class Update:
     metrics: dict[str, float]
 
 
+def round_losses(family: Family[Any], ranks: Ranks, draws: Sequence[Draw], spare: Draw) -> Iterator[tuple[Loss, bool]]:
+    """One round's losses, each with whether it counts.
+
+    Sharded weights are gathered in every forward and backward pass, so a rank that has run out of draws
+    must keep the others company, on `spare`.
+    """
+    left = len(draws)
+    if draws:
+        torch.manual_seed(draws[0].seed)
+    own = iter(family.losses(draws)) if draws else iter(())
+    while ranks.any(left > 0) if ranks.sharded else left > 0:
+        loss = next(own) if left > 0 else list(family.losses([spare]))[0]  # noqa: RUF015
+        yield loss, left > 0
+        left -= len(loss.values)
+    for _ in own:  # lets the family leave whatever contexts it holds open
+        pass
+
+
 class Stepper:
     """Holds the model, its optimizer and a part-done step. It waits for the device once per update."""
 
@@ -40,7 +59,7 @@ class Stepper:
 
     def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw]) -> None:
         """Add this rank's pass to the gradient of the mean loss over all the step's draws, `of`."""
-        for loss, counts in self.ranks.losses(self.family, draws, of[0]):
+        for loss, counts in round_losses(self.family, self.ranks, draws, of[0]):
             (loss.values.sum() * (counts / len(of))).backward()
             if counts:
                 columns = (loss.values, loss.levels, loss.values if loss.errors is None else loss.errors)

@@ -8,10 +8,12 @@ import torch
 
 from woodshed_schemas.items import Item
 
+from ..data.draw import Draw
 from ..data.order import derive
-from ..families.base import Draw, Family
+from ..families.base import Family
 from ..runtime.ranks import Ranks
 from ..state.history import LEVELS, Measurement, Probe
+from .stepping import round_losses
 
 _FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
 
@@ -46,7 +48,9 @@ def measure(
             family.watch.phase(phase, done, len(rounds))
             family.watch.check()
             positions += [draw.position for draw in mine]
-            values += [loss.values.float().cpu() for loss, counts in ranks.losses(family, mine, draws[0]) if counts]
+            values += [
+                loss.values.float().cpu() for loss, counts in round_losses(family, ranks, mine, draws[0]) if counts
+            ]
     family.watch.phase(phase, len(rounds), len(rounds))
     parts = ranks.gather(list(zip(positions, torch.cat(values).tolist(), strict=True)))
     return [value for _, value in sorted(pair for part in parts for pair in part)]

@@ -24,9 +24,9 @@ from tests.trainer.families.acestep.support import (
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep import encoding
 from woodshed_trainer.families.acestep.choices import window
-from woodshed_trainer.families.base import Draw
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache

@@ -7,9 +7,9 @@ import torch
 from diffusers import AceStepTransformer1DModel, AutoencoderOobleck
 
 from tests.trainer.families.acestep.support import assert_close, gradients, prepared, unsettle, write_tunes
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep import convolution, vae
 from woodshed_trainer.families.acestep.model import tuned
-from woodshed_trainer.families.base import Draw
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")

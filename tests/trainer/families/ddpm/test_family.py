@@ -19,8 +19,8 @@ from tests.trainer.families.ddpm.support import (
 )
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.pictures.scan import scan_pictures
-from woodshed_trainer.families.base import Draw
 from woodshed_trainer.families.ddpm import costs
 from woodshed_trainer.families.ddpm import family as family_module
 from woodshed_trainer.process import commands

@@ -11,7 +11,7 @@ import torch
 
 from tests.trainer.families.stable_audio.cases import TENSORS, close, prepared, settings, write_songs
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.families.base import Draw
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
 from woodshed_trainer.families.stable_audio.text import prompt_with

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from tests.trainer.families.stable_audio.cases import MODEL, TENSORS, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.diffusion.objectives import noised_and_target
-from woodshed_trainer.families.base import Draw
 from woodshed_trainer.families.stable_audio.family import FAMILY
 from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate

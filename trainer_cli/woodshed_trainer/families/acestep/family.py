@@ -15,6 +15,7 @@ from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
+from ...data.draw import Draw
 from ...data.order import choose_held_out, split
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.objectives import noised_and_target
@@ -22,7 +23,7 @@ from ...diffusion.timesteps import draw_level, logit_normal
 from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import costs, export, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, example, preview_window, window

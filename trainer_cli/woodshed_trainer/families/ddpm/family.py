@@ -18,13 +18,14 @@ from woodshed_schemas.pictures.bridge import saved_state
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
+from ...data.draw import Draw
 from ...data.pictures.viewing import BadPicture, on_canvas, read_picture
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
 from ...storage.hub import fingerprint, still_to_download
-from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import costs, load, sample
 from .layout import Design, choose_design, continued_checkpoint, starting_unet
 from .model import at_once, tune

@@ -16,6 +16,7 @@ from woodshed_schemas.settings.stable_audio import refuse_distilled
 from woodshed_schemas.settings.stable_audio_files import ADAPTER, DIFFUSERS_PARTS
 
 from ...adapters import Recipe, choose
+from ...data.draw import Draw
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
 from ...diffusion.timesteps import draw_level, trunc_logit_normal
@@ -24,7 +25,7 @@ from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ...storage.hub import fingerprint
-from ..base import Draw, Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
