@@ -17,8 +17,9 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import open_text_encoder
-from woodshed_trainer.families.acestep.layout import Playback, fetch
+from woodshed_trainer.families.acestep.layout import fetch
 from woodshed_trainer.families.acestep.miniature import MINIATURE, write_miniature
+from woodshed_trainer.families.acestep.playback import Playback
 from woodshed_trainer.families.acestep.synthetic import write_checkpoint
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
@@ -80,7 +81,8 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
     [
         ("base", {"model_version": "turbo"}, Playback(32, 7)),
         ("sft", {"model_version": "turbo"}, Playback(50, 7)),
-        ("mine", {"is_turbo": True}, Playback(8, 1)),
+        ("mine", {"is_turbo": True}, Playback(8, 1, dcw=True)),
+        ("acestep-v15-turbo-shift1", {"is_turbo": True}, Playback(8, 1, shift=1, dcw=True)),
     ],
 )
 def test_only_is_turbo_turns_guidance_off(spare_model, name, config, expected):

@@ -19,19 +19,13 @@ from woodshed_schemas.settings.weight_files import STEMS
 
 from ...runtime.watch import Watch
 from ...storage import hub
+from .playback import Playback, variant_playback
 
 Config = dict[str, Any]
 
 _ENCODER_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 _WEIGHTS = [f"{stem}{end}" for stem in STEMS for end in (".safetensors*", "-*.safetensors")]
 _ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
-
-
-@dataclass(frozen=True)
-class Playback:
-    steps: int
-    guidance: float
-    shift: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -77,8 +71,7 @@ def read_layout(folders: Folders, name: str = "") -> Layout:
         xl = decoder.get("encoder_hidden_size") not in (None, decoder.get("hidden_size"))
     # Not `model_version`, which the official config class sets to turbo unless it is told otherwise.
     turbo = bool(decoder.get("is_turbo"))
-    sft = decoder.get("model_version") == "sft" or "sft" in Path(name).name.lower()
-    playback = Playback(8, 1.0) if turbo else Playback(50 if sft else 32, 7.0)
+    playback = variant_playback(name, turbo, decoder.get("model_version"))
     return Layout(folders, decoder, conditioner, vae, text_encoder, xl, turbo, playback)
 
 

@@ -16,8 +16,9 @@ from ...runtime.watch import Watch
 from ..sample_files import read_noise, write_latents
 from .adapter_file import playing_adapter
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
-from .layout import Layout, Playback, fetch
+from .layout import Layout, fetch
 from .load import load_decoder
+from .playback import Playback
 from .sampling import decode, generate
 from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text
 

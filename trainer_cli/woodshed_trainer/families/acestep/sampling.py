@@ -8,13 +8,13 @@ import torch
 from diffusers.guiders.adaptive_projected_guidance import MomentumBuffer, normalized_guidance
 from torch import Tensor
 
-from ...diffusion.shifts import shift
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from .conditioning import context_latents
-from .layout import Layout, Playback
+from .layout import Layout
 from .load import load_vae_decoder, read_null, read_silence
 from .model import Decoder
+from .playback import Playback
 
 
 @torch.no_grad()
@@ -29,7 +29,7 @@ def generate(
 ) -> Tensor:
     """The latents that `noise`, [frames, channels], leads to. `stepping` hears of each pass, and may raise."""
     context = context_latents(read_silence(layout), len(noise))
-    levels = shift(torch.linspace(1, 0, playback.steps + 1), playback.shift)
+    levels = playback.schedule()
     x, condition, null, context, levels = map(hardware.put, (noise, condition, read_null(layout), context, levels))
     momentum = MomentumBuffer(-0.75)
 
