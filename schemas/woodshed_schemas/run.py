@@ -14,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from .errors import SettingsError
 from .files import write_text
 from .settings import FAMILIES, Settings, validated
+from .settings.migrations import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
 NO_CHECKPOINT = "has no whole checkpoint"  # in the error after which there is nothing to resume from
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
@@ -162,10 +163,10 @@ class RunFolder:
 
 
 def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:
-    """The settings inside a settings.json. Migrations from older formats belong here."""
+    """The settings inside a settings.json or a checkpoint's state.json, as today's format would hold them."""
     if stored["format_version"] > FORMAT_VERSION:
         raise SettingsError(f"{source} was written by a newer Woodshed; upgrade to open it.", "run")
-    return dict(stored["settings"])
+    return migrated(dict(stored["settings"]), stored["format_version"])
 
 
 def already_exists(path: Path) -> SettingsError:

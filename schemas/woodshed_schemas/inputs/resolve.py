@@ -1,5 +1,6 @@
 """From what a person gave to checked settings, refusing what can be refused without loading a model."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -10,9 +11,10 @@ from typing import Any
 from ..errors import SettingsError
 from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
 from ..requests import SampleRequest
-from ..run import RunFolder, already_exists
+from ..run import RunFolder, already_exists, stored_values
 from ..settings import FAMILIES, Settings, validated
 from ..settings.common import LENGTHS, Checked, Location, Model
+from ..settings.migrations import former_defaults
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -24,6 +26,8 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNOREC
 class _Sources(Checked):
     data: Location | None = None
     model: Model | None = None
+    out: Location | None = None
+    resume_from: Location | None = None
 
 
 def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
@@ -78,6 +82,15 @@ def _media_in(data: Path) -> set[str]:
     return found
 
 
+def _inherited(family: str, *folders: Path | None) -> dict[str, Any]:
+    """The former defaults of the run that a job carries on: the first of `folders` to be a run or a checkpoint."""
+    for file in (folder / name for folder in folders if folder for name in ("settings.json", "state.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # whoever opens the run says what is wrong with it
+            stored = stored_values(json.loads(file.read_bytes()), file)
+            return former_defaults(stored) if stored["family"] == family else {}
+    return {}
+
+
 def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings:
     """Check a job's settings, its data folder and its model. A value of None means the default."""
     given = {name: value for name, value in values.items() if value is not None}
@@ -89,7 +102,8 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
     family, model = detect_family(sources.model or ("ddpm" if media == {"pictures"} else "acestep"), hub_files)
     if given.get("family", family) != family:
         raise SettingsError(f"{model} is of the {family} family, not {given['family']}; leave family out.", "family")
-    settings = validated(FAMILIES[family], {**given, "family": family, "model": model})
+    inherited = _inherited(family, sources.out, sources.resume_from)
+    settings = validated(FAMILIES[family], {**inherited, **given, "family": family, "model": model})
     if settings.medium not in media:
         what = "audio" if settings.medium == "songs" else "pictures"
         kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import DdpmSettings
+from ..settings.migrations import migrated
 from .canvas import UNET_WEIGHTS, Canvas
 
 # The app's users expect every picture to be trained on, so some are held out only where they won't be missed.
@@ -40,7 +41,8 @@ def starting(canvas: Canvas, pictures: int, pretrained: Path | str | None = None
 def resuming(checkpoint: Path, canvas: Canvas) -> dict[str, Any]:
     """The settings that carry on from a checkpoint of that canvas, whichever trainer wrote it."""
     values = starting(canvas, 0) | {"accept_changed_data": True}
-    before = saved_state(checkpoint).get("settings", {})
+    state = saved_state(checkpoint)
+    before = migrated(state.get("settings", {}), state.get("format_version", 1))
     model = before.get("model", "ddpm")
     # The checkpoint has every weight. The model that it began from is only the "before" of a comparison.
     gone = os.path.isabs(model) and not Path(model, "model_index.json").is_file()

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder, scratch_beside, write_text
-from woodshed_schemas.run import FORMAT_VERSION, NO_CHECKPOINT, RunFolder
+from woodshed_schemas.run import FORMAT_VERSION, NO_CHECKPOINT, RunFolder, stored_values
 
 from ..runtime.watch import Watch
 from .history import History
@@ -80,9 +80,7 @@ def weights_checksum(exported: Path) -> int:
 
 def read_state(folder: Path) -> State:
     stored = json.loads((folder / _STATE).read_bytes())
-    if stored["format_version"] > FORMAT_VERSION:
-        raise SettingsError(f"{folder} was written by a newer Woodshed; upgrade to open it.", "run")
-    return State.model_validate(stored)
+    return State.model_validate(stored | {"settings": stored_values(stored, folder)})
 
 
 def _verified(folder: Path) -> State:

@@ -1,0 +1,24 @@
+"""What older formats meant, so that a stored run keeps the recipe that it began with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# By family: format 1's value of each setting that is new since then, or whose default has changed.
+# Values are as JSON holds them (a list, not a tuple), and never None, which asks for today's default.
+FORMAT_1: dict[str, dict[str, Any]] = {
+    "acestep": {},
+    "stable_audio": {},
+    "ddpm": {},
+}
+
+
+def migrated(stored: Mapping[str, Any], format_version: int) -> dict[str, Any]:
+    """Stored settings, with those that their format did not yet have."""
+    implied = FORMAT_1.get(stored.get("family", ""), {}) if format_version == 1 else {}
+    return {**implied, **stored}
+
+
+def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of format 1 that a run still has. Whoever carries it on never gave them, and need not now."""
+    former = FORMAT_1.get(stored.get("family", ""), {})
+    return {name: value for name, value in former.items() if stored.get(name) == value}
