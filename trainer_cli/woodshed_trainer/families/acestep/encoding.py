@@ -10,7 +10,7 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
-from woodshed_schemas.settings.acestep import SILENCE
+from woodshed_schemas.settings.acestep_files import SILENCE
 from woodshed_schemas.settings.weight_files import weight_files
 
 from ...data.songs.audio import read_blocks

@@ -6,15 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep import (
-    MAIN_REPO,
-    SILENCE,
-    TEXT_ENCODER,
-    VAE,
-    AceStepSettings,
-    Folders,
-    read_json,
-)
+from woodshed_schemas.settings import AceStepSettings
+from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders, read_json
 from woodshed_schemas.settings.weight_files import STEMS
 
 from ...runtime.watch import Watch

@@ -11,7 +11,7 @@ from diffusers import AceStepConditionEncoder, AceStepTransformer1DModel, Autoen
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep import SILENCE
+from woodshed_schemas.settings.acestep_files import SILENCE
 
 from ...modeling import frozen
 from ...runtime.hardware import Hardware

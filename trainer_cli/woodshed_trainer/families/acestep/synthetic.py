@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import Qwen3Config, Qwen3Model
 
-from woodshed_schemas.settings.acestep import SILENCE, Folders
+from woodshed_schemas.settings.acestep_files import SILENCE, Folders
 
 from .keys import to_official
 from .layout import Config, read_layout
