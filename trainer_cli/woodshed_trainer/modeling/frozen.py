@@ -50,7 +50,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
-def _let_go(tensor: Tensor) -> None:
+def let_go(tensor: Tensor) -> None:
     """Drop the pages of a mapped tensor that has been copied, or it would be resident twice. It stays readable."""
     if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
         first = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -85,7 +85,7 @@ def fill(
             raise SettingsError(f"{where} has {key} quantised; use the unquantised model.", "model")
         found[name] = transform(name, tensor)
         if found[name] is not tensor:
-            _let_go(tensor)
+            let_go(tensor)
         if found[name].shape != wanted[name].shape:
             shapes = f"{list(found[name].shape)} where its config needs {list(wanted[name].shape)}"
             raise SettingsError(f"{where} has {key} shaped {shapes}; {REMEDY}", "model")
@@ -114,7 +114,7 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
                 dtype = held_as(tensor.dtype, CPU)
             placed = tensor.detach().to(hardware.device, dtype).contiguous()
             if placed.data_ptr() != tensor.data_ptr():
-                _let_go(tensor)
+                let_go(tensor)
             setattr(module, name, nn.Parameter(placed, False) if isinstance(tensor, nn.Parameter) else placed)
 
 

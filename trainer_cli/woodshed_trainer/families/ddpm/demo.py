@@ -23,10 +23,10 @@ _COUNT, _SIDE = 68, 256
 def write_pictures(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(_COUNT):
-        _sunset(random.Random(number)).save(folder / f"sunset {number + 1:02}.png")
+        sunset(random.Random(number)).save(folder / f"sunset {number + 1:02}.png")
 
 
-def _sunset(chance: random.Random) -> Image.Image:
+def sunset(chance: random.Random) -> Image.Image:
     """A yellow sun in a violet and orange sky, behind dark hills."""
     high, low = (chance.randint(60, 120), 20, chance.randint(110, 160)), (255, chance.randint(90, 150), 40)
     picture = ImageOps.colorize(Image.linear_gradient("L").resize((_SIDE, _SIDE)), high, low, whitepoint=190)
