@@ -1,5 +1,6 @@
 """The trainer's commands other than `train`: what each is given, and what it answers."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -85,10 +86,49 @@ class Finding(BaseModel):
     remedy: str = ""
 
 
+class CheckupRequest(Checked):
+    """What `doctor --model` is given."""
+
+    family: str = Field(description="The kind of model; detected from `model`.")
+    model: Model
+    device: Device = "auto"
+    precision: Precision = "auto"
+    folder: Location = Field(description="A scratch folder, which the caller removes.")
+
+    @property
+    def so_far(self) -> Path:
+        """Holds the answer as it grows, since a trainer that is killed for memory gives none."""
+        return self.folder / "checkup.json"
+
+
+class Check(BaseModel):
+    name: str
+    kind: Literal["mechanical", "quality"]  # random weights pass the first kind and fail the second
+    status: Literal["ok", "failed", "error", "skipped"]  # failed has measured something; error could not
+    text: str
+    figures: dict[str, float | None] = {}  # None is not finite
+    seconds: float = 0
+    peak_memory_bytes: int = 0  # of the trainer, up to the end of this check
+
+
+class ModelCheckup(BaseModel):
+    model: str
+    family: str
+    device: str
+    precision: str
+    threads: int
+    clip: str = ""  # what one clip is, such as "clip of 10 s"
+    seconds_per_clip: float | None = None  # forward and backward
+    peak_memory_bytes: int = 0
+    checks: list[Check] = []
+    verdict: str = ""
+
+
 class Checkup(BaseModel):
     """The answer to `doctor`."""
 
     findings: list[Finding]
+    model: ModelCheckup | None = None
 
 
 class DemoRequest(Checked):

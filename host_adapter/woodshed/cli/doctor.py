@@ -56,7 +56,7 @@ def doctor(as_json: bool, python: str | None) -> Exit:
         findings.append(Finding(topic="Trainer", text=cause, level="problem", remedy=_REINSTALL))
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
-        print_json({"ok": healthy, **Checkup(findings=findings).model_dump()})
+        print_json({"ok": healthy, **Checkup(findings=findings).model_dump(exclude={"model"})})
     else:
         table(row for finding in findings for row in _rows(finding))
     return Exit.DONE if healthy else Exit.FAILED
