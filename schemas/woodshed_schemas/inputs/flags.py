@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from ..errors import SettingsError
 from ..run import stored_values
 from ..settings.common import LENGTHS
+from .text import decoded
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,11 +59,7 @@ def add_flags(
 def read_settings_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML or JSON file, or a run's settings.json. Its paths are relative to it."""
     try:
-        raw = path.read_bytes()
-        try:
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252")
+        text, _ = decoded(path.read_bytes())
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         if "format_version" in values:

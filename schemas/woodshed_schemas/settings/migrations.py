@@ -6,8 +6,8 @@ from typing import Any
 # By family: format 1's value of each setting that is new since then, or whose default has changed.
 # Values are as JSON holds them (a list, not a tuple), and never None, which asks for today's default.
 FORMAT_1: dict[str, dict[str, Any]] = {
-    "acestep": {},
-    "stable_audio": {},
+    "acestep": {"tagged_labels": False},
+    "stable_audio": {"tagged_labels": False},
     "ddpm": {},
 }
 

@@ -45,6 +45,7 @@ class SongSettings(Settings):
         None, ge=0, le=100, description="Percentage of songs prompted by genre instead of caption."
     )
     estimate: bool = Field(True, description="Estimate a missing BPM and key from the sound.")
+    tagged_labels: bool = Field(True, description="Read ai-toolkit's tags, such as CAPTION, in a song's text file.")
     clip_seconds: ClipSeconds = 60
 
     adapter: AdapterKind = "lora"

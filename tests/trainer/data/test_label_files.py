@@ -30,10 +30,13 @@ def test_unicode_reads_alike_without_a_warning(tmp_path, encoding, ending):
     [
         ("live rock, “big” room", "cp1252"),
         ("Größe, ¿qué? it’s ação – 5°", "cp1252"),
-        ("café jazz, très doux", "mac_roman"),
+        ("café jazz, très doux", "mac-roman"),
         ("夜のピアノ", "cp932"),
         ("тихая музыка для вечера, фортепиано и голос", "cp1251"),
         ("安静的钢琴曲，适合夜晚一个人慢慢地听", "gb18030"),
+        ("轻快的民谣吉他", "gb18030"),
+        ("輕快的民謠吉他", "big5"),
+        ("грустный вальс", "koi8-r"),
     ],
 )
 def test_a_legacy_encoding_is_read_and_the_guess_is_named(tmp_path, text, encoding):
@@ -42,9 +45,10 @@ def test_a_legacy_encoding_is_read_and_the_guess_is_named(tmp_path, text, encodi
     assert warned(found, "a.caption.txt", encoding, "save it as UTF-8")
 
 
-def test_a_line_appended_in_another_encoding_spoils_no_other(tmp_path):
-    found = scan(fill(tmp_path, {"a.wav": None, "a.txt": "déjà là\n".encode() + "café".encode("cp1252")}))
-    assert found.items[0].lyrics == "déjà là\ncafé"
+@pytest.mark.parametrize(("appended", "said"), [("café\n", "it is not UTF-8"), ("café", "damaged UTF-8")])
+def test_a_file_in_two_encodings_draws_a_warning(tmp_path, appended, said):
+    found = scan(fill(tmp_path, {"a.wav": None, "a.txt": "déjà là\n".encode() + appended.encode("cp1252")}))
+    assert warned(found, "a.txt", said, "as UTF-8")
 
 
 @pytest.mark.parametrize(

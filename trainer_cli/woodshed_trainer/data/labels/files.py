@@ -11,6 +11,7 @@ from .book import Book, Rank
 from .dataset import Dataset, as_dataset
 from .matching import Names
 from .tables import Record, read_table
+from .tagged import is_tagged, tagged_fields
 from .text import Unreadable, read_text
 from .typed_json import parse_json
 from .values import label_named, read_labels
@@ -31,8 +32,12 @@ def read_json(path: Path, limit: int, findings: Findings) -> Any:
 
 
 class LabelReader:
-    def __init__(self, names: Names, book: Book, findings: Findings, plain_text: str) -> None:
-        self._names, self._book, self._findings, self._plain_text = names, book, findings, plain_text
+    def __init__(self, names: Names, book: Book, findings: Findings, plain_text: str, tagged: bool) -> None:
+        self._names = names
+        self._book = book
+        self._findings = findings
+        self._plain_text = plain_text
+        self._tagged = tagged
 
     def read(self, path: Path) -> Dataset | None:
         """Read any label file. A dataset JSON is handed back, since it can add songs."""
@@ -74,7 +79,8 @@ class LabelReader:
         text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
         if not text:
             self._findings.gather("These label files are empty: {}.", self._findings.name(path))
-        labels = read_labels([(label or self._plain_text, text)], warn)
+        fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label or self._plain_text, text)]
+        labels = read_labels(fields, warn)
         for song in songs:
             self._book.add(song, Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT, self._findings.name(path), labels)
 

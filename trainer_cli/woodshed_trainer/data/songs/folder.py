@@ -83,7 +83,7 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
     names, folders = Names(songs), {path.parent for path in tensors}
     # What describes an array is read with it, unless it is a song's file too.
     described = {path.with_suffix(".json") for path in tensors if path.suffix.lower() == ".npy"}
-    reader = LabelReader(names, book, findings, settings.plain_text)
+    reader = LabelReader(names, book, findings, settings.plain_text, settings.tagged_labels)
     for path in files.labels:
         findings.check()
         if path in described and not (files.songs and reader.is_sidecar(path)):
@@ -111,7 +111,7 @@ def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[P
     nearby = [] if present == stated else _list(data.parent, Findings(data.parent, findings.check)).songs
     songs = _follow_dataset(dataset, Names([*present, *nearby]), book, findings)
     _note_outside(songs, findings)
-    reader = LabelReader(Names(songs), book, findings, settings.plain_text)
+    reader = LabelReader(Names(songs), book, findings, settings.plain_text, settings.tagged_labels)
     for folder in sorted({song.parent for song in songs if is_readable(song.parent)}):
         for path in sorted(folder.glob("*")):
             if path != data and path.suffix.lower() in LABEL_SUFFIXES and reader.is_sidecar(path) and is_readable(path):
