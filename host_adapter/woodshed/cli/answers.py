@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.items import Inspection, Item
 from woodshed_schemas.requests import CacheListing, Plan, Prepared, Written
+from woodshed_schemas.units import counted, duration, size
 
 from ..jobs import commands
 from .progress import side_progress
-from .screen import counted, duration, near, print_json, say, size, table
+from .screen import near, print_json, say, table
 
 A = TypeVar("A", bound=BaseModel)
 

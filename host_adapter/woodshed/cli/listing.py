@@ -5,9 +5,10 @@ from typing import Any
 
 from woodshed_schemas.errors import Exit, SettingsError
 from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.units import duration, size
 
 from ..jobs.overview import describe, find_adapters, find_runs
-from .screen import command_line, duration, near, place, print_json, say, size, table
+from .screen import command_line, near, place, print_json, say, table
 
 
 def status(run: str, as_json: bool) -> Exit:

@@ -10,8 +10,9 @@ from rich.table import Column
 from rich.text import Text
 
 from woodshed_schemas.events import Event, Note, Pace, Phase, Preview, Step, Validation, Warn
+from woodshed_schemas.units import duration, size
 
-from .screen import console, duration, near, printable, say, size
+from .screen import console, near, printable, say
 
 Show = Callable[[Event], None]
 

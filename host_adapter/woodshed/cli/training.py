@@ -13,13 +13,14 @@ from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import REQUESTED, Summary
 from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES
+from woodshed_schemas.units import duration, size
 
 from ..jobs.job import Job
 from ..jobs.launch import hub_files
 from ..jobs.overview import describe
 from ..jobs.result import Result
 from .progress import job_progress
-from .screen import command_line, complain, duration, near, place, print_json, say, size
+from .screen import command_line, complain, near, place, print_json, say
 
 _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 

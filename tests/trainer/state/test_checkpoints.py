@@ -45,7 +45,7 @@ def test_a_save_is_not_begun_without_room_and_the_last_one_stands(stopped, unbro
 
     before = contents(stopped / "checkpoint-4")
     with monkeypatch.context() as patch:
-        with pytest.raises(WoodshedError, match=r"has 0 KiB free.*checkpoint-4 still stands"):
+        with pytest.raises(WoodshedError, match=r"has 100 bytes free.*checkpoint-4 still stands"):
             train_here(fill_the_disk, out=stopped)
         with pytest.raises(SettingsError, match="A checkpoint takes"):  # before it trains for nothing
             train_here(out=stopped)

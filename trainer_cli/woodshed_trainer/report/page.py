@@ -9,6 +9,7 @@ import jinja2
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.run import RunFolder
+from woodshed_schemas.units import counted, duration
 
 from ..state.history import Account
 from . import words
@@ -93,8 +94,8 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         percent=words.percent,
         clock=words.clock,
-        duration=words.duration,
-        counted=words.counted,
+        duration=duration,
+        counted=counted,
         labels=_labels,
         total_seconds=_total_seconds,
         number="{:,}".format,

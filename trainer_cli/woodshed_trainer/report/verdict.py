@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from woodshed_schemas.units import counted
+
 from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
-from .words import clock, counted, noun, percent
+from .words import clock, noun, percent
 
 Kind = Literal["learned", "no_effect", "overfit", "copies", "unmeasured"]
 Folder = Literal["best", "adapter"]

@@ -16,16 +16,5 @@ def clock(seconds: float) -> str:
     return f"{minutes}:{rest:02}"
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def noun(medium: str) -> str:
     return medium.removesuffix("s")

@@ -11,6 +11,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.units import size
 
 from ..families.base import Family, Needs
 from ..runtime.watch import Watch
@@ -20,12 +21,6 @@ GIB = 2**30
 LIBRARIES = int(0.45 * GIB)  # torch, diffusers and their working memory; about the same as a CUDA context
 _SLACK = 1.065  # holes in the heap and the matrix library's buffers, as measured at true size
 _MARGIN = 1.03  # the estimate's own error must not carry a run over its budget
-
-
-def size(count: float) -> str:
-    if count < 2**20:
-        return f"{round(count / 2**10)} KiB"
-    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{round(count / 2**20)} MiB"
 
 
 @dataclass(frozen=True)

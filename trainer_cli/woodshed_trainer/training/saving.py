@@ -10,13 +10,14 @@ from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Checkpoint, Summary
 from woodshed_schemas.files import new_folder
 from woodshed_schemas.run import State
+from woodshed_schemas.units import size
 
 from ..report import write_report
 from ..report.verdict import Verdict
 from ..runtime.watch import now
 from ..state import checkpoints
 from ..state.history import Account, Measurement
-from .budget import free_space, size
+from .budget import free_space
 from .context import Context
 from .stepping import Stepper
 

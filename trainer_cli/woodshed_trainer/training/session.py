@@ -11,6 +11,7 @@ from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
+from woodshed_schemas.units import size
 
 from ..data.order import Order, choose_held_out, derive, split
 from ..data.scan import usable
@@ -110,9 +111,7 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
         names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
         watch.note(f"Training on {len(trained)}, and holding out {len(held_out)} to measure what is learned: {names}.")
     if fit.recompute:
-        watch.note(
-            f"To stay within {budget.size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed."
-        )
+        watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
 
     ranks.apart(watch, lambda: fingerprints.append(family.fetch()))
     continuing.check_model(state, fingerprints[0], settings)
