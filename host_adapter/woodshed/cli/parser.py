@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.inputs.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.inputs.flags import Parser, add_flags, fields_of, read_settings_file, with_file
 from woodshed_schemas.requests import CacheRequest, ExportRequest
 from woodshed_schemas.settings import FAMILIES
-
-from ..reference import Setting, sample_sections, training_sections
 
 COMMANDS = {
     "demo": "Train a miniature model on made-up tunes, to see everything work.",

@@ -8,6 +8,7 @@ from tests.host.cli.support import call
 from tests.support import ROOT
 from woodshed import reference
 from woodshed.cli.parser import COMMANDS, parse
+from woodshed_schemas.inputs.descriptions import COMMON
 from woodshed_schemas.inputs.flags import fields_of, flag
 from woodshed_schemas.settings import FAMILIES
 
@@ -83,7 +84,7 @@ def test_train_offers_every_setting_with_the_common_ones_first(capsys):
     text = capsys.readouterr().out
     places = {name: text.find(f"\n  {flag(name)}") for name in fields_of(FAMILIES.values()).keys() - {"family", "data"}}
     assert min(places.values()) > 0
-    assert max(places[name] for name in reference.COMMON - {"data"}) < text.index("More settings")
+    assert max(places[name] for name in COMMON - {"data"}) < text.index("More settings")
 
 
 def test_the_settings_page_is_current():
