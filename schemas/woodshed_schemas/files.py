@@ -1,4 +1,4 @@
-"""Writes that a crash or a power cut can't leave half done."""
+"""Writes that overwrite nobody's work, and that a crash or a power cut can't leave half done."""
 
 import os
 import shutil
@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .errors import SettingsError
+
 SCRATCH = ".partial-"  # never matches `checkpoint-*`, which other programs sort by number
+
+
+def check_unused(path: Path, remedy: str = "choose another name") -> None:
+    """Refuse an output whose name is taken, even by a link that leads nowhere."""
+    if os.path.lexists(path):
+        raise SettingsError(f"{path} already exists and Woodshed never overwrites; {remedy}.", "out") from None
 
 
 def scratch_beside(path: Path) -> Path:

@@ -12,13 +12,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .errors import SettingsError
-from .files import write_text
+from .files import check_unused, write_text
 from .settings import FAMILIES, Settings, validated
 from .settings.migrations import migrated
 
 FORMAT_VERSION = 2
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
 NO_CHECKPOINT = "has no whole checkpoint"  # in the error after which there is nothing to resume from
+OR_RESUME = "choose another output folder, or resume it"  # the remedy for a run folder that exists
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
 
 State = Literal["starting", "running", "paused", "stopping", "done", "stopped", "failed", "interrupted"]
@@ -125,8 +126,7 @@ class RunFolder:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.mkdir()
         except OSError as error:
-            if self.path.exists() or self.path.is_symlink():
-                raise already_exists(self.path) from None
+            check_unused(self.path, OR_RESUME)
             raise SettingsError(
                 f"{self.path} can't be created ({error.strerror}); choose another output folder.", "out"
             ) from None
@@ -167,10 +167,3 @@ def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:
     if stored["format_version"] > FORMAT_VERSION:
         raise SettingsError(f"{source} was written by a newer Woodshed; upgrade to open it.", "run")
     return migrated(dict(stored["settings"]), stored["format_version"])
-
-
-def already_exists(path: Path) -> SettingsError:
-    return SettingsError(
-        f"{path} already exists and Woodshed never overwrites; choose another output folder, or resume it.",
-        "out",
-    )

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SettingsError
+from ..files import check_unused
 from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
 from ..requests import SampleRequest
-from ..run import RunFolder, already_exists, stored_values
+from ..run import OR_RESUME, RunFolder, stored_values
 from ..settings import FAMILIES, Settings, validated
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
@@ -122,20 +123,13 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
     return request
 
 
-def check_unused(out: Path) -> None:
-    """For a sample or an export. A run folder has `check_output`."""
-    if os.path.lexists(out):
-        raise SettingsError(f"{out} already exists and Woodshed never overwrites; choose another name.", "out")
-
-
 def check_output(out: Path | None, root: Path | None = None) -> Path:
     """Refuse an output folder that exists, that some system can't name, or that lies outside `root`."""
     if out is None:
         raise SettingsError("Name the folder for the run with out.", "out")
     if root and Path(os.path.realpath(root)) not in Path(os.path.realpath(out)).parents:
         raise SettingsError(f"{out} lies outside the output root {root}; choose a folder inside it.", "out")
-    if os.path.lexists(out):
-        raise already_exists(out)
+    check_unused(out, OR_RESUME)
     for part in (path.name for path in (out, *out.parents) if not os.path.exists(path)):
         if _RESERVED.fullmatch(part) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', part):
             raise SettingsError(f"The name {part!r} is reserved or invalid on Windows; choose another.", "out")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import check_unused
 from woodshed_schemas.inputs.flags import Parser
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.pictures import bridge
@@ -96,10 +97,7 @@ def _check_folder(out: Path, expected: set[Path | None]) -> None:
         raise SettingsError(f"{out} is a file; choose another output folder.", "out")
     for path in sorted({*out.glob("*"), *out.glob("logs/*")} - expected):
         if not (path.is_dir() and path in (out / "logs", out / "logs" / "train")):
-            raise SettingsError(
-                f"{out} already holds {path.relative_to(out)} and Woodshed never overwrites; choose another folder.",
-                "out",
-            )
+            check_unused(path, "choose another output folder")
 
 
 def _check_checkpoint(checkpoint: Path, canvas: Canvas) -> None:

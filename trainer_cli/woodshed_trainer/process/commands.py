@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
-from woodshed_schemas.inputs.resolve import check_unused, resolve_sample, resolve_settings
+from woodshed_schemas.files import check_unused
+from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.requests import ExportRequest, Prepared
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
