@@ -3,11 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+_SONGS_1 = {
+    "tagged_labels": False,
+    "timestep_sampler": "model",
+    "validation_levels": [0.1, 0.3, 0.5, 0.7, 0.9],
+}
 # By family: format 1's value of each setting that is new since then, or whose default has changed.
 # Values are as JSON holds them (a list, not a tuple), and never None, which asks for today's default.
 FORMAT_1: dict[str, dict[str, Any]] = {
-    "acestep": {"tagged_labels": False},
-    "stable_audio": {"tagged_labels": False},
+    "acestep": {
+        **_SONGS_1,
+        "cfg_dropout_prob": 0.15,
+    },
+    "stable_audio": {
+        **_SONGS_1,
+        "short_window_prob": 0,
+        "adapt_duration": True,
+    },
     "ddpm": {},
 }
 

@@ -23,8 +23,8 @@ ClipSeconds = Annotated[
     float, Field(ge=0.2, le=380, description="Length of a training window; a shorter song is used whole.")
 ]
 TimestepSampler = Annotated[
-    Literal["model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
-    Field(description="How noise levels are drawn; model is the model's own way."),
+    Literal["playback", "model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
+    Field(description="How noise levels are drawn: model as in pretraining; playback adds the levels that are played."),
 ]
 ConditionDropout = Annotated[float, Field(ge=0, le=1, description="Share of clips trained with no prompt.")]
 Coupling = Annotated[bool, Field(description="Pair a batch's clips and noises by optimal transport.")]
@@ -57,14 +57,19 @@ class SongSettings(Settings):
     exclude: Patterns = Field((), description="Leave out the layers whose official names hold one of these.")
     init_adapter: Location | None = Field(None, description="An existing adapter to start from.")
 
-    timestep_sampler: TimestepSampler = "model"
+    timestep_sampler: TimestepSampler = "playback"
     mean_logsnr: float = Field(-1.2, ge=-20, le=20, description="log_snr sampler: the mean.")
     std_logsnr: float = Field(2, gt=0, le=20, description="log_snr sampler: the standard deviation.")
     min_logsnr: float = Field(-6, ge=-20, le=20, description="log_snr_uniform sampler: the lower end.")
     max_logsnr: float = Field(5, ge=-20, le=20, description="log_snr_uniform sampler: the upper end.")
     p_one_shot: float = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
     ot_coupling: Coupling = False
-    cfg_dropout_prob: ConditionDropout = 0.15
+    cfg_dropout_prob: float | None = Field(
+        None, ge=0, le=1, description="Share of clips trained with no prompt. Default: 0.15, or 0 for turbo."
+    )
+    validation_levels: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas] = Field(
+        (), max_length=64, description="Noise levels of the held-out loss. Default: eight that span playback's."
+    )
 
     preview_prompt: str | None = Field(
         None, max_length=4000, description="The caption for previews. Default: a training song's."

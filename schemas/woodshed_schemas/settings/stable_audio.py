@@ -16,6 +16,7 @@ from .stable_audio_files import CONFIG, adapter_file, holds_whole_model, objecti
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
 _SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more
+_DURATION = "seconds_total"  # in the official name of the duration embedder
 _SHIFT_OPTIONS = {
     "full": ("base_shift", "max_shift", "min_length", "max_length", "use_sine"),
     "flux": ("alpha_min", "alpha_max", "min_length", "max_length"),
@@ -85,6 +86,7 @@ class StableAudioSettings(SongSettings):
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0
+    structural: ClassVar[tuple[str, ...]] = (*SongSettings.structural, "adapt_duration")
 
     lr: Rate = 1e-4
     schedule: Schedule = "constant"
@@ -98,6 +100,12 @@ class StableAudioSettings(SongSettings):
 
     prompt_labels: Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas] = Field(
         ("bpm", "keyscale"), description="The labels that are added to a prompt that lacks them: bpm, keyscale."
+    )
+    short_window_prob: float = Field(
+        0.5, ge=0, le=1, description="Share of clips from a shorter window, down to a sixth, so that durations vary."
+    )
+    adapt_duration: bool = Field(
+        False, description="Adapt the duration embedder too. With `include` or `init_adapter`, those decide."
     )
     polarity_flip: bool = Field(True, description="Invert half of the clips. It doubles the encoding.")
     base_precision: Literal["stored", "bf16", "fp16"] = Field(
@@ -151,6 +159,7 @@ class StableAudioSettings(SongSettings):
         if not isinstance(values, Mapping):
             return values
         defaults: dict[str, Any] = {"ot_coupling": str(values.get("batch_size", 1)) != "1"}
+        defaults["adapt_duration"] = values.get("init_adapter") is not None
         if isinstance(start := values.get("init_adapter"), str | Path) and not values.keys() >= _SHAPE:
             defaults |= _shape_of(Path(start).expanduser())
         return defaults | dict(values)
@@ -163,6 +172,13 @@ class StableAudioSettings(SongSettings):
             raise SettingsError("Every count of spans has a weight of 0; raise one.", "span_count_weights")
         refuse_distilled(self.model, Path(self.model))
         return self
+
+    @property
+    def effective_exclude(self) -> tuple[str, ...]:
+        """A few songs can teach the duration embedder to stand for their style, so it is adapted only on request."""
+        if self.adapt_duration or self.include or _DURATION in self.exclude:
+            return self.exclude
+        return (*self.exclude, _DURATION)
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:

@@ -3,8 +3,9 @@
 Each sampler is a quantile function: it turns a uniform number u into a level.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -50,14 +51,22 @@ def sobol(position: int, seed: int) -> Tensor:
     return torch.tensor(point / 2 ** len(directions), dtype=torch.float64)
 
 
+class Played(NamedTuple):
+    """The levels that playback visits, and the share of draws that the `playback` sampler spreads evenly over them."""
+
+    levels: Sequence[float]
+    share: float
+
+
 def draw_level(
     draw: Draw,
     generator: torch.Generator,
     settings: SongSettings,
     own: Callable[[Tensor], Tensor],
+    played: Played,
     shift: Callable[[Tensor], Tensor] = lambda t: t,
 ) -> float:
-    """The draw's level: a validation draw's as given, else sampled, shifted, and sometimes set to one shot.
+    """The draw's level: a validation draw's as given; else one shot, a played level, or one sampled and shifted.
 
     `own` is the quantile function that the `model` sampler stands for. The larger of two draws of a
     sampler is that sampler at `u.sqrt()`. The generator advances equally whatever the settings.
@@ -65,7 +74,12 @@ def draw_level(
     u, one_shot = torch.rand(2, generator=generator, dtype=torch.float64)
     if draw.level is not None:
         return draw.level
+    if one_shot < settings.p_one_shot:
+        return 1.0
+    if settings.timestep_sampler == "playback" and u < played.share:
+        return played.levels[int(u / played.share * len(played.levels))]
     samplers: dict[str, Callable[[], Tensor]] = {
+        "playback": lambda: own((u - played.share) / (1 - played.share)),
         "model": lambda: own(u),
         "uniform": lambda: sobol(draw.position, settings.seed),
         "logit_normal": lambda: logit_normal(u),
@@ -73,4 +87,4 @@ def draw_level(
         "log_snr": lambda: log_snr(u, settings.mean_logsnr, settings.std_logsnr),
         "log_snr_uniform": lambda: log_snr_uniform(u, settings.min_logsnr, settings.max_logsnr),
     }
-    return 1.0 if one_shot < settings.p_one_shot else float(shift(samplers[settings.timestep_sampler]()))
+    return float(shift(samplers[settings.timestep_sampler]()))

@@ -20,6 +20,7 @@ from woodshed_schemas.settings import Settings
 from ..data.draw import Draw
 from ..runtime.hardware import Hardware
 from ..runtime.watch import Watch
+from ..state.history import LEVELS
 from ..storage.cache import Cache
 
 S = TypeVar("S", bound=Settings)
@@ -124,8 +125,16 @@ class Family(ABC, Generic[S]):
         """
 
     def effort(self, item: Item) -> float:
-        """The work of a draw of this item, relative to other items'."""
+        """The most work that a draw of this item takes, relative to other items'."""
         return 1
+
+    def draw_effort(self, draw: Draw) -> float:
+        """The work of this very draw, on the scale of `effort`."""
+        return self.effort(draw.item)
+
+    def validation_levels(self) -> Sequence[float]:
+        """The noise levels at which held-out items are measured, rising. Needs no `fetch`."""
+        return LEVELS
 
     def updated(self, step: int) -> None:
         """Called after optimizer update number `step`, from 1."""

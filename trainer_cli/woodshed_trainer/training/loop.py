@@ -113,7 +113,7 @@ class Loop:
         progress.rounds += 1
         times.one_pass = now() - began
         # Scaling up overrates, since a pass has fixed costs, so the longest yet timed is the one to go by.
-        if mine and (effort := sum(self.job.family.effort(draw.item) for draw in mine)) >= self._timed_effort:
+        if mine and (effort := sum(map(self.job.family.draw_effort, mine))) >= self._timed_effort:
             self._timed_effort, times.longest_pass = effort, times.one_pass * self._most_effort / effort
         times.longest_pass = max(times.longest_pass, times.one_pass)
 
@@ -191,6 +191,8 @@ class Loop:
         epoch_over = progress.position > 0 and progress.offset == 0 and not progress.rounds
         if self.history.probes and not self.history.measurements:
             self._validate(base=True)
+        if not (self.history.probes or progress.step or progress.settled):
+            self._try_base()
         if self.history.probes and (since := progress.step - self.history.measurements[-1].step):
             regular = (
                 progress.step % job.validate_every() == 0 if settings.validate_every else since >= job.validate_every()
@@ -217,6 +219,18 @@ class Loop:
         if not last and self.watch.stop_due(epoch_over=epoch_over):
             raise Stop
 
+    def _try_base(self) -> None:
+        """With nothing held out, a broken model would otherwise show only as ten skipped updates."""
+        job = self.job
+        probe = validation.lone_probe(job.trained, job.family)
+        with job.family.evaluating(base=True):
+            (loss,) = validation.measure(job.family, job.ranks, job.trained, [probe])
+        if not math.isfinite(loss):
+            raise self._base_not_finite()
+
+    def _base_not_finite(self) -> WoodshedError:
+        return validation.not_finite(self.stepper.model, self.settings.model, self.job.family.hardware.precision)
+
     def _validate(self, *, base: bool) -> None:
         job, history, step = self.job, self.history, 0 if base else self.progress.step
         self.saver.save_if_overdue(job.times.validation)
@@ -228,7 +242,7 @@ class Loop:
         job.times.validation = now() - began
         if not math.isfinite(measured.loss):
             if base:
-                raise WoodshedError("The base model's loss is not finite; check its files, or set precision to fp32.")
+                raise self._base_not_finite()
             self.watch.warn(f"The held-out loss at step {step} was not finite.")
             return
         best = not base and all(measured.loss < earlier.loss for earlier in history.measurements[1:])
@@ -274,7 +288,7 @@ class Loop:
             with family.exported(job.run.best):
                 losses = validation.measure(family, job.ranks, job.held_out, self.history.probes, "check")
             return Measurement(step=min(trained, key=lambda measured: measured.loss).step, losses=losses)
-        probe = validation.choose_probes(job.trained[:1])[2:3]
+        probe = [validation.lone_probe(job.trained, family)]
         with family.evaluating():
             (held,) = validation.measure(family, job.ranks, job.trained, probe, "check")
         with family.exported(job.run.adapter):

@@ -40,14 +40,14 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     per_step = order.per_epoch / order.steps_per_epoch
     step = one_pass * per_step / settings.batch_size / parallel + on_cpu * fit.needs.trainable / _UPDATE_RATE
     step *= 100 / settings.training_intensity
-    probes = len(validation.choose_probes(held_out))
+    probes = len(validation.choose_probes(held_out, family.validation_levels()))
     measuring = speeds.forward * probes / settings.batch_size / parallel
     prepare = startup + speeds.encode / parallel + speeds.load
 
     def seconds(steps: int) -> float:
         every = settings.validate_every or validation.interval(steps, probes, per_step)
-        # The base, each interval and the closing check; which with nothing held out is two passes.
-        total = steps * step + (measuring * (math.ceil(steps / every) + 2) if probes else 2 * speeds.forward)
+        # The base, each interval and the closing check; which with nothing held out is three passes.
+        total = steps * step + (measuring * (math.ceil(steps / every) + 2) if probes else 3 * speeds.forward)
         saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
         total += prepare + saves * fit.checkpoint / _DISK_RATE
         return total + speeds.preview * previewing.planned(

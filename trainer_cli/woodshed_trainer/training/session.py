@@ -87,13 +87,13 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
             "give a greater total, or hours.",
             "epochs" if settings.epochs else "steps",
         )
-    state.history.probes = state.history.probes or validation.choose_probes(held_out)
 
     watch.phase("load", 0, 1, "libraries")
     device = hardware.choose(settings.device, settings.precision)
     family = family_class(settings.family)(settings, device, watch)
     watch.phase("load", 1, 1, "libraries")
     fit = budget.fit(family, inspection.items, ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    state.history.probes = state.history.probes or validation.choose_probes(held_out, family.validation_levels())
     cache = Cache(settings.cache, watch)
     if not found:
         budget.require_disk(settings, fit, cache.folder)

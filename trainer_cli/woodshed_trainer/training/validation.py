@@ -6,22 +6,40 @@ from typing import Any
 
 import torch
 
+from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.items import Item
 
 from ..data.draw import Draw
 from ..data.order import derive
 from ..families.base import Family
 from ..runtime.ranks import Ranks
-from ..state.history import LEVELS, Measurement, Probe
+from ..state.history import Measurement, Probe
 from .stepping import round_losses
 
 _FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
 
 
-def choose_probes(held_out: Sequence[Item]) -> list[Probe]:
+def choose_probes(held_out: Sequence[Item], levels: Sequence[float]) -> list[Probe]:
     """Every level for every item; a lone item gets two windows, so that its spread can be seen."""
     windows = range(2 if len(held_out) == 1 else 1)
-    return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in LEVELS]
+    return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in levels]
+
+
+def lone_probe(items: Sequence[Item], family: Family[Any]) -> Probe:
+    """For a run that holds nothing out: the cheapest test that the model works."""
+    return Probe(item=min(items, key=family.effort).name, window=0, level=0.5)
+
+
+def not_finite(model: torch.nn.Module, name: str, precision: str) -> WoodshedError:
+    """Why the base model's loss is not finite. Its inputs are, since the cache takes no others."""
+    cause = f"its weights are finite, so the arithmetic overflows in {precision}; set precision to fp32"
+    if precision == "fp32":
+        cause = "it overflows even in fp32, so its files are likely damaged; download it again, or choose another"
+    for key, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if not tensor.isfinite().all():
+            cause = f"its weight {key} holds NaN or infinity; download it again, or choose another"
+            break
+    return WoodshedError(f"The loss of the base model {name} is not finite before any training: {cause}.")
 
 
 def interval(total_steps: int, probes: int, per_step: float) -> int:
@@ -58,5 +76,6 @@ def measure(
 
 def by_level(probes: Sequence[Probe], measurement: Measurement) -> dict[str, float]:
     pairs = list(zip(probes, measurement.losses, strict=True))
-    groups = {level: [loss for probe, loss in pairs if probe.level == level] for level in LEVELS}
-    return {str(level): sum(losses) / len(losses) for level, losses in groups.items()}
+    levels = sorted({probe.level for probe in probes})
+    groups = {level: [loss for probe, loss in pairs if probe.level == level] for level in levels}
+    return {f"{level:g}": sum(losses) / len(losses) for level, losses in groups.items()}

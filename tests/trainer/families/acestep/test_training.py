@@ -40,8 +40,8 @@ def clips(family, item, count, level=None):
     return seen
 
 
-def test_levels_and_condition_dropout_are_those_of_the_models_own_training(miniature, tmp_path):
-    family, items = prepared(miniature, write_tunes(tmp_path, [0.3]))
+def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_training(miniature, tmp_path):
+    family, items = prepared(miniature, write_tunes(tmp_path, [0.3]), timestep_sampler="model")
     seen = clips(family, items[0], 1000)
     official = (torch.randn(2, 20_000, generator=torch.Generator().manual_seed(0)) - 0.4).sigmoid().amax(0)
     assert ks_2samp([level for _, _, level, _ in seen], official).pvalue > 0.01

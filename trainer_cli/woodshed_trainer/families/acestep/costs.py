@@ -23,6 +23,7 @@ from .choices import Window, adapted_layers, block_of, example, preview_window, 
 from .conditioning import TIMBRE_FRAMES
 from .layout import Layout, Playback
 from .load import outlined
+from .loss import condition_dropout
 from .model import tuned
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
@@ -125,7 +126,7 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
 def _typical(layout: Layout, settings: AceStepSettings, items: Sequence[Item]) -> tuple[int, int]:
     """The frames and the condition rows of an average clip."""
     windows = [window(item, layout, settings.clip_seconds) for item in items]
-    rows = (1 - settings.cfg_dropout_prob) * sum(_rows(each.text) for each in windows) / len(windows)
+    rows = (1 - condition_dropout(settings, layout)) * sum(_rows(each.text) for each in windows) / len(windows)
     return round(sum(each.frames for each in windows) / len(windows)), max(1, round(rows))
 
 

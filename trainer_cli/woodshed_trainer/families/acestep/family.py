@@ -18,8 +18,6 @@ from ... import adapters
 from ...data.draw import Draw
 from ...data.order import choose_held_out, split
 from ...diffusion.coupling import coupled_noise
-from ...diffusion.objectives import noised_and_target
-from ...diffusion.timesteps import draw_level, logit_normal
 from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
@@ -27,11 +25,12 @@ from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import costs, export, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
-from .conditioning import context_latents, some_of, warn_of_cuts
+from .conditioning import some_of, warn_of_cuts
 from .encoding import Digests, Store
 from .keys import to_diffusers
 from .layout import Layout, Playback, fetch, outline
 from .load import check_weights, load_decoder, read_null, read_silence
+from .loss import clip_loss, condition_dropout, noise_level, random_window, validation_levels
 from .model import Decoder
 from .sampling import decode, generate
 from .text import Text, is_sung
@@ -128,18 +127,7 @@ class AceStep(Family[AceStepSettings]):
         return list(self.model.layers)
 
     def _clean(self, item: Item, generator: torch.Generator) -> Tensor:
-        """A random window, drawn from the posterior."""
-        entry = self.store.latents(item)
-        length = entry.shape("mean")[0]
-        frames = min(length, self.layout.frames(self.settings.clip_seconds))
-        start = int(torch.randint(length - frames + 1, (), generator=generator))
-        mean, std = (entry.read(name, start, start + frames) for name in ("mean", "std"))
-        return mean + std * torch.randn(mean.shape, generator=generator)
-
-    def _own_level(self, u: Tensor) -> Tensor:
-        """The larger of two logit-normal draws, as in the model's own training."""
-        config = self.layout.decoder
-        return logit_normal(u.sqrt(), config.get("timestep_mu", -0.4), config.get("timestep_sigma", 1.0))
+        return random_window(self.store.latents(item), self.layout.frames(self.settings.clip_seconds), generator)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
@@ -147,8 +135,10 @@ class AceStep(Family[AceStepSettings]):
         training = all(draw.level is None for draw in draws)
         noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
         for draw, generator, clean, noise in zip(draws, generators, clips, noises, strict=True):
-            level = draw_level(draw, generator, self.settings, self._own_level)
-            unprompted = torch.rand((), generator=generator) < self.settings.cfg_dropout_prob and training
+            level = noise_level(draw, generator, self.settings, self.layout)
+            unprompted = (
+                torch.rand((), generator=generator) < condition_dropout(self.settings, self.layout) and training
+            )
             condition = self.null if unprompted else self.store.condition(self._window(draw.item).text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
@@ -158,12 +148,10 @@ class AceStep(Family[AceStepSettings]):
         return min(item.seconds or math.inf, self.settings.clip_seconds)
 
     def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
-        """Flow matching on one clip, [frames, channels]."""
-        noisy, target = noised_and_target(clean, noise, level)
-        noisy, target, t, condition = map(self.hardware.put, (noisy, target, torch.tensor(level), condition))
-        with self.hardware.autocast():
-            velocity = self.model(noisy, t, condition, context_latents(self.silence, len(clean)))
-        return torch.nn.functional.mse_loss(velocity, target)
+        return clip_loss(self.model, clean, noise, level, condition, self.silence, self.hardware)
+
+    def validation_levels(self) -> Sequence[float]:
+        return self.settings.validation_levels or validation_levels(self._outline[0])
 
     @contextmanager
     def _playing(self, adapter: AbstractContextManager[None]) -> Iterator[None]:

@@ -70,7 +70,7 @@ def _officially_matched(patterns: Sequence[str], names: Sequence[str]) -> set[st
 
 def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings, all_layers: Sequence[str]) -> None:
     """The patterns are spelled out as names wherever the official loader would pick other layers from them."""
-    include, exclude = settings.include, settings.exclude
+    include, exclude = settings.include, settings.effective_exclude
     picked = _officially_matched(include or [""], all_layers) - _officially_matched(exclude, all_layers)
     if picked != adapters.modules.keys():
         include, exclude = tuple(adapters.modules), ()

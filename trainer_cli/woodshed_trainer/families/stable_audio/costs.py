@@ -18,7 +18,7 @@ from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..base import Needs
 from . import autoencoder, model, previews
-from .encoding import polarities, window_frames
+from .encoding import polarities, short_windows, window_frames
 from .layout import Half, Layout, locate
 from .load import LOWERED, stored_precision
 from .sampling import generated_frames
@@ -36,7 +36,7 @@ class Costs:
         self.layout, self.settings, self.hardware, self.download = layout, settings, hardware, download
         self.recipe, self.window = Recipe.of(settings), window_frames(settings, layout)
         self.network, self.autoencoder = model.outline(layout), autoencoder.outline(layout)
-        self.adapted = choose(self.network.layers(), settings.include, settings.exclude)
+        self.adapted = choose(self.network.layers(), settings.include, settings.effective_exclude)
         self.config, self.blocks = self.network.transformer.config, self.network.transformer.transformer_blocks
         thinnest = min(min(layer.weight.flatten(1).shape) for layer in self.adapted.values())
         if self.recipe.needs_bases and settings.rank > thinnest:
@@ -61,6 +61,13 @@ class Costs:
         seconds = (item.seconds or 0) + extensions * self.settings.silence_extension_scale_seconds
         return min(self.window, self.layout.frames_in(seconds))
 
+    def mean_frames(self, item: Item) -> float:
+        """Over the item's training clips, some of which come from shorter windows."""
+        whole, windows = self.frames(item), short_windows(self.window)
+        cutting = range(windows.start, whole)  # the windows that are shorter than the item
+        lost = len(cutting) * (len(cutting) + 1) / 2
+        return whole - self.settings.short_window_prob * lost / len(windows)
+
     @property
     def preview_frames(self) -> int:
         return generated_frames(self.layout, previews.duration(self.settings, self.layout))
@@ -81,7 +88,7 @@ class Costs:
     def preview_passes(self, items: Sequence[Item]) -> float:
         (forwards, decodes), stage = self.preview_counts(), self.autoencoder.decoder.blocks[0]
         decoding = 2 * _count(stage.parameters()) * (stage.stride + 1) * self.preview_frames
-        one_pass = 2.2 * self.settings.batch_size * fmean(self.forward_flops(self.frames(item)) for item in items)
+        one_pass = 2.2 * self.settings.batch_size * fmean(self.forward_flops(self.mean_frames(i)) for i in items)
         return (forwards * self.forward_flops(self.preview_frames) + decodes * decoding) / one_pass
 
     def kept_by_block(self, frames: int) -> int:

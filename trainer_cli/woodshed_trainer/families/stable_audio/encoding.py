@@ -14,6 +14,8 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
+from ...data.draw import Draw
+from ...data.order import derive
 from ...data.songs.audio import read_blocks
 from ...data.songs.latents import SILENCE, read_latents
 from ...runtime.hardware import Hardware
@@ -31,6 +33,11 @@ Song = tuple[Item | None, int]  # with its polarity; None is silence
 
 def window_frames(settings: StableAudioSettings, layout: Layout) -> int:
     return max(1, min(int(settings.clip_seconds * layout.rate) // layout.frame, layout.longest))
+
+
+def short_windows(window: int) -> range:
+    """The lengths, in frames, that a shorter window is drawn from."""
+    return range(math.ceil(window / 6), window + 1)
 
 
 def prompt_of(item: Item, settings: StableAudioSettings) -> str:
@@ -146,6 +153,12 @@ class Clips:
 
     def text(self, prompt: str) -> Tensor:
         return self.text_entry(prompt).read("rows")
+
+    def drawn_window(self, draw: Draw) -> int:
+        """Told one duration only, an adapter would be untried at every other that people ask for."""
+        random = Random(derive(draw.seed, "window"))
+        shortened = random.random() < self.settings.short_window_prob
+        return random.choice(short_windows(self.window)) if shortened else self.window
 
     def cut(
         self, item: Item, random: Random, *, augment: bool, window: int | None = None, mask: MaskKind | None = "full"

@@ -19,7 +19,7 @@ from ...adapters import Recipe, choose
 from ...data.draw import Draw
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
-from ...diffusion.timesteps import draw_level, trunc_logit_normal
+from ...diffusion.timesteps import Played, draw_level, trunc_logit_normal
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
@@ -36,6 +36,10 @@ from .loss import Clip, clip_loss
 from .model import load_network
 from .probe import probe
 from .sample import sample
+from .sampling import STEPS, schedule
+
+# No level of playback is over 0.1 from one of these, and they crowd where its steps do: half are above 0.9.
+_VALIDATION_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
 
 
 class StableAudio(Family[StableAudioSettings]):
@@ -85,7 +89,7 @@ class StableAudio(Family[StableAudioSettings]):
     def load(self, recompute: int) -> torch.nn.Module:
         settings, recipe = self.settings, Recipe.of(self.settings)
         self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
-        names = list(choose(self.network.layers(), settings.include, settings.exclude))
+        names = list(choose(self.network.layers(), settings.include, settings.effective_exclude))
         self.adapters = adapt(self.network, names, recipe, self.clips.cache)
         if self._start:
             self.adapters.load(self._start.rescaled(recipe.scale), self._start.file, "init_adapter")
@@ -101,14 +105,23 @@ class StableAudio(Family[StableAudioSettings]):
         settings, layout = self.settings, self.layout
         frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.clips.window
         shift = partial(shift_by_length, length=frames, options=settings.distribution_shift_options or layout.shift)
-        return draw_level(draw, generator, settings, trunc_logit_normal, shift)
+        played = Played(schedule(STEPS, layout.frames_in(clip.seconds), layout.sampling_shift)[:-1], share=0.5)
+        return draw_level(draw, generator, settings, trunc_logit_normal, played, shift)
+
+    def validation_levels(self) -> Sequence[float]:
+        return self.settings.validation_levels or _VALIDATION_LEVELS
+
+    def _clip(self, draw: Draw) -> Clip:
+        if draw.level is not None:
+            return self.clips.cut(draw.item, Random(draw.seed), augment=False)
+        return self.clips.cut(
+            draw.item, Random(draw.seed), augment=True, window=self.clips.drawn_window(draw), mask=None
+        )
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         """Clip by clip, each at its own length."""
         settings, training = self.settings, draws[0].level is None
-        clips = [
-            self.clips.cut(d.item, Random(d.seed), augment=training, mask=None if training else "full") for d in draws
-        ]
+        clips = [self._clip(draw) for draw in draws]
         generators = [draw.generator() for draw in draws]
         levels = list(map(self.level, draws, generators, clips))
         noises = coupled_noise([clip.latents for clip in clips], generators, settings.ot_coupling and training)
@@ -119,6 +132,9 @@ class StableAudio(Family[StableAudioSettings]):
 
     def effort(self, item: Item) -> float:
         return min(item.seconds or math.inf, self.layout.seconds_in(self.clips.window))
+
+    def draw_effort(self, draw: Draw) -> float:
+        return min(self.effort(draw.item), self.layout.seconds_in(self.clips.drawn_window(draw)))
 
     @contextmanager
     def _without_dropout(self, weights: AbstractContextManager[None]) -> Iterator[None]:

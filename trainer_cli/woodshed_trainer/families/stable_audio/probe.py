@@ -107,7 +107,7 @@ def _decomposing(costs: Costs) -> float:
 
 def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
     layout, settings, depth = costs.layout, costs.settings, len(costs.blocks)
-    frames, timed = round(fmean(costs.frames(item) for item in items)), min(depth, 2)
+    frames, timed = round(fmean(costs.mean_frames(item) for item in items)), min(depth, 2)
     around = _passes(costs, frames, 0)
     forward, backward, preview = (around + (_passes(costs, frames, timed) - around) * depth / timed).tolist()
     coding = _coding(costs)

@@ -1,0 +1,65 @@
+"""What a training clip is made of (its window, noise level and condition), and its loss."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.settings import AceStepSettings
+
+from ...data.draw import Draw
+from ...diffusion.objectives import noised_and_target
+from ...diffusion.timesteps import Played, draw_level, logit_normal
+from ...runtime.hardware import Hardware
+from ...storage.cache import Entry
+from .conditioning import context_latents
+from .layout import Layout
+from .model import Decoder
+
+_PRETRAINING_DROPOUT = 0.15
+# No level of playback is over 0.1 from one of these, and they crowd where its steps do.
+_GUIDED_VALIDATION = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
+
+
+def random_window(latents: Entry, most: int, generator: torch.Generator) -> Tensor:
+    """Up to `most` frames, drawn from the posterior."""
+    length = latents.shape("mean")[0]
+    frames = min(length, most)
+    start = int(torch.randint(length - frames + 1, (), generator=generator))
+    mean, std = (latents.read(name, start, start + frames) for name in ("mean", "std"))
+    return mean + std * torch.randn(mean.shape, generator=generator)
+
+
+def _pretraining_level(layout: Layout, u: Tensor) -> Tensor:
+    """The larger of two logit-normal draws, as in the model's own training."""
+    return logit_normal(u.sqrt(), layout.decoder.get("timestep_mu", -0.4), layout.decoder.get("timestep_sigma", 1.0))
+
+
+def noise_level(draw: Draw, generator: torch.Generator, settings: AceStepSettings, layout: Layout) -> float:
+    """Turbo was distilled on the levels that it plays. The others may be played at any, so they keep their own too."""
+    played = Played(layout.playback.levels(), share=1 if layout.turbo else 0.5)
+    return draw_level(draw, generator, settings, partial(_pretraining_level, layout), played)
+
+
+def validation_levels(layout: Layout) -> tuple[float, ...]:
+    if layout.turbo:
+        return tuple(sorted(round(level, 6) for level in layout.playback.levels()))
+    return _GUIDED_VALIDATION
+
+
+def condition_dropout(settings: AceStepSettings, layout: Layout) -> float:
+    """Guidance needs the model to work unprompted too. Turbo plays without it."""
+    if settings.cfg_dropout_prob is not None:
+        return settings.cfg_dropout_prob
+    return 0 if layout.turbo else _PRETRAINING_DROPOUT
+
+
+def clip_loss(
+    model: Decoder, clean: Tensor, noise: Tensor, level: float, condition: Tensor, silence: Tensor, hardware: Hardware
+) -> Tensor:
+    """Flow matching on one clip, [frames, channels]."""
+    noisy, target = noised_and_target(clean, noise, level)
+    noisy, target, t, condition = map(hardware.put, (noisy, target, torch.tensor(level), condition))
+    with hardware.autocast():
+        velocity = model(noisy, t, condition, context_latents(silence, len(clean)))
+    return torch.nn.functional.mse_loss(velocity, target)
