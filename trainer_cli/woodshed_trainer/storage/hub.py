@@ -1,138 +1,142 @@
-"""Getting a base model's files, and telling one model from another."""
+"""Getting a base model's files from the hub. What is already here is used first, and needs no connection."""
 
-import errno
-import fnmatch
-import hashlib
-import os
-import threading
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PureWindowsPath
 
-import huggingface_hub as hub
-from huggingface_hub import constants
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
-from tqdm import tqdm
+from huggingface_hub import HfApi, constants
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import write_text
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.units import size
 
 from ..runtime.watch import Watch
-from .cache_folder import cache_folder
+from .hub_cache import Listed, Listing, RepoCache
+from .hub_requests import Token, ask, bounded, refusal
+from .hub_transfer import Transfer
 
-_UNWRITABLE = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)]
-
-
-def _refusal(repo: str, error: Exception) -> WoodshedError:
-    # By its words, because the hub's own transfer library passes on nothing else of the system's error.
-    unwritable = next((words for words in _UNWRITABLE if words in str(error)), None)
-    if unwritable or isinstance(error, PermissionError):
-        return WoodshedError(
-            f"{repo} could not be written to {constants.HF_HUB_CACHE} ({unwritable or 'Permission denied'}); "
-            "make room there, or set HF_HOME to another folder, and try again."
-        )
-    if isinstance(error, GatedRepoError):
-        return SettingsError(
-            f"{repo} is gated; accept its licence at https://huggingface.co/{repo} and run `hf auth login`.",
-            "model",
-        )
-    if isinstance(error, RepositoryNotFoundError):
-        return SettingsError(f"There is no model {repo} on the hub, or it is private; check the name.", "model")
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    return SettingsError(
-        f"{repo} can't be downloaded ({cause}); check the connection, or give a folder that holds it.",
-        "model",
-    )
+_RECONNECTS = 2
 
 
-def local_copy(repo: str) -> Path | None:
-    """The newest snapshot that the hub's own cache has of `repo`, whole or not."""
-    stored = Path(constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
-    try:
-        return stored / "snapshots" / (stored / "refs" / "main").read_text().strip()
-    except OSError:
-        return None
+def local_copy(repo: str, whole: Callable[[Path], bool] = Path.is_dir) -> Path | None:
+    """The preferred snapshot in the hub's own cache that passes the test `whole`, which may also refuse one."""
+    for snapshot in RepoCache(repo).snapshots():
+        with suppress(SettingsError):
+            if whole(snapshot):
+                return snapshot
+    return None
 
 
-def repo_files(repo: str) -> dict[str, int]:
-    """A repository's files and their sizes; with no connection, those already downloaded."""
-    try:
-        return {file.rfilename: file.size or 0 for file in hub.model_info(repo, files_metadata=True).siblings or ()}
-    except Exception as error:
-        if local := local_copy(repo):
-            return {p.relative_to(local).as_posix(): p.stat().st_size for p in local.rglob("*") if p.is_file()}
-        raise _refusal(repo, error) from error
+def repo_files(repo: str, watch: Watch | None = None) -> dict[str, int]:
+    """A repository's files and their sizes; with no connection, as far as they are known here."""
+    listings = _listings(RepoCache(repo), watch or Watch())
+    return {name: file.size for listing in reversed(listings) for name, file in listing.files.items()}
 
 
-def still_to_download(repo: str, patterns: Sequence[str]) -> dict[str, int]:
-    local = local_copy(repo)
-    return {
-        name: size
-        for name, size in repo_files(repo).items()
-        if any(fnmatch.fnmatch(name, pattern) for pattern in patterns) and not (local and (local / name).exists())
-    }
+def still_to_download(repo: str, patterns: Sequence[str], watch: Watch | None = None) -> dict[str, int]:
+    """The bytes that each matching file lacks. One that only needs checking or linking counts as 1, never as 0."""
+    _, transfers = _plan(RepoCache(repo), patterns, watch or Watch())
+    return {each.name: max(1, each.listed.size - each.received()) for each in transfers}
 
 
 def download(repo: str, patterns: Sequence[str], watch: Watch) -> Path:
     """The folder holding the repository's files that match. A model that is here is never updated."""
-    missing, local = still_to_download(repo, patterns), local_copy(repo)
-    revision = local.name if local else None
-    received = 0
-
-    class Counter(tqdm):
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(disable=True)
-
-        def update(self, n: float | None = 1) -> None:
-            nonlocal received
-            received += int(n or 0)
-
-    def fetch(name: str, result: "Future[str]") -> None:
-        try:
-            result.set_result(hub.hf_hub_download(repo, name, revision=revision, tqdm_class=Counter))
-        except Exception as error:
-            result.set_exception(error)
-
-    total, done = sum(missing.values()), 0
-    for name, size in missing.items():
-        result: Future[str] = Future()
-        received = 0
-        # On a thread that may be abandoned, so that a stalled connection can't hold up a stop.
-        worker = threading.Thread(target=fetch, args=(name, result), daemon=True)
-        worker.start()
-        while worker.is_alive():
-            watch.phase("download", done + min(received, size), total, f"{repo}/{name}")
-            watch.check()
-            worker.join(0.2)
-        if isinstance(error := result.exception(), Exception):
-            raise _refusal(repo, error) from error
-        done += size
-        watch.phase("download", done, total, f"{repo}/{name}")
-    if not (local := local_copy(repo)):
-        raise SettingsError(f"{repo} holds none of the files that this model needs; check the name.", "model")
-    return local
+    return download_all({repo: patterns}, watch)[repo]
 
 
-def fingerprint(files: Iterable[Path], watch: Watch, cache: Path | None = None) -> str:
-    """A digest of these files' content, wherever they lie. A large file is read once, then remembered."""
-    whole = hashlib.sha256()
-    for path in files:
-        stat = path.stat()
-        seen = repr((os.path.realpath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-        memo = cache_folder(cache) / "model-digests" / f"{hashlib.sha256(seen.encode()).hexdigest()[:32]}.txt"
-        large = stat.st_size > 2**26
-        if not (large and memo.is_file() and len(digest := memo.read_text()) == 64):
-            running = hashlib.sha256()
-            with path.open("rb") as file:
-                while block := file.read(2**24):
-                    running.update(block)
-                    if large:
-                        watch.phase("load", file.tell(), stat.st_size, f"checking {path.name}")
-                        watch.check()
-            digest = running.hexdigest()
-            if large:
-                memo.parent.mkdir(parents=True, exist_ok=True)
-                write_text(memo, digest, durable=False)
-        whole.update(digest.encode())
-    return whole.hexdigest()[:32]
+def download_all(wanted: Mapping[str, Sequence[str]], watch: Watch) -> dict[str, Path]:
+    """`download` for a model that spans repositories, with one size and one count of progress."""
+    caches = [RepoCache(repo) for repo in wanted]
+    plans = {cache: _plan(cache, wanted[cache.repo], watch) for cache in caches}
+    transfers = [transfer for _, lacking in plans.values() for transfer in lacking]
+    for cache, (listing, lacking) in plans.items():
+        if lacking:
+            try:
+                cache.remember(listing)
+            except OSError as error:
+                raise refusal(cache.repo, error) from error
+            cache.remove_orphans(listing)
+        elif not cache.snapshot(listing.commit).is_dir():
+            raise SettingsError(f"{cache.repo} holds none of the files that this model needs; check the name.", "model")
+    _announce(transfers, watch)
+    total = sum(each.listed.size for each in transfers)
+    done = 0
+    # What a stop left comes first, so that the count starts where it ended.
+    for transfer in sorted(transfers, key=Transfer.received, reverse=True):
+        _run(transfer, done, total, watch)
+        done += transfer.listed.size
+    return {cache.repo: cache.snapshot(listing.commit) for cache, (listing, _) in plans.items()}
+
+
+def _matching(listing: Listing, patterns: Sequence[str]) -> dict[str, Listed]:
+    return {name: file for name, file in listing.files.items() if any(fnmatchcase(name, each) for each in patterns)}
+
+
+def _list(repo: str, token: Token) -> Listing:
+    info = HfApi().model_info(repo, files_metadata=True, token=token, timeout=bounded(constants.HF_HUB_ETAG_TIMEOUT))
+    files = {file.rfilename: Listed(file.size or 0, file.lfs and file.lfs.sha256) for file in info.siblings or ()}
+    # Each of these becomes part of a path. Windows' rules are the stricter, as they know both slashes.
+    names = [info.sha, *files, *(file.sha256 for file in files.values() if file.sha256)]
+    if not info.sha or any(path.anchor or ".." in path.parts for path in map(PureWindowsPath, filter(None, names))):
+        raise SettingsError(f"The hub's list of {repo}'s files is malformed; check HF_ENDPOINT.", "model")
+    return Listing(info.sha, files)
+
+
+def _listings(cache: RepoCache, watch: Watch) -> list[Listing]:
+    """The hub's current listing, or else those of the snapshots that are here."""
+    here = bool(cache.snapshots())
+    try:
+        return [ask(cache.repo, lambda token: _list(cache.repo, token), watch, 0 if here else _RECONNECTS, watch.check)]
+    except SettingsError as error:
+        if not here:
+            raise
+        watch.warn(f"{error} Going on with what was downloaded before.")
+        return cache.known()
+
+
+def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch) -> tuple[Listing, list[Transfer]]:
+    """The commit to use, and the matching files that its snapshot lacks."""
+
+    def lacking(listing: Listing) -> dict[str, Listed]:
+        matching = _matching(listing, patterns)
+        return {name: file for name, file in matching.items() if not cache.holds(listing.commit, name)}
+
+    def bytes_here(listing: Listing) -> int:
+        return sum(
+            file.size for name, file in _matching(listing, patterns).items() if cache.holds(listing.commit, name)
+        )
+
+    for listing in cache.known():
+        # Without the hub's listing, only patterns that are plain names can be seen to be met.
+        certain = cache.remembered(listing.commit) or set(patterns) <= listing.files.keys()
+        if certain and _matching(listing, patterns) and not lacking(listing):
+            return listing, []
+    listing = max(_listings(cache, watch), key=bytes_here)
+    return listing, [Transfer(cache, listing.commit, name, file) for name, file in lacking(listing).items()]
+
+
+def _announce(transfers: Sequence[Transfer], watch: Watch) -> None:
+    if all(each.name.endswith("config.json") for each in transfers):
+        return
+    here = sum(each.received() for each in transfers)
+    rest = sum(each.listed.size for each in transfers) - here
+    repos = " and ".join(dict.fromkeys(each.cache.repo for each in transfers))
+    before = f" Another {size(here)} is already there." if here else ""
+    watch.note(f"Downloading {size(rest)} from {repos} into {constants.HF_HUB_CACHE}.{before}")
+
+
+def _run(transfer: Transfer, before: int, total: int, watch: Watch) -> None:
+    repo = transfer.cache.repo
+    label = f"{repo}/{transfer.name}"
+
+    def tick() -> None:
+        queued = " (another program is downloading it)" if transfer.queued else ""
+        watch.phase("download", before + transfer.received(), total, label + queued)
+        watch.check()
+
+    try:
+        ask(repo, transfer.identify, watch, _RECONNECTS, tick)
+        ask(repo, transfer.fetch, watch, 0, tick)  # it reconnects by itself
+    finally:
+        transfer.abandoned.set()
+    watch.phase("download", before + transfer.listed.size, total, label)

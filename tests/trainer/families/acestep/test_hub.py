@@ -19,7 +19,7 @@ import json, sys
 from pathlib import Path
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.families.acestep import layout
-from woodshed_trainer.watch import Stop, Watch
+from woodshed_trainer.runtime.watch import Stop, Watch
 
 events = []
 if len(sys.argv) > 4:
@@ -35,7 +35,7 @@ except WoodshedError as error:
     answer = {"failed": str(error)}
 except Stop:
     answer = {"stopped": True}
-print(json.dumps(answer | {"progress": [[event.done, event.total] for event in events]}))
+print(json.dumps(answer | {"progress": [[event.done, event.total] for event in events if event.event == "phase"]}))
 """
 
 

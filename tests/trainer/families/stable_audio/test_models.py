@@ -1,15 +1,13 @@
 """Finding a model, refusing a wrong one, and sampling from each kind."""
 
 import shutil
-from types import SimpleNamespace
 
-import httpx
-import huggingface_hub as hub
 import pytest
 import torch
-from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 
+from benchmarks.loopback_hub import files_in
+from tests.hub import serving
 from tests.trainer.families.stable_audio.cases import MODEL, TENSORS, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
@@ -21,6 +19,7 @@ from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
 REPO = "stabilityai/stable-audio-3-small-music-base"
+GATED = "stabilityai/stable-audio-3-medium-base"
 
 
 @pytest.fixture
@@ -38,49 +37,37 @@ def edit(model, old, new):
 
 
 @pytest.fixture
-def fetched(tmp_path, monkeypatch):
-    """A hub that holds the miniature under every name, and the list of files taken from it."""
-    sizes = {p.relative_to(MODEL).as_posix(): p.stat().st_size for p in MODEL.rglob("*") if p.is_file()}
-    siblings = [SimpleNamespace(rfilename=name, size=size) for name, size in (sizes | {"svd_bases.pt": 9}).items()]
-    taken = []
-
-    def download(repo, name, **options):
-        if repo != REPO:
-            raise GatedRepoError("gated", response=httpx.Response(403, request=httpx.Request("GET", "/")))
-        stored = tmp_path / "hub" / f"models--{repo.replace('/', '--')}"
-        for folder in (stored / "refs", (stored / "snapshots" / "a" / name).parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        (stored / "refs" / "main").write_text("a")
-        taken.append(name)
-        return shutil.copyfile(MODEL / name, stored / "snapshots" / "a" / name)
-
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(hub, "model_info", lambda repo, **options: SimpleNamespace(siblings=siblings))
-    monkeypatch.setattr(hub, "hf_hub_download", download)
-    return taken
+def hub(tmp_path):
+    files = files_in(MODEL) | {"svd_bases.pt": b"bases"}
+    with serving({REPO: files, GATED: files}, tmp_path, gated={GATED}) as server:
+        yield server
 
 
-def test_planning_downloads_no_weights_and_training_only_what_it_needs(chords, fetched):
+def fetched(hub):
+    return {name for _, name in hub.sent}
+
+
+def test_planning_downloads_no_weights_and_training_only_what_it_needs(chords, hub):
     _, items = prepared(chords)
     needs = FAMILY(settings(model="stable-audio"), CPU, Watch()).needs(items)
-    assert all(name.endswith("config.json") for name in fetched)
+    assert all(name.endswith("config.json") for name in fetched(hub))
     assert needs.download > (MODEL / "model.safetensors").stat().st_size
     prepared(chords, model="stable-audio")
-    assert "model.safetensors" in fetched
-    assert "svd_bases.pt" not in fetched
+    assert "model.safetensors" in fetched(hub)
+    assert "svd_bases.pt" not in fetched(hub)
 
 
-def test_a_gated_model_says_how_to_get_in(chords, fetched):
+def test_a_gated_model_says_how_to_get_in(chords, hub):
     with pytest.raises(SettingsError, match=r"medium-base is gated.*hf auth login"):
         prepared(chords, model="stable-audio-medium")
 
 
-def test_the_text_encoder_is_downloaded_only_if_the_folder_lacks_it(chords, model, fetched):
+def test_the_text_encoder_is_downloaded_only_if_the_folder_lacks_it(chords, model, hub):
     prepared(chords, model=model)
-    assert not fetched
+    assert not hub.asked
     shutil.rmtree(model / "t5gemma-b-b-ul2")
     prepared(chords, model=model)
-    assert {name.partition("/")[0] for name in fetched} == {"t5gemma-b-b-ul2"}
+    assert {name.partition("/")[0] for name in fetched(hub)} == {"t5gemma-b-b-ul2"}
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "model_config.json", "t5gemma-b-b-ul2/model.safetensors"])

@@ -18,7 +18,7 @@ from ...data.songs.latents import read_latents
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
-from ...storage.hub import fingerprint
+from ...storage.fingerprint import fingerprint
 from .conditioning import open_conditioner, open_text_encoder
 from .layout import Layout
 from .load import load_vae_encoder

@@ -1,7 +1,6 @@
 """Unconditional picture models: every weight of a UNet2DModel is trained, and their running average is kept."""
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -24,7 +23,7 @@ from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
-from ...storage.hub import fingerprint, still_to_download
+from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import costs, load, sample
 from .layout import Design, choose_design, continued_checkpoint, starting_unet
@@ -84,8 +83,8 @@ class Ddpm(Family[DdpmSettings]):
     def needs(self, items: Sequence[Item]) -> Needs:
         self._choose_design(items)
         model = self.settings.model
-        here = self.pretrained or model in self.settings.short_names or os.path.isdir(model)
-        download = 0 if here else sum(still_to_download(model, load.hub_weights(model)).values())
+        here = self.pretrained or model in self.settings.short_names
+        download = 0 if here else load.bytes_to_download(model, self.watch)
         return costs.needs(self.design, self.settings, self.hardware, items, download)
 
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:

@@ -16,25 +16,41 @@ from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
 from ...runtime.watch import Watch
-from ...storage.hub import download, repo_files
+from ...storage.hub import download, local_copy, repo_files, still_to_download
 
 Config = dict[str, Any]
 
 _INDEX = "model_index.json"
+_WEIGHTS = (UNET_WEIGHTS, "diffusion_pytorch_model.bin")  # the better first
 _CONFIGS = (_INDEX, "config.json", "unet/config.json", "scheduler_config.json", "scheduler/scheduler_config.json")
 
 
-def hub_weights(repo: str) -> list[str]:
-    """The one weights file to fetch: safetensors where there is a choice."""
-    files = repo_files(repo)
-    names = (f"{folder}{name}" for folder in ("unet/", "") for name in (UNET_WEIGHTS, "diffusion_pytorch_model.bin"))
+def _hub_weights(repo: str, watch: Watch) -> list[str]:
+    """The one weights file to fetch."""
+    files = repo_files(repo, watch)
+    names = (f"{folder}{name}" for folder in ("unet/", "") for name in _WEIGHTS)
     return [name for name in names if name in files][:1]
 
 
+def _is_whole(folder: Path) -> bool:
+    unet = unet_folder(folder)
+    configs = unet / "config.json", schedule_file(folder)
+    return all(config.is_file() for config in configs) and any((unet / name).is_file() for name in _WEIGHTS)
+
+
+def _here(model: str) -> Path | None:
+    return Path(model) if os.path.isdir(model) else local_copy(model, _is_whole)
+
+
 def locate(model: str, watch: Watch, *, weights: bool = True) -> Path:
-    if os.path.isdir(model):
-        return Path(model)
-    return download(model, [*_CONFIGS, *(hub_weights(model) if weights else ())], watch)
+    folder = _here(model) or download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
+    if weights:
+        watch.note(f"Using the model in {folder}.")
+    return folder
+
+
+def bytes_to_download(model: str, watch: Watch) -> int:
+    return 0 if _here(model) else sum(still_to_download(model, _hub_weights(model, watch), watch).values())
 
 
 def _read_config(path: Path) -> Config:

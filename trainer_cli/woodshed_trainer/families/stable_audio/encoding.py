@@ -20,7 +20,7 @@ from ...data.songs.audio import read_blocks
 from ...data.songs.latents import SILENCE, read_latents
 from ...runtime.hardware import Hardware
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
-from ...storage.hub import fingerprint
+from ...storage.fingerprint import fingerprint
 from .autoencoder import Coder, load_coder, tiling
 from .inpainting import MaskKind, inpaint_mask
 from .layout import Layout

@@ -24,7 +24,7 @@ from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ...storage.hub import fingerprint
+from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Needs, Rendering, Speeds
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
