@@ -73,7 +73,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     for name in ("data", "out", "cache", "resume_from", "init_adapter", "model"):
         if isinstance(value := values.get(name), str) and value.strip():
             beside = path.parent / Path(value).expanduser()
-            if name != "model" or beside.is_dir():
+            if name != "model" or beside.exists():
                 values[name] = str(beside.absolute())
     return values
 

@@ -16,6 +16,7 @@ from ..run import OR_RESUME, RunFolder, stored_values
 from ..settings import FAMILIES, Settings, validated
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
+from .local_model import model_in_file, model_in_folder
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -32,25 +33,19 @@ class _Sources(Checked):
 
 
 def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
-    """The model's family, and its name as a run stores it: a folder's is made absolute."""
-    folder = Path(os.path.abspath(os.path.expanduser(model)))
+    """The model's family, and its name as a run stores it: a path is made absolute."""
+    path = Path(os.path.abspath(os.path.expanduser(model)))
     for family, kind in FAMILIES.items():
         if model in kind.short_names:
             return family, model
-    if os.path.isdir(folder):
-        for family, kind in FAMILIES.items():
-            if kind.holds_model(folder):
-                return family, str(folder)
-        inner = [
-            path
-            for path in sorted(folder.iterdir())[:100]
-            if path.is_dir() and any(kind.holds_model(path) for kind in FAMILIES.values())
-        ]
-        remedy = f"did you mean {inner[0]}?" if inner else "give the folder with its config and weights."
-        raise SettingsError(f"{folder} holds no ACE-Step, Stable Audio 3 or DDPM model; {remedy}", "model")
+    if os.path.isdir(path) or os.path.isfile(path):
+        family, path = model_in_folder(path) if os.path.isdir(path) else model_in_file(path)
+        return family, str(path)
+    if path.suffix.lower() == ".safetensors":
+        raise SettingsError(f"The model file {path} does not exist; check the path.", "model")
     names = ", ".join(name for kind in FAMILIES.values() for name in kind.short_names)
     unknown = f"The model {model} is not a folder, a hub id that can be read, or a short name ({names})."
-    if not _HUB_ID.fullmatch(model) or os.path.isdir(folder.parent):
+    if not _HUB_ID.fullmatch(model) or os.path.isdir(path.parent):
         raise SettingsError(unknown, "model")
     for family, kind in FAMILIES.items():
         if re.search(kind.hub_hint, model, re.IGNORECASE):

@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model
+from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .common import Commas
+from .model_file import ModelFile
 from .songs import SongSettings
 
 Target = Literal[
@@ -39,6 +40,10 @@ class AceStepSettings(SongSettings):
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
         return holds_whole_model(folder)
+
+    @classmethod
+    def is_model(cls, file: ModelFile) -> bool:
+        return is_model_file(file)
 
     @classmethod
     def lists_model(cls, files: Collection[str]) -> bool:

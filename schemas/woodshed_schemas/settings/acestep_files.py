@@ -1,19 +1,33 @@
 """The files that make an ACE-Step 1.5 model, as far as they can be judged without a tensor library."""
 
 import json
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import SettingsError
+from .model_file import ModelFile, Weights, names_of
 from .weight_files import weight_files
 
 MAIN_REPO = "ACE-Step/Ace-Step1.5"  # holds turbo, and the VAE and text encoder that every variant uses
 VAE, TEXT_ENCODER, SILENCE = "vae", "Qwen3-Embedding-0.6B", "silence_latent.pt"
 VARIANTS = ("base", "sft", "turbo-shift1", "turbo-shift3", "turbo-continuous", "xl-base", "xl-sft", "xl-turbo")
+DECODER_MARKER = "decoder.condition_embedder.weight"  # shaped [the decoder's width, the conditioner's]
+VAE_MARKERS = ("encoder.layers.0.bias", "encoder.block.0.snake1.alpha")  # in ComfyUI's names, and in diffusers'
+
+
+class Sources(NamedTuple):
+    """Where each part's weights lie."""
+
+    decoder: Weights
+    conditioner: Weights
+    vae: Weights
+    text_encoder: Weights
 
 
 class Folders(NamedTuple):
-    """Where a model's parts lie. The official layout keeps the first two in one file."""
+    """Where a model's configs lie, and as a rule its weights. The official layout keeps the first two in one file."""
 
     decoder: Path
     conditioner: Path
@@ -40,16 +54,20 @@ class Folders(NamedTuple):
     def official(self) -> bool:
         return self.decoder == self.conditioner
 
-    def check(self) -> None:
-        """Refuse a model with a part missing."""
+    @property
+    def absent(self) -> list[Path]:
+        """The siblings that a variant's folder is without, which the trainer looks for elsewhere."""
+        return [part for part in (self.vae, self.text_encoder) if self.official and not part.is_dir()]
+
+    def check(self, *, without: Collection[Path] = ()) -> None:
+        """Refuse a model with a file missing."""
         for part in (self.decoder, self.conditioner, self.vae, self.text_encoder):
-            if self.official and not part.is_dir():
-                raise SettingsError(
-                    f"{self.decoder} needs the folder {part.name} beside it; copy that from {MAIN_REPO}.", "model"
-                )
+            if part in without:
+                continue
             read_json(part / "config.json")
             weight_files(part)
-        _present(self.tokenizer / "tokenizer.json")
+        if self.tokenizer not in without:
+            _present(self.tokenizer / "tokenizer.json")
         if self.official:
             _present(self.decoder / SILENCE)
 
@@ -68,20 +86,60 @@ def read_json(path: Path) -> dict[str, Any]:
         raise SettingsError(f"The model's file {path} can't be read as JSON; download it again.", "model") from None
 
 
-def _says(path: Path, key: str) -> object:
+def config_says(folder: Path, key: str) -> object:
     try:
-        return read_json(path).get(key)
+        return read_json(folder / "config.json").get(key)
     except SettingsError:
         return None
 
 
 def holds_whole_model(folder: Path) -> bool:
-    """In the official or the diffusers layout. A part of one is refused."""
+    """In the official or the diffusers layout. A part of one is refused, unless it lacks only whole siblings."""
+    if (folder / TEXT_ENCODER).is_dir() and not (folder / SILENCE).is_file():
+        return False  # the main repository, which has a copy of turbo's config at its top
     if not (
         (folder / SILENCE).is_file()
-        or _says(folder / "config.json", "model_type") == "acestep"
-        or _says(folder / "transformer" / "config.json", "_class_name") == "AceStepTransformer1DModel"
+        or config_says(folder, "model_type") == "acestep"
+        or config_says(folder / "transformer", "_class_name") == "AceStepTransformer1DModel"
     ):
         return False
-    Folders.around(folder).check()
+    folders = Folders.around(folder)
+    folders.check(without=folders.absent)
+    return True
+
+
+def decoder_prefix(file: ModelFile) -> str:
+    """Nothing in the official file, and `model.diffusion_model.` in an all-in-one."""
+    return file.prefixes(DECODER_MARKER)[0]
+
+
+def _variant(file: ModelFile, kind: str, name: str) -> str:
+    """`kind` is base, sft or turbo."""
+    width, conditioner_width = file.under(decoder_prefix(file))[DECODER_MARKER]
+    if width != conditioner_width or re.search(r"(?<![a-z])xl", name):
+        return f"xl-{kind}"
+    if kind == "turbo" and (special := re.search(r"shift[-_ ]?[13](?!\d)|continuous", name)):
+        return "turbo-" + re.sub("[-_ ]", "", special[0])
+    return kind
+
+
+def variant_of(file: ModelFile) -> str:
+    """The shapes tell XL and no more, so the file's name must tell the rest, or else a config beside it."""
+    for name in names_of(file.path):
+        if len(kinds := set(re.findall("turbo|sft|base", name))) == 1:
+            return _variant(file, kinds.pop(), name)
+    if config_says(beside := file.path.parent, "model_type") == "acestep":
+        return _variant(file, "turbo" if config_says(beside, "is_turbo") else "base", "")
+    raise SettingsError(
+        f"The name of {file.path} doesn't say whether it is ACE-Step's base, sft or turbo, and its weights can't; "
+        "put just one of those words in its name, or the variant's config.json beside it.",
+        "model",
+    )
+
+
+def is_model_file(file: ModelFile) -> bool:
+    if not file.prefixes(DECODER_MARKER):
+        return False
+    file.refuse_quantised(decoder_prefix(file))
+    variant_of(file)
     return True

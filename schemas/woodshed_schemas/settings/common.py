@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from ..errors import SettingsError
+from .model_file import ModelFile
 
 
 def _named(value: Any) -> Any:
@@ -55,7 +56,7 @@ ClipNorm = Annotated[float, Field(ge=0, le=1e6, description="Limit on the gradie
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Fixes every random choice.")]
 Model = Annotated[
     str,
-    Field(min_length=1, max_length=4096, description="A short name, a hub id or a folder."),
+    Field(min_length=1, max_length=4096, description="A short name, a hub id, a folder or a .safetensors file."),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N.")]
@@ -94,6 +95,11 @@ class Settings(Checked):
     def holds_model(cls, folder: Path) -> bool:
         """Whether `folder` is this family's. Raises SettingsError if it is, but can't be used."""
         raise NotImplementedError
+
+    @classmethod
+    def is_model(cls, file: ModelFile) -> bool:
+        """The same for a model in one file."""
+        return False
 
     @classmethod
     def lists_model(cls, files: Collection[str]) -> bool:

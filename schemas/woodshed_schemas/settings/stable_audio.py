@@ -1,6 +1,7 @@
 """The settings of the Stable Audio 3 family. Names and most defaults are the official training script's."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,8 +12,17 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
+from .model_file import ModelFile
 from .songs import AdapterKind, ConditionDropout, Dropout, Rank, SongSettings
-from .stable_audio_files import CONFIG, adapter_file, holds_whole_model, objective_of, read_adapter_header
+from .stable_audio_files import (
+    CONFIG,
+    adapter_file,
+    holds_whole_model,
+    is_model_file,
+    objective_of,
+    read_adapter_header,
+    repo_of,
+)
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
 _SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more
@@ -26,14 +36,21 @@ _SHIFT_OPTIONS = {
 
 
 def refuse_distilled(model: str, folder: Path) -> None:
-    """`folder` holds the model, if it is here yet."""
+    """`folder` holds the model, or is its file, if it is here yet."""
     objective = None
     with suppress(SettingsError):  # a run stays readable whatever becomes of its model
-        objective = objective_of(folder)
+        if not os.path.isfile(folder):
+            objective = objective_of(folder)
+        elif repo := repo_of(folder):
+            objective = "rf_denoiser" if _DISTILLED.fullmatch(repo) else None
+        else:
+            objective = objective_of(folder.parent)
     if objective == "rf_denoiser" or _DISTILLED.fullmatch(model):
         base = f"{model}-base" if _DISTILLED.fullmatch(model) else "its -base model"
+        sign = " (its name lacks base)" if os.path.isfile(folder) and repo_of(folder) else ""
         raise SettingsError(
-            f"{model} is distilled, and training would undo that; train {base}, whose adapters play on both.", "model"
+            f"{model} is distilled{sign}, and training would undo that; train {base}, whose adapters play on both.",
+            "model",
         )
 
 
@@ -183,6 +200,10 @@ class StableAudioSettings(SongSettings):
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
         return holds_whole_model(folder)
+
+    @classmethod
+    def is_model(cls, file: ModelFile) -> bool:
+        return is_model_file(file)
 
     @classmethod
     def lists_model(cls, files: Collection[str]) -> bool:

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ..errors import SettingsError
+from .model_file import ModelFile, names_of, read_header
 from .songs import AdapterKind
 
 CONFIG, WEIGHTS, TEXT_FOLDER = "model_config.json", "model.safetensors", "t5gemma-b-b-ul2"
+BASES = "svd_bases.pt"
+MARKER = "conditioner.conditioners.prompt.padding_embedding"  # a key that Stable Audio Open lacks
 DIFFUSERS_PARTS = ("transformer", "duration_embedder", "vae", "text_encoder")
+_SIZES = {"medium": "medium", "sfx": "small-sfx", "small": "small-music"}  # by the first word that a name has
 ADAPTER = "adapter_model.safetensors"
 JOINT = ".parametrizations.weight.0."  # in an adapter's keys, between the layer's name and the tensor's
 
@@ -61,6 +65,29 @@ def holds_whole_model(folder: Path) -> bool:
     return True
 
 
+def repo_of(file: Path) -> str | None:
+    """The official repository that a model's file is named after. None if the config beside it must tell."""
+    for name in names_of(file):
+        size = next((size for word, size in _SIZES.items() if word in name), None)
+        if size:
+            return f"stabilityai/stable-audio-3-{size}{'-base' if 'base' in name else ''}"
+    if (file.parent / CONFIG).is_file():
+        return None
+    raise SettingsError(
+        f"The name of {file} doesn't say which Stable Audio 3 model it is, and its weights can't; put small_music, "
+        f"small_sfx or medium in its name, with base unless it is distilled, or its {CONFIG} beside it.",
+        "model",
+    )
+
+
+def is_model_file(file: ModelFile) -> bool:
+    if MARKER not in file.shapes:
+        return False
+    file.refuse_quantised("")
+    repo_of(file.path)
+    return True
+
+
 def adapter_file(path: Path, argument: str) -> Path:
     """The file that `path` means: itself, or the one in an adapter's folder or a run's."""
     for file in (path, path / ADAPTER, path / "adapter" / ADAPTER, path / "best" / ADAPTER):
@@ -99,8 +126,7 @@ def describe_adapter(config: Mapping[str, Any], shapes: Mapping[str, Sequence[in
 
 def read_adapter_header(file: Path, argument: str) -> AdapterHeader:
     try:
-        with file.open("rb") as stream:
-            header = json.loads(stream.read(min(int.from_bytes(stream.read(8), "little"), 2**24)))
+        header = read_header(file)
         config = json.loads(header.pop("__metadata__", {}).get("lora_config", "{}"))
         return describe_adapter(config, {key: tensor["shape"] for key, tensor in header.items()})
     except (OSError, ValueError, TypeError, LookupError, AttributeError):

@@ -1,7 +1,6 @@
 """Every form that a model comes in reads the same, and an incomplete or wrong one is refused."""
 
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -93,8 +92,6 @@ def test_only_is_turbo_turns_guidance_off(spare_model, name, config, expected):
 @pytest.mark.parametrize(
     ("lost", "named"),
     [
-        ("../vae", "needs the folder vae beside it"),
-        ("../Qwen3-Embedding-0.6B", "needs the folder Qwen3-Embedding-0.6B beside it"),
         ("../Qwen3-Embedding-0.6B/tokenizer.json", "tokenizer.json"),
         ("../vae/diffusion_pytorch_model.safetensors", "no safetensors weights at .*vae"),
         ("model.safetensors", "no safetensors weights at .*base"),
@@ -103,8 +100,7 @@ def test_only_is_turbo_turns_guidance_off(spare_model, name, config, expected):
     ],
 )
 def test_an_incomplete_folder_is_refused_before_the_trainer_starts(spare_model, lost, named):
-    path = (spare_model / lost).resolve()
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    (spare_model / lost).unlink()
     with pytest.raises(SettingsError, match=named) as refusal:
         detect_family(str(spare_model), no_hub)
     assert refusal.value.argument == "model"

@@ -17,6 +17,7 @@ from ... import adapters
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ..base import Needs, Speeds
+from ..part_weights import read_part
 from . import vae
 from .adapter_file import decoder_layers
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
@@ -54,7 +55,7 @@ def _text_encoder_size(layout: Layout) -> int:
 
 def _stored_dtype(layout: Layout) -> torch.dtype:
     try:
-        return max(frozen.read_weights(layout.folders.decoder).values(), key=torch.numel).dtype
+        return max(read_part(layout.sources.decoder).values(), key=torch.numel).dtype
     except SettingsError:  # not downloaded yet
         return torch.bfloat16
 

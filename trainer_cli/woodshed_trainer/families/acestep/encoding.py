@@ -11,6 +11,7 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.acestep_files import SILENCE
+from woodshed_schemas.settings.model_file import Weights
 from woodshed_schemas.settings.weight_files import weight_files
 
 from ...data.songs.audio import read_blocks
@@ -37,14 +38,14 @@ class Digests:
 
     @classmethod
     def of(cls, layout: Layout, watch: Watch, cache: Path | None) -> "Digests":
-        def digest(folder: Path, *more: Path) -> str:
-            return fingerprint([folder / "config.json", *weight_files(folder), *more], watch, cache)
+        def digest(folder: Path, weights: Weights, *more: Path) -> str:
+            return fingerprint([folder / "config.json", *weight_files(weights.path), *more], watch, cache)
 
-        folders = layout.folders
-        decoder = digest(folders.decoder, *[folders.decoder / SILENCE] * folders.official)
-        conditioner = decoder if folders.official else digest(folders.conditioner)
-        text_encoder = digest(folders.text_encoder, folders.tokenizer / "tokenizer.json")
-        return cls(decoder, conditioner, digest(folders.vae), text_encoder)
+        folders, sources = layout.folders, layout.sources
+        decoder = digest(folders.decoder, sources.decoder, *[folders.decoder / SILENCE] * folders.official)
+        conditioner = decoder if folders.official else digest(folders.conditioner, sources.conditioner)
+        text_encoder = digest(folders.text_encoder, sources.text_encoder, folders.tokenizer / "tokenizer.json")
+        return cls(decoder, conditioner, digest(folders.vae, sources.vae), text_encoder)
 
     @property
     def together(self) -> str:

@@ -25,8 +25,8 @@ from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
-from ...modeling.frozen import read_weights
 from ...runtime.watch import Watch
+from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter, read_notes
 from .keys import to_official
@@ -50,7 +50,7 @@ def _base_weights(layout: Layout) -> Tensors:
     prefix = "decoder." if layout.folders.official else ""
     return {
         to_official(key.removeprefix(prefix).removesuffix(".weight")): tensor
-        for key, tensor in read_weights(layout.folders.decoder).items()
+        for key, tensor in read_part(layout.sources.decoder).items()
         if key.startswith(prefix) and key.endswith(".weight")
     }
 

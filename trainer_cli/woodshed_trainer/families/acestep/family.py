@@ -42,6 +42,7 @@ class AceStep(Family[AceStepSettings]):
 
     def fetch(self) -> str:
         self.layout = fetch(self.settings.model, self.watch)
+        self.watch.note(self.layout.whereabouts)
         check_weights(self.layout)
         self.frames_per_second = self.layout.frame_rate
         self.digests = Digests.of(self.layout, self.watch, self.settings.cache)

@@ -1,17 +1,20 @@
 """From a model's name to its files and dimensions, in the official layout or in diffusers'."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings import AceStepSettings
-from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders, read_json
+from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders, Sources, read_json
+from woodshed_schemas.settings.model_file import Weights
 from woodshed_schemas.settings.weight_files import STEMS
 
 from ...runtime.watch import Watch
 from ...storage import hub
+from ..gathering import Gathering, gathered, whereabouts
+from .parts import gather
 from .playback import Playback, variant_playback
 
 Config = dict[str, Any]
@@ -33,6 +36,19 @@ class Layout:
     xl: bool
     turbo: bool
     playback: Playback
+    sources: Sources
+    assumed: str = ""  # the variant that a model's file was taken for
+
+    @property
+    def whereabouts(self) -> str:
+        sources, folders = self.sources, self.folders
+        model = f"model (taken for acestep-v15-{self.assumed})" if self.assumed else "model"
+        parts = {model: sources.decoder.path, "VAE": sources.vae.path, "text encoder": sources.text_encoder.path}
+        if folders.decoder != sources.decoder.path:
+            parts["config and silence"] = folders.decoder
+        if folders.text_encoder != sources.text_encoder.path:
+            parts["tokenizer"] = folders.tokenizer
+        return whereabouts(parts)
 
     @property
     def channels(self) -> int:
@@ -65,7 +81,8 @@ def read_layout(folders: Folders, name: str = "") -> Layout:
     # Not `model_version`, which the official config class sets to turbo unless it is told otherwise.
     turbo = bool(decoder.get("is_turbo"))
     playback = variant_playback(name, turbo, decoder.get("model_version"))
-    return Layout(folders, decoder, conditioner, vae, text_encoder, xl, turbo, playback)
+    sources = Sources(*map(Weights, folders[:4]))
+    return Layout(folders, decoder, conditioner, vae, text_encoder, xl, turbo, playback, sources)
 
 
 def _repo(model: str) -> str:
@@ -119,14 +136,29 @@ def _locate(model: str, watch: Watch, names: list[str]) -> tuple[Folders, int]:
     return folders, sum(sum(files.values()) for files in lacking)
 
 
+def _is_in_part(model: str) -> bool:
+    """Whether it is one file, or a variant's folder without its siblings."""
+    path = Path(model)
+    return path.is_absolute() and (not path.is_dir() or bool(Folders.around(path).absent))
+
+
+def _gather(gathering: Gathering) -> Layout:
+    folders, sources, variant = gather(gathering)
+    return replace(read_layout(folders, variant or gathering.model.name), sources=sources, assumed=variant)
+
+
 def outline(model: str, watch: Watch) -> tuple[Layout, int]:
     """The model's dimensions, from its configurations alone, and the bytes still to download."""
+    if _is_in_part(model):
+        return gathered(Path(model), watch, _gather, whole=False)
     folders, lacking = _locate(model, watch, ["config.json"])
     return read_layout(folders, model), lacking
 
 
 def fetch(model: str, watch: Watch) -> Layout:
-    """The whole model, from a short name, a hub id or an absolute folder."""
+    """The whole model, from a short name, a hub id or an absolute path."""
+    if _is_in_part(model):
+        return gathered(Path(model), watch, _gather, whole=True)[0]
     folders, _ = _locate(model, watch, _ALL)
     folders.check()
     return read_layout(folders, model)

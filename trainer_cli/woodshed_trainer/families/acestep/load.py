@@ -3,7 +3,6 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +11,13 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.acestep_files import SILENCE
+from woodshed_schemas.settings.model_file import Weights
 
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
+from ..part_weights import fill_part, read_part
 from . import vae
-from .keys import to_diffusers
+from .keys import to_diffusers, vae_names
 from .layout import Config, Layout
 from .model import Decoder, tuned
 
@@ -49,7 +50,7 @@ def load_decoder(layout: Layout, hardware: Hardware) -> tuple[Decoder, dict[str,
     """The model, and its weights as they are stored."""
     model = outlined(AceStepTransformer1DModel, layout.decoder)
     rename = _renaming(layout, "decoder.", ("encoder.", _NULL))
-    stored = frozen.fill(model, layout.folders.decoder, hardware, rename=rename)
+    stored = fill_part(model, layout.sources.decoder, hardware, rename=rename)
     return tuned(model), stored
 
 
@@ -57,7 +58,7 @@ def load_conditioner(layout: Layout, hardware: Hardware) -> Any:
     model = outlined(AceStepConditionEncoder, layout.conditioner)
     del model.silence_latent  # of any length, and in a file of its own in the official layout
     rename = _renaming(layout, "encoder.", ("decoder.",))
-    frozen.fill(model, layout.folders.conditioner, hardware, rename=rename, skip=("silence_latent",))
+    fill_part(model, layout.sources.conditioner, hardware, rename=rename, skip=("silence_latent",))
     if layout.xl:  # diffusers holds this token and never uses it
         token = model.timbre_encoder.special_token
         model.timbre_encoder.embed_tokens.register_forward_hook(lambda _, given, rows: torch.cat([token, rows], 1))
@@ -69,14 +70,21 @@ def load_text_encoder(layout: Layout, hardware: Hardware) -> Any:
 
     with frozen.empty():
         model = Qwen3Model(Qwen3Config.from_dict(layout.text_encoder))
-    frozen.fill(model, layout.folders.text_encoder, hardware, rename=lambda key: key.removeprefix("model."))
+    fill_part(model, layout.sources.text_encoder, hardware, rename=lambda key: key.removeprefix("model."))
     return model
+
+
+def _unflattened(name: str, tensor: Tensor) -> Tensor:
+    """ComfyUI keeps a Snake's two parameters flat."""
+    return tensor.view(1, -1, 1) if tensor.ndim == 1 and name.endswith((".alpha", ".beta")) else tensor
 
 
 def _load_vae(layout: Layout) -> Any:
     """With its weights as they are stored, for `vae` to rearrange."""
     model = outlined(AutoencoderOobleck, layout.vae)
-    model.load_state_dict(frozen.fill(model, layout.folders.vae, NOWHERE), assign=True)
+    names = vae_names(read_part(layout.sources.vae))
+    stored = fill_part(model, layout.sources.vae, NOWHERE, rename=names.get, transform=_unflattened)
+    model.load_state_dict(stored, assign=True)
     return model
 
 
@@ -95,21 +103,21 @@ def check_weights(layout: Layout) -> None:
     read_silence(layout)
 
 
-def _stored(folder: Path, name: str) -> Tensor:
-    if (tensor := frozen.read_weights(folder).get(name)) is None:
-        raise SettingsError(f"The model at {folder} lacks the weight {name}; download it again.", "model")
+def _stored(weights: Weights, name: str) -> Tensor:
+    if (tensor := read_part(weights).get(name)) is None:
+        raise SettingsError(f"The model at {weights.path} lacks the weight {name}; download it again.", "model")
     return tensor[0].to(torch.float32, copy=True)
 
 
 def read_null(layout: Layout) -> Tensor:
     """The condition that stands for no prompt. It is one row repeated, which attention can't tell from one row."""
-    return _stored(layout.folders.conditioner, _NULL)
+    return _stored(layout.sources.conditioner, _NULL)
 
 
 def read_silence(layout: Layout) -> Tensor:
     """The latents of silence, [frames, channels]."""
     if not layout.folders.official:
-        return _stored(layout.folders.conditioner, "silence_latent")
+        return _stored(layout.sources.conditioner, "silence_latent")
     path = layout.folders.decoder / SILENCE
     try:
         silence = torch.load(path, map_location="cpu", weights_only=True)[0].T.float().contiguous()

@@ -69,6 +69,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if not (undecoded := request.out.suffix.lower() == ".safetensors"):
         check_writable(request.out)
     layout = fetch(request.model, watch)
+    watch.note(layout.whereabouts)
     if request.noise:
         noise = _given_noise(request.noise, layout)
         frames = noise.shape[-2]

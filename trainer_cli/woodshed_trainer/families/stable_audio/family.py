@@ -63,6 +63,7 @@ class StableAudio(Family[StableAudioSettings]):
         settings, watch, bases = self.settings, self.watch, self._costs.recipe.needs_bases
         self._start = self._starting_adapter()
         self.layout = layout = locate(settings.model, watch, bases=bases)[0]
+        watch.note(layout.whereabouts)
         self.frames_per_second = 1 / layout.seconds_in(1)
         if settings.clip_seconds > (longest := layout.seconds_in(layout.longest)):
             watch.note(f"Windows are {longest:.3g} s, this model's longest, instead of {settings.clip_seconds:g} s.")

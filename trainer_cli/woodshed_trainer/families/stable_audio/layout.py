@@ -1,15 +1,18 @@
 """Where a model's files are and what its configs say, alike for the official layout and diffusers'."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast, get_args
 
 from safetensors import SafetensorError, safe_open
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.model_file import ModelFile, Weights
 from woodshed_schemas.settings.stable_audio import StableAudioSettings, checked_shift
 from woodshed_schemas.settings.stable_audio_files import (
+    BASES,
     CONFIG,
     DIFFUSERS_PARTS,
     TEXT_FOLDER,
@@ -17,15 +20,18 @@ from woodshed_schemas.settings.stable_audio_files import (
     holds_whole_model,
     objective_of,
     read_config,
+    repo_of,
 )
 from woodshed_schemas.settings.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
 from ...runtime.watch import Watch
 from ...storage.hub import download, repo_files, still_to_download
+from ..gathering import Gathering, check_fit, gathered, whereabouts
+from .parts import TEXT_FILES, config_folder, text_encoder
 
 Config = dict[str, Any]
-BASES = "svd_bases.pt"
+_UNGATED = "stabilityai/stable-audio-3-small-music-base"  # every repository has the same text encoder
 _SAMPLING_SHIFT = {"type": "logsnr", "rate": 0}
 _SAME_NAMES = (
     "io_channels", "embed_dim", "depth", "num_heads", "cond_token_dim", "global_cond_dim", "local_add_cond_dim",
@@ -60,6 +66,9 @@ class Layout:
     seconds_range: tuple[float, float] = (0, 384)
     norm_eps: float = 1e-5
     scale: float = 1  # latents are the autoencoder's, divided by this
+    # A model that was given as one file has only its configs and its tokenizer in the folders.
+    file: Path | None = None
+    text_file: Weights | None = None
 
     @property
     def rate(self) -> int:
@@ -78,6 +87,19 @@ class Layout:
     def tokenizer_folder(self) -> Path:
         return self.text_folder if self.official else self.folder / "tokenizer"
 
+    @property
+    def text_weights(self) -> Weights:
+        return self.text_file or Weights(self.text_folder)
+
+    @property
+    def whereabouts(self) -> str:
+        repo = self.file and repo_of(self.file)
+        parts = {f"model (taken for {repo})" if repo else "model": self.file or self.folder}
+        parts["text encoder"] = self.text_weights.path
+        if self.file:
+            parts |= {"config": self.folder, "tokenizer": self.text_folder}
+        return whereabouts(parts)
+
     def frames_in(self, seconds: float) -> int:
         return max(1, math.ceil(int(seconds * self.rate) / self.frame))
 
@@ -85,10 +107,12 @@ class Layout:
         return frames * self.frame / self.rate
 
     def weights(self, part: str) -> Path:
-        return self.folder / (WEIGHTS if self.official else part)
+        return self.file or self.folder / (WEIGHTS if self.official else part)
 
     def files(self, part: str) -> list[Path]:
         """All that one of DIFFUSERS_PARTS depends on."""
+        if part == "text_encoder" and self.text_file:
+            return [*(self.text_folder / name for name in TEXT_FILES), *weight_files(self.text_file.path)]
         if part == "text_encoder":
             tokenizer = sorted(self.tokenizer_folder.glob("token*"))
             return [self.text_folder / "config.json", *tokenizer, *weight_files(self.text_folder)]
@@ -224,10 +248,28 @@ def read_layout(folder: Path, text_folder: Path | None = None) -> Layout:
         ) from None
 
 
+def _gather(gathering: Gathering, *, bases: bool) -> Layout:
+    file = gathering.model
+    layout = read_layout(folder := config_folder(gathering, bases=bases))
+    stored = ModelFile.read(file)
+    sizes = {
+        "width": (
+            stored.shapes.get("model.model.transformer.project_in.weight", [0])[0],
+            layout.transformer["embed_dim"],
+        ),
+        "depth": (stored.depth("model.model.transformer.layers."), layout.transformer["depth"]),
+    }
+    check_fit(file, folder / CONFIG, sizes)
+    text_folder, text_file = text_encoder(gathering, repo_of(file) or _UNGATED)
+    return replace(layout, file=file, text_folder=text_folder, text_file=text_file)
+
+
 def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = False) -> tuple[Layout, int]:
     """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
     repo = StableAudioSettings.short_names.get(model) or model
     folder, missing = Path(repo).expanduser(), 0
+    if folder.suffix == ".safetensors" or folder.is_file():
+        return gathered(folder.absolute(), watch, partial(_gather, bases=bases), whole=weights)
 
     def fetch(repo: str, patterns: list[str]) -> Path:
         nonlocal missing

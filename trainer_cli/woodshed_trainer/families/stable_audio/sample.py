@@ -100,6 +100,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
     saved = read_adapter(request.adapter) if request.adapter else None
     layout, _ = locate(request.model, watch, bases=bool(saved and saved.recipe.needs_bases))
+    watch.note(layout.whereabouts)
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
     if undecoded:
         write_latents(out, latents)

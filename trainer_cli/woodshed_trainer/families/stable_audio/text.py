@@ -10,8 +10,9 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.stable_audio_files import read_config
 
-from ...modeling.frozen import empty, fill
+from ...modeling.frozen import empty
 from ...runtime.hardware import Hardware
+from ..part_weights import fill_part
 from .layout import Layout
 
 
@@ -45,8 +46,8 @@ def load_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[str], dic
     except Exception as error:  # the tokenizers library raises plain Exceptions
         message = f"The tokenizer in {layout.tokenizer_folder} can't be read; download the model again."
         raise SettingsError(message, "model") from error
-    model, unused = outline(layout), ("model.decoder.", "decoder.", "lm_head.")
-    fill(model, layout.text_folder, hardware, rename=lambda key: key.removeprefix("model."), skip=unused)
+    model, unused = outline(layout), ("model.decoder.", "decoder.", "lm_head.", "spiece_model")
+    fill_part(model, layout.text_weights, hardware, rename=lambda key: key.removeprefix("model."), skip=unused)
 
     @torch.no_grad()
     def encode(prompt: str) -> dict[str, Tensor]:

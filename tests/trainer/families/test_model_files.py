@@ -1,0 +1,185 @@
+"""Models that people already have train as the official layout does, and only what they lack is downloaded."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from benchmarks.loopback_hub import files_in
+from tests.hub import serving
+from tests.support import no_hub, train_here
+from tests.trainer.families import comfyui
+from tests.trainer.families.acestep.support import write_tunes
+from tests.trainer.families.comfyui import ACE, QWEN, STABLE, T5GEMMA, copy, save
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.events import Note
+from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_trainer.families.acestep import layout, load
+from woodshed_trainer.families.stable_audio.layout import locate
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.watch import Watch
+
+MAIN, BASE, SFT = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "ACE-Step/acestep-v15-sft"
+MUSIC = "stabilityai/stable-audio-3-small-music-base"
+REPOS = {
+    MAIN: {name: content for name, content in files_in(ACE).items() if not name.startswith("acestep-v15-base")},
+    BASE: files_in(ACE / "acestep-v15-base"),
+    SFT: files_in(ACE / "acestep-v15-base"),
+    MUSIC: files_in(STABLE) | {f"{T5GEMMA}/tokenizer.model": b"pieces", "svd_bases.pt": b"bases"},
+}
+CONFIGS = {(BASE, "config.json"), (MAIN, "vae/config.json"), (MAIN, f"{QWEN}/config.json")}
+SMALL = {(BASE, "silence_latent.pt"), (MAIN, f"{QWEN}/tokenizer.json")}
+VAE, TEXT = (MAIN, "vae/diffusion_pytorch_model.safetensors"), (MAIN, f"{QWEN}/model.safetensors")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with serving(REPOS, tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def songs(tmp_path_factory):
+    return write_tunes(tmp_path_factory.mktemp("songs"), [0.4])
+
+
+def trained(model, songs, out):
+    """The adapter's tensors, and the run's notes."""
+    values = {"steps": 2, "accumulate": 1, "rank": 2, "estimate": False, "preview_every": 0, "lr": 0.01}
+    events = train_here(data=songs, model=model, out=out, cache=out.with_name(f"{out.name}-cache"), **values)
+    notes = [event.message for event in events if isinstance(event, Note)]
+    return load_file(out / "adapter" / "adapter_model.safetensors"), " ".join(notes)
+
+
+@pytest.fixture(scope="module")
+def official(songs, tmp_path_factory):
+    return trained(ACE / "acestep-v15-base", songs, tmp_path_factory.mktemp("official") / "run")[0]
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("write", [comfyui.split_files, comfyui.all_in_one])
+def test_comfyuis_files_train_export_and_play_as_the_official_ones_do(write, hub, songs, official, tmp_path):
+    model = write(tmp_path / "models")
+    adapter, notes = trained(model, songs, tmp_path / "run")
+    assert_same(adapter, official)
+    assert hub.sent == CONFIGS | SMALL
+    assert "taken for acestep-v15-base" in notes
+    assert str(model) in notes
+
+    hub.asked.clear()
+    for name, path in (("file", model), ("folder", ACE / "acestep-v15-base")):
+        request = {"model": path, "adapter": tmp_path / "run", "seconds": 0.2, "steps": 1}
+        commands.sample(request | {"out": tmp_path / f"{name}.flac"}, Watch())
+    assert (tmp_path / "file.flac").read_bytes() == (tmp_path / "folder.flac").read_bytes()
+    commands.export({"run": tmp_path / "run", "target": "acestep", "out": tmp_path / "exported"}, Watch())
+    assert (tmp_path / "exported" / "adapter_model.safetensors").is_file()
+    assert hub.asked == []
+
+
+def test_stable_audios_checkpoint_trains_as_the_official_folder_does(hub, songs, tmp_path):
+    model = comfyui.stable_audio_files(tmp_path / "models")
+    tokenizer = (MUSIC, f"{T5GEMMA}/tokenizer.json")
+    assert locate(str(model), Watch(), weights=False)[1] == len(REPOS[MUSIC][tokenizer[1]])
+    adapter, notes = trained(model, songs, tmp_path / "run")
+    assert_same(adapter, trained(STABLE, songs, tmp_path / "official")[0])
+    assert {sent for sent in hub.sent if not sent[1].endswith("config.json")} == {tokenizer}
+    assert "t5gemma_b_b_ul2.safetensors" in notes
+
+    (tmp_path / "models" / "text_encoders" / "t5gemma_b_b_ul2.safetensors").unlink()
+    found, _ = locate(str(model), Watch(), bases=True)
+    assert (found.text_weights.path / "model.safetensors").is_file()
+    assert (found.folder / "svd_bases.pt").is_file()
+    assert (MUSIC, "model.safetensors") not in hub.sent
+
+
+def bare_file(models):
+    return copy(ACE / "acestep-v15-base" / "model.safetensors", models / "acestep-v15-base" / "model.safetensors")
+
+
+def lone_variant(models):
+    for file in (ACE / "acestep-v15-base").iterdir():
+        copy(file, models / "mine" / file.name)
+    return models / "mine"
+
+
+def older_folders(models):
+    return comfyui.split_files(models, decoders="unet/audio", encoders="clip/ace")
+
+
+def one_folder(models):
+    comfyui.split_files(models)
+    for file in list(models.glob("*/*")):
+        file.rename(models / file.name)
+    return models / "acestep_v1.5_base.safetensors"
+
+
+def beside_an_all_in_one(models):
+    comfyui.all_in_one(models, "turbo")
+    return save(comfyui.decoder(), models / "diffusion_models" / "acestep_v1.5_base.safetensors")
+
+
+def only_lookalikes(models):
+    other_vae = {
+        key: w[..., :8] if key == "encoder.layers.1.layers.4.weight_v" else w for key, w in comfyui.vae().items()
+    }
+    model = comfyui.split_files(models)
+    save(other_vae, models / "vae" / "ace_1.5_vae.safetensors")
+    save(comfyui.planner(), models / "text_encoders" / "qwen_0.6b_ace15.safetensors")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("write", "needed"),
+    [
+        (bare_file, CONFIGS | SMALL | {VAE, TEXT}),
+        (lone_variant, {sent for sent in CONFIGS | SMALL | {VAE, TEXT} if sent[0] == MAIN}),
+        (older_folders, CONFIGS | SMALL),
+        (one_folder, CONFIGS | SMALL),
+        (beside_an_all_in_one, CONFIGS | SMALL),
+        (only_lookalikes, CONFIGS | SMALL | {VAE, TEXT}),
+    ],
+)
+def test_only_what_is_lacking_is_planned_and_fetched(write, needed, hub, tmp_path):
+    _, model = detect_family(str(write(tmp_path / "models")), no_hub)
+    assert layout.outline(model, Watch())[1] == sum(len(REPOS[repo][name]) for repo, name in needed - CONFIGS)
+    assert hub.sent == needed & CONFIGS
+    load.check_weights(layout.fetch(model, Watch()))
+    assert hub.sent == needed
+
+
+def test_an_official_folders_files_beside_the_weights_need_no_hub(hub, tmp_path):
+    for file in ACE.glob("*/*"):
+        copy(file, tmp_path / "models" / file.relative_to(ACE))
+    folder = tmp_path / "models" / "acestep-v15-turbo"
+    assert detect_family(str(folder / "model.safetensors"), no_hub) == ("acestep", str(folder))
+    found = layout.fetch(str((folder / "model.safetensors").rename(folder / "mine.safetensors")), Watch())
+    assert found.turbo
+    assert found.sources.vae.path.parent == tmp_path / "models" / "vae"
+    assert hub.asked == []
+
+
+@pytest.mark.parametrize(("variant", "steps"), [("base", 32), ("sft", 50), ("turbo", 8)])
+def test_the_files_name_decides_how_it_is_played(variant, steps, hub, tmp_path):
+    model = save(comfyui.decoder(), tmp_path / "diffusion_models" / f"acestep_v1.5_{variant}.safetensors")
+    assert layout.outline(str(model), Watch())[0].playback.steps == steps
+
+
+def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):
+    model, vae = comfyui.split_files(tmp_path / "models"), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors"
+    vae.write_bytes(vae.read_bytes()[:-1])
+    layout.fetch(str(model), watch := Watch())
+    assert f"{vae} is cut short" in watch.warnings[0]
+    assert VAE in hub.sent
+
+
+def test_a_file_of_other_dimensions_than_its_name_says_is_refused(hub, tmp_path):
+    shallower = {key: tensor for key, tensor in comfyui.decoder().items() if not key.startswith("decoder.layers.3.")}
+    with pytest.raises(SettingsError, match=r"has a depth of 3 where .* says 4"):
+        layout.outline(str(save(shallower, tmp_path / "acestep_base.safetensors")), Watch())
+
+
+def test_a_sibling_that_cannot_be_downloaded_is_named(tmp_path):
+    with serving({}, tmp_path), pytest.raises(SettingsError, match="comes without its VAE"):
+        layout.fetch(str(lone_variant(tmp_path / "models")), Watch())

@@ -1,0 +1,133 @@
+"""Putting together a model that is here in part: from the files around it first, and from the hub for the rest."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.model_file import ModelFile, Shapes, Weights
+
+from ..runtime.watch import Watch
+from ..storage import hub
+
+T = TypeVar("T")
+
+_MODEL_FOLDERS = ("diffusion_models", "unet", "checkpoints")  # ComfyUI's, which may have subfolders
+TEXT_FOLDERS = ("text_encoders", "clip")
+
+
+@dataclass(frozen=True)
+class Part:
+    """How to know one part of a model among other people's files."""
+
+    title: str
+    folders: Sequence[str]  # where it is kept, beside the model's folder
+    markers: Sequence[str]  # it has one of these keys
+    usual_name: str  # a pattern for its file's name, or the start of its keys
+    other_name: str = "$^"  # the same, for other models that can have its shapes
+
+
+class Gathering:
+    """It fetches only configs, and notes in `lacking` the size of each other file that a repository must supply."""
+
+    def __init__(self, model: Path, watch: Watch) -> None:
+        self.model = model
+        self.watch = watch
+        self.lacking: dict[str, dict[str, int]] = {}
+
+    def _roots(self) -> list[Path]:
+        """The folders that may hold the other parts' folders. A link has them on either side."""
+        roots = []
+        for path in (self.model, self.model.resolve()):
+            roots += [path.parent, path.parent.parent] if path.is_file() else [path.parent]
+            roots += [folder.parent for folder in path.parents if folder.name in _MODEL_FOLDERS][:1]
+        return list(dict.fromkeys(roots))
+
+    def folders(self, part: Part) -> list[Path]:
+        return [root / name for root in self._roots() for name in part.folders if (root / name).is_dir()]
+
+    def _files(self, part: Part) -> list[Path]:
+        beside = sorted(self.model.parent.glob("*.safetensors"))
+        kept = [file for folder in self.folders(part) for file in sorted(folder.rglob("*.safetensors"))]
+        all_in_one = [file for root in self._roots() for file in sorted(root.glob("checkpoints/*.safetensors"))]
+        files = [file for file in (self.model, *kept, *beside, *all_in_one) if file.is_file()]
+        return list(dict.fromkeys(files))
+
+    def _fitting(self, part: Part, fits: Callable[[Shapes], bool]) -> Iterator[Weights]:
+        for path in self._files(part):
+            try:
+                file = ModelFile.read(path)
+                for prefix in file.prefixes(*part.markers):
+                    if fits(file.under(prefix)):
+                        file.refuse_quantised(prefix)
+                        yield Weights(path, prefix)
+            except SettingsError as error:
+                if re.search(part.usual_name, path.name, re.IGNORECASE):
+                    self.watch.warn(f"A file that may be the {part.title} is passed over: {error}")
+
+    def nearby(self, part: Part, fits: Callable[[Shapes], bool]) -> Weights | None:
+        """The part's weights, in the model's own file or one around it. `fits` judges a candidate's shapes."""
+        unnamed = None
+        for weights in self._fitting(part, fits):
+            name = f"{weights.path.parent.name}/{weights.path.name} {weights.prefix}"
+            if re.search(part.other_name, weights.prefix if weights.path == self.model else name, re.IGNORECASE):
+                continue
+            if weights.path == self.model or re.search(part.usual_name, name, re.IGNORECASE):
+                return weights
+            unnamed = unnamed or weights
+        if unnamed:
+            self.watch.warn(f"{unnamed.path} is taken as the {part.title} by its shapes alone; move it if it is not.")
+        return unnamed
+
+    def from_hub(self, title: str, repo: str, folder: str, names: Sequence[str]) -> Path:
+        """The hub cache's copy of the repository's `folder`. If these files are not all there, its configs are."""
+        paths = [Path(folder, name).as_posix() for name in names]
+        try:
+            lacking = hub.still_to_download(repo, paths, self.watch)
+            later = {path: size for path, size in lacking.items() if not path.endswith("config.json")}
+            now = [path for path in paths if path not in later]
+            root = hub.download(repo, now, self.watch) if now else Path(repo)
+        except SettingsError as error:
+            raise SettingsError(f"{self.model} comes without its {title}. {error}", "model") from error
+        if absent := [path for path in now if not (root / path).is_file()]:
+            message = f"{self.model} comes without its {title}, and {absent[0]} could not be had from {repo}"
+            raise SettingsError(f"{message}; check the connection.", "model")
+        if later:
+            self.lacking.setdefault(repo, {}).update(later)
+        return root / folder
+
+
+def gathered(model: Path, watch: Watch, gather: Callable[[Gathering], T], *, whole: bool) -> tuple[T, int]:
+    """What `gather` finds, and the bytes still to download. With `whole` those are downloaded, in one go."""
+    gathering = Gathering(model, watch)
+    found = gather(gathering)
+    if whole and gathering.lacking:
+        hub.download_all({repo: list(files) for repo, files in gathering.lacking.items()}, watch)
+        return gathered(model, watch, gather, whole=False)
+    return found, sum(size for files in gathering.lacking.values() for size in files.values())
+
+
+def check_fit(file: Path, config: Path, sizes: Mapping[str, tuple[Any, Any]]) -> None:
+    """`sizes` has each dimension as the file's shapes give it, and as the config does."""
+    for name, (found, configured) in sizes.items():
+        if configured is not None and found != configured:
+            raise SettingsError(
+                f"{file} has a {name} of {found} where {config} says {configured}, so it is not the variant that its "
+                "name says; rename it, or give a folder that holds it with its own config.",
+                "model",
+            )
+
+
+def whereabouts(parts: Mapping[str, Path]) -> str:
+    """One sentence that says where each part lies, by its title."""
+    titles: dict[Path, list[str]] = {}
+    for title, path in parts.items():
+        titles.setdefault(path, []).append(title)
+    places = []
+    for path, names in titles.items():
+        listed = f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+        cached = any(folder.name.startswith("models--") for folder in path.parents)
+        places.append(f"the {listed} from {path}{' (the hub cache)' if cached else ''}")
+    return f"Using {'; '.join(places)}."

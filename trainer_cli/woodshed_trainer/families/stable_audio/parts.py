@@ -1,0 +1,49 @@
+"""The rest of a model that was given as one file."""
+
+from pathlib import Path
+
+from woodshed_schemas.settings.model_file import Weights
+from woodshed_schemas.settings.stable_audio_files import (
+    BASES,
+    CONFIG,
+    TEXT_FOLDER,
+    WEIGHTS,
+    objective_of,
+    read_config,
+    repo_of,
+)
+
+from ...storage import hub
+from ..gathering import TEXT_FOLDERS, Gathering, Part
+
+# Not tokenizer.model, which ComfyUI's file holds as a tensor, and which transformers reads only with more libraries.
+TEXT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+
+_EMBEDDING = "encoder.embed_tokens.weight"
+_TEXT_ENCODER = Part(
+    "text encoder", [TEXT_FOLDER, *TEXT_FOLDERS], [_EMBEDDING], usual_name=r"t5gemma.*ul2", other_name="prefixlm"
+)
+
+
+def config_folder(gathering: Gathering, *, bases: bool) -> Path:
+    """With the model's config, and its singular vectors if they are wanted and it has any."""
+    file = gathering.model
+    if not (repo := repo_of(file)):
+        return file.parent
+    if (file.parent / CONFIG).is_file() and (objective_of(file.parent) != "rf_denoiser") == repo.endswith("-base"):
+        return file.parent
+    folder = gathering.from_hub("config", repo, "", [CONFIG])
+    if bases and not (folder / BASES).is_file() and BASES in hub.repo_files(repo, gathering.watch):
+        return gathering.from_hub("singular vectors", repo, "", [CONFIG, BASES])
+    return folder
+
+
+def text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
+    """The folder of its config and tokenizer, and its weights. `repo` has the official copy."""
+    nearby = (path for path in gathering.folders(_TEXT_ENCODER) if all((path / name).is_file() for name in TEXT_FILES))
+    folder = next(nearby, None) or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
+    config = read_config(folder / "config.json").get("encoder", {})
+    wanted = [config.get("vocab_size"), config.get("hidden_size")]
+    if weights := gathering.nearby(_TEXT_ENCODER, lambda shapes: shapes[_EMBEDDING] == wanted):
+        return folder, weights
+    return folder, Weights(gathering.from_hub("text encoder", repo, TEXT_FOLDER, [WEIGHTS]))
