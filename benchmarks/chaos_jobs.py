@@ -9,7 +9,7 @@ import soundfile
 from loopback_hub import files_in
 from PIL import Image
 
-Job = tuple[dict[str, Any], dict[str, bytes]]  # its settings, and the files of the repository that they name
+Material = tuple[dict[str, Any], dict[str, bytes]]  # its settings, and the files of the repository that they name
 
 _COMMON = {
     **{"steps": 32, "accumulate": 3, "holdout": 1, "lr": 3e-3, "device": "cpu", "threads": 1},
@@ -30,19 +30,19 @@ def songs_job(folder: Path) -> dict[str, Any]:
     return {"data": songs, **_COMMON, **sizes}
 
 
-def _acestep(folder: Path) -> Job:
+def _acestep(folder: Path) -> Material:
     from woodshed_trainer.families.acestep.miniature import write_miniature
 
     return songs_job(folder), files_in(write_miniature(folder / "model").parent)
 
 
-def _stable_audio(folder: Path) -> Job:
+def _stable_audio(folder: Path) -> Material:
     from woodshed_trainer.families.stable_audio.miniature import write_miniature
 
     return songs_job(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
 
 
-def _ddpm(folder: Path) -> Job:
+def _ddpm(folder: Path) -> Material:
     import torch
     from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
@@ -60,4 +60,4 @@ def _ddpm(folder: Path) -> Job:
     return {"data": pictures, **_COMMON, "batch_size": 2, "flip": True, "workers": 1}, files_in(folder / "model")
 
 
-JOBS: dict[str, Callable[[Path], Job]] = {"acestep": _acestep, "stable-audio": _stable_audio, "ddpm": _ddpm}
+JOBS: dict[str, Callable[[Path], Material]] = {"acestep": _acestep, "stable-audio": _stable_audio, "ddpm": _ddpm}

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from .jobs.job import Job
     from .jobs.result import Result
     from .jobs.starting import attach, resume, start, train
-    from .jobs.state import status
+    from .jobs.status import status
 
 __all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
 __all__ += ["export", "inspect", "plan", "prepare", "sample"]
 
-_HOMES = {"Job": "job", "Result": "result", "status": "state"}
-_HOMES |= dict.fromkeys(("export", "inspect", "plan", "prepare", "sample"), "commands")
+_MODULES = {"Job": "job", "Result": "result", "status": "status"}
+_MODULES |= dict.fromkeys(("export", "inspect", "plan", "prepare", "sample"), "commands")
 
 if not TYPE_CHECKING:
     # Loaded on first use, because the guard lives in this package and Pydantic would add half to its size.
@@ -24,7 +24,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'woodshed' has no attribute {name!r}")
         value = globals()[name] = getattr(
-            importlib.import_module(f".jobs.{_HOMES.get(name, 'starting')}", __name__), name
+            importlib.import_module(f".jobs.{_MODULES.get(name, 'starting')}", __name__), name
         )
         return value
 

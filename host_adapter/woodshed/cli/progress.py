@@ -44,7 +44,7 @@ def _describe(event: Phase | Step) -> tuple[str, str, str]:
     return printable(_PHASES.get(event.phase, event.phase.capitalize())), left, printable(amount + event.detail)
 
 
-def _remark(event: Event, screen: Console) -> None:
+def _print_notable(event: Event, screen: Console) -> None:
     """The events that deserve a line of their own."""
     if isinstance(event, Note):
         say(event.message, on=screen)
@@ -94,7 +94,7 @@ class _Bars(Progress):
             # On a CPU one step can take minutes, so its clips get a bar too.
             left = (event.total - event.done) * event.clip_seconds
             self._draw(Phase(phase="this step", seconds_left=left), event.done, event.total)
-        _remark(event, self.console)
+        _print_notable(event, self.console)
 
     def _draw(self, event: Phase | Step, done: int, total: int) -> None:
         what, left, detail = _describe(event)
@@ -107,7 +107,7 @@ class _Lines:
 
     def __init__(self, screen: Console, announce: bool) -> None:
         self._screen, self._announce = screen, announce
-        self._said, self._seen = time.monotonic(), set[str]()
+        self._printed_at, self._seen = time.monotonic(), set[str]()
 
     def show(self, event: Event) -> None:
         if isinstance(event, Phase | Step):
@@ -115,13 +115,13 @@ class _Lines:
                 (event.done, event.total) if isinstance(event, Phase) else (event.global_step, event.total_steps)
             )
             milestone = event.phase if isinstance(event, Phase) else f"tenth {10 * done // max(1, total)}"
-            if (self._announce and milestone not in self._seen) or time.monotonic() - self._said > _LINE_SECONDS:
+            if (self._announce and milestone not in self._seen) or time.monotonic() - self._printed_at > _LINE_SECONDS:
                 self._seen.add(milestone)
-                self._said = time.monotonic()
+                self._printed_at = time.monotonic()
                 what, left, detail = _describe(event)
                 parts = (f"{what} {done / total:.0%}" if total else what, detail, left)
                 say(", ".join(filter(None, parts)), on=self._screen)
-        _remark(event, self._screen)
+        _print_notable(event, self._screen)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **change
 
     if woodshed.status(run).state == "paused":  # whoever started it is still following it
         caveat = " --detach has no effect on a paused run; if it was not detached, stop it and resume with --detach."
-        return _tell(restart().run.path, as_json, "Resumed." + caveat * detach)
+        return _report(restart().run.path, as_json, "Resumed." + caveat * detach)
     return _run(restart, as_json, detach)
 
 
@@ -53,10 +53,10 @@ def _run(begin: Callable[[], Job], as_json: bool, detach: bool) -> Exit:
     if not detach:
         return _follow(begin, as_json)
     run = begin().run.path
-    return _tell(run, as_json, f"Training in the background. See how it is doing with: {command_line('status', run)}")
+    return _report(run, as_json, f"Training in the background. See how it is doing with: {command_line('status', run)}")
 
 
-def _tell(run: Path, as_json: bool, words: str) -> Exit:
+def _report(run: Path, as_json: bool, words: str) -> Exit:
     if as_json:
         print_json(describe(run))
     else:
@@ -76,7 +76,7 @@ def handling(handlers: Mapping[int, Callable[[int, Any], object] | signal.Handle
             signal.signal(number, handler)
 
 
-def _obey(job: Job, signals: "queue.SimpleQueue[int | None]") -> None:
+def _stop_on_signals(job: Job, signals: "queue.SimpleQueue[int | None]") -> None:
     """Only a second Ctrl-C forces the stop: a scheduler may well send SIGTERM twice."""
     for count, number in enumerate(iter(signals.get, None)):
         if not count or number == signal.SIGINT:
@@ -88,7 +88,7 @@ def _follow(begin: Callable[[], Job], as_json: bool, last_only: bool = False) ->
     signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
     with handling(dict.fromkeys(numbers, lambda number, frame: signals.put(number))), begin() as job:
-        threading.Thread(target=_obey, args=(job, signals), daemon=True).start()
+        threading.Thread(target=_stop_on_signals, args=(job, signals), daemon=True).start()
         try:
             with job_progress(as_json, lambda: job.state) as show:
                 for event in job.events():
@@ -100,11 +100,11 @@ def _follow(begin: Callable[[], Job], as_json: bool, last_only: bool = False) ->
     if result.error:
         complain(result.error)
     if not as_json:
-        _close(result)
+        _print_result(result)
     return result.exit_code
 
 
-def _close(result: Result) -> None:
+def _print_result(result: Result) -> None:
     if result.state == "done":
         say("", f"Done: {result.global_step:,} steps.", style="bold")
         files = (("Last step", result.adapter), ("Best step", result.best), ("Report", result.report))
@@ -113,7 +113,7 @@ def _close(result: Result) -> None:
         if result.message:
             say("", result.message, style=_VERDICT_STYLES.get(result.verdict or "", "bold yellow"))
     elif result.state == "stopped" or result.checkpoint:
-        say(*_parting(result))
+        say(*_stop_message(result))
 
 
 def _figures(summary: Summary) -> list[tuple[str, str]]:
@@ -126,7 +126,7 @@ def _figures(summary: Summary) -> list[tuple[str, str]]:
     ]
 
 
-def _parting(result: Result) -> tuple[str, ...]:
+def _stop_message(result: Result) -> tuple[str, ...]:
     why = f", as {result.message}" if result.message not in ("", REQUESTED) else ""
     how = f"Stopped at step {result.global_step:,}{why}. " if result.state == "stopped" else ""
     saved = f"The last save is {near(result.checkpoint)}." if result.checkpoint else "No training had been saved yet."
@@ -137,24 +137,24 @@ def pause(run: str, as_json: bool, release: bool) -> Exit:
     job = woodshed.attach(place(run, "run"))
     job.pause(release=release)
     if (status := job.status).state != "paused":
-        return _tell(job.run.path, as_json, f"There is nothing to pause: the run's state is {status.state}.")
+        return _report(job.run.path, as_json, f"There is nothing to pause: the run's state is {status.state}.")
     memory = "has given its memory back" if status.released else "keeps its memory"
     words = f"Paused at step {status.global_step:,}; it {memory}. Wake it with: {command_line('resume', job.run.path)}"
-    return _tell(job.run.path, as_json, words)
+    return _report(job.run.path, as_json, words)
 
 
 def stop(run: str, as_json: bool, after_epoch: bool, force: bool) -> Exit:
     """Waits for the end, so that what comes next in a script finds the work saved. An epoch is too long for that."""
     job = woodshed.attach(place(run, "run"))
     if (state := job.state) in FINAL_STATES:
-        return _tell(job.run.path, as_json, f"There is nothing to stop: the run's state is {state}.")
+        return _report(job.run.path, as_json, f"There is nothing to stop: the run's state is {state}.")
     job.stop(after_epoch=after_epoch, force=force)
     if after_epoch:
-        return _tell(job.run.path, as_json, "It will save and stop at the end of this epoch.")
+        return _report(job.run.path, as_json, "It will save and stop at the end of this epoch.")
     if not as_json:
         say("Stopping..." if force else "Saving and stopping...")
     result = job.wait()
     if as_json or result.state != "stopped":
-        return _tell(job.run.path, as_json, f"It ended first: its state is {result.state}.")
-    say(*_parting(result))
+        return _report(job.run.path, as_json, f"It ended first: its state is {result.state}.")
+    say(*_stop_message(result))
     return Exit.DONE

@@ -170,12 +170,12 @@ def patience(machine: Machine, grace: float, work: float, saving: bool) -> float
     return limits.get(machine.mode)
 
 
-def public_state(machine: Machine, heard: bool) -> str:
-    """The state that callers see. `heard` is whether this trainer process has sent any event."""
+def public_state(machine: Machine, sent_event: bool) -> str:
+    """The state that callers see. `sent_event` is whether this trainer process has sent any event."""
     if machine.mode in FINALS:
         return machine.mode
     if machine.mode in ("paused", "finishing_paused", "released"):
         return "paused"
     if machine.rung != "none" and machine.mode not in ("releasing", "restarting"):
         return "stopping"
-    return "running" if heard else "starting"
+    return "running" if sent_event else "starting"

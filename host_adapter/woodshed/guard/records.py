@@ -1,4 +1,4 @@
-"""The guard's writing: status.json, events.jsonl, and the line to its host. A full disk stops none of it."""
+"""The guard's writing: status.json, events.jsonl, and the pipe to its host. A full disk stops none of it."""
 
 import json
 import os
@@ -12,11 +12,11 @@ from typing import Any
 
 from woodshed_schemas.files import write_text
 
-from .brief import Brief
-from .home import Home
-from .wire import Fields
+from .config import GuardConfig
+from .held_folder import HeldFolder
+from .splitter import Fields
 
-_UNFILED = 200  # events held in memory while the disk takes none
+_MAX_UNWRITTEN = 200  # events held in memory while the disk takes none
 _COUNTS = {"step": ("global_step", "total_steps"), "stopped": ("global_step",), "done": ("global_step",)}
 
 
@@ -37,8 +37,8 @@ def read_text(path: str | Path) -> str:
     return ""
 
 
-class HostLine:
-    """The guard's stdout: a greeting, an empty line whenever there are new events, and a farewell.
+class HostPipe:
+    """The guard's stdout: a greeting, an empty line whenever there are new events, and a final message.
 
     A thread does the writing, so a host that is suspended or dead holds nothing up.
     """
@@ -50,16 +50,16 @@ class HostLine:
         self._thread = threading.Thread(target=self._write, daemon=True)
         self._thread.start()
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         self._due.set()
 
-    def say(self, message: Fields) -> None:
+    def send(self, message: Fields) -> None:
         self._messages.append(message)
-        self.ring()
+        self.notify()
 
     def close(self) -> None:
         self._closing = True
-        self.ring()
+        self.notify()
         self._thread.join(5)
 
     def _write(self) -> None:
@@ -74,21 +74,21 @@ class HostLine:
 
 
 class Records:
-    def __init__(self, brief: Brief, host: HostLine) -> None:
-        self._brief, self._host, self.home = brief, host, Home(brief.run)
-        self._events = open(brief.events_file, "a+b", buffering=0)  # noqa: SIM115
+    def __init__(self, config: GuardConfig, host: HostPipe) -> None:
+        self._config, self._host, self.folder = config, host, HeldFolder(config.run)
+        self._events = open(config.events_file, "a+b", buffering=0)  # noqa: SIM115
         self._events.seek(max(0, self._events.seek(0, os.SEEK_END) - 1))
         if self._events.read(1) not in (b"", b"\n"):  # a line cut short by a crash
             self._events.write(b"\n")
-        self._filed = self._events.seek(0, os.SEEK_END)
-        self._unfiled: deque[bytes] = deque()
+        self._written_bytes = self._events.seek(0, os.SEEK_END)
+        self._unwritten: deque[bytes] = deque()
         self._published: Fields = {}
-        self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._filed}
+        self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._written_bytes}
         with suppress(ValueError, TypeError):
-            self._follow({**json.loads(brief.seen_status), "event": "step", "seconds_left": None})
-        self.status |= {"phase": None, "folder": brief.run}
+            self._update_status({**json.loads(config.seen_status), "event": "step", "seconds_left": None})
+        self.status |= {"phase": None, "folder": config.run}
 
-    def _follow(self, fields: Fields) -> None:
+    def _update_status(self, fields: Fields) -> None:
         kind = fields["event"]
         for name in _COUNTS.get(kind, ()):
             if (count := number(fields, name)) is not None:
@@ -102,11 +102,11 @@ class Records:
             self.status["phase"] = fields["phase"][:100]
 
     def add(self, fields: Fields) -> None:
-        self._follow(fields)
+        self._update_status(fields)
         if number(fields, "time") is None:
             fields["time"] = time.time()
         with suppress(RecursionError):
-            self._unfiled.append(json.dumps(fields).encode() + b"\n")
+            self._unwritten.append(json.dumps(fields).encode() + b"\n")
 
     def publish(self, **status: Any) -> None:
         """Status first, so that whoever sees an event finds a status at least as new."""
@@ -115,9 +115,9 @@ class Records:
 
     def _write_status(self, changes: Fields, durable: bool) -> None:
         self.status |= changes
-        if self.status == self._published or self.home.fate() == "replaced":
+        if self.status == self._published or self.folder.whereabouts() == "replaced":
             return
-        path, text = Path(self._brief.status_file), json.dumps({**self.status, "updated": time.time()}) + "\n"
+        path, text = Path(self._config.status_file), json.dumps({**self.status, "updated": time.time()}) + "\n"
         try:
             write_text(path, text, durable=durable)
         except OSError:
@@ -130,32 +130,37 @@ class Records:
         self._published = dict(self.status)
 
     def _write_events(self) -> None:
-        if not self._unfiled:
+        if not self._unwritten:
             return
-        data = b"".join(self._unfiled)
+        data = b"".join(self._unwritten)
         with suppress(OSError):
             if self._events.write(data) == len(data):
-                self._filed += len(data)
-                self._unfiled.clear()
-                self._host.ring()
+                self._written_bytes += len(data)
+                self._unwritten.clear()
+                self._host.notify()
                 return
-            self._events.truncate(self._filed)
-        while len(self._unfiled) > _UNFILED:
-            self._unfiled.popleft()
+            self._events.truncate(self._written_bytes)
+        while len(self._unwritten) > _MAX_UNWRITTEN:
+            self._unwritten.popleft()
 
     def close(self, final: Fields, **status: Any) -> Fields:
-        """Record the end, and return the farewell: all that the host needs even if the folder is lost."""
+        """Record the end, and return the final message: all that the host needs even if the folder is lost."""
         self.add(final)
         self._write_events()
         self._events.close()
         self._write_status(status, durable=True)
-        return {"status": self.status, "final": final, "filed": self._filed, "rest": b"".join(self._unfiled).decode()}
+        return {
+            "status": self.status,
+            "final": final,
+            "end_offset": self._written_bytes,
+            "rest": b"".join(self._unwritten).decode(),
+        }
 
-    def withdraw(self, farewell: Fields) -> Fields:
+    def remove_run(self, final_message: Fields) -> Fields:
         """Take away the folders that this start made. Its events go to the host instead."""
-        events = read_text(self._brief.events_file) + farewell["rest"]
-        remove_created(self._brief.created)
-        return {**farewell, "filed": 0, "rest": events}
+        events = read_text(self._config.events_file) + final_message["rest"]
+        remove_created(self._config.created)
+        return {**final_message, "end_offset": 0, "rest": events}
 
 
 def remove_created(folders: list[str]) -> None:

@@ -13,9 +13,9 @@ from typing import IO, Literal
 
 import psutil
 
-from .brief import Brief
+from .config import GuardConfig
+from .splitter import Fields, Splitter
 from .tree import OwnTree
-from .wire import Fields, Splitter
 
 _TAIL_BYTES, _TAIL_LINES = 4000, 20
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
@@ -23,27 +23,29 @@ _MISSING_MODULE = re.compile(r"^(?:ModuleNotFoundError|ImportError): (.*)", re.M
 
 
 class Trainer:
-    def __init__(self, brief: Brief, tree: OwnTree, spent: float = 0) -> None:
-        self._brief = brief
-        self._process = tree.launch(brief.argv, brief.environment | ({brief.spent: str(spent)} if brief.spent else {}))
+    def __init__(self, config: GuardConfig, tree: OwnTree, spent: float = 0) -> None:
+        self._config = config
+        self._process = tree.launch(
+            config.argv, config.environment | ({config.spent: str(spent)} if config.spent else {})
+        )
         self.pid, self.created = self._process.pid, psutil.Process(self._process.pid).create_time()
-        self.bytes_heard = 0
+        self.bytes_read = 0
         self._tail = b""
         self._logging = threading.Lock()
         self._log(b"")  # so that a quiet run has its log too
         self._inbox: queue.Queue[list[Fields]] = queue.Queue(8)
         # Only stdout carries events. The log quotes users' text, which must not be able to pass for one.
-        pipes = ((self._process.stdout, Splitter(brief.prefix)), (self._process.stderr, None))
-        self._readers = [threading.Thread(target=self._drain, args=pipe, daemon=True) for pipe in pipes]
+        pipes = ((self._process.stdout, Splitter(config.prefix)), (self._process.stderr, None))
+        self._readers = [threading.Thread(target=self._read_pipe, args=pipe, daemon=True) for pipe in pipes]
         for reader in self._readers:
             reader.start()
 
-    def _drain(self, pipe: IO[bytes], splitter: Splitter | None) -> None:
+    def _read_pipe(self, pipe: IO[bytes], splitter: Splitter | None) -> None:
         chunk = b"?"
         with pipe:
             while chunk:
                 chunk = pipe.read(65536)
-                self.bytes_heard += len(chunk)
+                self.bytes_read += len(chunk)
                 pieces = list(splitter.feed(chunk)) if splitter else [chunk]
                 if text := b"".join(piece for piece in pieces if isinstance(piece, bytes)):
                     self._log(text)
@@ -53,7 +55,7 @@ class Trainer:
     def _log(self, text: bytes) -> None:
         with self._logging:
             self._tail = (self._tail + text[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-            with suppress(OSError), open(self._brief.log_file, "ab") as log:
+            with suppress(OSError), open(self._config.log_file, "ab") as log:
                 log.write(text)
 
     def events(self, seconds: float) -> list[Fields]:
@@ -97,9 +99,9 @@ class Trainer:
         if missing := _MISSING_MODULE.findall(self._tail_text()):
             return (
                 f"The trainer could not import what it needs ({missing[-1].strip()}); "
-                f"install Woodshed's dependencies for {self._brief.argv[0]}."
+                f"install Woodshed's dependencies for {self._config.argv[0]}."
             )
-        return f"The trainer crashed or was killed, with exit code {code}; see {self._brief.log_file}."
+        return f"The trainer crashed or was killed, with exit code {code}; see {self._config.log_file}."
 
     def _tail_text(self) -> str:
         return self._tail.decode("utf-8", "replace")
@@ -109,16 +111,16 @@ class Trainer:
         return "\n".join([cause, "The log ends:", *lines]) if lines else cause
 
 
-def undelivered(done: Fields, brief: Brief) -> list[str]:
+def missing_outputs(done: Fields, config: GuardConfig) -> list[str]:
     """The paths that a `done` event promises and that hold nothing."""
     named = [done.get(name) for name in ("adapter", "best", "checkpoint", "report")]
     if not (named[0] and isinstance(named[0], str)):
-        named[0] = brief.adapter
-    paths = [Path(brief.run, name) for name in named if name and isinstance(name, str)]
-    return [str(path) for path in paths if not _holds_bytes(path)]
+        named[0] = config.adapter
+    paths = [Path(config.run, name) for name in named if name and isinstance(name, str)]
+    return [str(path) for path in paths if not _has_content(path)]
 
 
-def _holds_bytes(path: Path) -> bool:
+def _has_content(path: Path) -> bool:
     with suppress(OSError, ValueError):
         files: Iterable[Path] = path.rglob("*") if os.path.isdir(path) else [path]
         return any(file.is_file() and file.stat().st_size for file in files)

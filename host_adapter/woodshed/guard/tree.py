@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
-_AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+_SUSPENDED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 def alive(process: psutil.Process) -> bool:
@@ -35,7 +35,7 @@ def exists(pid: int | None) -> bool:
 
 def frozen(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.status() in _AT_REST
+        return process.status() in _SUSPENDED
     return False
 
 
@@ -64,12 +64,12 @@ class Tree:
     def __init__(self, root: psutil.Process | None = None) -> None:
         self._known = {root} if root else set()
 
-    def _seeds(self) -> set[psutil.Process]:
+    def _extra_members(self) -> set[psutil.Process]:
         """Members that a walk from the known ones might miss."""
         return set()
 
     def members(self) -> set[psutil.Process]:
-        members = self._seeds()
+        members = self._extra_members()
         for process in self._known - members:
             with suppress(psutil.Error):
                 members |= set() if process in members else {process, *process.children(recursive=True)}
@@ -85,10 +85,10 @@ class Tree:
         """One pass would miss a child forked during it, so walk again until nothing is new."""
         held: set[psutil.Process] = set()
         while new := self.members() - held:
-            self._hold(new)
+            self._suspend(new)
             held |= new
 
-    def _hold(self, processes: set[psutil.Process]) -> None:
+    def _suspend(self, processes: set[psutil.Process]) -> None:
         # Windows counts suspensions, so a second one would need a second resume.
         self._each(psutil.Process.suspend, {process for process in processes if not frozen(process)})
         until(lambda: all(frozen(process) or not alive(process) for process in processes), 1)
@@ -110,7 +110,7 @@ class Tree:
 
         until(none_left, 10)
 
-    def tend(self) -> None:
+    def refresh(self) -> None:
         """Housekeeping, to be done about once a second."""
         self.members()
 
@@ -144,7 +144,7 @@ if sys.platform != "win32":
         def launch(self, argv: list[str], environment: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
             return super().launch(argv, environment, process_group=0)
 
-        def _seeds(self) -> set[psutil.Process]:
+        def _extra_members(self) -> set[psutil.Process]:
             found = set(psutil.Process().children(recursive=True))
             for pid in () if self._adopts else psutil.pids():
                 with suppress(OSError, psutil.Error):
@@ -164,11 +164,11 @@ if sys.platform != "win32":
         def kill(self) -> None:
             self._signal_group(signal.SIGKILL)
             super().kill()
-            self.tend()
+            self.refresh()
 
-        def tend(self) -> None:
+        def refresh(self) -> None:
             if not self._adopts:
-                super().tend()
+                super().refresh()
                 return
             # Reap adopted orphans. The trainer is left to its Popen, which would otherwise lose the exit code.
             with suppress(ChildProcessError):

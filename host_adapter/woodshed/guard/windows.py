@@ -52,9 +52,9 @@ class WindowsTree(OwnTree):
         super().__init__()
         self._suspended: set[psutil.Process] = set()
         self._job = wintypes.HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
-        limits = _ExtendedLimits(_BasicLimits(flags=_KILL_ON_JOB_CLOSE))
-        size = ctypes.sizeof(limits)
-        _checked(_kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, ctypes.byref(limits), size))
+        timeouts = _ExtendedLimits(_BasicLimits(flags=_KILL_ON_JOB_CLOSE))
+        size = ctypes.sizeof(timeouts)
+        _checked(_kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, ctypes.byref(timeouts), size))
 
     def launch(self, argv: list[str], environment: dict[str, str], **options: Any) -> "subprocess.Popen[bytes]":
         # Born suspended, so that it is in the job before it can start a child of its own.
@@ -71,7 +71,7 @@ class WindowsTree(OwnTree):
         psutil.Process(child.pid).resume()
         return child
 
-    def _seeds(self) -> set[psutil.Process]:
+    def _extra_members(self) -> set[psutil.Process]:
         ids, found = _ProcessIds(), set()
         _kernel.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, ctypes.byref(ids), ctypes.sizeof(ids), None)
         for pid in ids.pids[: ids.listed]:
@@ -79,7 +79,7 @@ class WindowsTree(OwnTree):
                 found.add(psutil.Process(pid))
         return found
 
-    def _hold(self, processes: set[psutil.Process]) -> None:
+    def _suspend(self, processes: set[psutil.Process]) -> None:
         self._each(psutil.Process.suspend, processes - self._suspended)
         self._suspended |= processes
 
@@ -91,5 +91,5 @@ class WindowsTree(OwnTree):
         _kernel.TerminateJobObject(self._job, 1)
         super().kill()
 
-    def tend(self) -> None:
+    def refresh(self) -> None:
         """The job object keeps track by itself."""

@@ -103,9 +103,9 @@ def ask(
             raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
         with child:
             try:
-                ending = _listen(child, on_event)
+                ending = _read_events(child, on_event)
             finally:
-                _end(child)
+                _terminate(child)
         if isinstance(ending, Done):
             return answer.model_validate(ending.answer)
         if isinstance(ending, Error):
@@ -116,7 +116,7 @@ def ask(
         raise WoodshedError(f"The trainer ended with code {child.returncode} ({cause}); run `woodshed doctor`.")
 
 
-def _listen(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
+def _read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
     for line in child.stdout or ():
         _, marked, text = line.partition(PREFIX.encode())
         event = parse_event(text) if marked else None
@@ -131,17 +131,17 @@ def _listen(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopp
     return None
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
+def _terminate(child: "subprocess.Popen[bytes]") -> None:
     if child.poll() is not None:
         return
-    family = psutil.Process(child.pid).children(recursive=True)
+    descendants = psutil.Process(child.pid).children(recursive=True)
     try:
         child.terminate()
         with suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE_SECONDS)
     finally:
         child.kill()
-        for process in family:
+        for process in descendants:
             with suppress(psutil.Error):
                 process.kill()
         child.wait()

@@ -9,8 +9,8 @@ from typing import Any, Self
 from woodshed_schemas.events import FINAL, Event, parse_event
 from woodshed_schemas.run import RunFolder, State, Status
 
-from . import journal
-from .links import Link
+from . import event_log
+from .connection import Connection
 from .result import Result, result_of
 
 OnEvent = Callable[[Event], object]
@@ -19,24 +19,28 @@ OnEvent = Callable[[Event], object]
 class Job:
     """Every method may be called from any thread, at any time, any number of times."""
 
-    def __init__(self, link: Link, *, owned: bool, on_event: OnEvent | None, options: dict[str, Any]) -> None:
-        self._link, self._owned = link, owned
+    def __init__(
+        self, connection: Connection, *, owned: bool, on_event: OnEvent | None, options: dict[str, Any]
+    ) -> None:
+        self._connection, self._owned = connection, owned
         self._options = {**options, "on_event": on_event}  # which `adjust` passes on
-        self._raised: BaseException | None = None
-        self._relay = threading.Thread(target=self._tell, args=(on_event,), daemon=True) if on_event else None
-        if self._relay:
-            self._relay.start()
+        self._callback_error: BaseException | None = None
+        self._callback_thread = (
+            threading.Thread(target=self._call_back, args=(on_event,), daemon=True) if on_event else None
+        )
+        if self._callback_thread:
+            self._callback_thread.start()
 
     def __repr__(self) -> str:
         return f"<Job {self.run.path}: {self.state}>"
 
     @property
     def run(self) -> RunFolder:
-        return self._link.run
+        return self._connection.run
 
     @property
     def status(self) -> Status:
-        return self._link.status()
+        return self._connection.status()
 
     @property
     def state(self) -> State:
@@ -49,11 +53,11 @@ class Job:
 
     def pause(self, release: bool = False) -> None:
         """Return once every process is frozen or, with `release`, once the trainer has saved and exited."""
-        self._link.order("release" if release else "pause")
+        self._connection.order("release" if release else "pause")
 
     def resume(self) -> None:
         """Carry on after either kind of pause. A job that has ended needs `woodshed.resume`."""
-        self._link.order("resume")
+        self._connection.order("resume")
 
     def stop(self, after_epoch: bool = False, force: bool = False) -> None:
         """Ask the trainer to save and leave, and return without waiting for it.
@@ -61,7 +65,7 @@ class Job:
         A repeated stop ends a trainer that ignored the first, yet lets a healthy one finish its clip and
         its save. `force` kills whatever is left after 3 s.
         """
-        self._link.order("force" if force else "after_epoch" if after_epoch else "stop")
+        self._connection.order("force" if force else "after_epoch" if after_epoch else "stop")
 
     def adjust(self, out: Any, **changes: Any) -> "Job":
         """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started."""
@@ -72,56 +76,56 @@ class Job:
     def wait(self, timeout: float | None = None) -> Result:
         """Return when no process of the job is left. Raises TimeoutError, or whatever `on_event` raised."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        relay = None if self._relay is threading.current_thread() else self._relay
-        news = threading.Event()
-        with self._listening(news.set):
-            while not (ending := self._link.ending()) or (relay and relay.is_alive()):
+        callback_thread = None if self._callback_thread is threading.current_thread() else self._callback_thread
+        wakeup = threading.Event()
+        with self._listening(wakeup.set):
+            while not (ending := self._connection.ending()) or (callback_thread and callback_thread.is_alive()):
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError(f"{self.run.path} has not ended within {timeout:g} s.")
                 # In short waits, because Windows delivers no Ctrl-C during one.
-                (relay.join if ending and relay else news.wait)(min(left, 0.25))
-                news.clear()
-        if self._raised:
-            raise self._raised
+                (callback_thread.join if ending and callback_thread else wakeup.wait)(min(left, 0.25))
+                wakeup.clear()
+        if self._callback_error:
+            raise self._callback_error
         return result_of(self.run, ending.status, ending.final)
 
     def events(self) -> Iterator[Event]:
         """Every event of this job from its first, ending with exactly one `done`, `stopped` or `error`."""
-        news = threading.Event()
-        with self._listening(news.set):
+        wakeup = threading.Event()
+        with self._listening(wakeup.set):
             for event in self._poll():
                 if event is not None:
                     yield event
                 else:
-                    news.wait(self._link.look_every)
-                    news.clear()
+                    wakeup.wait(self._connection.poll_seconds)
+                    wakeup.clear()
 
     async def aevents(self) -> AsyncIterator[Event]:
         """`events` for asyncio. It takes no thread."""
         import asyncio
 
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
-        with self._listening(lambda: loop.call_soon_threadsafe(news.set)):
+        loop, wakeup = asyncio.get_running_loop(), asyncio.Event()
+        with self._listening(lambda: loop.call_soon_threadsafe(wakeup.set)):
             for event in self._poll():
                 if event is not None:
                     yield event
                     await asyncio.sleep(0)  # a long backlog must not starve the loop
                 else:
-                    timer = loop.call_later(self._link.look_every, news.set)
-                    await news.wait()
+                    timer = loop.call_later(self._connection.poll_seconds, wakeup.set)
+                    await wakeup.wait()
                     timer.cancel()
-                    news.clear()
+                    wakeup.clear()
 
     def _poll(self) -> Iterator[Event | None]:
         """The events, with None whenever there is nothing to do but wait."""
-        at = self._link.first.events_from
+        at = self._connection.first.events_from
         while True:
-            ending = self._link.ending()
-            events, after = journal.read(self.run, at, ending.filed if ending else journal.size(self.run))
+            ending = self._connection.ending()
+            events, after = event_log.read(self.run, at, ending.end_offset if ending else event_log.size(self.run))
             if not ending and (events and events[-1].event in FINAL):
                 # What follows may be a later start's, so read on only once this one's end is known.
                 yield from events[:-1]
-                while not self._link.ending():
+                while not self._connection.ending():
                     yield None
             else:
                 yield from (event for event in events if event.event not in FINAL)
@@ -130,33 +134,35 @@ class Job:
                     break
                 yield None
             at = after
-        unread = ending.rest[max(0, at - ending.filed) :]  # a folder that was taken away hands back all that it held
+        unread = ending.rest[
+            max(0, at - ending.end_offset) :
+        ]  # a folder that was taken away hands back all that it held
         yield from (event for event in map(parse_event, unread.splitlines()) if event and event.event not in FINAL)
         yield ending.final
 
     @contextmanager
     def _listening(self, listener: Callable[[], object]) -> Iterator[None]:
-        self._link.listeners.add(listener)
+        self._connection.listeners.add(listener)
         try:
             yield
         finally:
-            self._link.listeners.discard(listener)
+            self._connection.listeners.discard(listener)
 
-    def _tell(self, on_event: OnEvent) -> None:
+    def _call_back(self, on_event: OnEvent) -> None:
         try:
             for event in self.events():
                 on_event(event)
         except BaseException as error:
-            self._raised = error
-            self._link.order("leave")
+            self._callback_error = error
+            self._connection.order("leave")
 
     def close(self) -> None:
         """Stop the job if it still runs, and wait until it is gone. Ctrl-C meanwhile forces it."""
         try:
-            self._link.order("leave")
+            self._connection.order("leave")
             self.wait()
         except KeyboardInterrupt as interrupt:
-            if interrupt is not self._raised:
+            if interrupt is not self._callback_error:
                 self.stop(force=True)
                 self.wait()
             raise

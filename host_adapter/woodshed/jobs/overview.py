@@ -9,7 +9,7 @@ from typing import Any
 import woodshed
 from woodshed_schemas.run import RunFolder
 
-from .result import last_save
+from .result import newest_checkpoint
 
 RUN_DEPTH = 6  # how far below a folder runs are looked for
 
@@ -50,7 +50,7 @@ def _adapter(folder: Path) -> dict[str, Any]:
 def describe(path: Path) -> dict[str, Any]:
     """A run's true status, with the files and the verdict that it has so far."""
     run, status = RunFolder(path), woodshed.status(path)
-    checkpoint = last_save(run, status.error)
+    checkpoint = newest_checkpoint(run, status.error)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
     report = _read(run.report_json) if status.state == "done" else {}
     return {

@@ -33,7 +33,7 @@ class Result:
         return {"done": Exit.DONE, "stopped": Exit.STOPPED}.get(self.state, Exit.FAILED)
 
 
-def last_save(run: RunFolder, error: str | None) -> Path | None:
+def newest_checkpoint(run: RunFolder, error: str | None) -> Path | None:
     return None if NO_CHECKPOINT in (error or "") else max(run.checkpoints()[-1:], default=None)
 
 
@@ -47,7 +47,8 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
         run=run.path,
         global_step=status.global_step,
         completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
-        checkpoint=last_save(run, status.error) or existing(None if isinstance(final, Error) else final.checkpoint),
+        checkpoint=newest_checkpoint(run, status.error)
+        or existing(None if isinstance(final, Error) else final.checkpoint),
         # The event's paths lead nowhere once the folder has moved.
         adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
         best=existing(done.best) or existing(run.best),

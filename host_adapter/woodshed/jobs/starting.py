@@ -14,13 +14,13 @@ from woodshed_schemas.inputs.resolve import check_output, continuation, resolve_
 from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
-from ..guard.brief import ALREADY_RUNNING, Brief, Limits
+from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
 from ..guard.records import read_text, remove_created
+from .connection import Connection, GuardConnection
 from .job import Job, OnEvent
 from .launch import Interpreter, hub_files, trainer_argv, trainer_environment
-from .links import GuardLink, Link
 from .result import Result
-from .state import Run, run_folder, status
+from .status import Run, run_folder, status
 
 Place = str | os.PathLike[str] | None
 
@@ -31,8 +31,8 @@ def start(
     python: Interpreter = None,
     output_root: Place = None,
     on_event: OnEvent | None = None,
-    grace: float = Limits.grace,
-    silence_warning: float = Limits.silence_warning,
+    grace: float = Timeouts.grace,
+    silence_warning: float = Timeouts.silence_warning,
     silence_limit: float | None = None,
     env: Mapping[str, str] | None = None,
     config: Place = None,
@@ -49,7 +49,7 @@ def start(
     env: more environment variables for the trainer.
     config: a TOML or JSON file of settings, which keywords override.
     """
-    host = _Host(detach, python, output_root, on_event, grace, silence_warning, silence_limit, env)
+    host = HostOptions(detach, python, output_root, on_event, grace, silence_warning, silence_limit, env)
     return host.begin(resolve_settings(host.values(config, settings), hub_files))
 
 
@@ -62,7 +62,7 @@ def train(**keywords: Any) -> Result:
 def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
     """The latest job in a run folder, whoever started it, running or ended. This process's end does not stop it."""
     folder = run_folder(run)
-    return Job(Link(folder, status(folder)), owned=False, on_event=on_event, options={"detach": True})
+    return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, options={"detach": True})
 
 
 def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
@@ -71,7 +71,9 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     Changed settings, or more steps for a finished run, go to a new folder named by `out`.
     """
     folder = run_folder(run)
-    host = _Host(**{name: keywords.pop(name) for name in keywords.keys() & _Host.__dataclass_fields__.keys()})
+    host = HostOptions(
+        **{name: keywords.pop(name) for name in keywords.keys() & HostOptions.__dataclass_fields__.keys()}
+    )
     changes = host.values(config, keywords)
     seen = read_text(folder.status_file)
     state = status(folder).state
@@ -93,7 +95,7 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
 
 
 def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any]) -> Job:
-    host = _Host(**options)
+    host = HostOptions(**options)
     values = host.values(None, {**changes, "out": out})
     # Checked now as well as afterwards, because a mistake must not cost the run.
     settings, now = continuation(job.run, values, hub_files), job.status
@@ -118,15 +120,15 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
 
 
 @dataclass(frozen=True)
-class _Host:
+class HostOptions:
     """The keywords that are the host's business, not the trainer's."""
 
     detach: bool = False
     python: Interpreter = None
     output_root: Place = None
     on_event: OnEvent | None = None
-    grace: float = Limits.grace
-    silence_warning: float = Limits.silence_warning
+    grace: float = Timeouts.grace
+    silence_warning: float = Timeouts.silence_warning
     silence_limit: float | None = None
     env: Mapping[str, str] | None = None
 
@@ -162,10 +164,10 @@ class _Host:
 
     def launch(self, run: RunFolder, created: list[str], seen_status: str) -> Job:
         names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
-        brief = Brief(
+        guard_config = GuardConfig(
             argv=[*trainer_argv(self.python), "--spec", str(run.settings_file), "--supervised"],
             environment={**trainer_environment(self.python), **(self.env or {})},
-            limits=Limits(self.grace, self.silence_warning, self.silence_limit),
+            timeouts=Timeouts(self.grace, self.silence_warning, self.silence_limit),
             host_pid=os.getpid(),
             detach=bool(self.detach),
             created=created,
@@ -177,15 +179,15 @@ class _Host:
             **{name: str(getattr(run, name)) for name in names},
         )
         try:
-            link = GuardLink(run, brief)
+            connection = GuardConnection(run, guard_config)
             try:
-                link.await_launch()
+                connection.await_launch()
             except KeyboardInterrupt:  # the caller will get no handle, so the job must not run on
-                link.await_launch()
-                Job(link, owned=True, on_event=None, options={}).close()
+                connection.await_launch()
+                Job(connection, owned=True, on_event=None, options={}).close()
                 raise
         except WoodshedError as error:
             if getattr(error, "argument", None) != "run":  # unless another job has the folder by now
                 remove_created(created)
             raise
-        return Job(link, owned=not self.detach, on_event=self.on_event, options=vars(self))
+        return Job(connection, owned=not self.detach, on_event=self.on_event, options=vars(self))

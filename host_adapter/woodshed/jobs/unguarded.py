@@ -32,7 +32,7 @@ def force(status: Status) -> None:
         _force(trainer, Tree(trainer))
 
 
-def obey(run: RunFolder, status: Status, order: Order) -> None:
+def carry_out(run: RunFolder, status: Status, order: Order) -> None:
     if not (trainer := find(status.pid, status.pid_created)):
         return
     tree = Tree(trainer)
@@ -52,7 +52,7 @@ def obey(run: RunFolder, status: Status, order: Order) -> None:
             tree.terminate()
 
 
-def see_out(run: RunFolder, status: Status, grace: float) -> None:
+def stop_and_wait(run: RunFolder, status: Status, grace: float) -> None:
     """Climb the whole ladder, and return when nothing of the tree is left."""
     if trainer := find(status.pid, status.pid_created):
         tree = Tree(trainer)

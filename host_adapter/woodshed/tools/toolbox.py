@@ -12,10 +12,10 @@ from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings, validated
 
-from ..jobs.allowed import Limits
 from ..jobs.commands import Answer, Place, ask
 from ..jobs.launch import hub_files
-from ..jobs.queue import Jobs
+from ..jobs.limits import Limits
+from ..jobs.queue import JobQueue
 from .definitions import PAGE, TOOLS
 
 Result = dict[str, Any]
@@ -45,12 +45,12 @@ class Toolbox:
             raise SettingsError("max_jobs must be at least 1.", "max_jobs")
         self._limits = Limits(output_root, allow, models)
         self._python = os.fspath(python) if python else None
-        self._jobs = Jobs(self._limits, max_jobs, self._python)
+        self._queue = JobQueue(self._limits, max_jobs, self._python)
         self._asking = threading.Lock()  # each question starts a trainer, so they take turns
 
     def close(self) -> None:
         """Stop moving the queue. Running jobs go on, and the next Toolbox on this root takes up the rest."""
-        self._jobs.close()
+        self._queue.close()
 
     def __enter__(self) -> Self:
         return self
@@ -121,30 +121,30 @@ class Toolbox:
 
     def _start_training(self, out: str, **values: Any) -> Result:
         job_id = self._limits.job_id(out, "out")
-        self._jobs.start(job_id, self._settings(**values))
-        return self._brief(job_id)
+        self._queue.start(job_id, self._settings(**values))
+        return self._job_summary(job_id)
 
     def _job_status(self, job_id: str) -> Result:
-        return self._jobs.status(self._limits.job_id(job_id, "job_id"))
+        return self._queue.status(self._limits.job_id(job_id, "job_id"))
 
     def _pause_job(self, job_id: str, release: bool) -> Result:
-        self._jobs.pause(job_id := self._limits.job_id(job_id, "job_id"), release)
-        return self._brief(job_id)
+        self._queue.pause(job_id := self._limits.job_id(job_id, "job_id"), release)
+        return self._job_summary(job_id)
 
     def _resume_job(self, job_id: str) -> Result:
-        self._jobs.resume(job_id := self._limits.job_id(job_id, "job_id"))
-        return self._brief(job_id)
+        self._queue.resume(job_id := self._limits.job_id(job_id, "job_id"))
+        return self._job_summary(job_id)
 
     def _stop_job(self, job_id: str, after_epoch: bool, force: bool) -> Result:
-        self._jobs.stop(job_id := self._limits.job_id(job_id, "job_id"), after_epoch, force)
-        return self._brief(job_id)
+        self._queue.stop(job_id := self._limits.job_id(job_id, "job_id"), after_epoch, force)
+        return self._job_summary(job_id)
 
     def _list_jobs(self, offset: int) -> Result:
-        jobs = [_summary(job_id, status) for job_id, status in self._jobs.every().items()]
+        jobs = [_summary(job_id, status) for job_id, status in self._queue.every().items()]
         return {"job_count": len(jobs), "jobs": jobs[offset : offset + PAGE]}
 
-    def _brief(self, job_id: str) -> Result:
-        return _summary(job_id, self._jobs.status(job_id))
+    def _job_summary(self, job_id: str) -> Result:
+        return _summary(job_id, self._queue.status(job_id))
 
 
 def _given(arguments: Mapping[str, Any] | str | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, first, names, steps
-from woodshed.guard.wire import Splitter
+from woodshed.guard.splitter import Splitter
 from woodshed_schemas.events import PREFIX
 
 NOISE = st.binary(max_size=20) | st.sampled_from([b"PROGRESS_", b"\r"])

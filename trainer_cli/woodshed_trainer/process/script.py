@@ -40,7 +40,7 @@ def _train(settings: Settings, watch: Watch) -> Ending:
     return train(settings, watch, began=0)  # the clock started with the process
 
 
-def _run(argv: list[str], watch: Watch, folder: standalone.Keeper) -> Ending:
+def _run(argv: list[str], watch: Watch, folder: standalone.StandaloneRun) -> Ending:
     if standalone.called_by_app(argv):
         return _train(folder.adopt_for_app(argv), watch)
     flags = {name: value for name, value in vars(_parser().parse_args(argv)).items() if value is not None}
@@ -71,13 +71,13 @@ def main(argv: list[str]) -> NoReturn:
     stop_on_signals(watch, second_interrupt_forces=not hosted)
 
     with ExitStack() as stack:
-        folder = standalone.Keeper(watch, stack)
+        folder = standalone.StandaloneRun(watch, stack)
 
         def emit(event: Event) -> None:
             if torchrun.rank() == 0:
                 folder.record(event)
                 try:
-                    if folder.speaks:
+                    if folder.prints_events:
                         write(event)
                 except OSError:
                     watch.reason = "whoever started it has gone"
@@ -86,7 +86,7 @@ def main(argv: list[str]) -> NoReturn:
         try:
             ending = _run(argv, watch, folder)
         except (Stop, KeyboardInterrupt):
-            ending = folder.cut_short()
+            ending = folder.unsaved_stop()
         except Exception as error:
             ending = describe(error)
         emit(ending)

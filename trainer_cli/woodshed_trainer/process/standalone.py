@@ -25,11 +25,11 @@ def called_by_app(argv: list[str]) -> bool:
     return any(word.split("=")[0] == "--train_data_dir" for word in argv)
 
 
-class Keeper:
+class StandaloneRun:
     """Does nothing until a run is opened, so under a host it stays idle."""
 
     def __init__(self, watch: Watch, stack: ExitStack) -> None:
-        self.speaks = True  # whether events go to stdout as well
+        self.prints_events = True  # whether events go to stdout as well
         self._watch, self._stack = watch, stack
         self._run: RunFolder | None = None
         self._status = Status(pid=os.getpid(), pid_created=psutil.Process().create_time())
@@ -56,7 +56,7 @@ class Keeper:
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
                     return ending
-        self._hold(run)
+        self._lock(run)
         run.stop_file.unlink(missing_ok=True)
         return None
 
@@ -64,16 +64,16 @@ class Keeper:
         """The assistant app makes the output folder itself, and names its own stop file."""
         from .app_flags import translate
 
-        settings, stop_file, self.speaks = translate(argv, self._watch)
+        settings, stop_file, self.prints_events = translate(argv, self._watch)
         assert settings.out
         run = RunFolder(settings.out)
         run.path.mkdir(parents=True, exist_ok=True)
-        self._hold(run)
+        self._lock(run)
         run.write_settings(settings)
         self._watch.stop_file = stop_file or run.stop_file
         return settings
 
-    def _hold(self, run: RunFolder) -> None:
+    def _lock(self, run: RunFolder) -> None:
         try:
             # A moment's wait, because `woodshed status` tries the lock to learn whether the run is alive.
             self._stack.enter_context(FileLock(run.lock_file, timeout=0.5))
@@ -90,7 +90,7 @@ class Keeper:
         run.log_file.touch()
         write_text(run.status_file, self._status.model_dump_json(), durable=False)
 
-    def cut_short(self) -> Stopped:
+    def unsaved_stop(self) -> Stopped:
         """The ending of a run that was given no time to save."""
         saved = self._run.checkpoints() if self._run else []
         checkpoint = str(saved[-1]) if saved else None
@@ -100,7 +100,7 @@ class Keeper:
         if self._run is None:
             return
         if event.event == "error" and event.refused and self._created and not self._run.checkpoints():
-            return self._withdraw(self._run)
+            return self._remove_run(self._run)
         status, before = self._status, self._status.state
         for name in ("global_step", "total_steps", "loss", "seconds_left"):
             setattr(status, name, getattr(event, name, getattr(status, name)))
@@ -121,7 +121,7 @@ class Keeper:
                 status.updated, self._written = time.time(), time.monotonic()
                 write_text(self._run.status_file, status.model_dump_json(), durable=event.event in FINAL)
 
-    def _withdraw(self, run: RunFolder) -> None:
+    def _remove_run(self, run: RunFolder) -> None:
         """A refusal leaves no folder behind."""
         self._stack.close()
         self._run = None

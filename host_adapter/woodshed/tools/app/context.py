@@ -136,13 +136,13 @@ def drive(context: Context, job: "woodshed.Job", share: Share = WHOLE) -> "woods
     The context is called on this thread alone. However this ends, no process of the job is left.
     """
     over = threading.Event()
-    steering = threading.Thread(target=_steer, args=(context, job, over), name="woodshed-steer", daemon=True)
+    steering = threading.Thread(target=_apply_signals, args=(context, job, over), name="woodshed-steer", daemon=True)
     with tool_errors(), job:
         steering.start()
         try:
-            relay = _Relay(context, job.run.read_settings(), share)
+            reporter = _ContextReporter(context, job.run.read_settings(), share)
             for event in job.events():
-                relay.tell(event)
+                reporter.report(event)
             result = job.wait()
         finally:
             over.set()
@@ -169,7 +169,7 @@ def _adjusting(context: Context) -> bool:
     return signal is not None and signal.is_set()
 
 
-def _steer(context: Context, job: "woodshed.Job", over: threading.Event) -> None:
+def _apply_signals(context: Context, job: "woodshed.Job", over: threading.Event) -> None:
     """Pass on each change of the app's signals once: a repeated stop would force the first."""
     paused = adjusting = False
     while not over.wait(_LOOK_SECONDS):
@@ -188,7 +188,7 @@ def _steer(context: Context, job: "woodshed.Job", over: threading.Event) -> None
             job.stop(after_epoch=True)
 
 
-class _Relay:
+class _ContextReporter:
     """Turns events into the context's calls."""
 
     def __init__(self, context: Context, settings: Settings, share: Share) -> None:
@@ -196,7 +196,7 @@ class _Relay:
         self.percent = share.percent(0)
         self.details: dict[str, Any] = {}
 
-    def tell(self, event: Event) -> None:
+    def report(self, event: Event) -> None:
         share = self.share
         if isinstance(event, Step):
             epoch, epochs = share.epochs_before + event.epoch, share.total_epochs or event.total_epochs

@@ -86,14 +86,14 @@ def _place(argument: str, path: object, base: str | os.PathLike[str]) -> Path:
 def _pictures(context: Context, data: Path, request: Request) -> list[Item]:
     """The trainer's own scan, so that the count and the canvas are of the pictures that it will use."""
 
-    def heed(event: Event | None = None) -> None:
+    def raise_if_cancelled(event: Event | None = None) -> None:
         if context.cancel_event.is_set():
             raise bound().cancelled("Training was cancelled before it began.")
 
-    heed()
+    raise_if_cancelled()
     context.progress(1, "Checking the pictures")
     workers = request.running()["workers"]
-    found = commands.inspect(data, model="ddpm", workers=workers, python=bound().python, on_event=heed)
+    found = commands.inspect(data, model="ddpm", workers=workers, python=bound().python, on_event=raise_if_cancelled)
     if len(found.items) < 2:
         why = "".join(f" ({skipped.name}: {skipped.reason})" for skipped in found.skipped[:1])
         raise SettingsError(
@@ -106,7 +106,7 @@ def _train(context: Context, request: Request, data: Path, items: list[Item], ou
     """Returns the epochs that the model has had on this canvas."""
     canvas, done = canvas_for(request.resolution, request.aspect, items), 0
     if source and (checkpoint := checkpoint_in(source, canvas)):
-        done = request.completed_epochs or _epochs_behind(checkpoint, request, len(items))
+        done = request.completed_epochs or _completed_epochs(checkpoint, request, len(items))
         origin = bridge.resuming(checkpoint, canvas) | {"resume_from": checkpoint, "completed_epochs": done}
         context.log(f"Resuming from {checkpoint}, after {done} epochs.")
     else:
@@ -119,7 +119,7 @@ def _train(context: Context, request: Request, data: Path, items: list[Item], ou
     return total
 
 
-def _epochs_behind(checkpoint: Path, request: Request, pictures: int) -> int:
+def _completed_epochs(checkpoint: Path, request: Request, pictures: int) -> int:
     if progress := bridge.saved_state(checkpoint).get("progress"):
         return progress["epoch"]
     # Another trainer's records only its step, so its batches are taken to have been like the present ones.

@@ -23,7 +23,7 @@ def train_music(
     """
     values = {**settings, "data": data, "out": out}
     if resume_from:
-        result = _carry_on(context, Path(resume_from), values)
+        result = _resume(context, Path(resume_from), values)
     else:
         result = run_job(context, {"model": "acestep", **values})
     run = RunFolder(result.run)
@@ -43,7 +43,7 @@ def train_music(
     return {"output_folder": str(run.path), "model_name": name, "assets": [asset], **outcome}
 
 
-def _carry_on(context: Context, source: Path, changes: dict[str, Any]) -> Result:
+def _resume(context: Context, source: Path, changes: dict[str, Any]) -> Result:
     run = RunFolder(source.parent if source.name.startswith("checkpoint-") else source)
     with tool_errors():
         if not isinstance(run.read_settings(), SongSettings):

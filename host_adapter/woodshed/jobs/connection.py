@@ -1,4 +1,4 @@
-"""A Job's line to its run: through the guard that this process started, or through the run folder alone."""
+"""A Job's connection to its run: through the guard that this process started, or through the run folder alone."""
 
 import json
 import subprocess
@@ -17,16 +17,16 @@ from woodshed_schemas.events import parse_event
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
 from ..guard import orders
-from ..guard.brief import Brief
+from ..guard.config import GuardConfig
 from ..guard.machine import Order
 from ..guard.tree import alive, exists, find, until
-from . import journal, unguarded
-from .journal import Ending, Last
+from . import event_log, unguarded
+from .event_log import Ending, FinalEvent
 from .launch import guard_argv, guard_environment
-from .state import INTERRUPTED, MOVED, SETTLE, moved, recorded, status
+from .status import INTERRUPTED, MOVED, SETTLE_SECONDS, moved, recorded, status
 
 
-def _keeper(record: Status) -> tuple[int | None, float | None]:
+def _recorder_process(record: Status) -> tuple[int | None, float | None]:
     """The process that answers for one start of a run, and so tells it from the next."""
     return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
 
@@ -40,49 +40,49 @@ def _stop_by_signal(guard: psutil.Process, record: Status, order: Order) -> None
         unguarded.force(record)
 
 
-class Link:
+class Connection:
     """To a job that any process started. It holds no thread and no descriptor, and looks when asked."""
 
-    look_every = 0.012  # for new events
+    poll_seconds = 0.012  # for new events
 
     def __init__(self, run: RunFolder, first: Status) -> None:
         self.run, self.first, self._latest = run, first, first
-        self.listeners: set[Callable[[], object]] = set()  # called when there may be news
+        self.listeners: set[Callable[[], object]] = set()  # called when there may be wakeup
         self._ending: Ending | None = None
-        self._looked = 0.0
+        self._refreshed = 0.0
 
     def status(self) -> Status:
         if self._ending is None:
-            self._look()
+            self._refresh()
         return self._ending.status if self._ending else self._latest
 
     def ending(self) -> Ending | None:
-        if self._ending is None and time.monotonic() - self._looked > 0.2:
-            self._look()
+        if self._ending is None and time.monotonic() - self._refreshed > 0.2:
+            self._refresh()
         return self._ending
 
-    def _look(self) -> None:
-        self._looked = time.monotonic()
+    def _refresh(self) -> None:
+        self._refreshed = time.monotonic()
         try:
             now = status(self.run)
         except SettingsError:
             now = Status(state="interrupted", error=INTERRUPTED)  # the folder was moved or removed
-        if _keeper(now) != _keeper(self.first):
-            self._ending = self._ended_unseen(now.events_from)
+        if _recorder_process(now) != _recorder_process(self.first):
+            self._ending = self._ending_from_events(now.events_from)
         elif now.state in FINAL_STATES:
-            end = journal.size(self.run)
+            end = event_log.size(self.run)
             if now.error != INTERRUPTED:  # its keeper recorded the end, a moment before exiting
-                until(lambda: not find(*_keeper(now)), 5)
-            self._ending = journal.ending_on_disk(self.run, now, end)
+                until(lambda: not find(*_recorder_process(now)), 5)
+            self._ending = event_log.ending_on_disk(self.run, now, end)
         else:
             self._latest = now
 
-    def _ended_unseen(self, end: int) -> Ending:
+    def _ending_from_events(self, end: int) -> Ending:
         """Another start has taken the folder over, so only the events say how this one ended."""
         lost = self._latest.model_copy(update={"state": "interrupted", "error": INTERRUPTED})
-        final = journal.last_event(self.run, self.first.events_from, end)
-        if not isinstance(final, Last):
-            return journal.ending_on_disk(self.run, lost, end)
+        final = event_log.last_event(self.run, self.first.events_from, end)
+        if not isinstance(final, FinalEvent):
+            return event_log.ending_on_disk(self.run, lost, end)
         known = {"state": "failed" if final.event == "error" else final.event, "error": None}
         return Ending(lost.model_copy(update=known | final.model_dump(include={"global_step"})), final, end)
 
@@ -92,7 +92,7 @@ class Link:
         if now.state in FINAL_STATES:
             return
         if not now.guard_pid or not (guard := self._guard(now)):
-            unguarded.obey(self.run, now, order)
+            unguarded.carry_out(self.run, now, order)
             return
         stops = order in ("stop", "leave", "force")
         try:
@@ -144,67 +144,69 @@ def _spawn_guard() -> "subprocess.Popen[bytes]":
     raise WoodshedError(f"No process can be started ({cause}); close other programs and try again.")
 
 
-class GuardLink(Link):
+class GuardConnection(Connection):
     """To a job that this process starts. One thread listens to the guard, and reaps it."""
 
-    look_every = 0.5  # the guard rings; this is only for Windows, which delivers no Ctrl-C during a wait
+    poll_seconds = 0.5  # the guard notifies; this is only for Windows, which delivers no Ctrl-C during a wait
 
-    def __init__(self, run: RunFolder, brief: Brief) -> None:
+    def __init__(self, run: RunFolder, config: GuardConfig) -> None:
         super().__init__(run, Status())
-        self._grace = brief.limits.grace
+        self._grace = config.timeouts.grace
         self._process = _spawn_guard()
-        self._greeted = threading.Event()
+        self._launched = threading.Event()
         self._refusal: Exception | None = None
         assert self._process.stdin
         with suppress(OSError), self._process.stdin as stdin:
-            stdin.write(json.dumps(asdict(brief)).encode() + b"\n")
-        threading.Thread(target=self._listen, daemon=True, name=f"woodshed {run.path.name}").start()
+            stdin.write(json.dumps(asdict(config)).encode() + b"\n")
+        threading.Thread(target=self._read_guard, daemon=True, name=f"woodshed {run.path.name}").start()
 
     def await_launch(self) -> None:
-        self._greeted.wait()
+        self._launched.wait()
         if self._refusal:
             raise self._refusal
 
-    def _listen(self) -> None:
+    def _read_guard(self) -> None:
         assert self._process.stdout
         message: dict[str, Any] = {}
-        complaint = "it was killed"
+        last_output = "it was killed"
         with self._process, self._process.stdout as lines:
             for line in lines:
                 if line.startswith(b"{") and line.endswith(b"\n"):
                     message = json.loads(line)
-                    if "status" in message and not self._greeted.is_set():
+                    if "status" in message and not self._launched.is_set():
                         self.first = self._latest = Status.model_validate(message["status"])
-                        self._greeted.set()
+                        self._launched.set()
                 elif line.strip():
-                    complaint = line.decode("utf-8", "replace").strip()
-                self._ring()
+                    last_output = line.decode("utf-8", "replace").strip()
+                self._notify()
         if "refusal" in message:
             self._refusal = SettingsError(message["refusal"], message["argument"])
-        elif not self._greeted.is_set():
-            self._refusal = WoodshedError(f"The job's guard could not start ({complaint}); reinstall Woodshed.")
-        elif isinstance(final := parse_event(json.dumps(message.get("final"))), Last):
-            self._ending = Ending(Status.model_validate(message["status"]), final, message["filed"], message["rest"])
+        elif not self._launched.is_set():
+            self._refusal = WoodshedError(f"The job's guard could not start ({last_output}); reinstall Woodshed.")
+        elif isinstance(final := parse_event(json.dumps(message.get("final"))), FinalEvent):
+            self._ending = Ending(
+                Status.model_validate(message["status"]), final, message["end_offset"], message["rest"]
+            )
         else:
-            self._clear_up()
-        self._greeted.set()
-        self._ring()
+            self._end_without_guard()
+        self._launched.set()
+        self._notify()
 
-    def _clear_up(self) -> None:
+    def _end_without_guard(self) -> None:
         """The guard was killed, so its duty to leave no process behind falls to the host."""
-        unguarded.see_out(self.run, self._recorded(), self._grace)
+        unguarded.stop_and_wait(self.run, self._recorded(), self._grace)
         last = self._recorded()
         if last.state not in FINAL_STATES:
             last = last.model_copy(update={"state": "interrupted", "error": INTERRUPTED, "released": False})
-        self._ending = journal.ending_on_disk(self.run, last, journal.size(self.run))
+        self._ending = event_log.ending_on_disk(self.run, last, event_log.size(self.run))
 
-    def _ring(self) -> None:
+    def _notify(self) -> None:
         for listener in self.listeners.copy():
             with suppress(RuntimeError):  # its event loop has closed
                 listener()
 
     def _recorded(self) -> Status:
-        if (record := recorded(self.run)) and _keeper(record) == _keeper(self.first):
+        if (record := recorded(self.run)) and _recorder_process(record) == _recorder_process(self.first):
             self._latest = record
         return self._latest
 
@@ -214,7 +216,7 @@ class GuardLink(Link):
             return now.state in FINAL_STATES or now.released or exists(now.pid)
 
         # Between a trainer's death and its guard's verdict, no state would be true.
-        known = until(lambda: self._ending or settled(), SETTLE, 0.005)
+        known = until(lambda: self._ending or settled(), SETTLE_SECONDS, 0.005)
         if self._ending:
             return self._ending.status
         if self._latest.state in FINAL_STATES or (known and self._process.returncode is None):

@@ -29,7 +29,7 @@ def _decode(text: str) -> tuple[Fields, str] | None:
     return (fields, text[end:]) if isinstance(fields, dict) and isinstance(fields.get("event"), str) else None
 
 
-def _salvage(text: str) -> Fields | None:
+def _leading_fields(text: str) -> Fields | None:
     """The leading fields of an event too long to hold."""
     head = text[:4096]
     cuts = [head[: comma.start()] + "}" for comma in re.finditer(",", head)]
@@ -72,7 +72,7 @@ class Splitter:
                 yield event[0]
                 line = event[1]
                 continue
-            if cut and (salvaged := _salvage(after.lstrip())):
+            if cut and (salvaged := _leading_fields(after.lstrip())):
                 yield salvaged
             other, line = other + found, after
         if rest := other + line:

@@ -14,18 +14,18 @@ from woodshed_schemas.files import write_text
 from woodshed_schemas.run import RunFolder
 
 
-class Ticket(BaseModel):
+class Entry(BaseModel):
     """A job that has not been launched. Only a queued one is ever picked."""
 
     settings: dict[str, Any] | None  # None carries on a run that exists
     state: Literal["queued", "paused", "stopped", "failed"] = "queued"
     error: str | None = None
     since: float = Field(default_factory=time.time)
-    seen: int = 0  # `last_change` of the run when the ticket was made
+    seen: int = 0  # `last_change` of the run when the entry was made
 
 
-Tickets = dict[str, Ticket]  # by job id, in the order of their turns
-_FORMAT = TypeAdapter(Tickets)
+Entries = dict[str, Entry]  # by job id, in the order of their turns
+_FORMAT = TypeAdapter(Entries)
 _FILE = ".woodshed-queue.json"
 
 
@@ -37,7 +37,7 @@ def last_change(run: Path) -> int:
     return 0
 
 
-def waiting(root: Path) -> Tickets:
+def read_queue(root: Path) -> Entries:
     """The queue as it stands. The file is replaced whole, so a reader needs no lock."""
     try:
         stored = _FORMAT.validate_json((root / _FILE).read_bytes())
@@ -46,15 +46,15 @@ def waiting(root: Path) -> Tickets:
     except ValidationError:
         raise WoodshedError(f"The queue {root / _FILE} is damaged; delete it, and queue its jobs again.") from None
     # A run that has stirred since was launched: by hand, or by a server that died before it could say so.
-    return {name: ticket for name, ticket in stored.items() if ticket.seen == last_change(root / name)}
+    return {name: entry for name, entry in stored.items() if entry.seen == last_change(root / name)}
 
 
 @contextmanager
-def tickets(root: Path) -> Iterator[Tickets]:
+def locked_queue(root: Path) -> Iterator[Entries]:
     """The queue, to change. Its lock also makes counting the running jobs and starting one a single act."""
     file = root / _FILE
     with FileLock(file.with_suffix(".lock")):
-        queue = waiting(root)
+        queue = read_queue(root)
         before = _FORMAT.dump_json(queue, indent=2)
         yield queue
         if not queue:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from woodshed_schemas.events import Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.run import RunFolder, Status
 
-from ..guard.wire import LONGEST_EVENT
+from ..guard.splitter import LONGEST_EVENT
 
-Last = Done | Stopped | Error
+FinalEvent = Done | Stopped | Error
 _BATCH = 32 * 1024
 
 
 @dataclass(frozen=True)
 class Ending:
     status: Status
-    final: Last
-    filed: int  # where this job's events end in the file; a later start's may follow
+    final: FinalEvent
+    end_offset: int  # where this job's events end in the file; a later start's may follow
     rest: str = ""  # events that are not in the file, because the disk was full or the folder is gone
 
 
@@ -35,7 +35,7 @@ def read(run: RunFolder, start: int, end: int) -> tuple[list[Event], int]:
         try:
             with run.events_file.open("rb") as file:
                 file.seek(start)
-                while at < min(end, start + _BATCH) and not (events and isinstance(events[-1], Last)):
+                while at < min(end, start + _BATCH) and not (events and isinstance(events[-1], FinalEvent)):
                     line = file.readline(longest := 8 * LONGEST_EVENT)  # escaping may lengthen what the guard read
                     if not line.endswith(b"\n") and len(line) < longest:
                         break
@@ -55,12 +55,14 @@ def last_event(run: RunFolder, start: int, end: int) -> Event | None:
 
 
 def ending_on_disk(run: RunFolder, status: Status, end: int) -> Ending:
-    """The end of a job whose guard gave this process no farewell."""
+    """The end of a job whose guard gave this process no final message."""
     final = last_event(run, status.events_from, end)
     if status.state == "done" and not isinstance(final, Done):
         final = Done(global_step=status.global_step)
     elif status.state == "stopped" and not isinstance(final, Stopped):
         final = Stopped(global_step=status.global_step)
-    elif not isinstance(final, Last) or (status.state in ("failed", "interrupted") and not isinstance(final, Error)):
+    elif not isinstance(final, FinalEvent) or (
+        status.state in ("failed", "interrupted") and not isinstance(final, Error)
+    ):
         final = Error(message=status.error or "")
     return Ending(status, final, end)

@@ -15,7 +15,7 @@ Run = str | os.PathLike[str] | RunFolder
 
 INTERRUPTED = "The run's processes were killed before they could record an end; resume it to carry on."
 MOVED = "This run was moved while it was being trained; move it back to {}, or force a stop and lose what is not saved."
-SETTLE = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
+SETTLE_SECONDS = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
 
 
 def run_folder(run: Run) -> RunFolder:
@@ -78,10 +78,10 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
 def status(run: Run) -> Status:
     """The state of any run, from any process. Raises SettingsError if `run` is not a run folder."""
     folder = run_folder(run)
-    deadline = time.monotonic() + SETTLE
+    deadline = time.monotonic() + SETTLE_SECONDS
     while True:
         if (record := recorded(folder)) is None:
-            record = _first_record(folder)
+            record = _await_first_record(folder)
         answer, settled = _checked(folder, record)
         if settled:
             return answer
@@ -90,15 +90,15 @@ def status(run: Run) -> Status:
         time.sleep(0.01)
 
 
-def _first_record(run: RunFolder) -> Status:
+def _await_first_record(run: RunFolder) -> Status:
     """A folder is claimed a moment before its guard first writes to it."""
 
     def age() -> float:
         with suppress(OSError):
             return abs(time.time() - run.path.stat().st_mtime)
-        return SETTLE
+        return SETTLE_SECONDS
 
-    until(lambda: run.status_file.exists() or age() >= SETTLE, SETTLE, 0.01)
+    until(lambda: run.status_file.exists() or age() >= SETTLE_SECONDS, SETTLE_SECONDS, 0.01)
     if record := recorded(run):
         return record
     run.read_settings()

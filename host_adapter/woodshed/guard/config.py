@@ -6,7 +6,7 @@ ALREADY_RUNNING = "{} is already being trained by another job; wait for that one
 
 
 @dataclass(frozen=True)
-class Limits:
+class Timeouts:
     """Seconds, none of which pass while the job is paused."""
 
     grace: float = 30.0
@@ -15,10 +15,10 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Brief:
+class GuardConfig:
     argv: list[str]
     environment: dict[str, str]
-    limits: Limits
+    timeouts: Timeouts
     host_pid: int
     detach: bool
     created: list[str]  # the folders that this start made, the run's first; a refusal takes them away again
