@@ -65,14 +65,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.FAILED
     except (KeyboardInterrupt, CommandStopped):
-        code, ending = Exit.STOPPED, Stopped(reason="Interrupted.")
+        code = Exit.STOPPED
+        ending = Stopped(reason="Interrupted.")
     except SettingsError as error:
-        code, ending = Exit.REFUSED, Error(message=str(error), refused=True, argument=error.argument)
+        code = Exit.REFUSED
+        ending = Error(message=str(error), refused=True, argument=error.argument)
     except WoodshedError as error:
-        code, ending = Exit.FAILED, Error(message=str(error))
+        code = Exit.FAILED
+        ending = Error(message=str(error))
     except OSError as error:
         where = f" at {error.filename}" if error.filename else ""
-        code, ending = Exit.FAILED, Error(message=f"{error.strerror or error}{where}; mend that and try again.")
+        code = Exit.FAILED
+        ending = Error(message=f"{error.strerror or error}{where}; mend that and try again.")
     with suppress(OSError):
         complain(ending.message if isinstance(ending, Error) else ending.reason)
         if "--json" in words:

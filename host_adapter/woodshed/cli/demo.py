@@ -37,7 +37,8 @@ def _claim(out: str | None, kind: str) -> Path:
 
 
 def demo(kind: str, out: str | None, as_json: bool) -> Exit:
-    folder, screen = _claim(out, kind), console(stderr=as_json)
+    folder = _claim(out, kind)
+    screen = console(stderr=as_json)
     try:
         say(_OPENING[kind].format(near(folder)), on=screen)
         with side_progress() as on_event:

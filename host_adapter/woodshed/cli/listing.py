@@ -17,7 +17,8 @@ def status(run: str, as_json: bool) -> Exit:
     if as_json:
         print_json(found)
         return Exit.DONE
-    state, live = found["state"], found["state"] not in FINAL_STATES
+    state = found["state"]
+    live = found["state"] not in FINAL_STATES
     parts = [state, f"step {_steps(found)}" if found["total_steps"] else ""]
     parts.append("" if found["loss"] is None else f"loss {found['loss']:.4f}")
     if live and found["phase"] not in (None, "train"):
@@ -57,7 +58,8 @@ def list_folder(folder: str, as_json: bool) -> Exit:
     top = place(folder, "folder")
     if not top.is_dir():
         raise SettingsError(f"{top} is not a folder; check the path.", "folder")
-    runs, adapters = [_entry(run) for run in find_runs(top)], find_adapters(top)
+    runs = [_entry(run) for run in find_runs(top)]
+    adapters = find_adapters(top)
     if as_json:
         print_json({"runs": runs, "adapters": adapters})
         return Exit.DONE

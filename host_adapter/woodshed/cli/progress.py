@@ -106,8 +106,10 @@ class _Lines:
     """A line when a phase first begins, at each tenth of the steps, and otherwise a few times a minute."""
 
     def __init__(self, screen: Console, announce: bool) -> None:
-        self._screen, self._announce = screen, announce
-        self._printed_at, self._seen = time.monotonic(), set[str]()
+        self._screen = screen
+        self._announce = announce
+        self._printed_at = time.monotonic()
+        self._seen = set[str]()
 
     def show(self, event: Event) -> None:
         if isinstance(event, Phase | Step):

@@ -30,7 +30,9 @@ _FINAL_EVENTS: dict[str, Said] = {"done": "said_done", "stopped": "said_stopped"
 
 class Guard:
     def __init__(self, config: GuardConfig, records: Records) -> None:
-        self.config, self.records, self.tree = config, records, own_tree()
+        self.config = config
+        self.records = records
+        self.tree = own_tree()
         self.machine = Machine()
         self.host: psutil.Process | None = None
         with suppress(psutil.Error):
@@ -55,7 +57,8 @@ class Guard:
         self.final: Fields = {}  # held back until the tree is reaped and the claim checked
         self.sent_event = self.saving = self.warned = False
         self.last_step: float | None = None
-        self.last_output, self.bytes_read = self.clock, 0
+        self.last_output = self.clock
+        self.bytes_read = 0
         self.records.status |= {"pid": self.trainer.pid, "pid_created": self.trainer.created}
 
     def advance(self, happening: Happening) -> None:
@@ -80,7 +83,8 @@ class Guard:
             getattr(self.tree, action)()
 
     def receive_event(self, fields: Fields) -> None:
-        kind, self.sent_event = fields["event"], True
+        kind = fields["event"]
+        self.sent_event = True
         if said := _FINAL_EVENTS.get(kind):
             if self.machine.said is None or said == "said_error" != self.machine.said:
                 self.final = fields
@@ -130,7 +134,9 @@ class Guard:
         if allowed is not None and self.clock - self.mode_began > allowed:
             self.advance("overdue")
         if self.trainer.bytes_read != self.bytes_read:
-            self.last_output, self.bytes_read, self.warned = self.clock, self.trainer.bytes_read, False
+            self.last_output = self.clock
+            self.bytes_read = self.trainer.bytes_read
+            self.warned = False
         silence = self.clock - self.last_output
         if not self.warned and silence > max(timeouts.silence_warning, 10 * max(work, self.step_seconds)):
             self.warned = True
@@ -156,7 +162,8 @@ class Guard:
         """The trainer has exited: kill its tree, read its last events, and decide what its end was."""
         self.tree.kill()
         self.read_remaining_events()
-        machine, kind = self.machine, self.trainer.death()
+        machine = self.machine
+        kind = self.trainer.death()
         if kind == "killed" and machine.said is None and machine.rung in ("none", "request"):
             until(self.host_gone, 0.5)  # whoever kills both may begin with either
         missing = missing_outputs(self.final, self.config) if machine.said == "said_done" else []
@@ -261,10 +268,12 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
         guard.publish()
         host.send({"status": records.status.copy()})
         guard.run()
-        state, final = guard.machine.mode, guard.final
+        state = guard.machine.mode
+        final = guard.final
     except Exception as error:  # whatever it was, the tree must not outlive its guard, nor the status mislead
         guard.tree.kill()
-        state, final = "failed", {"event": "error", "message": f"Supervision failed ({error}); resume to try again."}
+        state = "failed"
+        final = {"event": "error", "message": f"Supervision failed ({error}); resume to try again."}
     if guard.has_trained and final.get("refused"):  # such as changed data, found by the trainer after a release
         final = {**final, "refused": False}
     failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None

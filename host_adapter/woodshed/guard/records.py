@@ -75,7 +75,9 @@ class HostPipe:
 
 class Records:
     def __init__(self, config: GuardConfig, host: HostPipe) -> None:
-        self._config, self._host, self.folder = config, host, HeldFolder(config.run)
+        self._config = config
+        self._host = host
+        self.folder = HeldFolder(config.run)
         self._events = open(config.events_file, "a+b", buffering=0)  # noqa: SIM115
         self._events.seek(max(0, self._events.seek(0, os.SEEK_END) - 1))
         if self._events.read(1) not in (b"", b"\n"):  # a line cut short by a crash
@@ -117,7 +119,8 @@ class Records:
         self.status |= changes
         if self.status == self._published or self.folder.whereabouts() == "replaced":
             return
-        path, text = Path(self._config.status_file), json.dumps({**self.status, "updated": time.time()}) + "\n"
+        path = Path(self._config.status_file)
+        text = json.dumps({**self.status, "updated": time.time()}) + "\n"
         try:
             write_text(path, text, durable=durable)
         except OSError:

@@ -43,7 +43,9 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> Iterator[Fields | bytes]:
         """Yield each event, and the bytes between them. An empty chunk is the end of the stream."""
-        data, mark, at = self._held + chunk, self._prefix.encode(), 0
+        data = self._held + chunk
+        mark = self._prefix.encode()
+        at = 0
         while (start := data.find(mark, at)) >= 0:
             if start > at:
                 yield data[at:start]
@@ -74,6 +76,7 @@ class Splitter:
                 continue
             if cut and (salvaged := _leading_fields(after.lstrip())):
                 yield salvaged
-            other, line = other + found, after
+            other = other + found
+            line = after
         if rest := other + line:
             yield rest.encode() + (b"" if cut else b"\n")

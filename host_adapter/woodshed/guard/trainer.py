@@ -17,7 +17,8 @@ from .config import GuardConfig
 from .splitter import Fields, Splitter
 from .tree import OwnTree
 
-_TAIL_BYTES, _TAIL_LINES = 4000, 20
+_TAIL_BYTES = 4000
+_TAIL_LINES = 20
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
 _MISSING_MODULE = re.compile(r"^(?:ModuleNotFoundError|ImportError): (.*)", re.MULTILINE)
 
@@ -28,7 +29,8 @@ class Trainer:
         self._process = tree.launch(
             config.argv, config.environment | ({config.spent: str(spent)} if config.spent else {})
         )
-        self.pid, self.created = self._process.pid, psutil.Process(self._process.pid).create_time()
+        self.pid = self._process.pid
+        self.created = psutil.Process(self._process.pid).create_time()
         self.bytes_read = 0
         self._tail = b""
         self._logging = threading.Lock()
@@ -86,7 +88,8 @@ class Trainer:
         return "clean" if code == 0 else "killed" if ended or self._signal_name() in _FROM_OUTSIDE else "crash"
 
     def cause(self) -> str:
-        name, code = self._signal_name(), self._process.returncode
+        name = self._signal_name()
+        code = self._process.returncode
         if name == "SIGKILL":
             return (
                 "The trainer was killed (SIGKILL), most often by the system when it runs out of memory; "

@@ -15,7 +15,8 @@ assert sys.platform == "win32"
 
 _CREATE_SUSPENDED = 0x4
 _KILL_ON_JOB_CLOSE = 0x2000
-_PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
+_PROCESS_ID_LIST = 3
+_EXTENDED_LIMITS = 9
 _SET_QUOTA_AND_TERMINATE = 0x101
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -72,7 +73,8 @@ class WindowsTree(OwnTree):
         return child
 
     def _extra_members(self) -> set[psutil.Process]:
-        ids, found = _ProcessIds(), set()
+        ids = _ProcessIds()
+        found = set()
         _kernel.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, ctypes.byref(ids), ctypes.sizeof(ids), None)
         for pid in ids.pids[: ids.listed]:
             with suppress(psutil.Error):

@@ -46,7 +46,9 @@ class Connection:
     poll_seconds = 0.012  # for new events
 
     def __init__(self, run: RunFolder, first: Status) -> None:
-        self.run, self.first, self._latest = run, first, first
+        self.run = run
+        self.first = first
+        self._latest = first
         self.listeners: set[Callable[[], object]] = set()  # called when there may be wakeup
         self._ending: Ending | None = None
         self._refreshed = 0.0

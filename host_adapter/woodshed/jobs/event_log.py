@@ -50,7 +50,8 @@ def last_event(run: RunFolder, start: int, end: int) -> Event | None:
     events: list[Event] = []
     at = max(start, end - LONGEST_EVENT)
     while (batch := read(run, at, end))[1] > at:
-        events, at = batch[0] or events, batch[1]
+        events = batch[0] or events
+        at = batch[1]
     return events[-1] if events else None
 
 

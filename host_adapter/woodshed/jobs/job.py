@@ -22,7 +22,8 @@ class Job:
     def __init__(
         self, connection: Connection, *, owned: bool, on_event: OnEvent | None, options: dict[str, Any]
     ) -> None:
-        self._connection, self._owned = connection, owned
+        self._connection = connection
+        self._owned = owned
         self._options = {**options, "on_event": on_event}  # which `adjust` passes on
         self._callback_error: BaseException | None = None
         self._callback_thread = (
@@ -104,7 +105,8 @@ class Job:
         """`events` for asyncio. It takes no thread."""
         import asyncio
 
-        loop, wakeup = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        wakeup = asyncio.Event()
         with self._listening(lambda: loop.call_soon_threadsafe(wakeup.set)):
             for event in self._poll():
                 if event is not None:

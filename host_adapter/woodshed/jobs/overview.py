@@ -49,7 +49,8 @@ def _adapter(folder: Path) -> dict[str, Any]:
 
 def describe(path: Path) -> dict[str, Any]:
     """A run's true status, with the files and the verdict that it has so far."""
-    run, status = RunFolder(path), woodshed.status(path)
+    run = RunFolder(path)
+    status = woodshed.status(path)
     checkpoint = newest_checkpoint(run, status.error)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
     report = _read(run.report_json) if status.state == "done" else {}

@@ -21,7 +21,10 @@ _LOOK_SECONDS = 1.0  # between looks at the queue
 
 class JobQueue:
     def __init__(self, limits: Limits, max_jobs: int, python: str | None) -> None:
-        self.limits, self.root, self.max_jobs, self.python = limits, limits.root, max_jobs, python
+        self.limits = limits
+        self.root = limits.root
+        self.max_jobs = max_jobs
+        self.python = python
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._advance_until_closed, name="woodshed-queue", daemon=True)
         self._thread.start()
@@ -57,7 +60,8 @@ class JobQueue:
 
     def resume(self, job_id: str) -> None:
         with locked_queue(self.root) as queue:
-            state, entry = self._status(queue, job_id)["state"], queue.get(job_id)
+            state = self._status(queue, job_id)["state"]
+            entry = queue.get(job_id)
             if state == "done":
                 raise SettingsError(f"The job {job_id} is done; use start_training for another.", "job_id")
             if state == "stopping":
@@ -143,7 +147,8 @@ class JobQueue:
                 self._launch(job_id, queue[job_id])
                 del queue[job_id]
             except (WoodshedError, OSError) as error:
-                queue[job_id].state, queue[job_id].error = "failed", str(error)
+                queue[job_id].state = "failed"
+                queue[job_id].error = str(error)
 
     def _advance_until_closed(self) -> None:
         last_error = ""

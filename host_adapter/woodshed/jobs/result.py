@@ -41,7 +41,8 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
     def existing(name: str | Path | None) -> Path | None:
         return run.path / name if name and (run.path / name).exists() else None
 
-    done, error = (final if isinstance(final, Done) else Done()), (final if isinstance(final, Error) else Error())
+    done = final if isinstance(final, Done) else Done()
+    error = final if isinstance(final, Error) else Error()
     return Result(
         state=status.state,
         run=run.path,

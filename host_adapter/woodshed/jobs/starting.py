@@ -98,7 +98,8 @@ def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any
     host = HostOptions(**options)
     values = host.values(None, {**changes, "out": out})
     # Checked now as well as afterwards, because a mistake must not cost the run.
-    settings, now = continuation(job.run, values, hub_files), job.status
+    settings = continuation(job.run, values, hub_files)
+    now = job.status
     check_output(settings.out if out else None, host.root)
     under_way = now.state not in FINAL_STATES
     if under_way and values.get("steps") and (settings.steps or 0) <= now.global_step:

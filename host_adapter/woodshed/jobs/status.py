@@ -54,7 +54,8 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     """The state that the processes bear out, and whether it is settled."""
     if record.state in FINAL_STATES:
         return record, True
-    trainer, guard = find(record.pid, record.pid_created), find(record.guard_pid, record.guard_created)
+    trainer = find(record.pid, record.pid_created)
+    guard = find(record.guard_pid, record.guard_created)
     asleep = trainer is not None and frozen(trainer)
     # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
     if exists(record.guard_pid or record.pid) and _locked(run):

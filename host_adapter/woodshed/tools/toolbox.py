@@ -99,7 +99,8 @@ class Toolbox:
             return ask(command, given, answer, python=self._python, env=self._limits.environment)
 
     def _inspect_data(self, offset: int, **values: Any) -> Result:
-        found, page = self._ask("inspect", values, Inspection), slice(offset, offset + PAGE)
+        found = self._ask("inspect", values, Inspection)
+        page = slice(offset, offset + PAGE)
         items = [item.model_dump(include=_ITEM_FIELDS, exclude_none=True) for item in found.items[page]]
         for item in items:
             item |= {name: _short(item[name], 160) for name in ("caption", "lyrics") if name in item}

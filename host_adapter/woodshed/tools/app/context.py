@@ -192,14 +192,17 @@ class _ContextReporter:
     """Turns events into the context's calls."""
 
     def __init__(self, context: Context, settings: Settings, share: Share) -> None:
-        self.context, self.settings, self.share = context, settings, share
+        self.context = context
+        self.settings = settings
+        self.share = share
         self.percent = share.percent(0)
         self.details: dict[str, Any] = {}
 
     def report(self, event: Event) -> None:
         share = self.share
         if isinstance(event, Step):
-            epoch, epochs = share.epochs_before + event.epoch, share.total_epochs or event.total_epochs
+            epoch = share.epochs_before + event.epoch
+            epochs = share.total_epochs or event.total_epochs
             self.percent = max(self.percent, share.percent(event.global_step / max(1, event.total_steps)))
             self.details = {
                 "current_step": event.global_step,
@@ -215,7 +218,8 @@ class _ContextReporter:
         elif isinstance(event, Note | Warn):
             self.context.log(share.label + event.message)
         elif isinstance(event, Preview) and event.path:
-            epoch, every = share.epochs_before + event.epoch, self.settings.preview_every_epochs
+            epoch = share.epochs_before + event.epoch
+            every = self.settings.preview_every_epochs
             self.context.preview(
                 Path(event.path),
                 epoch=epoch,

@@ -104,7 +104,8 @@ def _pictures(context: Context, data: Path, request: Request) -> list[Item]:
 
 def _train(context: Context, request: Request, data: Path, items: list[Item], out: Path, source: Path | None) -> int:
     """Returns the epochs that the model has had on this canvas."""
-    canvas, done = canvas_for(request.resolution, request.aspect, items), 0
+    canvas = canvas_for(request.resolution, request.aspect, items)
+    done = 0
     if source and (checkpoint := checkpoint_in(source, canvas)):
         done = request.completed_epochs or _completed_epochs(checkpoint, request, len(items))
         origin = bridge.resuming(checkpoint, canvas) | {"resume_from": checkpoint, "completed_epochs": done}

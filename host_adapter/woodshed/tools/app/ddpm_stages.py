@@ -39,7 +39,8 @@ def train_in_stages(
     made_from: list[object] = [[(item.name, item.digest) for item in items], _stamps(origin)]
     folder = out
     for index in range(first, len(stages)):
-        canvas, settings = canvases[index], request.training() | {"epochs": stages[index].epochs}
+        canvas = canvases[index]
+        settings = request.training() | {"epochs": stages[index].epochs}
         if request.progressive_auto_batch:
             settings["batch_size"] = min(_LARGEST_BATCH, request.batch_size * canvases[-1].pixels // canvas.pixels)
         settings |= origin if index == first else bridge.starting(canvas, len(items), folder)
