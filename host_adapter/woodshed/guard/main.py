@@ -19,7 +19,13 @@ from .machine import FINALS, Action, Death, Happening, Machine, Said, advance, j
 from .records import HostPipe, Records, read_text
 from .splitter import Fields
 from .trainer import Trainer, missing_outputs
-from .tree import alive, own_tree, until
+from .tree import alive, until
+
+if sys.platform == "win32":
+    from .windows import WindowsTree as SystemTree
+else:
+    from .tree import PosixTree as SystemTree
+
 
 _TICK_SECONDS = 0.065  # how soon an order is seen
 _HOST_CHECK_SECONDS = 0.25
@@ -32,7 +38,7 @@ class Guard:
     def __init__(self, config: GuardConfig, records: Records) -> None:
         self.config = config
         self.records = records
-        self.tree = own_tree()
+        self.tree = SystemTree()
         self.machine = Machine()
         self.host: psutil.Process | None = None
         with suppress(psutil.Error):

@@ -177,12 +177,3 @@ if sys.platform != "win32":
                         os.waitpid(dead.si_pid, 0)
                     elif self._child.poll() is None:
                         break
-
-
-def own_tree() -> OwnTree:
-    if sys.platform == "win32":
-        from .windows import WindowsTree
-
-        return WindowsTree()
-    else:
-        return PosixTree()

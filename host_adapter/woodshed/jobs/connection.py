@@ -49,7 +49,7 @@ class Connection:
         self.run = run
         self.first = first
         self._latest = first
-        self.listeners: set[Callable[[], object]] = set()  # called when there may be wakeup
+        self.listeners: set[Callable[[], object]] = set()  # called when there may be news
         self._ending: Ending | None = None
         self._refreshed = 0.0
 

@@ -14,17 +14,17 @@ from .connection import Connection
 from .result import Result, result_of
 
 OnEvent = Callable[[Event], object]
+# Adjusting starts another job, so whoever started or found this one says how.
+Adjust = Callable[["Job", Any, dict[str, Any]], "Job"]
 
 
 class Job:
     """Every method may be called from any thread, at any time, any number of times."""
 
-    def __init__(
-        self, connection: Connection, *, owned: bool, on_event: OnEvent | None, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, connection: Connection, *, owned: bool, on_event: OnEvent | None, adjust: Adjust) -> None:
         self._connection = connection
         self._owned = owned
-        self._options = {**options, "on_event": on_event}  # which `adjust` passes on
+        self._adjust = adjust
         self._callback_error: BaseException | None = None
         self._callback_thread = (
             threading.Thread(target=self._call_back, args=(on_event,), daemon=True) if on_event else None
@@ -70,9 +70,7 @@ class Job:
 
     def adjust(self, out: Any, **changes: Any) -> "Job":
         """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started."""
-        from .starting import adjust
-
-        return adjust(self, out, changes, self._options)
+        return self._adjust(self, out, changes)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return when no process of the job is left. Raises TimeoutError, or whatever `on_event` raised."""

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,8 @@ def train(**keywords: Any) -> Result:
 def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
     """The latest job in a run folder, whoever started it, running or ended. This process's end does not stop it."""
     folder = run_folder(run)
-    return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, options={"detach": True})
+    options = HostOptions(detach=True, on_event=on_event)
+    return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, adjust=partial(_adjust, options))
 
 
 def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
@@ -94,8 +96,7 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     return host.launch(folder, [], seen)
 
 
-def adjust(job: Job, out: Place, changes: dict[str, Any], options: dict[str, Any]) -> Job:
-    host = HostOptions(**options)
+def _adjust(host: "HostOptions", job: Job, out: Place, changes: dict[str, Any]) -> Job:
     values = host.values(None, {**changes, "out": out})
     # Checked now as well as afterwards, because a mistake must not cost the run.
     settings = continuation(job.run, values, hub_files)
@@ -185,10 +186,10 @@ class HostOptions:
                 connection.await_launch()
             except KeyboardInterrupt:  # the caller will get no handle, so the job must not run on
                 connection.await_launch()
-                Job(connection, owned=True, on_event=None, options={}).close()
+                Job(connection, owned=True, on_event=None, adjust=partial(_adjust, self)).close()
                 raise
         except WoodshedError as error:
             if getattr(error, "argument", None) != "run":  # unless another job has the folder by now
                 remove_created(created)
             raise
-        return Job(connection, owned=not self.detach, on_event=self.on_event, options=vars(self))
+        return Job(connection, owned=not self.detach, on_event=self.on_event, adjust=partial(_adjust, self))
