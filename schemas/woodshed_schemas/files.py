@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import SettingsError
@@ -46,6 +47,18 @@ def new_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
             sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def read_text(path: str | Path) -> str:
+    """The file's text, or none. Windows denies a read for the instant in which a file is replaced."""
+    for _ in range(50):
+        try:
+            return Path(path).read_text(encoding="utf-8", errors="replace")
+        except PermissionError:
+            time.sleep(0.005)
+        except OSError:
+            break
+    return ""
 
 
 def write_text(path: Path, text: str, *, durable: bool = True) -> None:
@@ -91,3 +104,12 @@ def recover(folder: Path) -> None:
     for scratch in folder.glob(f"{SCRATCH}*"):
         if scratch.is_dir():
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove_created(folders: list[str]) -> None:
+    """The run folder goes whole; its parents go only if nothing else has come to use them."""
+    if folders:
+        shutil.rmtree(folders[0], ignore_errors=True)
+    with suppress(OSError):
+        for parent in folders[1:]:
+            os.rmdir(parent)

@@ -13,11 +13,13 @@ from typing import Any
 
 import psutil
 
+from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.records.recorder import Fields, Recorder
+
 from . import orders
 from .config import ALREADY_RUNNING, GuardConfig, Timeouts
+from .host_pipe import HostPipe
 from .machine import FINALS, Action, Death, Happening, Machine, Said, advance, judge, patience, public_state
-from .records import HostPipe, Records, read_text
-from .splitter import Fields
 from .trainer import Trainer, missing_outputs
 from .tree import alive, until
 
@@ -35,9 +37,9 @@ _FINAL_EVENTS: dict[str, Said] = {"done": "said_done", "stopped": "said_stopped"
 
 
 class Guard:
-    def __init__(self, config: GuardConfig, records: Records) -> None:
+    def __init__(self, config: GuardConfig, recorder: Recorder) -> None:
         self.config = config
-        self.records = records
+        self.recorder = recorder
         self.tree = SystemTree()
         self.machine = Machine()
         self.host: psutil.Process | None = None
@@ -65,7 +67,7 @@ class Guard:
         self.last_step: float | None = None
         self.last_output = self.clock
         self.bytes_read = 0
-        self.records.status |= {"pid": self.trainer.pid, "pid_created": self.trainer.created}
+        self.recorder.status |= {"pid": self.trainer.pid, "pid_created": self.trainer.created}
 
     def advance(self, happening: Happening) -> None:
         before = self.machine
@@ -104,14 +106,14 @@ class Guard:
             self.checkpoint = fields.get("path")
         if kind in ("phase", "step"):
             self.saving = fields.get("phase") == "save"
-        self.records.add(fields)
+        self.recorder.add(fields)
 
     def host_gone(self) -> bool:
         return self.host is None or not alive(self.host)
 
     def check_folder(self) -> None:
         """A living trainer's unsaved work waits for a folder that may be put back."""
-        whereabouts = self.records.folder.whereabouts()
+        whereabouts = self.recorder.folder.whereabouts()
         if whereabouts == "deleted" or (whereabouts != "here" and self.machine.mode == "released"):
             self.advance("leave")
         elif (
@@ -135,7 +137,7 @@ class Guard:
 
     def check_deadlines(self) -> None:
         timeouts = self.config.timeouts
-        work = self.records.status.get("clip_and_save_seconds", self.step_seconds)
+        work = self.recorder.status.get("clip_and_save_seconds", self.step_seconds)
         allowed = patience(self.machine, timeouts.grace, work, self.saving)
         if allowed is not None and self.clock - self.mode_began > allowed:
             self.advance("overdue")
@@ -147,7 +149,7 @@ class Guard:
         if not self.warned and silence > max(timeouts.silence_warning, 10 * max(work, self.step_seconds)):
             self.warned = True
             message = f"The trainer has shown no sign of life for {silence:.0f} s; if it is stuck, stop and resume it."
-            self.records.add({"event": "warning", "message": message})
+            self.recorder.add({"event": "warning", "message": message})
         if timeouts.silence_limit is not None and silence > timeouts.silence_limit:
             self.advance("silent")
 
@@ -175,16 +177,16 @@ class Guard:
         missing = missing_outputs(self.final, self.config) if machine.said == "said_done" else []
         verdict = judge(machine, Death(kind, not missing, self.host_gone()))
         if verdict == "stopped" and machine.said is None:
-            standing = {"global_step": self.records.status["global_step"], "checkpoint": self.checkpoint}
+            standing = {"global_step": self.recorder.status["global_step"], "checkpoint": self.checkpoint}
             self.final = {"event": "stopped", **standing, "reason": "the stop was forced"}
             if machine.mode in ("releasing", "restarting"):
                 message = "The trainer did not save in time and was killed; it will go on from its last checkpoint."
-                self.records.add({"event": "warning", "message": message})
+                self.recorder.add({"event": "warning", "message": message})
         elif verdict in ("failed", "interrupted") and machine.said != "said_error":
             self.final = {"event": "error", "message": self.trainer.with_tail(self.cause(verdict, missing))}
         self.advance(verdict)
         if self.machine.mode == "released":
-            self.records.add({"event": "note", "message": "Paused, with the trainer's memory given back."})
+            self.recorder.add({"event": "note", "message": "Paused, with the trainer's memory given back."})
 
     def cause(self, verdict: str, missing: list[str]) -> str:
         if missing:
@@ -199,7 +201,7 @@ class Guard:
         return self.trainer.cause()
 
     def publish(self) -> None:
-        self.records.publish(
+        self.recorder.publish(
             state=public_state(self.machine, self.sent_event), released=self.machine.mode == "released"
         )
 
@@ -263,16 +265,16 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
         if not _take_lock(lock, config):
             return {"refusal": ALREADY_RUNNING.format(config.run), "argument": "run"}
         orders.clear(Path(config.run))
-        records = Records(config, host)
-        records.status |= {"guard_pid": os.getpid(), "guard_created": psutil.Process().create_time()}
-        guard = Guard(config, records)
+        recorder = Recorder(Path(config.status_file), Path(config.events_file), config.seen_status, host.notify)
+        recorder.status |= {"guard_pid": os.getpid(), "guard_created": psutil.Process().create_time()}
+        guard = Guard(config, recorder)
     except OSError as error:
         culprit = error.filename or config.argv[0]
         argument = "python" if culprit == config.argv[0] else "out"
         return {"refusal": f"The job can't start with {culprit} ({error.strerror}); check it.", "argument": argument}
     try:
         guard.publish()
-        host.send({"status": records.status.copy()})
+        host.send({"status": recorder.status.copy()})
         guard.run()
         state = guard.machine.mode
         final = guard.final
@@ -283,20 +285,20 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
     if guard.has_trained and final.get("refused"):  # such as changed data, found by the trainer after a release
         final = {**final, "refused": False}
     failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
-    final_message = records.close(
+    final_message = recorder.close(
         final, state=state, error=failure, rung=guard.machine.rung, released=False, seconds_left=None
     )
-    if records.folder.whereabouts() != "here":  # whatever lies at its path now is not this job's to touch
+    if recorder.folder.whereabouts() != "here":  # whatever lies at its path now is not this job's to touch
         return final_message
     orders.clear(Path(config.run))
     lock.release()
     # A detached job's folder is the only place where anyone could learn why it was refused.
     refused = final.get("refused") is True and config.created and not config.detach
-    return (
-        records.remove_run(final_message)
-        if refused and not any(Path(config.run).glob("checkpoint-*"))
-        else final_message
-    )
+    if refused and not any(Path(config.run).glob("checkpoint-*")):
+        events = read_text(config.events_file) + final_message["rest"]  # which go to the host instead
+        remove_created(config.created)
+        return {**final_message, "end_offset": 0, "rest": events}
+    return final_message
 
 
 def main() -> None:

@@ -4,9 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
 
-Fields = dict[str, Any]
+from woodshed_schemas.records.recorder import Fields
 
 LONGEST_EVENT = 256 * 1024
 _LINE_END = re.compile(rb"[\r\n]")

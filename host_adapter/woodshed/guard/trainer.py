@@ -13,8 +13,10 @@ from typing import IO, Literal
 
 import psutil
 
+from woodshed_schemas.records.recorder import Fields
+
 from .config import GuardConfig
-from .splitter import Fields, Splitter
+from .splitter import Splitter
 from .tree import OwnTree
 
 _TAIL_BYTES = 4000

@@ -10,13 +10,13 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
+from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.inputs.flags import with_file
 from woodshed_schemas.inputs.resolve import check_output, continuation, resolve_settings
 from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
-from ..guard.records import read_text, remove_created
 from .connection import Connection, GuardConnection
 from .job import Job, OnEvent
 from .launch import Interpreter, hub_files, trainer_argv, trainer_environment

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from woodshed_schemas.files import read_text
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
-from ..guard.records import read_text
 from ..guard.tree import alive, exists, find, frozen, until
 
 Run = str | os.PathLike[str] | RunFolder

@@ -6,10 +6,10 @@ from contextlib import suppress
 import psutil
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import read_text
 from woodshed_schemas.run import AFTER_EPOCH, RunFolder, Status
 
 from ..guard.machine import KILL_AFTER, Machine, Order, patience
-from ..guard.records import read_text
 from ..guard.tree import Tree, alive, find, until
 
 

@@ -1,20 +1,19 @@
 """With no host, the script keeps its own run folder: the lock, the status and the record of events."""
 
+import json
 import os
-import shutil
-import time
 from collections import deque
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import ExitStack
 
 import psutil
 from filelock import FileLock, Timeout
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Event, Stopped, parse_event
-from woodshed_schemas.files import write_text
+from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.inputs.resolve import begun, check_output
-from woodshed_schemas.run import RunFolder, Status
+from woodshed_schemas.records.recorder import Recorder
+from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
 
 from ..runtime import torchrun
@@ -32,9 +31,8 @@ class StandaloneRun:
         self.prints_events = True  # whether events go to stdout as well
         self._watch, self._stack = watch, stack
         self._run: RunFolder | None = None
-        self._status = Status(pid=os.getpid(), pid_created=psutil.Process().create_time())
-        self._written = 0.0
-        self._created: list[Path] = []
+        self._recorder: Recorder | None = None
+        self._created: list[str] = []
 
     def open(self, settings: Settings, *, resume: bool) -> Done | None:
         """Claim the output folder, or take up the run that is there. If that has finished, returns its ending."""
@@ -49,7 +47,7 @@ class StandaloneRun:
     def _open(self, run: RunFolder, settings: Settings, resume: bool) -> Done | None:
         if not (resume and begun(settings)):
             check_output(run.path)
-            created = [path for path in (run.path, *run.path.parents) if not path.exists()]
+            created = [str(path) for path in (run.path, *run.path.parents) if not path.exists()]
             run.claim(settings)
             self._created = created
         elif run.events_file.exists():
@@ -80,52 +78,28 @@ class StandaloneRun:
         except Timeout:
             raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out") from None
         self._run = run
-        run.events_file.touch()
-        with suppress(OSError, ValueError):  # until its first step, a resumed run stands where it stood
-            before = Status.model_validate_json(run.status_file.read_bytes())
-            self._status = self._status.model_copy(
-                update=before.model_dump(include={"global_step", "total_steps", "loss"})
-            )
-        self._status.events_from = run.events_file.stat().st_size
         run.log_file.touch()
-        write_text(run.status_file, self._status.model_dump_json(), durable=False)
+        self._recorder = Recorder(run.status_file, run.events_file, read_text(run.status_file))
+        self._recorder.publish(state="starting", pid=os.getpid(), pid_created=psutil.Process().create_time())
 
     def unsaved_stop(self) -> Stopped:
         """The ending of a run that was given no time to save."""
         saved = self._run.checkpoints() if self._run else []
         checkpoint = str(saved[-1]) if saved else None
-        return Stopped(global_step=self._status.global_step, checkpoint=checkpoint, reason=self._watch.reason)
+        step = self._recorder.status["global_step"] if self._recorder else 0
+        return Stopped(global_step=step, checkpoint=checkpoint, reason=self._watch.reason)
 
     def record(self, event: Event) -> None:
-        if self._run is None:
+        if self._run is None or self._recorder is None:
             return
-        if event.event == "error" and event.refused and self._created and not self._run.checkpoints():
-            return self._remove_run(self._run)
-        status, before = self._status, self._status.state
-        for name in ("global_step", "total_steps", "loss", "seconds_left"):
-            setattr(status, name, getattr(event, name, getattr(status, name)))
-        status.state = "running"
-        if event.event == "phase":
-            status.phase = event.phase
-        elif event.event == "step":
-            status.phase = "train"
-        elif event.event == "error":
-            status.state, status.error = "failed", event.message
-        elif event.event == "done" or event.event == "stopped":
-            status.state = event.event
-        # A full disk must fail the run where it matters, at a save, with the right words.
-        with suppress(OSError):
-            with self._run.events_file.open("a", encoding="ascii", newline="\n") as events:
-                events.write(event.as_json() + "\n")
-            if event.event in FINAL or before == "starting" or time.monotonic() - self._written > 0.2:
-                status.updated, self._written = time.time(), time.monotonic()
-                write_text(self._run.status_file, status.model_dump_json(), durable=event.event in FINAL)
-
-    def _remove_run(self, run: RunFolder) -> None:
-        """A refusal leaves no folder behind."""
-        self._stack.close()
-        self._run = None
-        shutil.rmtree(run.path, ignore_errors=True)
-        for parent in self._created[1:]:
-            with suppress(OSError):
-                parent.rmdir()
+        fields = json.loads(event.as_json())
+        if event.event not in FINAL:
+            self._recorder.add(fields)
+            self._recorder.publish(state="running")
+        elif event.event != "error":
+            self._recorder.close(fields, state=event.event)
+        else:
+            self._recorder.close(fields, state="failed", error=event.message)
+            if event.refused and self._created and not self._run.checkpoints():  # a refusal leaves no folder behind
+                self._stack.close()
+                remove_created(self._created)
