@@ -72,7 +72,7 @@ class Supervision(RuleBasedStateMachine):
 
     @invariant()
     def the_state_is_true(self):
-        state = public_state(self.machine, heard=True)
+        state = public_state(self.machine, sent_event=True)
         assert state in get_args(State)
         if state in FINAL_STATES:
             assert not self.alive
