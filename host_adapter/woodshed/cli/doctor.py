@@ -3,19 +3,34 @@
 import platform
 import re
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import metadata
+from pathlib import Path
 
 from rich.text import Text
 
-from woodshed_schemas.errors import Exit, WoodshedError
-from woodshed_schemas.requests import Checkup, Finding
+from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
+from woodshed_schemas.settings import validated
+from woodshed_schemas.units import duration, size
 
-from ..jobs.commands import ask
+from ..jobs.commands import CommandStopped, ask
+from ..jobs.launch import hub_files
+from .private import redactor
 from .progress import side_progress
-from .screen import print_json, printable, table
+from .screen import near, print_json, printable, say, table
 
-_STYLES = {"ok": "green", "lack": "yellow", "problem": "bold red"}
+_STYLES = {
+    "ok": "green",
+    "lack": "yellow",
+    "problem": "bold red",
+    "failed": "bold red",
+    "error": "bold red",
+    "skipped": "dim",
+}
 _REINSTALL = "Run `python bootstrap.py doctor` in a fresh checkout, or `pip install .` in this one."
 _EXTRAS = {"mcp": "`woodshed mcp`", "tensorboard": "--loggers tensorboard", "wandb": "--loggers wandb"}
 
@@ -46,20 +61,90 @@ def _versions() -> Iterator[Finding]:
             yield Finding(topic="Extras", text=f"{name} is not installed", level="lack", remedy=remedy)
 
 
-def doctor(as_json: bool, python: str | None) -> Exit:
-    findings = list(_versions())
+def doctor(as_json: bool, python: str | None, model: str | None = None, **arithmetic: str) -> Exit:
+    """`arithmetic` is the device and the precision, where they were given."""
+    if model is None and arithmetic:
+        flag = min(arithmetic)
+        raise SettingsError(f"--{flag} says how a model is tried; name one with --model, or leave it out.", flag)
+    pasted = as_json and model is not None
+    redact = redactor(model, python) if pasted else str
     try:
-        with side_progress() as on_event:
-            findings += ask("doctor", {}, Checkup, python=python, on_event=on_event).findings
-    except WoodshedError as error:
-        cause = str(error).removesuffix("; run `woodshed doctor`.")
-        findings.append(Finding(topic="Trainer", text=cause, level="problem", remedy=_REINSTALL))
-    healthy = all(finding.level != "problem" for finding in findings)
+        checkup = _ask_trainer(python, None if model is None else {"model": model, **arithmetic})
+    except SettingsError as error:
+        raise SettingsError(redact(str(error)), error.argument) from None
+    checkup.findings[:0] = _versions()
+    problems = [finding for finding in checkup.findings if finding.level == "problem"]
+    checks = checkup.model.checks if checkup.model else []
+    healthy = not problems and all(check.status in ("ok", "skipped") for check in checks)
     if as_json:
-        print_json({"ok": healthy, **Checkup(findings=findings).model_dump(exclude={"model"})})
+        print_json({"ok": healthy, **_redacted(checkup, redact).model_dump(exclude=None if pasted else {"model"})})
     else:
-        table(row for finding in findings for row in _rows(finding))
+        table(row for finding in checkup.findings for row in _rows(finding))
+        if checkup.model:
+            _show_model(checkup.model)
     return Exit.DONE if healthy else Exit.FAILED
+
+
+def _ask_trainer(python: str | None, given: dict[str, str] | None) -> Checkup:
+    with side_progress() as on_event:
+        question = partial(ask, "doctor", answer=Checkup, python=python, on_event=on_event)
+        if given is None:
+            try:
+                return question({})
+            except WoodshedError as error:
+                return Checkup(findings=[_trainer_problem(error, _REINSTALL)])
+        # The host owns the folder, so that it goes even if the trainer has to be killed.
+        with tempfile.TemporaryDirectory(prefix="woodshed-doctor-", ignore_cleanup_errors=True) as folder:
+            request = validated(CheckupRequest, {**given, "family": "", "folder": folder})
+            family, model = detect_family(request.model, hub_files)
+            try:
+                return question(request.model_dump() | {"family": family, "model": model})
+            except (SettingsError, CommandStopped):
+                raise
+            except WoodshedError as error:
+                return _cut_short(request.so_far, error)
+
+
+def _cut_short(so_far: Path, error: WoodshedError) -> Checkup:
+    if not so_far.exists():
+        return Checkup(findings=[_trainer_problem(error, _REINSTALL)])
+    checkup = Checkup.model_validate_json(so_far.read_bytes())
+    checkup.findings.append(_trainer_problem(error, "Close other programs and try again, or choose a smaller model."))
+    assert checkup.model
+    checkup.model.verdict = "The trainer died in the check that follows these, so training would too."
+    return checkup
+
+
+def _trainer_problem(error: WoodshedError, remedy: str) -> Finding:
+    cause = str(error).removesuffix("; run `woodshed doctor`.")
+    return Finding(topic="Trainer", text=cause, level="problem", remedy=remedy)
+
+
+def _redacted(checkup: Checkup, redact: Callable[[str], str]) -> Checkup:
+    """Only free text is touched, or a user called `ok` would change the statuses."""
+    checkup = checkup.model_copy(deep=True)
+    for finding in checkup.findings:
+        finding.text = redact(finding.text)
+        finding.remedy = redact(finding.remedy)
+    if checkup.model:
+        checkup.model.model = redact(checkup.model.model)
+        for check in checkup.model.checks:
+            check.text = redact(check.text)
+    return checkup
+
+
+def _show_model(tried: ModelCheckup) -> None:
+    say("", f"{near(tried.model)}, on {tried.device} in {tried.precision}", style="bold")
+    rows: list[tuple[object, ...]] = [
+        (check.name, Text(check.status, _STYLES[check.status]), duration(check.seconds), check.text)
+        for check in tried.checks
+    ]
+    if tried.seconds_per_clip is not None:
+        rows.append(("Speed", "", "", f"{tried.seconds_per_clip:.3g} s per {tried.clip}, forward and backward"))
+    if tried.peak_memory_bytes:
+        rows.append(("Peak memory", "", "", size(tried.peak_memory_bytes)))
+    table(rows)
+    say("", tried.verdict, style="bold")
 
 
 def _rows(finding: Finding) -> Iterator[tuple[object, ...]]:

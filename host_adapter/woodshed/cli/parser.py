@@ -9,7 +9,7 @@ from typing import Any, get_args
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.inputs.flags import Parser, add_flags, fields_of, read_settings_file, with_file
-from woodshed_schemas.requests import CacheRequest, ExportRequest
+from woodshed_schemas.requests import CacheRequest, CheckupRequest, ExportRequest
 from woodshed_schemas.settings import FAMILIES
 
 COMMANDS = {
@@ -26,7 +26,7 @@ COMMANDS = {
     "export": "Write an adapter for the program that you make music in.",
     "list": "Show the runs and adapters under a folder.",
     "cache": "List or clear the encoded songs and pictures.",
-    "doctor": "Check this machine, and say how to mend what it lacks.",
+    "doctor": "Check this machine, and with --model, try a model's own weights on it.",
     "mcp": "Serve the training tools to an assistant, over stdio.",
 }
 _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 refused before starting, 3 stopped and resumable."
@@ -145,6 +145,9 @@ def _add_own(parser: Parser, command: str) -> None:
         case "cache":
             add("action", nargs="?", choices=["list", "clear"], default="list", help="Default: list.")
             add("--cache", metavar="DIR", help=CacheRequest.model_fields["cache"].description)
+        case "doctor":
+            for action in add_flags(parser, [CheckupRequest], skip={"folder"}):
+                action.metavar = action.dest.upper() if action.metavar == "X" else action.metavar
         case "demo":
             text = "songs, the default, downloads nothing; images fine-tunes a small real picture model."
             add("kind", nargs="?", choices=["songs", "images"], default="songs", help=text)

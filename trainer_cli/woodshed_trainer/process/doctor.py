@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from woodshed_schemas.files import write_text
 from woodshed_schemas.items import SUFFIXES
-from woodshed_schemas.requests import Checkup, Finding
-from woodshed_schemas.settings import FAMILIES
+from woodshed_schemas.requests import Checkup, CheckupRequest, Finding
+from woodshed_schemas.settings import FAMILIES, validated
 
 from ..families import family_class
 from ..runtime import hardware
@@ -30,7 +31,19 @@ def command(values: dict[str, Any], watch: Watch) -> Checkup:
         watch.phase("check", done, len(checks), check.__name__.lstrip("_"))
         watch.check()
         findings += check()
-    return Checkup(findings=findings)
+    checkup = Checkup(findings=findings)
+    return _with_model(checkup, validated(CheckupRequest, values), watch) if values else checkup
+
+
+def _with_model(checkup: Checkup, request: CheckupRequest, watch: Watch) -> Checkup:
+    from ..training.checkup import examine  # a missing library is among the findings of a plain checkup
+
+    # Removed here too, in case the host has died.
+    with tempfile.TemporaryDirectory(dir=request.folder, ignore_cleanup_errors=True) as scratch:
+        for so_far in examine(request, Path(scratch), watch):
+            checkup.model = so_far
+            write_text(request.so_far, checkup.model_dump_json(), durable=False)
+    return checkup
 
 
 def _devices() -> Iterator[Finding]:

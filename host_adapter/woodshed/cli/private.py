@@ -1,0 +1,48 @@
+"""Taking out of a report what would tell a stranger who wrote it, or what their folders are called."""
+
+import getpass
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_REST = r"(?:[^\s'\",;)]*[^\s'\",;).:])?"  # of a path or an address, without the punctuation that follows it
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_ADDRESS = re.compile(rf"\b\w+://(?!huggingface\.co/){_REST}")
+_PATH = re.compile(rf"(?:<path>|(?<![\w:/>])(?:~?/(?=\S)|[A-Za-z]:[\\/]|\\\\)){_REST}")
+
+
+def _spellings(paths: Iterable[str | Path]) -> set[str]:
+    """As given, resolved, and with the doubled backslashes of an OSError's message."""
+    whole = [Path(os.path.abspath(os.path.expanduser(path))) for path in paths]
+    named = {str(form) for path in whole for form in (path, Path(os.path.realpath(path))) if form.name}
+    return named | {repr(name)[1:-1] for name in named}
+
+
+def redactor(model: str | None, python: str | None) -> Callable[[str], str]:
+    """A local model's own files stay legible, as <model>/config.json. All other paths become <path>."""
+    if model and not os.path.lexists(os.path.expanduser(model)) and _HUB_NAME.fullmatch(model):
+        model = None
+    # No pattern can tell where a path with spaces ends, so the folders that a message may name are listed.
+    models = _spellings([model] if model else [])
+    variables = [value for value in os.environ.values() if os.path.isabs(value)]
+    places = _spellings([*models, *variables, "~", ".", tempfile.gettempdir(), sys.executable, python or "."])
+    places |= _spellings(parent for place in places for parent in Path(place).parents)
+    typed = {name for name in (model, python) if name and len(Path(name).parts) > 1}
+    masks = dict.fromkeys(places | typed, "<path>") | dict.fromkeys(models | (typed & {model}), "<model>")
+    known = re.compile(rf"(?<![\w/])(?:{'|'.join(map(re.escape, sorted(masks, key=len, reverse=True)))})(?![\w-])")
+    users = {Path(os.path.expanduser("~")).name}
+    with suppress(OSError, KeyError):  # a container may run under a number that has no name
+        users.add(getpass.getuser())
+
+    def redact(text: str) -> str:
+        text = _ADDRESS.sub("<address>", text)
+        text = _PATH.sub("<path>", known.sub(lambda found: masks[found[0]], text))
+        for user in filter(None, users):
+            text = re.sub(rf"(?<![\w<]){re.escape(user)}(?!\w)", "<user>", text, flags=re.IGNORECASE)
+        return text
+
+    return redact

@@ -1,0 +1,47 @@
+"""ACE-Step's part in `woodshed doctor --model`."""
+
+import torch
+from diffusers import AceStepTransformer1DModel
+from torch import Tensor, nn
+
+from ...modeling.stock import stream
+from ..checkup import SOUND_SECONDS, SongExaminer
+from .family import AceStep
+from .load import NOWHERE, load_decoder, load_vae_encoder, outlined
+from .sampling import decode
+from .vae import posterior
+
+
+class AceStepExaminer(SongExaminer[AceStep]):
+    @property
+    def clip(self) -> str:
+        return f"clip of {SOUND_SECONDS} s"
+
+    @property
+    def network(self) -> nn.Module:
+        return self.family.model
+
+    @property
+    def sample_rate(self) -> int | None:
+        return self.family.layout.sample_rate if hasattr(self.family, "layout") else None
+
+    def through_vae(self, sound: Tensor) -> Tensor:
+        family = self.family
+
+        def second(piece: Tensor) -> Tensor:
+            family.watch.check()
+            return piece
+
+        pieces = map(second, sound.T.split(family.layout.sample_rate))
+        mean, _ = posterior(torch.cat(list(load_vae_encoder(family.layout, family.hardware.device)(pieces))))
+        return torch.from_numpy(decode(mean, family.layout, family.hardware, family.watch))
+
+    def stock_prediction(self, *arguments: Tensor) -> Tensor:
+        noisy, t, condition, context = (argument.float().cpu()[None] for argument in arguments)
+        _, stored = load_decoder(self.family.layout, NOWHERE)
+        stock = outlined(AceStepTransformer1DModel, self.family.layout.decoder)
+        stream(stock, stored.__getitem__, self.family.watch.check)
+        return stock(noisy, t, t, condition, context).sample[0]
+
+
+EXAMINER = AceStepExaminer

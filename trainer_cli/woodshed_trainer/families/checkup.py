@@ -1,0 +1,96 @@
+"""What `woodshed doctor --model` needs of a family, beyond the seam that training uses."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..data.songs import tunes
+from ..data.songs.audio import write_audio
+from .base import Family
+
+F = TypeVar("F", bound=Family[Any])
+
+SOUND_SECONDS = 10  # the shortest piece that ACE-Step's own app makes
+
+
+def examiner_class(family: str) -> "type[Examiner[Any]]":
+    return importlib.import_module(f"{__package__}.{family}.checkup").EXAMINER
+
+
+class Examiner(ABC, Generic[F]):
+    """The checks listen in on the calls that training makes, `network(noisy, timestep, ...)`."""
+
+    settings: ClassVar[Mapping[str, Any]]  # where the checks depart from a default run
+
+    def __init__(self, family: F) -> None:
+        self.family = family
+
+    @staticmethod
+    @abstractmethod
+    def write_item(folder: Path) -> None:
+        """The one sound or picture that the model is tried on."""
+
+    @property
+    @abstractmethod
+    def clip(self) -> str:
+        """What one draw is, in words that can follow "per"."""
+
+    @property
+    @abstractmethod
+    def loss_limit(self) -> float:
+        """The most that trained weights lose on the item, as a share of the loss of predicting zero."""
+
+    def check_weights(self) -> None:
+        """Refuse any damaged part that `fetch` and `encode` have not read."""
+
+    @property
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """The module that `losses` would call now."""
+
+    def prediction(self, output: Any) -> Tensor:
+        """The tensor within what the network returns."""
+        return output
+
+    @abstractmethod
+    def wrong_timesteps(self, timestep: Any) -> dict[str, Any]:
+        """What a mistaken convention would have given the network, by the mistake's name."""
+
+    @abstractmethod
+    def stock_prediction(self, *arguments: Any) -> Tensor:
+        """What diffusers' own class makes of the network's arguments, from the files, in float32 on the CPU."""
+
+
+class SongExaminer(Examiner[F]):
+    """For flow models of a VAE's latents."""
+
+    # At the default rate, with no warm-up, the first steps could overshoot.
+    settings: ClassVar[Mapping[str, Any]] = {"clip_seconds": SOUND_SECONDS, "estimate": False, "lr": 1e-4}
+
+    @staticmethod
+    def write_item(folder: Path) -> None:
+        sound = tunes.tune(60, 108, SOUND_SECONDS, np.random.default_rng(0))
+        write_audio(folder / "tune.wav", sound, tunes.RATE)
+        (folder / "tune.caption.txt").write_text(tunes.CAPTION, encoding="utf-8")
+
+    @property
+    def loss_limit(self) -> float:
+        """Knowing only that latents have unit variance scores 1 / (2 (t² + (1 - t)²)): 0.83 at the levels tried."""
+        return 0.8
+
+    def wrong_timesteps(self, timestep: Any) -> dict[str, Any]:
+        return {"reversed": 1 - timestep, "too large": timestep * 1000, "too small": timestep / 1000}
+
+    @property
+    @abstractmethod
+    def sample_rate(self) -> int | None:
+        """The VAE's, or None if the model's files were not found."""
+
+    @abstractmethod
+    def through_vae(self, sound: Tensor) -> Tensor:
+        """[2, samples], encoded and decoded."""
