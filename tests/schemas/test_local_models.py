@@ -8,6 +8,7 @@ import torch
 from tests.support import REFERENCE, no_hub
 from tests.trainer.families import comfyui
 from tests.trainer.families.comfyui import ACE, copy, save
+from woodshed.jobs.limits import Limits
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.flags import read_settings_file
 from woodshed_schemas.inputs.resolve import detect_family
@@ -117,3 +118,11 @@ def test_a_settings_file_names_a_model_file_relative_to_itself(tmp_path):
     model = save(comfyui.decoder(), tmp_path / "models" / "base.safetensors")
     (tmp_path / "job.json").write_text(json.dumps({"model": "models/base.safetensors"}))
     assert read_settings_file(tmp_path / "job.json")["model"] == str(model)
+
+
+def test_a_tool_may_name_a_listed_file_however_the_host_spelled_it(tmp_path, monkeypatch):
+    link = tmp_path / "base.safetensors"
+    link.symlink_to(save(comfyui.decoder(), tmp_path / "blobs" / "digest"))
+    monkeypatch.chdir(tmp_path)
+    limits = Limits(tmp_path / "runs", [tmp_path], [link.name])
+    assert limits.model(link.name) == limits.model(str(link)) == str(link)

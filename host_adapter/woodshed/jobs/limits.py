@@ -17,6 +17,12 @@ def _real(path: Place) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
+def _model_path(path: Place) -> str:
+    """A file keeps its own name, which tells its variant, where a link's target may be named for its digest."""
+    given = Path(os.path.expanduser(path))
+    return str(_real(given.parent) / given.name if os.path.isfile(given) else _real(given))
+
+
 class Limits:
     def __init__(self, output_root: Place, allow: Iterable[Place], models: Iterable[Place] | None) -> None:
         self.root = _real(output_root)
@@ -39,7 +45,7 @@ class Limits:
         return {"WOODSHED_READABLE": os.pathsep.join(map(str, self.readable))}
 
     def describe(self) -> str:
-        models = ", ".join(self.models) if self.models is not None else ", ".join(self.short_names) + ", or a folder"
+        models = ", ".join(self.models) if self.models is not None else ", ".join(self.short_names) + ", or a path"
         return f"Readable folders: {', '.join(map(str, self.readable))}. Models: {models}."
 
     def job_id(self, name: str, argument: str) -> str:
@@ -76,7 +82,7 @@ class Limits:
         """No hub id passes unless the host listed it, since that is a download of the model's choosing."""
         if self.models is None:
             return name if name in self.short_names else self.source(name, "model")
-        for spelling in (name, *(str(_real(folder / name)) for folder in self.readable)):
+        for spelling in (name, *(_model_path(folder / name) for folder in self.readable)):
             if spelling in self.models:
                 return spelling
         raise SettingsError(f"model must be one of: {', '.join(self.models)}.", "model")
@@ -96,4 +102,4 @@ class Limits:
         return any(_real(path).is_relative_to(folder) for folder in self.readable)
 
     def _canonical(self, model: str) -> str:
-        return str(_real(model)) if model not in self.short_names and os.path.isdir(_real(model)) else model
+        return _model_path(model) if model not in self.short_names and os.path.exists(_real(model)) else model
