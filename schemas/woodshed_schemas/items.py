@@ -38,6 +38,11 @@ class Item(BaseModel):
     instrumental: bool | None = None
     sources: dict[str, str] = {}  # label -> the file or tag that it came from, or "estimate"
 
+    @property
+    def sung(self) -> bool:
+        """Whether its labels give words to sing."""
+        return not self.instrumental and (self.lyrics or "").strip().lower() not in ("", "[instrumental]")
+
 
 class Skipped(BaseModel):
     path: str

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from .settings.common import Checked, Device, Location, Model, Precision, Seed
+from .settings.songs import Guide
 
 
 class SampleRequest(Checked):
@@ -151,6 +152,10 @@ class Plan(BaseModel):
     held_out: int
     steps: int
     epochs: float
+    default_steps: int = 0  # what `steps` is when no length is given
+    official_guide: Guide | None = None
+    clips: str = ""  # how the items are cut, where there is something to say
+    fitted: dict[str, float] = {}  # the settings that were left to this machine, as it would settle them
     trainable_parameters: int
     seconds_per_step: float
     prepare_seconds: float

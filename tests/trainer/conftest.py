@@ -16,6 +16,7 @@ def write_tune(path, seed, seconds=1.5):
     notes = np.repeat(rng.uniform(150, 900, 6), int(seconds * 48000) // 6)
     soundfile.write(path, 0.4 * np.sin(np.cumsum(notes) * 2 * np.pi / 48000), 48000)
     path.with_suffix(".caption.txt").write_text(f"tune number {seed}")
+    path.with_suffix(".lyrics.txt").write_text("[Instrumental]")
 
 
 @pytest.fixture(scope="session")

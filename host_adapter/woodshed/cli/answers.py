@@ -84,10 +84,14 @@ def _show_inspection(found: Inspection) -> None:
 
 def _show_plan(plan: Plan) -> None:
     recomputed = f"; {counted(plan.recomputed_blocks, 'block')} recomputed to fit" if plan.recomputed_blocks else ""
+    guide = plan.official_guide
+    default = f"With no length given, {counted(plan.default_steps, 'step')}."
     table([
         ("Time", f"about {duration(plan.seconds)}, of which {duration(plan.prepare_seconds)} is preparation"),
         ("Length", f"{counted(plan.steps, 'step')} of {plan.seconds_per_step:.3g} s, or {plan.epochs:,.1f} epochs"),
+        *([("Guide", f"{default} {guide.sentence}")] if guide else []),
         ("Data", f"{counted(plan.items, 'item')}, {plan.held_out} held out"),
+        *([("Clips", plan.clips)] if plan.clips else []),
         ("Trains", f"{plan.trainable_parameters:,} parameters, on {plan.device} in {plan.precision}"),
         ("Memory", f"{size(plan.peak_memory_bytes)} at the peak, of {size(plan.memory_budget_bytes)}{recomputed}"),
         ("Disk", size(plan.disk_bytes)),

@@ -9,7 +9,9 @@ from pydantic import Field
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .common import Commas
 from .model_file import ModelFile
-from .songs import SongSettings
+from .songs import Guide, MostSteps, Passes, SongSettings
+
+LONGEST_SECONDS = 600  # that the model generates
 
 Target = Literal[
     "attention", "self_attn", "cross_attn", "mlp",
@@ -28,14 +30,47 @@ class AceStepSettings(SongSettings):
     alpha_per_rank: ClassVar = 2.0
     structural: ClassVar[tuple[str, ...]] = (*SongSettings.structural, "targets")
 
-    clip_seconds: float = Field(
-        60, ge=0.2, le=240, description="Length of a training window; a shorter song is used whole, with its lyrics."
+    clip_seconds: float | None = Field(
+        None,
+        ge=0.2,
+        le=LONGEST_SECONDS,
+        description="Length of a training window; a shorter song is used whole. "
+        "Default: 60, though ACE-Step trains sung songs whole.",
     )
+    sung_clip_seconds: float | None = Field(
+        None,
+        ge=0,
+        le=LONGEST_SECONDS,
+        description="A longer window for sung songs, so that they train whole. "
+        "Default: what memory and `hours` allow, unless `clip_seconds` is given.",
+    )
+    empty_lyrics: bool = Field(
+        False, description="Give no lyrics for unlabelled or cut songs, as stored runs of format 1 do."
+    )
+    default_passes: Passes = 300
+    max_default_steps: MostSteps = 30_000
     targets: Annotated[tuple[Target, ...], Commas] = Field(
         ("attention",),
         min_length=1,
         description="What to adapt in each block: attention, self_attn, cross_attn, mlp, or a name such as q_proj.",
     )
+
+    def window_seconds(self, *, sung: bool) -> float:
+        usual = super().window_seconds(sung=sung)
+        if sung and self.sung_clip_seconds is not None:
+            return max(usual, self.sung_clip_seconds)
+        return LONGEST_SECONDS if sung and self.clip_seconds is None else usual
+
+    @classmethod
+    def guide(cls, songs: int, steps_per_pass: float) -> Guide:
+        """The official LoRA tutorial gives 800 epochs for 10 to 20 songs, and 500 for 100. Between them is a line."""
+        epochs = round(800 - 300 * (min(max(songs, 20), 100) - 20) / 80, -1)
+        steps = round(epochs * steps_per_pass)
+        sentence = (
+            f"The official guide suggests about {epochs:.0f} epochs of whole songs for so many, "
+            f"which here is {steps} steps."
+        )
+        return Guide(steps=steps, passes=epochs, sentence=sentence)
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 _SONGS_1 = {
     "tagged_labels": False,
+    "default_passes": 100,
+    "max_default_steps": 3000,
     "timestep_sampler": "model",
     "validation_levels": [0.1, 0.3, 0.5, 0.7, 0.9],
 }
@@ -14,6 +16,9 @@ FORMAT_1: dict[str, dict[str, Any]] = {
     "acestep": {
         **_SONGS_1,
         "cfg_dropout_prob": 0.15,
+        "clip_seconds": 60,
+        "sung_clip_seconds": 0,
+        "empty_lyrics": True,
     },
     "stable_audio": {
         **_SONGS_1,

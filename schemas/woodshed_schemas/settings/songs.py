@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from .common import Commas, Location, Settings
 
@@ -19,9 +19,6 @@ Alpha = Annotated[
     Field(gt=0, le=1e5, description="Scales the adapter by alpha / rank. Default: in the model's usual ratio."),
 ]
 Dropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the adapter's input.")]
-ClipSeconds = Annotated[
-    float, Field(ge=0.2, le=380, description="Length of a training window; a shorter song is used whole.")
-]
 TimestepSampler = Annotated[
     Literal["playback", "model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
     Field(description="How noise levels are drawn: model as in pretraining; playback adds the levels that are played."),
@@ -29,6 +26,17 @@ TimestepSampler = Annotated[
 ConditionDropout = Annotated[float, Field(ge=0, le=1, description="Share of clips trained with no prompt.")]
 Coupling = Annotated[bool, Field(description="Pair a batch's clips and noises by optimal transport.")]
 Patterns = Annotated[tuple[str, ...], Commas]
+Passes = Annotated[int, Field(ge=1, le=10**6, description="With no length given: how often each moment is heard.")]
+MostSteps = Annotated[int, Field(ge=1, le=10**9, description="With no length given: the most steps.")]
+WINDOW_SECONDS = 60
+
+
+class Guide(BaseModel):
+    """The length that the model's makers suggest, for these songs and settings."""
+
+    steps: int
+    passes: float  # over all the audio, which is what they call an epoch
+    sentence: str
 
 
 class SongSettings(Settings):
@@ -46,7 +54,9 @@ class SongSettings(Settings):
     )
     estimate: bool = Field(True, description="Estimate a missing BPM and key from the sound.")
     tagged_labels: bool = Field(True, description="Read ai-toolkit's tags, such as CAPTION, in a song's text file.")
-    clip_seconds: ClipSeconds = 60
+    clip_seconds: float | None = None
+    default_passes: Passes = 100
+    max_default_steps: MostSteps = 3000
 
     adapter: AdapterKind = "lora"
     rank: Rank = 64
@@ -79,3 +89,11 @@ class SongSettings(Settings):
     @property
     def effective_alpha(self) -> float:
         return self.alpha if self.alpha is not None else self.alpha_per_rank * self.rank
+
+    def window_seconds(self, *, sung: bool) -> float:
+        """The most of a song that one clip holds."""
+        return self.clip_seconds or WINDOW_SECONDS
+
+    @classmethod
+    def guide(cls, songs: int, steps_per_pass: float) -> Guide:
+        raise NotImplementedError

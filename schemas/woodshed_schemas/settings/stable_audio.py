@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ..errors import SettingsError
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
 from .model_file import ModelFile
-from .songs import AdapterKind, ConditionDropout, Dropout, Rank, SongSettings
+from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, Guide, Rank, SongSettings
 from .stable_audio_files import (
     CONFIG,
     adapter_file,
@@ -110,6 +110,9 @@ class StableAudioSettings(SongSettings):
     betas: Betas = (0.9, 0.95)
     max_grad_norm: ClipNorm = 0
     accumulate: Accumulate = 1
+    clip_seconds: float = Field(
+        WINDOW_SECONDS, ge=0.2, le=380, description="Length of a training window; a shorter song is used whole."
+    )
     adapter: AdapterKind = "dora-rows"
     rank: Rank = 16
     dropout: Dropout = 0
@@ -196,6 +199,13 @@ class StableAudioSettings(SongSettings):
         if self.adapt_duration or self.include or _DURATION in self.exclude:
             return self.exclude
         return (*self.exclude, _DURATION)
+
+    @classmethod
+    def guide(cls, songs: int, steps_per_pass: float) -> Guide:
+        """From the quick start in the official docs/workflows/lora.md."""
+        steps = 1000
+        sentence = f"The official guide starts from {steps} steps, whatever the data."
+        return Guide(steps=steps, passes=steps / steps_per_pass, sentence=sentence)
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:

@@ -101,6 +101,18 @@ class Family(ABC, Generic[S]):
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
         """Time a slice of the model at its true width, on random weights. Needs no `fetch`."""
 
+    def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
+        """Values for the settings that are left to the machine, each costlier and better than the one before."""
+        return [{}]
+
+    def adopt(self, option: dict[str, float]) -> None:
+        """Take one of `options`. It comes before `encode`."""
+        self.settings = self.settings.model_copy(update=option)
+
+    def review(self, items: Sequence[Item]) -> str:
+        """Warn of items that won't train as their owner expects, and say how they are cut. Needs no `fetch`."""
+        return ""
+
     @abstractmethod
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
         """Fill the cache, one sub-model in memory at a time. Keep the entries, not their tensors."""

@@ -47,6 +47,7 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
 
     hardware.tune_process(settings.threads)
     family = family_class(settings.family)(settings, hardware.choose(settings.device, settings.precision), watch)
+    family.review(found.items)
     family.fetch()
     family.encode(found.items, cache := Cache(settings.cache, watch))
     counts = {"encoded": cache.encoded, "reused": cache.reused, "peak_memory_bytes": family.hardware.peak_memory()}

@@ -52,5 +52,5 @@ def write_tunes(folder: Path) -> None:
     for number, (key, root) in enumerate(_KEYS.items()):
         bpm, path = 96 + 6 * number, folder / f"tune in {key}.wav"
         write_audio(path, tune(root, bpm, _SECONDS, np.random.default_rng(number)), RATE)
-        labels = {"caption": CAPTION, "bpm": bpm, "keyscale": f"{key} major"}
+        labels = {"caption": CAPTION, "bpm": bpm, "keyscale": f"{key} major", "instrumental": True}
         path.with_suffix(".json").write_text(json.dumps(labels, indent=2) + "\n", encoding="utf-8")

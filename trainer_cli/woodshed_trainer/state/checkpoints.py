@@ -42,6 +42,7 @@ class State(BaseModel):
     progress: Progress = Progress()
     history: History = History()
     settings: dict[str, Any] = {}  # empty for another trainer's checkpoint
+    fitted: dict[str, float] = {}  # the settings that were left to the machine, as the first one settled them
     ranks: int = 1
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint

@@ -18,13 +18,14 @@ from ..runtime.watch import Watch
 from .checkpoints import State, weights_checksum
 
 _PLACES = {"out", "data", "model", "cache", "resume_from", "completed_epochs"}  # where things lie, not what they are
+_DEFAULT_LENGTH = {"default_passes", "max_default_steps"}
 # Changing only these leaves held-out losses comparable with those measured before.
 _TRAINING_ONLY = {
     *LENGTHS, "max_hours", "lr", "schedule", "warmup_steps", "inverse_gamma", "inverse_power", "inverse_warmup",
     "final_lr", "optimizer", "optimizer_args", "betas", "weight_decay", "max_grad_norm", "batch_size", "accumulate",
     "validate_every", "preview_every", "preview_every_epochs", "save_every", "save_every_epochs", "save_minutes",
     "keep_checkpoints", "loggers", "accept_changed_data", "device", "devices", "strategy", "memory", "threads",
-    "training_intensity", "dropout", "export_every_epochs", "workers", "title",
+    "training_intensity", "dropout", "export_every_epochs", "workers", "title", *_DEFAULT_LENGTH,
 }  # fmt: skip
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
@@ -87,6 +88,8 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
                 "data",
             )
         watch.warn(f"The data differs from when this run was saved: {listed}.")
+    else:
+        state.fitted = saved.fitted
     if "holdout" not in changed:  # or the measure would be of songs that it has already trained on
         state.held_out = [name for name in saved.held_out if name in state.items]
         if len(state.held_out) == len(state.items):
@@ -102,7 +105,7 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
         state.history.copies = []
 
     finished = progress.step >= saved.progress.total_steps > 0
-    if changed & set(LENGTHS) or (
+    if changed & {*LENGTHS, *_DEFAULT_LENGTH} or (
         finished and settings.resume_from and settings.hours and saved.settings["out"] != str(settings.out)
     ):
         progress.hours_start, progress.total_steps = progress.seconds, 0

@@ -31,6 +31,10 @@ class Fit:
     budget: int
     checkpoint: int  # bytes of one, with a part-done step's gradients
 
+    @property
+    def has_room(self) -> bool:
+        return self.peak * _MARGIN <= self.budget
+
 
 def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, shards: int = 1) -> int:
     held = needs.weights / shards + needs.trainable * per_parameter
@@ -41,28 +45,35 @@ def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, 
     return int(LIBRARIES + max(needs.encode, _SLACK * training))
 
 
+def _free_memory(family: Family[Any], sharing: int) -> int:
+    return family.hardware.free_memory() // (1 if family.hardware.device.type == "cuda" else sharing)
+
+
+def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
+    """The fewest recomputed blocks that fit the budget, else the lowest peak there is."""
+    settings: Settings = family.settings
+    needs, per_parameter = family.needs(items), 8 + optimizers.state_bytes(settings)
+    budget = int(settings.memory * GIB) if settings.memory else _free_memory(family, sharing)
+    shards = ranks if settings.strategy == "fsdp" else 1
+    checkpoint = int(needs.saved + needs.trainable * (per_parameter - 4))
+    peaks = [
+        peak(needs, count, per_parameter, previews=settings.preview_every != 0, shards=shards)
+        for count in range(needs.blocks + 1)
+    ]
+    fits = [Fit(needs, count, height, budget, checkpoint) for count, height in enumerate(peaks)]
+    return next((each for each in fits if each.has_room), min(fits, key=lambda each: each.peak))
+
+
 def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
     """Recompute as few blocks as the budget allows. `sharing` processes divide this machine's free memory."""
     settings: Settings = family.settings
-    free = family.hardware.free_memory() // (1 if family.hardware.device.type == "cuda" else sharing)
-    budget = int(settings.memory * GIB) if settings.memory else free
-    per_parameter = 8 + optimizers.state_bytes(settings)
-
-    def least(settings: Settings, needs: Needs) -> tuple[int, int]:
-        """The fewest recomputed blocks that fit, else the lowest peak there is; and that peak."""
-        shards = ranks if settings.strategy == "fsdp" else 1
-        peaks = [
-            (count, peak(needs, count, per_parameter, previews=settings.preview_every != 0, shards=shards))
-            for count in range(needs.blocks + 1)
-        ]
-        return next((pair for pair in peaks if pair[1] * _MARGIN <= budget), min(peaks, key=lambda pair: pair[1]))
 
     def peak_with(changes: dict[str, Any]) -> int:
-        other = settings.model_copy(update=changes)
-        return least(other, type(family)(other, family.hardware, Watch()).needs(items))[1]
+        other = type(family)(settings.model_copy(update=changes), family.hardware, Watch())
+        return tightest(other, items, ranks, sharing).peak
 
-    needs = family.needs(items)
-    recompute, lowest = least(settings, needs)
+    fitted = tightest(family, items, ranks, sharing)
+    lowest, budget = fitted.peak, fitted.budget
     if lowest > budget:
         limit = "the memory budget is" if settings.memory else "this machine has free only"
         remedy = _smaller(settings, lambda changes: peak_with(changes) <= budget)
@@ -75,18 +86,17 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
             ),
             "memory",
         )
-    if budget > free and lowest > free:
+    if settings.memory and lowest > (free := _free_memory(family, sharing)):
         family.watch.warn(f"This run may use {size(lowest)} and only {size(free)} is free; lower the memory budget.")
-    return Fit(needs, recompute, lowest, budget, int(needs.saved + needs.trainable * (per_parameter - 4)))
+    return fitted
 
 
 def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str | None:
     """Flags that would fit, halving in turn what costs the least to give up."""
-    floors = (
-        {"batch_size": 1, "clip_seconds": 10, "rank": 8}
-        if isinstance(settings, SongSettings)
-        else {"batch_size": 1, "resolution": 64}
-    )
+    floors, start = {"batch_size": 1, "resolution": 64}, settings.model_dump()
+    if isinstance(settings, SongSettings):
+        floors = {"batch_size": 1, "sung_clip_seconds": 0, "clip_seconds": 10, "rank": 8}
+        start["clip_seconds"] = settings.window_seconds(sung=False)
     changes: dict[str, Any] = {}
     for last_resort in ({}, {"preview_every": 0}):
         changes = dict(last_resort)
@@ -94,7 +104,7 @@ def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str 
             while True:
                 if changes and fits(changes):
                     return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in changes.items())
-                if (value := changes.get(name, getattr(settings, name, None) or 0)) <= floor:
+                if (value := changes.get(name, start.get(name) or 0)) <= floor:
                     break
                 unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
                 changes[name] = max(floor, int(value) // (2 * unit) * unit)

@@ -13,10 +13,9 @@ from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, previewing, schedules, validation
+from . import budget, fitting, lengths, previewing, validation
 
 _DISK_RATE = 400e6  # bytes a second, written, synced and checksummed
-_UPDATE_RATE = 300e6  # trained parameters a second on a CPU, through the norm and the optimizer
 
 
 def plan(settings: Settings, watch: Watch) -> Plan:
@@ -27,6 +26,8 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks)
     device = hardware.choose(settings.device, settings.precision)
     family, cache = family_class(settings.family)(settings, device, watch), Cache(settings.cache, watch)
+    fitted = family.options(items)[fitting.best_option(family, items, order, cache, ranks, ranks)]
+    family.adopt(fitted)
     fit = budget.fit(family, items, ranks, ranks)
     budget.require_disk(settings, fit, cache.folder)
     startup = now()  # a run pays for the same imports and scan
@@ -34,12 +35,8 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     speeds = family.probe(items, cache)
     watch.phase("probe", 1, 1, "timing this machine")
 
-    on_cpu = device.device.type == "cpu"
-    parallel = 1 if on_cpu else ranks  # ranks on a CPU divide the same cores
-    one_pass = speeds.forward * (1 + fit.recompute / max(1, fit.needs.blocks)) + speeds.backward
-    per_step = order.per_epoch / order.steps_per_epoch
-    step = one_pass * per_step / settings.batch_size / parallel + on_cpu * fit.needs.trainable / _UPDATE_RATE
-    step *= 100 / settings.training_intensity
+    parallel, per_step = fitting.parallel_ranks(family, ranks), order.per_epoch / order.steps_per_epoch
+    step = fitting.step_seconds(family, speeds, fit, order, ranks)
     probes = len(validation.choose_probes(held_out, family.validation_levels()))
     measuring = speeds.forward * probes / settings.batch_size / parallel
     prepare = startup + speeds.encode / parallel + speeds.load
@@ -55,7 +52,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         )
 
     progress = Progress()
-    schedules.set_length(progress, settings, trained, order, watch)
+    lengths.set_length(progress, family.settings, trained, order, watch)
     steps = progress.total_steps
     if settings.hours:
         limit = 3600 * settings.hours
@@ -69,6 +66,10 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         held_out=len(held_out),
         steps=steps,
         epochs=steps / order.steps_per_epoch,
+        default_steps=lengths.default_steps(family.settings, trained, order)[0],
+        official_guide=lengths.guide(family.settings, trained, order),
+        clips=family.review(items),
+        fitted=fitted,
         trainable_parameters=fit.needs.trainable,
         seconds_per_step=step,
         prepare_seconds=prepare,

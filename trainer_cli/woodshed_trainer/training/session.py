@@ -22,7 +22,7 @@ from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
 from ..state.checkpoints import State
 from ..storage.cache import Cache
-from . import budget, optimizers, schedules, validation
+from . import budget, fitting, lengths, optimizers, validation
 from .context import Context
 from .loggers import check_loggers, open_loggers
 from .loop import Loop
@@ -80,21 +80,24 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
         state = continuing.carry_on(found[1], state, settings, watch, later=run.saved_mark.exists())
     trained, held_out = split(inspection.items, state.held_out)
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
-    schedules.set_length(state.progress, settings, trained, order, watch)
+
+    watch.phase("load", 0, 1, "libraries")
+    device = hardware.choose(settings.device, settings.precision)
+    family = family_class(settings.family)(settings, device, watch)
+    watch.phase("load", 1, 1, "libraries")
+    cache, sharing = Cache(settings.cache, watch), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    state.fitted = fitting.settle(family, inspection.items, order, cache, ranks, sharing, state.fitted)
+    lengths.set_length(state.progress, family.settings, trained, order, watch)
     if found and found[0].parent != run.path and state.progress.step >= state.progress.total_steps:
         raise SettingsError(
             f"That run has already done {state.progress.step} steps and {state.progress.epoch} epochs; "
             "give a greater total, or hours.",
             "epochs" if settings.epochs else "steps",
         )
-
-    watch.phase("load", 0, 1, "libraries")
-    device = hardware.choose(settings.device, settings.precision)
-    family = family_class(settings.family)(settings, device, watch)
-    watch.phase("load", 1, 1, "libraries")
-    fit = budget.fit(family, inspection.items, ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    fit = budget.fit(family, inspection.items, ranks.size, sharing)
+    if clips := family.review(inspection.items):
+        watch.note(clips)
     state.history.probes = state.history.probes or validation.choose_probes(held_out, family.validation_levels())
-    cache = Cache(settings.cache, watch)
     if not found:
         budget.require_disk(settings, fit, cache.folder)
     else:

@@ -19,6 +19,7 @@ from woodshed_trainer.storage.cache import Cache
 FOLDER = REFERENCE / "acestep"
 CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))
 TENSORS = load_file(FOLDER / "cases.safetensors")
+DEFAULTS = AceStepSettings(family="acestep", model="acestep", data="songs")
 
 
 def variant(name):
@@ -36,6 +37,7 @@ def write_tunes(folder, seconds=(1, 1), pitch=220):
         tune = 0.3 * np.sin(2 * np.pi * pitch * 1.2**index * time) * np.exp(-4 * (time % 0.5))
         soundfile.write(folder / f"tune{index}.wav", tune, 48000)
         (folder / f"tune{index}.caption.txt").write_text(f"tune number {index}")
+        (folder / f"tune{index}.lyrics.txt").write_text("[Instrumental]")
     return folder
 
 

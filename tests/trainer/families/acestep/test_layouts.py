@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import ROOT, no_hub
 from tests.trainer.families.acestep import stock
-from tests.trainer.families.acestep.support import TENSORS, assert_close, labelled, prepared, variant
+from tests.trainer.families.acestep.support import DEFAULTS, TENSORS, assert_close, labelled, prepared, variant
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_trainer.families.acestep.choices import window
@@ -28,7 +28,7 @@ from woodshed_trainer.runtime.watch import Watch
 def condition_and_loss(model, folder):
     assert detect_family(str(model), no_hub)[0] == "acestep"
     family, (item,) = prepared(model, folder, [labelled("lyrics", folder / "songs")])
-    condition = family.store.condition(window(item, family.layout, 60).text).read("rows")
+    condition = family.store.condition(window(item, family.layout, family.settings).text).read("rows")
     clean, noise = (TENSORS[f"train.{name}"][0, :, : family.layout.channels] for name in ("latents", "noise"))
     return condition, family.loss(clean, noise, 0.625, condition)
 
@@ -65,7 +65,7 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
     pipeline.save_pretrained(tmp_path / "diffusers")
     assert_close(condition_and_loss(tmp_path / "diffusers", tmp_path), (condition, loss))
 
-    encoded = open_text_encoder(layout, CPU)(window(labelled("lyrics", tmp_path / "songs"), layout, 60).text)
+    encoded = open_text_encoder(layout, CPU)(window(labelled("lyrics", tmp_path / "songs"), layout, DEFAULTS).text)
     texts = [x for rows in encoded.values() for x in (rows[None], torch.ones(1, len(rows)))]
     conditioner, timbre = pipeline.condition_encoder, pipeline.condition_encoder.timbre_encoder
     silence, first = conditioner.silence_latent[:, :750], torch.tensor([0])

@@ -5,7 +5,16 @@ import soundfile
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.trainer.families.acestep.support import CASES, FOLDER, TENSORS, assert_close, labelled, prepared, variant
+from tests.trainer.families.acestep.support import (
+    CASES,
+    DEFAULTS,
+    FOLDER,
+    TENSORS,
+    assert_close,
+    labelled,
+    prepared,
+    variant,
+)
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import context_latents, open_text_encoder, open_tokenizer
 from woodshed_trainer.families.acestep.layout import fetch
@@ -14,6 +23,7 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
+AS_GIVEN = {"empty_lyrics": True}  # the official values for missing labels are those of an empty lyric
 LEVEL = CASES["train"]["t"]
 CLEAN, NOISE, NOISY = (TENSORS[f"train.{name}"][0] for name in ("latents", "noise", "noisy"))
 
@@ -36,7 +46,7 @@ def test_a_wav_file_is_cached_as_the_official_posterior(tmp_path):
 @pytest.mark.parametrize("label", CASES["labels"])
 def test_labels_become_the_official_text_and_tokens(label, tmp_path):
     layout = fetch(str(variant("base")), Watch())
-    text = window(labelled(label, tmp_path), layout, 60).text
+    text = window(labelled(label, tmp_path), layout, DEFAULTS.model_copy(update=AS_GIVEN)).text
     assert text == text_of(label)
     expected = tuple(TENSORS[f"text.{label}.{part}_ids"].flatten().tolist() for part in Text._fields)
     assert open_tokenizer(layout)(text) == expected
@@ -50,7 +60,7 @@ def test_the_prompt_goes_through_all_of_qwen():
 @pytest.mark.parametrize("name", ["base", "turbo"])
 def test_conditions_output_and_losses_are_the_official_ones(name, tmp_path):
     labels = ("instrumental", "lyrics", "missing")
-    family, _ = prepared(variant(name), tmp_path, [labelled(label, tmp_path) for label in labels])
+    family, _ = prepared(variant(name), tmp_path, [labelled(label, tmp_path) for label in labels], **AS_GIVEN)
     conditions = {label: family.store.condition(text_of(label)).read("rows") for label in labels}
     for label in labels:
         assert_close(conditions[label], TENSORS[f"{name}.condition.{label}"][0])

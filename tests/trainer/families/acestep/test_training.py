@@ -26,7 +26,6 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep import encoding
-from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
@@ -60,26 +59,6 @@ def test_windows_reach_the_whole_song_and_draw_from_the_posterior_afresh(miniatu
         spreads.append((clean - mean[start]) / std[start])
     assert starts == set(range(8))
     assert torch.stack(spreads).std(0).mean() == pytest.approx(1, abs=0.1)
-
-
-@pytest.mark.parametrize(
-    ("labels", "clip_seconds", "told"),
-    [
-        ({"lyrics": "la la"}, 60, "la la"),
-        ({"lyrics": "la la"}, 20, ""),
-        ({"lyrics": None, "instrumental": True}, 20, "[Instrumental]"),
-        ({"lyrics": "[instrumental]\n"}, 20, "[Instrumental]"),
-        ({"lyrics": None}, 60, ""),
-    ],
-)
-def test_a_window_is_told_its_own_length_and_only_lyrics_that_it_holds(miniature, tmp_path, labels, clip_seconds, told):
-    item = labelled("lyrics", tmp_path).model_copy(update=labels)
-    family, _ = prepared(miniature, tmp_path, [item], clip_seconds=clip_seconds)
-    text = window(item, family.layout, clip_seconds).text
-    assert f"- duration: {min(47, clip_seconds)} seconds\n" in text.prompt
-    assert text.lyrics == f"# Languages\nen\n\n# Lyric\n{told}<|endoftext|>"
-    assert_close(clips(family, item, 1, level=0.5)[0][3], family.store.condition(text).read("rows"), 0)
-    assert any("left out" in warning for warning in family.watch.warnings) == (labels["lyrics"] == "la la" != told)
 
 
 def test_a_caption_that_pushes_the_metadata_out_is_named(tmp_path):

@@ -122,7 +122,7 @@ def test_a_teacher_that_fails_is_only_a_warning(chords, tmp_path):
 
 @pytest.mark.parametrize("values", [{}, {"adapter": "lora", "include": "self_attn"}, {"adapter": "bora-xs", "rank": 4}])
 def test_the_planned_memory_is_what_a_block_keeps(chords, values):
-    family, items = prepared(chords, mask_type_probabilities="1,0,0", cfg_dropout_prob=0, **values)
+    family, items = prepared(chords, mask_type_probabilities="1,0,0", cfg_dropout_prob=0, short_window_prob=0, **values)
     needs, kept, block = family.needs(items), {}, family.blocks()[1]
 
     def note(tensor):

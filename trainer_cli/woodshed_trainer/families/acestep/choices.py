@@ -11,7 +11,7 @@ from woodshed_schemas.settings import AceStepSettings
 from ...adapters import Layer, choose
 from .adapter_file import decoder_layers
 from .layout import Layout
-from .text import Text, song_text
+from .text import Text, opening, song_lyrics, song_text
 
 
 def adapted_layers(model: nn.Module, settings: AceStepSettings) -> dict[str, Layer]:
@@ -33,14 +33,23 @@ class Window(NamedTuple):
     text: Text
 
 
-def window(item: Item, layout: Layout, seconds: float) -> Window:
+def _window(item: Item, layout: Layout, seconds: float, empty_lyrics: bool) -> Window:
     song, most = layout.frames(item.seconds or seconds), layout.frames(seconds)
     frames, whole = min(song, most), song <= most
-    return Window(frames, whole, song_text(item, frames / layout.frame_rate, whole=whole))
+    lyrics = song_lyrics(item, whole=whole, empty=empty_lyrics)
+    return Window(frames, whole, song_text(item, frames / layout.frame_rate, lyrics))
+
+
+def window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
+    return _window(item, layout, settings.window_seconds(sung=item.sung), settings.empty_lyrics)
 
 
 def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
-    return window(item, layout, min(settings.preview_seconds, settings.clip_seconds))
+    """A whole song's words would be rushed in a few seconds, so a preview has its opening lines."""
+    seconds = min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
+    if item.lyrics and item.seconds:
+        item = item.model_copy(update={"lyrics": opening(item.lyrics, seconds / item.seconds)})
+    return _window(item, layout, seconds, settings.empty_lyrics)
 
 
 def example(items: Sequence[Item]) -> Item:

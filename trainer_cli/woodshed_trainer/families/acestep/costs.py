@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ from .loss import condition_dropout
 from .model import tuned
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
+_CPU_PROBE_FRAMES = 1500  # timing a whole song would take minutes, and from here time follows the arithmetic
 _LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
@@ -73,6 +75,11 @@ def forward_flops(model: Any, frames: int, rows: int) -> float:
     return 2.0 * products * len(model.layers) + 4.0 * tokens * keys * config.num_attention_heads * config.head_dim
 
 
+def flops_by_frames(layout: Layout) -> Callable[[int], float]:
+    """Of a forward pass, leaving out the condition."""
+    return cache(partial(forward_flops, outlined(AceStepTransformer1DModel, layout.decoder), rows=0))
+
+
 def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: int, rows: int, on: Hardware) -> int:
     """Bytes that a block keeps for the backward pass, on average over those that have one."""
     config, size = model.config, on.dtype.itemsize
@@ -93,7 +100,7 @@ def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: i
 def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequence[Item], download: int) -> Needs:
     model, recipe = outlined(AceStepTransformer1DModel, layout.decoder), adapters.Recipe.of(settings)
     layers, config = adapted_layers(model, settings), model.config
-    windows = [window(item, layout, settings.clip_seconds) for item in items]
+    windows = [window(item, layout, settings) for item in items]
     frames, rows = max(each.frames for each in windows), max(_rows(each.text) for each in windows)
     tokens, held = -(-frames // config.patch_size), frozen.held_as(_stored_dtype(layout), on).itemsize
     shapes = [layer.weight.shape for layer in layers.values()]
@@ -126,7 +133,7 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
 
 def _typical(layout: Layout, settings: AceStepSettings, items: Sequence[Item]) -> tuple[int, int]:
     """The frames and the condition rows of an average clip."""
-    windows = [window(item, layout, settings.clip_seconds) for item in items]
+    windows = [window(item, layout, settings) for item in items]
     rows = (1 - condition_dropout(settings, layout)) * sum(_rows(each.text) for each in windows) / len(windows)
     return round(sum(each.frames for each in windows) / len(windows)), max(1, round(rows))
 
@@ -230,9 +237,13 @@ def probe(
     model, (texts, songs) = outlined(AceStepTransformer1DModel, layout.decoder), uncached
     frames, rows = _typical(layout, settings, items)
     preview = preview_window(example(items), layout, settings)
+    timed = min(frames, _CPU_PROBE_FRAMES) if on.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
-        forward, backward, preview_pass = _time_decoder(layout, settings, on, frames, rows, preview)
+        forward, backward, preview_pass = _time_decoder(layout, settings, on, timed, rows, preview)
         vae_load, vae_second = _time_vae(layout, on)
+    longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
+    forward *= longer
+    backward *= longer
 
     encode = bool(songs) * vae_load + vae_second * sum(item.seconds or 0 for item in songs if item.kind == "audio")
     if texts:

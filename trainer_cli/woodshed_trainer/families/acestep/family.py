@@ -1,7 +1,6 @@
 """ACE-Step 1.5 on the one loop."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -22,10 +21,10 @@ from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..base import Family, Loss, Needs, Rendering, Speeds
-from . import costs, export, sample
+from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
-from .conditioning import some_of, warn_of_cuts
+from .conditioning import warn_of_cuts
 from .encoding import Digests, Store
 from .keys import to_diffusers
 from .layout import Layout, Playback, fetch, outline
@@ -33,7 +32,7 @@ from .load import check_weights, load_decoder, read_null, read_silence
 from .loss import clip_loss, condition_dropout, noise_level, random_window, validation_levels
 from .model import Decoder
 from .sampling import decode, generate
-from .text import Text, is_sung
+from .text import Text
 
 
 class AceStep(Family[AceStepSettings]):
@@ -66,7 +65,7 @@ class AceStep(Family[AceStepSettings]):
         return costs.probe(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
 
     def _window(self, item: Item) -> Window:
-        return window(item, self.layout, self.settings.clip_seconds)
+        return window(item, self.layout, self.settings)
 
     def _example(self, items: Sequence[Item]) -> Item:
         trained, _ = split(items, choose_held_out(items, self.settings.holdout, self.settings.seed))
@@ -78,19 +77,19 @@ class AceStep(Family[AceStepSettings]):
 
     def _texts(self, items: Sequence[Item], layout: Layout) -> dict[Text, str]:
         """All that the run will tell the model, and where each comes from."""
-        texts = {window(item, layout, self.settings.clip_seconds).text: item.name for item in items}
+        texts = {window(item, layout, self.settings).text: item.name for item in items}
         if self.settings.preview_every != 0:
             preview = preview_window(self._previewed(self._example(items)), layout, self.settings)
             texts.setdefault(preview.text, "the preview")
         return texts
 
+    def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
+        return lyrics.options(items, self.settings)
+
+    def review(self, items: Sequence[Item]) -> str:
+        return lyrics.review(items, self._outline[0], self.settings, self.watch)
+
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
-        if unsung := [item.name for item in items if is_sung(item) and not self._window(item).whole]:
-            self.watch.warn(
-                f"The lyrics of {some_of(unsung)} are left out, since "
-                f"nothing says which lines a window of {self.settings.clip_seconds:g} s holds; to train on lyrics, "
-                "raise clip_seconds (up to 240) or cut the songs and their lyrics into parts."
-            )
         texts = self._texts(items, self.layout)
         warn_of_cuts(texts, self.layout, self.watch)
         self.store, self.example = Store(self.layout, self.digests, self.hardware, cache), self._example(items)
@@ -128,7 +127,8 @@ class AceStep(Family[AceStepSettings]):
         return list(self.model.layers)
 
     def _clean(self, item: Item, generator: torch.Generator) -> Tensor:
-        return random_window(self.store.latents(item), self.layout.frames(self.settings.clip_seconds), generator)
+        most = self.layout.frames(self.settings.window_seconds(sung=item.sung))
+        return random_window(self.store.latents(item), most, generator)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
@@ -145,8 +145,13 @@ class AceStep(Family[AceStepSettings]):
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
             yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))
 
+    @cached_property
+    def _flops(self) -> Callable[[int], float]:
+        return costs.flops_by_frames(self._outline[0])
+
     def effort(self, item: Item) -> float:
-        return min(item.seconds or math.inf, self.settings.clip_seconds)
+        """Not the length, since attention's share grows with it."""
+        return self._flops(window(item, self._outline[0], self.settings).frames)
 
     def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
         return clip_loss(self.model, clean, noise, level, condition, self.silence, self.hardware)

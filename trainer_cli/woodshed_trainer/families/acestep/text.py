@@ -37,15 +37,26 @@ def lyrics_text(lyrics: str, language: str | None = None) -> str:
     return f"# Languages\n{language or 'unknown'}\n\n# Lyric\n{lyrics}{END}"
 
 
-def is_sung(item: Item) -> bool:
-    return not item.instrumental and (item.lyrics or "").strip().lower() not in ("", INSTRUMENTAL.lower())
+def is_unlabelled(item: Item) -> bool:
+    """Neither its words nor a mark that it has none, so it may well be sung."""
+    return not (item.instrumental or (item.lyrics or "").strip())
 
 
-def song_text(item: Item, seconds: float, *, whole: bool) -> Text:
-    """For `seconds` of a song. Nothing says which lines a window holds, so only the whole song has its lyrics."""
-    if is_sung(item):
-        lyrics = (item.lyrics or "") if whole else ""
-    else:  # a song with no label may well be sung
-        lyrics = INSTRUMENTAL if item.instrumental or (item.lyrics or "").strip() else ""
+def opening(lyrics: str, share: float) -> str:
+    """The first `share` of the sung lines, four at least, with their section tags."""
+    lines = lyrics.splitlines()
+    sung = [index for index, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("[")]
+    count = max(4, math.ceil(share * len(sung)))
+    return lyrics if count >= len(sung) else "\n".join(lines[: sung[count - 1] + 1])
+
+
+def song_lyrics(item: Item, *, whole: bool, empty: bool) -> str:
+    """The model never met an empty lyric. So a window keeps all the lyrics, as it does in the official trainer."""
+    if empty and (is_unlabelled(item) or (item.sung and not whole)):
+        return ""
+    return item.lyrics if item.sung and item.lyrics else INSTRUMENTAL
+
+
+def song_text(item: Item, seconds: float, lyrics: str) -> Text:
     prompt = prompt_text(item.prompt, seconds, item.bpm, item.keyscale, item.timesignature)
     return Text(prompt, lyrics_text(lyrics, item.language))
