@@ -27,6 +27,7 @@ class SampleRequest(Checked):
     steps: int | None = Field(None, ge=1, le=1000, description="Sampling steps. Default: the model's own.")
     guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
     shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
+    dcw: bool = Field(False, description="ACE-Step: apply the wavelet correction, as turbo's previews and the app do.")
     seed: Seed = 42
     noise: Location | None = Field(None, description="A safetensors file whose `noise` is the starting point.")
     device: Device = "auto"
@@ -39,6 +40,9 @@ class ExportRequest(Checked):
         description="The program that will load the result."
     )
     out: Location = Field(description="The file or folder to create.")
+    compact: bool = Field(
+        False, description="For comfyui: write a DoRA as a small file, which some versions of it play wrongly."
+    )
 
 
 class Written(BaseModel):

@@ -5,10 +5,12 @@ import torch
 from woodshed_schemas.events import Preview
 from woodshed_schemas.settings import Settings
 
+from ..families.base import Rendering
+from ..families.faults import CHECK_THE_MODEL, fault_of
 from ..report.copies import find_copies
 from ..report.previews import save_preview
 from ..runtime.hardware import release_memory
-from ..runtime.watch import now
+from ..runtime.watch import Watch, now
 from ..state.history import PreviewFile
 from .context import Context
 
@@ -81,6 +83,16 @@ def make(job: Context) -> str:
     return str(job.run.path / made[0].path) if made else ""
 
 
+def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
+    """Such a preview is saved as silence or as grey, which would otherwise pass for what the model has learned."""
+    fault = fault_of(rendering.features, rendering.audio)
+    if fault and step == 0:
+        watch.warn(f"The base model's preview {fault}. Training is not the cause; {CHECK_THE_MODEL}.")
+    elif fault:
+        remedy = "If the base model's is fine, training is the cause; lower the learning rate, or keep an earlier step"
+        watch.warn(f"The preview at step {step} {fault}. {remedy}.")
+
+
 def _render(job: Context, step: int) -> list[PreviewFile]:
     family, history, began = job.family, job.state.history, now()
     release_memory()
@@ -90,6 +102,7 @@ def _render(job: Context, step: int) -> list[PreviewFile]:
 
     def keep() -> None:
         for rendering in renderings if job.ranks.leads else ():
+            _warn_of_fault(rendering, step, job.watch)
             files.append(save_preview(job.run, rendering, step))
             if step:
                 copies.extend(

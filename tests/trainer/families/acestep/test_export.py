@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from tests.support import REFERENCE, no_hub
+from tests.trainer.adapters import comfyui
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
@@ -20,6 +21,7 @@ from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer import adapters
 from woodshed_trainer.families.acestep import adapter_file, export, layout, load
 from woodshed_trainer.families.acestep.keys import to_diffusers
+from woodshed_trainer.families.export_files import read_notes
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
@@ -131,14 +133,32 @@ def test_every_kind_makes_the_same_change_in_every_program(tmp_path, kind, inclu
         assert_reads_back(path, changes)
 
 
-def test_comfyui_gets_magnitudes_for_the_norm_that_it_divides_by(tmp_path):
+def in_comfyui(file, **version):
+    weights = {f"base_model.model.{name}": weight for name, weight in BASE.items()}
+    played = comfyui.patched(weights, load_file(file), **version)
+    return {name: played[f"base_model.model.{name}"] - weight for name, weight in BASE.items()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_is_exact_in_comfyui_whichever_norm_it_divides_by(tmp_path, kind):
+    run, changes = trained(tmp_path, kind)
+    file = exported(run, "comfyui", tmp_path / "a" / "mine") / "mine.safetensors"
+    wanted = {name: changes.get(name, torch.zeros_like(weight)) for name, weight in BASE.items()}
+    for adapted_norm in (False, True):
+        torch.testing.assert_close(in_comfyui(file, adapted_norm=adapted_norm), wanted)
+
+
+def test_a_compact_dora_suits_the_norm_that_comfyui_divides_by_today(tmp_path):
     run, changes = trained(tmp_path, "dora")
-    tensors = load_file(exported(run, "comfyui", tmp_path / "a" / "mine") / "mine.safetensors")
-    down, up, scale = (
-        tensors[f"base_model.model.{Q}.{key}"] for key in ("lora_A.weight", "lora_B.weight", "dora_scale")
+    whole, compact = (
+        commands.export({"run": run.path, "target": "comfyui", "out": tmp_path / name, "compact": compact}, Watch())
+        for name, compact in (("whole.safetensors", False), ("compact.safetensors", True))
     )
-    played = (BASE[Q] + up @ down) * scale / BASE[Q].norm(dim=1, keepdim=True)
-    torch.testing.assert_close(played, BASE[Q] + changes[Q])
+    assert "MB" in whole.message and "--compact writes a small file" in whole.message
+    assert "plays it wrongly" in compact.message
+    torch.testing.assert_close(in_comfyui(compact.path, adapted_norm=False)[Q], changes[Q])
+    assert not torch.allclose(in_comfyui(compact.path, adapted_norm=True)[Q], changes[Q], atol=1e-3)
+    assert_reads_back(tmp_path / "compact.safetensors", changes)
 
 
 def test_lokr_reaches_the_app_in_lycoris_form_too(tmp_path):
@@ -248,6 +268,8 @@ def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):
         ("comfyui", taken, "already exists"),
         ("stable-audio", tmp_path / "new", "is for ACE-Step"),
         ("acestep", tmp_path / "new.safetensors", "loads a folder"),
+        ("acestep", tmp_path / "v1.5.safetensors", "such as .*v1_5.$"),
+        ("acestep", tmp_path / "mine-v1.5", "dot in its name; give a name such as .*mine-v1_5.$"),
     ]:
         with pytest.raises(SettingsError, match=said):
             exported(run, target, out)
@@ -260,4 +282,26 @@ def test_playback_settings_travel_with_the_adapter(tmp_path):
         text = (folder / "README.md").read_text(encoding="utf-8")
         assert "32 steps, guidance 7 and shift 3" in text and "\n    # 夜 <b>\n" in text
         assert str(MODEL.parent) not in text
-    assert adapter_file.read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
+        assert "trained on: 32 steps, guidance 7 and shift 3, with the Euler sampler and DCW off" in text
+        assert "default model: 8 steps, guidance 1 and shift 3, with the Euler sampler and DCW on" in text
+        assert "turn Think off" in text and "turn `generate_audio_codes` off" in text
+    assert read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
+
+
+def test_only_the_apps_own_folder_must_have_no_dot(tmp_path):
+    run, _ = trained(tmp_path, "lora")
+    for target, out in [("acestep", "v1.5/mine"), ("diffusers", "mine-v1.5"), ("comfyui", "mine-v1.6")]:
+        assert (exported(run, target, tmp_path / out) / "README.md").is_file()
+
+
+def test_an_adapter_of_format_1_is_exported_with_todays_advice(tmp_path):
+    run, _ = trained(tmp_path, "lora")
+    file = run.adapter / "adapter_model.safetensors"
+    notes = read_notes(file) | {"model": "ACE-Step/acestep-v15-turbo-shift1", "steps": 8, "guidance": 1, "shift": 3}
+    del notes["dcw"]
+    tensors = {key: tensor.clone() for key, tensor in load_file(file).items()}
+    save_file(tensors, file, {"woodshed": json.dumps(notes)})
+    written = commands.export({"run": run.path, "target": "comfyui", "out": tmp_path / "new"}, Watch())
+    for text in (written.message, (tmp_path / "new" / "README.md").read_text(encoding="utf-8")):
+        assert "8 steps, guidance 1 and shift 1, with the Euler sampler and DCW on" in text
+        assert "`generate_audio_codes` off" in text

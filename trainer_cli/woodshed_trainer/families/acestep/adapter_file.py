@@ -16,7 +16,9 @@ from torch import nn
 from woodshed_schemas.errors import SettingsError
 
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, fits, playing
-from .export_formats import CONFIG, FILLER, LYCORIS_FILE, NOTES, PEFT_FILE, comfyui_gain, lycoris_name, whole_change
+from ...adapters.comfyui import assembled, comfyui_gain
+from ..export_files import read_notes
+from .export_formats import CONFIG, FILLER, LYCORIS_FILE, PEFT_FILE, lycoris_name
 from .keys import to_diffusers, to_official
 
 _PARTS = {
@@ -45,12 +47,6 @@ def adapter_file(path: Path, argument: str = "adapter") -> Path:
     if len(files := list(path.glob("*.safetensors"))) == 1:
         return files[0]
     raise SettingsError(f"There is no adapter at {path}; give a run's adapter folder or a .safetensors file.", argument)
-
-
-def read_notes(file: Path) -> dict[str, Any]:
-    """What Woodshed wrote into the file about how to play it, if it did."""
-    with safe_open(file, "pt") as opened:
-        return json.loads((opened.metadata() or {}).get(NOTES, "{}"))
 
 
 def read_adapter(
@@ -118,14 +114,7 @@ def _adapter(name: str, own: Tensors, config: Mapping[str, Any]) -> Adapter:
         scale = alpha / (rank**0.5 if config.get("use_rslora") else rank)
     else:
         scale = 1.0
-    if "diff" in own:
-        own |= whole_change(own.pop("diff").flatten(1))
-    if "lokr_w1_a" in own:
-        own["lokr_w1"] = own.pop("lokr_w1_a") @ own.pop("lokr_w1_b")
-    if "dora_scale" in own:
-        lengths = own.pop("dora_scale")
-        own["magnitude_c" if lengths.ndim > 1 and len(lengths) == 1 else "magnitude_r"] = lengths
-    return Adapter({key: t.flatten() if "magnitude" in key else t.flatten(1) for key, t in own.items()}, scale)
+    return assembled(own, scale)
 
 
 def _for_layer(config: Mapping[str, Any], table: str, name: str, default: float) -> float:

@@ -1,39 +1,31 @@
-"""The adapter that a run leaves, and `woodshed export`. With `export_read`, all that the family needs:
-
-Family.export        write_adapter(folder, adapters, settings, layout, step)
-Family.exported      with playing_adapter(decoder, folder): ...
-Family.sample        with playing_adapter(decoder, request.adapter, request.strength): ...
-Family.load          start_from(settings.init_adapter, decoder, adapters)
-Family.convert       convert(request, source, settings, watch)
-"""
+"""The adapter that a run leaves, and `woodshed export`."""
 
 import json
-import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
 from ...runtime.watch import Watch
+from ..export_files import comfyui_remarks, exporting, is_single_file, model_name, read_notes, save_tensors
 from ..part_weights import read_part
 from . import export_formats as formats
-from .adapter_file import adapter_file, read_adapter, read_notes
+from .adapter_file import adapter_file, read_adapter
 from .keys import to_official
 from .layout import Layout, fetch
+from .readme import advice, trained_playback, write_readme
 
 _HOW = {
-    "acestep": "For the ACE-Step app, {}give the folder as the LoRA path, with quantisation off.",
+    "acestep": "For the ACE-Step app, {}give the folder as the LoRA path, with quantisation off. "
+    "Keep dots out of its name.",
     "diffusers": "For diffusers, {}pass its path to `AceStepPipeline.load_lora_weights`.",
     "comfyui": "For ComfyUI, {}put the .safetensors file in models/loras and choose it in a Load LoRA node.",
 }
@@ -55,43 +47,10 @@ def _base_weights(layout: Layout) -> Tensors:
     }
 
 
-def _save(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
-    stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    if broken := [key for key, tensor in stored.items() if not tensor.isfinite().all()]:
-        raise WoodshedError(f"The adapter's {broken[0]} is not finite, so it was not saved; lower the learning rate.")
-    save_file(stored, file, {formats.NOTES: json.dumps(notes), **metadata})
-
-
 def _save_peft(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
-    _save(formats.peft_keys(layers), folder / formats.PEFT_FILE, notes)
+    save_tensors(formats.peft_keys(layers), folder / formats.PEFT_FILE, notes)
     config = formats.peft_config(layers, settings.rank, settings.lokr_factor)
     (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-
-
-def _playback(notes: Mapping[str, Any]) -> str:
-    guidance = f"guidance {notes['guidance']:g}" if notes["guidance"] > 1 else "no guidance"
-    return f"Play it at strength 1, with {notes['steps']} steps, {guidance} and shift {notes['shift']:g}."
-
-
-def _write_readme(folder: Path, notes: Mapping[str, Any], how: list[str]) -> None:
-    def verbatim(text: str) -> str:  # indented, so that nothing in a user's text is read as Markdown
-        return textwrap.indent(text, "    ", lambda line: True)
-
-    paragraphs = [
-        "# An adapter for ACE-Step 1.5",
-        f"A {notes['kind']} adapter of rank {notes['rank']}, trained by Woodshed for {notes['step']} steps on:",
-        verbatim(notes["model"]),
-        "## Playback settings",
-        f"{_playback(notes)} Its alpha is already folded into the weights.",
-        *(["Put its trigger in the caption:", verbatim(notes["trigger"])] if notes["trigger"] else []),
-        *(["A caption that it was trained with:", verbatim(notes["caption"])] if notes["caption"] else []),
-        "The ACE-Step app also applies language-model planning and a wavelet correction (DCW) by default. "
-        "Turn both off to hear what the previews played.",
-        "## Loading it",
-        "\n".join(f"- {line}" for line in how),
-    ]
-    text = "\n\n".join(paragraphs) + "\n"
-    (folder / "README.md").write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 @torch.no_grad()
@@ -102,7 +61,7 @@ def write_adapter(
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
     parts = {key for own in layers.values() for key in own}
     notes = {
-        "model": Path(settings.model).name if Path(settings.model).is_absolute() else settings.model,
+        "model": model_name(settings.model),
         "kind": settings.adapter,
         "rank": settings.rank,
         "step": step,
@@ -114,30 +73,31 @@ def write_adapter(
     if direct:
         layers = formats.with_filler(layers, lambda name: _base_weights(layout)[name])
     _save_peft(layers, folder, settings, notes)
-    how = ["To hear it here, run `woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav`."]
+    how = []
     for target, line in _HOW.items():
         first = "" if target in direct else f"first run `woodshed export FOLDER --for {target} --out NEW`, then "
         how.append(line.format(first))
-    _write_readme(folder, notes, how)
+    write_readme(folder, notes, how)
 
 
 @torch.no_grad()
 def convert(request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:
     """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
     target, out = request.target, request.out
-    single = out.suffix.lower() == ".safetensors"
+    single = is_single_file(out)
     if target not in _HOW:
         raise SettingsError(
             "This adapter is for ACE-Step, whose layers Stable Audio does not have; "
             "export it for acestep, diffusers or comfyui.",
             "target",
         )
-    if single and target == "acestep":
-        raise SettingsError(f"The ACE-Step app loads a folder; give a name such as {out.with_suffix('')}.", "out")
+    if target == "acestep":
+        _check_app_folder(out)
     modules = read_adapter(source, argument="run")
     if not (notes := read_notes(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
-    notes["for"], how = target, _HOW[target].format("")
+    notes |= {"for": target, **asdict(trained_playback(notes))}
+    how = _HOW[target].format("")
     stored = cache(lambda: _base_weights(fetch(settings.model, watch)))  # most conversions need no model
 
     def weight(name: str) -> torch.Tensor:
@@ -154,27 +114,37 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
 
     if target == "acestep":
         layers = each(formats.for_peft)
+    elif target == "diffusers":
+        layers = each(formats.diffusers_keys)
     else:
-        layers = each(formats.diffusers_keys if target == "diffusers" else formats.comfyui_keys)
+        layers = each(partial(formats.comfyui_keys, compact=request.compact))
     tensors = {key: tensor for own in layers.values() for key, tensor in own.items()}
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with (new_file if single else new_folder)(out) as scratch:
-            if target == "acestep":
-                _save_for_app(formats.with_filler(layers, weight), scratch, settings, notes)
-            else:
-                name = formats.DIFFUSERS_FILE if target == "diffusers" else f"{out.name}.safetensors"
-                _save(tensors, scratch if single else scratch / name, notes)
-            if not single:
-                _write_readme(scratch, notes, [how])
-    except (OSError, SafetensorError) as error:
-        raise WoodshedError(f"{out} can't be written ({error}); free some space or choose another place.") from None
-    trigger = f" Its trigger is {notes['trigger']!r}." if notes["trigger"] else ""
-    return Written(path=str(out), message=f"{how} {_playback(notes)}{trigger}")
+    remarks = comfyui_remarks(tensors, notes["kind"])
+    with exporting(out) as scratch:
+        if target == "acestep":
+            _save_for_app(formats.with_filler(layers, weight), scratch, settings, notes)
+        else:
+            name = formats.DIFFUSERS_FILE if target == "diffusers" else f"{out.name}.safetensors"
+            save_tensors(tensors, scratch if single else scratch / name, notes)
+        if not single:
+            write_readme(scratch, notes, [" ".join([how, *remarks])])
+    return Written(path=str(out), message=" ".join([how, *advice(notes, target), *remarks]))
+
+
+def _check_app_folder(out: Path) -> None:
+    """The app names an adapter after its folder, and PEFT refuses a name with a dot."""
+    name = out.stem if is_single_file(out) else out.name
+    suggestion = out.with_name(name.replace(".", "_"))
+    if is_single_file(out):
+        raise SettingsError(f"The ACE-Step app loads a folder; give a name such as {suggestion}.", "out")
+    if "." in name:
+        problem = "The ACE-Step app can't load a folder with a dot in its name"
+        raise SettingsError(f"{problem}; give a name such as {suggestion}.", "out")
 
 
 def _save_for_app(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
     _save_peft(layers, folder, settings, notes)
     if any("lokr_w1" in own for own in layers.values()):  # versions of the app that know LoKr look for this first
         config = json.dumps(formats.lycoris_config(layers, settings.rank, settings.lokr_factor))
-        _save(formats.lycoris_keys(layers, settings.rank), folder / formats.LYCORIS_FILE, notes, lokr_config=config)
+        tensors = formats.lycoris_keys(layers, settings.rank)
+        save_tensors(tensors, folder / formats.LYCORIS_FILE, notes, lokr_config=config)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ...adapters import Adapter, Tensors
+from ...adapters.comfyui import needs_weight, whole_change, with_lengths
 from .keys import to_diffusers
 
 CONFIG, PEFT_FILE = "adapter_config.json", "adapter_model.safetensors"
 LYCORIS_FILE, DIFFUSERS_FILE = "lokr_weights.safetensors", "pytorch_lora_weights.safetensors"
-NOTES = "woodshed"  # the metadata entry that holds the playback settings
 FILLER = "layers.0.self_attn.q_proj"
 
 Folded = dict[str, Tensors]  # by official layer name, at a scale of 1
@@ -32,16 +32,6 @@ def folded(adapter: Adapter) -> Tensors:
 def _as_lora(adapter: Adapter) -> Tensors:
     up, down = adapter.factors()
     return {"lora_A": down, "lora_B": up} | {key: t for key, t in adapter.tensors().items() if "magnitude" in key}
-
-
-def whole_change(change: Tensor) -> Tensors:
-    """Any change as a LoRA: itself times the identity of its shorter side."""
-    identity = torch.eye(min(change.shape))
-    return (
-        {"lora_A": identity, "lora_B": change}
-        if len(change) > len(identity)
-        else {"lora_A": change, "lora_B": identity}
-    )
 
 
 def for_peft(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
@@ -111,17 +101,6 @@ def diffusers_keys(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
     return peft_keys({name: own}, lambda name: f"transformer.{to_diffusers(name)}")
 
 
-def comfyui_gain(adapter: Adapter, weight: Tensor) -> Tensor:
-    """ComfyUI divides a row by the norm that it had before the change; DoRA, by the norm that it has after."""
-    base = weight.detach().cpu().flatten(1).float()
-    before, after = base.norm(dim=1), (base + torch.mm(*adapter.factors()).detach()).norm(dim=1)
-    return (before + torch.finfo(torch.float32).eps) / (after + 1e-12)
-
-
-def comfyui_keys(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
-    own = folded(adapter)
-    if "magnitude_c" in own:  # it tells rows from columns by the shape, which a square weight doesn't give away
-        own = {"diff": adapter.change(weight(name))}
-    elif "magnitude_r" in own:
-        own["dora_scale"] = (own.pop("magnitude_r") * comfyui_gain(adapter, weight(name)))[:, None]
+def comfyui_keys(name: str, adapter: Adapter, weight: BaseWeight, *, compact: bool) -> Tensors:
+    own = with_lengths(adapter, weight(name), compact=compact) if needs_weight(adapter) else folded(adapter)
     return peft_keys({name: own})

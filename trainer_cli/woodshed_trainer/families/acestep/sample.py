@@ -13,6 +13,7 @@ from woodshed_schemas.requests import SampleRequest, Written
 from ...data.songs.audio import check_writable, write_audio
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
+from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
 from .adapter_file import playing_adapter
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
@@ -38,8 +39,10 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
     own = layout.playback
     if layout.turbo and (request.guidance or 0) > 1:
         watch.warn("A turbo model has its guidance built in, so the guidance setting is ignored.")
+    if request.dcw and not layout.turbo:
+        watch.warn("The wavelet correction is meant for turbo models, and can garble this one; leave dcw off.")
     guidance = own.guidance if layout.turbo or request.guidance is None else request.guidance
-    return Playback(request.steps or own.steps, guidance, request.shift or own.shift)
+    return Playback(request.steps or own.steps, guidance, request.shift or own.shift, request.dcw)
 
 
 def _latents(
@@ -90,8 +93,10 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     gc.collect()  # so that the decoder goes before the VAE comes
     release_memory()
     if undecoded:
+        warn_of_sample(request, watch, latents)
         write_latents(request.out, latents)
     else:
         audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
+        warn_of_sample(request, watch, latents, audio)
         write_audio(request.out, audio, layout.sample_rate)
     return Written(path=str(request.out))

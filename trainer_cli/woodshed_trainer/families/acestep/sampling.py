@@ -1,4 +1,4 @@
-"""Making music: Euler steps with adaptive projected guidance, then the VAE."""
+"""Making music: Euler steps with adaptive projected guidance or the wavelet correction, then the VAE."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from diffusers.guiders.adaptive_projected_guidance import MomentumBuffer, normalized_guidance
 from torch import Tensor
+from torch.nn import functional
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
@@ -15,6 +16,14 @@ from .layout import Layout
 from .load import load_vae_decoder, read_null, read_silence
 from .model import Decoder
 from .playback import Playback
+
+
+def dcw(x: Tensor, denoised: Tensor, t: Tensor, low: float = 0.05, high: float = 0.02) -> Tensor:
+    """Yu et al. (2026), arXiv:2604.16044: push each Haar band of a step's result away from the clean estimate."""
+    difference = x - denoised
+    pairs = functional.pad(difference, (0, 0, 0, len(x) % 2)).unflatten(0, (-1, 2))
+    slow = pairs.mean(1).repeat_interleave(2, 0)[: len(x)]
+    return x + t * low * slow + (1 - t) * high * (difference - slow)
 
 
 @torch.no_grad()
@@ -51,7 +60,8 @@ def generate(
                 use_original_formulation=True,
                 norm_dim=0,  # along time
             )
-        x = x + (following - t) * heading
+        stepped = x + (following - t) * heading
+        x = dcw(stepped, x - t * heading, t) if playback.dcw else stepped
     return x.cpu()
 
 

@@ -15,13 +15,14 @@ from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
+from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
 from .layout import starting_unet
 from .load import locate, read_schedule, read_weights, unet_config
 from .model import tune
 from .sampling import SAMPLING_STEPS, ddim, grid
 
-_FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "seconds", "guidance", "shift")
+_FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "seconds", "guidance", "shift", "dcw")
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
@@ -39,6 +40,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         watch.check()
 
     pictures = ddim(unet, read_schedule(folder), hardware, noise, request.steps or SAMPLING_STEPS, advance)
+    warn_of_sample(request, watch, pictures)
     if suffix == ".safetensors":
         write_latents(request.out, pictures)
     else:

@@ -130,7 +130,7 @@ def read_adapter(path: Path, argument: str = "adapter") -> Saved:
     return Saved(file, header, weights)
 
 
-def _bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> Weights:
+def model_bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> Weights:
     """From the weights as stored, so that training and playing agree whatever their precision."""
     given: Mapping[str, Tensors] = {}
     if (file := layout.folder / BASES).is_file():
@@ -145,7 +145,7 @@ def _bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> We
 
 def adapt(network: Network, names: Sequence[str], recipe: Recipe, cache: Cache) -> Adapters:
     layers = network.layers()
-    bases = _bases(network.layout, names, recipe.rank, cache) if recipe.needs_bases else None
+    bases = model_bases(network.layout, names, recipe.rank, cache) if recipe.needs_bases else None
     return attach({name: layers[name] for name in names}, recipe, bases)
 
 

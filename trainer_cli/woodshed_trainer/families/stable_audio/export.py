@@ -1,65 +1,94 @@
-"""The README beside an adapter, and `woodshed export`."""
+"""`woodshed export`."""
 
 import shutil
-import textwrap
+from functools import cache
 from pathlib import Path
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file, new_folder
+import torch
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings import StableAudioSettings
-from woodshed_schemas.settings.stable_audio_files import ADAPTER
 
-from .adapter_file import read_adapter
-from .layout import BASES
-from .sampling import GUIDANCE, STEPS
-
-_PLAYBACK = (
-    f"Play it at strength 1: with {STEPS} steps and guidance {GUIDANCE} on the -base model, "
-    "or 8 steps and no guidance on the distilled one."
-)
-
-
-def write_readme(folder: Path, settings: StableAudioSettings, step: int, prompt: str, *, given_bases: bool) -> None:
-    model = Path(settings.model).name if Path(settings.model).is_absolute() else settings.model
-    quoted = {
-        "It was trained on": model,
-        "Put its trigger in the prompt": settings.trigger,
-        "A prompt it knows": prompt,
-    }
-    paragraphs = [
-        "# An adapter for Stable Audio 3",
-        f"A {settings.adapter} adapter of rank {settings.rank}, after {step} steps in Woodshed. {_PLAYBACK}",
-        # Indented, so that a user's text is never read as Markdown.
-        *(f"{label}:\n\n{textwrap.indent(text, '    ')}" for label, text in quoted.items() if text),
-        "With Woodshed:",
-        "    woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav",
-        "With Stability AI's `stable-audio-3`:",
-        f'    model.load_lora(["FOLDER/{ADAPTER}"])',
-    ]
-    if settings.adapter.endswith("-xs"):
-        source = f"the model's `{BASES}`; set `svd_bases_path` in its config" if given_bases else "the model's weights"
-        paragraphs.append(f"The file holds no singular vectors. They come from {source}, so it needs that same model.")
-    (folder / "README.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8", errors="backslashreplace")
+from ...adapters import Adapter, Tensors, Weights, shapes
+from ...runtime.watch import Watch
+from ...storage.cache import Cache
+from ..export_files import comfyui_remarks, exporting, is_single_file, model_name, save_tensors
+from . import comfyui
+from .adapter_file import Saved, model_bases, read_adapter
+from .layout import locate
+from .load import layer_weights
+from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme
 
 
-def convert(request: ExportRequest, source: Path) -> Written:
-    """A run already keeps the official format, so this checks the file and copies it."""
-    if request.target != "stable-audio":
+def convert(request: ExportRequest, source: Path, settings: StableAudioSettings, watch: Watch) -> Written:
+    if request.target not in ("stable-audio", "comfyui"):
         raise SettingsError(
-            f"A Stable Audio 3 adapter has only its official format, none for {request.target}; "
-            "export it for stable-audio.",
-            "target",
+            f"{request.target} can't load a Stable Audio 3 adapter; export it for stable-audio or comfyui.", "target"
         )
-    file, out = read_adapter(source, "run").file, request.out
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if out.suffix.lower() == ".safetensors":
-            with new_file(out) as scratch:
-                shutil.copyfile(file, scratch)
-        else:
-            with new_folder(out) as scratch:
+    saved = read_adapter(source, "run")
+    if request.target == "comfyui":
+        sentences = _write_for_comfyui(request, saved, settings, watch)
+    else:  # a run already keeps the official format
+        with exporting(request.out) as scratch:
+            if is_single_file(request.out):
+                shutil.copyfile(saved.file, scratch)
+            else:
                 shutil.copytree(source, scratch, dirs_exist_ok=True)
-    except OSError as error:
-        raise WoodshedError(f"Writing {out} failed ({error.strerror or error}); check its folder and disk.") from None
-    return Written(path=str(out), message=f"In stable-audio-3, give the .safetensors file to load_lora. {_PLAYBACK}")
+        sentences = ["In stable-audio-3, give the .safetensors file to load_lora.", PLAYBACK]
+    if settings.trigger:
+        sentences.append(f"Its trigger is {settings.trigger!r}.")
+    return Written(path=str(request.out), message=" ".join(sentences))
+
+
+def _write_for_comfyui(request: ExportRequest, saved: Saved, settings: StableAudioSettings, watch: Watch) -> list[str]:
+    """Returns what its user needs to know."""
+    layers = [layer for layer in saved.weights if comfyui.can_adapt(layer)]
+    if not layers:
+        problem = "This adapter changes only the duration embedder, which ComfyUI can't adapt"
+        raise SettingsError(f"{problem}; export it for stable-audio.", "target")
+    lost = []
+    if len(layers) < len(saved.weights):
+        lost.append(
+            "ComfyUI can't adapt the duration embedder (seconds_total), so that layer is left out and the adapter "
+            "will sound somewhat different there; train with --exclude seconds_total for an exact export."
+        )
+        watch.warn(lost[0])
+    tensors = _comfyui_tensors(saved, layers, settings, watch, compact=request.compact)
+    remarks = comfyui_remarks(tensors, saved.header.kind)
+    notes = {"for": "comfyui", "model": model_name(settings.model), "trigger": settings.trigger, "playback": PLAYBACK}
+    with exporting(request.out) as scratch:
+        if is_single_file(request.out):
+            save_tensors(tensors, scratch, notes)
+        else:
+            save_tensors(tensors, scratch / f"{request.out.name}.safetensors", notes)
+            write_comfyui_readme(scratch, settings, [*remarks, *lost])
+    return [PLAYBACK, IN_COMFYUI, *remarks]
+
+
+@torch.no_grad()
+def _comfyui_tensors(
+    saved: Saved, layers: list[str], settings: StableAudioSettings, watch: Watch, *, compact: bool
+) -> Tensors:
+    recipe = saved.recipe
+    layout = cache(lambda: locate(settings.model, watch, bases=recipe.needs_bases)[0])  # a plain LoRA needs no model
+    stored = cache(lambda: layer_weights(layout()))
+
+    def weight(layer: str) -> Tensor:
+        own = {name: tuple(tensor.shape) for name, tensor in saved.weights[layer].items()}
+        if layer not in stored() or own != shapes(recipe, stored()[layer].shape):
+            raise SettingsError(f"{settings.model} is not the model that was trained; put that one back.", "run")
+        return stored()[layer]
+
+    bases: Weights = {}
+    if recipe.needs_bases:
+        for layer in layers:
+            weight(layer)  # a model that lacks it is refused by name
+        bases = model_bases(layout(), layers, recipe.rank, Cache(settings.cache, watch))
+    tensors: Tensors = {}
+    for layer in layers:
+        watch.check()
+        adapter = Adapter(saved.weights[layer] | bases.get(layer, {}), recipe.scale)
+        tensors |= comfyui.layer_keys(layer, adapter, weight, compact=compact)
+    return tensors

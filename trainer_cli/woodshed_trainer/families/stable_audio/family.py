@@ -35,6 +35,7 @@ from .load import LOWERED
 from .loss import Clip, clip_loss
 from .model import load_network
 from .probe import probe
+from .readme import write_readme
 from .sample import sample
 from .sampling import STEPS, schedule
 
@@ -162,7 +163,7 @@ class StableAudio(Family[StableAudioSettings]):
 
     def export(self, folder: Path, step: int) -> None:
         write_adapter(folder / ADAPTER, self.adapters, self.settings, list(self.network.layers()))
-        export.write_readme(folder, self.settings, step, self._example, given_bases=self._given_bases)
+        write_readme(folder, self.settings, step, self._example, given_bases=self._given_bases)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
@@ -170,7 +171,7 @@ class StableAudio(Family[StableAudioSettings]):
 
     @classmethod
     def convert(cls, request: ExportRequest, source: Path, settings: StableAudioSettings, watch: Watch) -> Written:
-        return export.convert(request, source)
+        return export.convert(request, source, settings, watch)
 
 
 FAMILY = StableAudio

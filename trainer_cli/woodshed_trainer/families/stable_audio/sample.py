@@ -11,16 +11,21 @@ from torch.nn import functional
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest, Written
 
+from ...adapters import Adapters
+from ...adapters.layer import swap
 from ...data.songs.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
+from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
+from . import comfyui
 from .adapter_file import Saved, apply_saved, read_adapter
 from .autoencoder import load_coder
 from .layout import Layout, locate
-from .model import Condition, load_network
+from .load import layer_weights
+from .model import Condition, Network, load_network
 from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import load_text_encoder, prompt_with
 
@@ -54,8 +59,19 @@ def _sampler(request: SampleRequest, layout: Layout, seconds: float) -> Sampler:
     return Sampler(times, layout.objective, "renoise" if distilled else "euler", guidance)
 
 
+def _apply(network: Network, saved: Saved | Path, watch: Watch) -> Adapters:
+    """An official adapter, or the file of one for ComfyUI."""
+    if isinstance(saved, Saved):
+        return apply_saved(network, saved, Cache(None, watch))
+    layers, stored = network.layers(), layer_weights(network.layout)
+    modules = comfyui.read_modules(saved, {name: stored[name] for name in layers})
+    for name, module in modules.items():
+        swap(layers[name], module)
+    return Adapters(layers, modules)
+
+
 def _latents(
-    request: SampleRequest, layout: Layout, saved: Saved | None, hardware: Hardware, watch: Watch
+    request: SampleRequest, layout: Layout, saved: Saved | Path | None, hardware: Hardware, watch: Watch
 ) -> tuple[Tensor, int, float]:
     """In the noise's shape, with how many of the frames are not padding, and the duration."""
     noise = _given_noise(request.noise, layout) if request.noise else None
@@ -74,7 +90,7 @@ def _latents(
     watch.phase("load", 1, 2, "transformer")
     network = load_network(layout, hardware)
     if saved:
-        apply_saved(network, saved, Cache(None, watch)).set_strength(request.strength)
+        _apply(network, saved, watch).set_strength(request.strength)
     watch.phase("load", 2, 2, "transformer")
 
     sampler = _sampler(request, layout, seconds)
@@ -96,18 +112,20 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     out, undecoded = request.out, request.out.suffix.lower() == ".safetensors"
     if not undecoded:
         check_writable(out)
-    if unused := [name for name in ("lyrics", "timesignature", "language") if getattr(request, name)]:
+    if unused := [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
-    saved = read_adapter(request.adapter) if request.adapter else None
-    layout, _ = locate(request.model, watch, bases=bool(saved and saved.recipe.needs_bases))
+    saved = (comfyui.find_file(request.adapter) or read_adapter(request.adapter)) if request.adapter else None
+    layout, _ = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases)
     watch.note(layout.whereabouts)
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
     if undecoded:
+        warn_of_sample(request, watch, latents)
         write_latents(out, latents)
         return Written(path=str(out))
     gc.collect()
     release_memory()
     audio = load_coder(layout, "decoder", hardware).decoded(latents.flatten(0, -2).T[:valid], watch.check)
+    warn_of_sample(request, watch, latents, audio.numpy())
     samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
     write_audio(out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate)
     return Written(path=str(out))

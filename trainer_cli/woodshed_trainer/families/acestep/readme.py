@@ -1,0 +1,67 @@
+"""What to set in each player, as the README beside an adapter and the answer to `woodshed export` say it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..export_files import bullets, quoted, save_readme
+from .playback import BASE, SFT, TURBO, Playback, variant_playback
+
+Notes = Mapping[str, Any]  # what an adapter's file says about itself
+
+_PLAYERS = {
+    "acestep": "In the ACE-Step app, turn Think off, and keep DCW off for base and SFT, which it garbles. "
+    "From Python, REST or its command line those are `thinking` and `dcw_enabled`, and older versions have DCW on "
+    "for every model.",
+    "comfyui": "In ComfyUI, turn `generate_audio_codes` off in the TextEncodeAceStepAudio1.5 node. Steps and guidance "
+    "(cfg) go in the KSampler, with euler and simple, and the shift in ModelSamplingAuraFlow.",
+    "diffusers": "In diffusers, pass `num_inference_steps`, `guidance_scale` and `shift` to the pipeline.",
+}
+
+
+def trained_playback(notes: Notes) -> Playback:
+    """Notes of format 1 lack DCW, and give turbo-shift1 the shift of the other turbo models."""
+    if notes["guidance"] <= 1:
+        return variant_playback(notes["model"], turbo=True)
+    return Playback(notes["steps"], notes["guidance"], notes["shift"])
+
+
+def _settings(playback: Playback) -> str:
+    numbers = f"{playback.steps} steps, guidance {playback.guidance:g} and shift {playback.shift:g}"
+    return f"{numbers}, with the Euler sampler and DCW {'on' if playback.dcw else 'off'}"
+
+
+def advice(notes: Notes, target: str) -> list[str]:
+    """In short, for the one program."""
+    own = trained_playback(notes)
+    sentences = [f"Play it at strength 1: {_settings(own)}."]
+    if own != TURBO:
+        sentences.append(f"On the usual turbo model: {_settings(TURBO)}.")
+    sentences.append(_PLAYERS[target])
+    if notes["trigger"]:
+        sentences.append(f"Its trigger is {notes['trigger']!r}.")
+    return sentences
+
+
+def write_readme(folder: Path, notes: Notes, loading: Sequence[str]) -> None:
+    own = trained_playback(notes)
+    variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
+    hearing = "woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav" + " --dcw" * own.dcw
+    texts = {"Put its trigger in the caption": notes["trigger"], "A caption that it was trained with": notes["caption"]}
+    paragraphs = [
+        "# An adapter for ACE-Step 1.5",
+        f"A {notes['kind']} adapter of rank {notes['rank']}, after {notes['step']} steps in Woodshed.",
+        *quoted({"It was trained on": notes["model"], **texts}),
+        "## Playback settings",
+        "Play it at strength 1; its alpha is already folded into the weights. "
+        f"On the model that it was trained on: {_settings(own)}.",
+        "It also loads on the other variants of the same size (XL or not). Use the settings of the one that plays it:",
+        bullets(f"{name}: {_settings(playback)}." for name, playback in variants.items()),
+        "## In each player",
+        "It was trained without the planning language model, and the previews were played without it. "
+        "DCW is the ACE-Step app's wavelet correction; a player that lacks it needs nothing in its place.",
+        bullets([*_PLAYERS.values(), f"In Woodshed, run `{hearing}`."]),
+        "## Loading it",
+        bullets(loading),
+    ]
+    save_readme(folder, paragraphs)

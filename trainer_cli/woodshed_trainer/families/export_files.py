@@ -1,0 +1,82 @@
+"""What the music families' exports share: the file or folder, its tensors, and its README."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import new_file, new_folder
+
+from ..adapters import Tensors
+
+NOTES = "woodshed"  # the metadata entry that says how to play the file
+
+
+def is_single_file(out: Path) -> bool:
+    return out.suffix.lower() == ".safetensors"
+
+
+@contextmanager
+def exporting(out: Path) -> Iterator[Path]:
+    """A scratch file or folder, as the name asks, which becomes `out` once it is whole."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with (new_file if is_single_file(out) else new_folder)(out) as scratch:
+            yield scratch
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise WoodshedError(f"{out} can't be written ({cause}); free some space or choose another place.") from None
+
+
+def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
+    stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    if broken := [key for key, tensor in stored.items() if not tensor.isfinite().all()]:
+        raise WoodshedError(f"The adapter's {broken[0]} is not finite, so it was not saved; lower the learning rate.")
+    save_file(stored, file, {NOTES: json.dumps(notes), **metadata})
+
+
+def read_notes(file: Path) -> dict[str, Any]:
+    """What Woodshed wrote into the file about how to play it, if it did."""
+    with safe_open(file, "pt") as opened:
+        return json.loads((opened.metadata() or {}).get(NOTES, "{}"))
+
+
+def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
+    """What the form of a file for ComfyUI costs its user."""
+    if any(key.endswith(".dora_scale") for key in tensors):
+        return [
+            "Its dora_scale suits a ComfyUI that divides by the base weight's row lengths. One with pull request "
+            "15458 plays it wrongly; for that, export it again without --compact."
+        ]
+    if not any(key.endswith(".diff") for key in tensors):
+        return []
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    remarks = [f"It takes {amount}, because every version of ComfyUI plays a {kind} exactly only as whole weights."]
+    if kind.removesuffix("-xs") in ("dora", "dora-rows"):
+        remarks.append("--compact writes a small file, which is exact unless ComfyUI has its pull request 15458.")
+    return remarks
+
+
+def model_name(model: str) -> str:
+    """An adapter is passed around, so it names no folder of its maker's."""
+    return Path(model).name if Path(model).is_absolute() else model
+
+
+def quoted(texts: Mapping[str, str | None]) -> list[str]:
+    """A paragraph for each text that there is, indented so that nothing a user wrote is read as Markdown."""
+    return [f"{label}:\n\n{textwrap.indent(text, '    ', lambda line: True)}" for label, text in texts.items() if text]
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def save_readme(folder: Path, paragraphs: Iterable[str]) -> None:
+    (folder / "README.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8", errors="backslashreplace")
