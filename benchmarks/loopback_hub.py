@@ -19,13 +19,13 @@ _BLOCK = 2**20
 
 
 @dataclass(frozen=True)
-class Unserved:
-    """A file that is listed with this size, and that the hub fails to find if it is asked for."""
+class Stub:
+    """A file that is listed with this size, and served as a few bytes."""
 
     size: int
 
 
-Content = bytes | Path | Unserved
+Content = bytes | Path | Stub
 
 
 def files_in(folder: Path, under: str = "") -> dict[str, bytes]:
@@ -38,27 +38,26 @@ def paths_in(folder: Path, under: str = "") -> dict[str, Path]:
     return {under + path.relative_to(folder).as_posix(): path for path in files}
 
 
+def _open(content: Content) -> BinaryIO:
+    if isinstance(content, Path):
+        return content.open("rb")
+    return io.BytesIO(content if isinstance(content, bytes) else repr(content).encode())
+
+
 def size_of(content: Content) -> int:
-    if isinstance(content, Unserved):
-        return content.size
-    return len(content) if isinstance(content, bytes) else content.stat().st_size
-
-
-def _open(content: bytes | Path) -> BinaryIO:
-    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+    with _open(content) as file:
+        return file.seek(0, os.SEEK_END)
 
 
 @cache
 def sha256_of(content: Content) -> str:
-    if isinstance(content, Unserved):
-        return hashlib.sha256(repr(content).encode()).hexdigest()
     with _open(content) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sibling(name: str, content: Content) -> dict[str, Any]:
     """As on the real hub, only files in large-file storage come with a digest."""
-    size = size_of(content)
+    size = content.size if isinstance(content, Stub) else size_of(content)
     large = {"lfs": {"size": size, "sha256": sha256_of(content), "pointerSize": 134}}
     return {"rfilename": name, "size": size} | ({} if name.endswith(".json") else large)
 
@@ -98,6 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def send_listing(self, repo: str) -> None:
         siblings = [_sibling(name, content) for name, content in self.server.repos[repo].items()]
+        if not self.server.sizes:
+            siblings = [{"rfilename": sibling["rfilename"]} for sibling in siblings]
         body = json.dumps({"id": repo, "sha": self.server.commit, "siblings": siblings}).encode()
         self.begin(200, len(body))
         self.wfile.write(body)
@@ -105,8 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
     def send_file(self, repo: str, name: str) -> None:
         hub = self.server
         hub.sent.add((repo, name))  # for a HEAD too: the client gets equal files' content only once
-        content = hub.repos[repo].get(name, Unserved(0))
-        if isinstance(content, Unserved):
+        if (content := hub.repos[repo].get(name)) is None:
             return self.begin(404, X_Error_Code="EntryNotFound")
         size = size_of(content)
         headers = {"ETag": f'"{sha256_of(content)}"', "X_Repo_Commit": hub.commit}
@@ -144,6 +144,7 @@ class Hub(ThreadingHTTPServer):
         self.commit = COMMIT
         self.token = "hf_good"  # any other is stale
         self.ranges = True  # whether it honours Range
+        self.sizes = True  # whether it lists sizes and digests, as some mirrors don't
         self.asked: list[str] = []
         self.sent: set[tuple[str, str]] = set()
         self.bytes_sent: Counter[tuple[str, str]] = Counter()

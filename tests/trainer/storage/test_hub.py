@@ -123,7 +123,9 @@ def test_without_symbolic_links_a_file_is_stored_once(hub, monkeypatch):
     assert not list(hub.folder.glob("blobs/*"))
 
 
-def test_a_stopped_download_goes_on_from_the_byte_that_it_reached(hub):
+@pytest.mark.parametrize("sizes", [True, False], ids=["the hub", "a mirror that lists no sizes"])
+def test_a_stopped_download_goes_on_from_the_byte_that_it_reached(hub, sizes):
+    hub.sizes = sizes
     stop_halfway(hub)
     assert still_to_download(REPO, WANTED) == {NAME: len(WEIGHTS) // 2}
     assert "Downloading 97.7 KiB" in said(fetched())

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from woodshed_schemas.settings.model_file import Weights
@@ -15,6 +16,11 @@ def read_part(weights: Weights) -> dict[str, Tensor]:
     """Mapped, under the keys that they would have in a file of their own."""
     stored = frozen.read_weights(weights.path).items()
     return {key.removeprefix(weights.prefix): tensor for key, tensor in stored if key.startswith(weights.prefix)}
+
+
+def dtype_by_size(listed_bytes: int, parameters: int) -> torch.dtype:
+    """How weights that are not here yet are stored. Their files may hold a little more than these parameters."""
+    return torch.float32 if listed_bytes > 3 * parameters else torch.bfloat16
 
 
 def fill_part(

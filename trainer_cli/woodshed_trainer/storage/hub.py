@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from huggingface_hub import HfApi, constants
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.weight_files import STEMS
 from woodshed_schemas.units import size
 
 from ..runtime.watch import Watch
@@ -16,11 +17,18 @@ from .hub_requests import Token, ask, bounded, refusal
 from .hub_transfer import Transfer
 
 _RECONNECTS = 2
+# Planning weighs many settings against one model, and each request for a listing may wait or count toward a limit.
+_last_listings: dict[Path, list[Listing]] = {}
+
+
+def snapshots(repo: str) -> list[Path]:
+    """Every snapshot that the hub's own cache has of `repo`, whole or not, the preferred one first."""
+    return RepoCache(repo).snapshots()
 
 
 def local_copy(repo: str, whole: Callable[[Path], bool] = Path.is_dir) -> Path | None:
-    """The preferred snapshot in the hub's own cache that passes the test `whole`, which may also refuse one."""
-    for snapshot in RepoCache(repo).snapshots():
+    """The first snapshot that passes the test `whole`, which may also refuse one."""
+    for snapshot in snapshots(repo):
         with suppress(SettingsError):
             if whole(snapshot):
                 return snapshot
@@ -29,13 +37,19 @@ def local_copy(repo: str, whole: Callable[[Path], bool] = Path.is_dir) -> Path |
 
 def repo_files(repo: str, watch: Watch | None = None) -> dict[str, int]:
     """A repository's files and their sizes; with no connection, as far as they are known here."""
-    listings = _listings(RepoCache(repo), watch or Watch())
+    listings = _listings(RepoCache(repo), watch or Watch(), fresh=False)
     return {name: file.size for listing in reversed(listings) for name, file in listing.files.items()}
+
+
+def weight_bytes(files: Mapping[str, int], folder: Path) -> int:
+    """Of the safetensors weights, whole or in shards, that `repo_files` has directly in `folder`."""
+    patterns = [(folder / f"{stem}{end}.safetensors").as_posix() for stem in STEMS for end in ("", "-*")]
+    return sum(count for name, count in files.items() if any(fnmatchcase(name, each) for each in patterns))
 
 
 def still_to_download(repo: str, patterns: Sequence[str], watch: Watch | None = None) -> dict[str, int]:
     """The bytes that each matching file lacks. One that only needs checking or linking counts as 1, never as 0."""
-    _, transfers = _plan(RepoCache(repo), patterns, watch or Watch())
+    _, transfers = _plan(RepoCache(repo), patterns, watch or Watch(), fresh=False)
     return {each.name: max(1, each.listed.size - each.received()) for each in transfers}
 
 
@@ -47,7 +61,7 @@ def download(repo: str, patterns: Sequence[str], watch: Watch) -> Path:
 def download_all(wanted: Mapping[str, Sequence[str]], watch: Watch) -> dict[str, Path]:
     """`download` for a model that spans repositories, with one size and one count of progress."""
     caches = [RepoCache(repo) for repo in wanted]
-    plans = {cache: _plan(cache, wanted[cache.repo], watch) for cache in caches}
+    plans = {cache: _plan(cache, wanted[cache.repo], watch, fresh=True) for cache in caches}
     transfers = [transfer for _, lacking in plans.values() for transfer in lacking]
     for cache, (listing, lacking) in plans.items():
         if lacking:
@@ -61,8 +75,9 @@ def download_all(wanted: Mapping[str, Sequence[str]], watch: Watch) -> dict[str,
     _announce(transfers, watch)
     total = sum(each.listed.size for each in transfers)
     done = 0
-    # What a stop left comes first, so that the count starts where it ended.
-    for transfer in sorted(transfers, key=Transfer.received, reverse=True):
+    # What a stop left comes first, so that the count starts where it ended. Weights come last, so that a folder
+    # which has them has its small files too.
+    for transfer in sorted(transfers, key=lambda each: (-each.received(), each.listed.size)):
         _run(transfer, done, total, watch)
         done += transfer.listed.size
     return {cache.repo: cache.snapshot(listing.commit) for cache, (listing, _) in plans.items()}
@@ -82,7 +97,13 @@ def _list(repo: str, token: Token) -> Listing:
     return Listing(info.sha, files)
 
 
-def _listings(cache: RepoCache, watch: Watch) -> list[Listing]:
+def _listings(cache: RepoCache, watch: Watch, *, fresh: bool) -> list[Listing]:
+    if fresh or cache.folder not in _last_listings:
+        _last_listings[cache.folder] = _current_listings(cache, watch)
+    return _last_listings[cache.folder]
+
+
+def _current_listings(cache: RepoCache, watch: Watch) -> list[Listing]:
     """The hub's current listing, or else those of the snapshots that are here."""
     here = bool(cache.snapshots())
     try:
@@ -94,7 +115,7 @@ def _listings(cache: RepoCache, watch: Watch) -> list[Listing]:
         return cache.known()
 
 
-def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch) -> tuple[Listing, list[Transfer]]:
+def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch, *, fresh: bool) -> tuple[Listing, list[Transfer]]:
     """The commit to use, and the matching files that its snapshot lacks."""
 
     def lacking(listing: Listing) -> dict[str, Listed]:
@@ -102,17 +123,20 @@ def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch) -> tuple[List
         return {name: file for name, file in matching.items() if not cache.holds(listing.commit, name)}
 
     def bytes_here(listing: Listing) -> int:
-        return sum(
-            file.size for name, file in _matching(listing, patterns).items() if cache.holds(listing.commit, name)
-        )
+        here = _matching(listing, patterns).keys() - lacking(listing).keys()
+        return sum((cache.snapshot(listing.commit) / name).stat().st_size for name in here)
 
     for listing in cache.known():
         # Without the hub's listing, only patterns that are plain names can be seen to be met.
         certain = cache.remembered(listing.commit) or set(patterns) <= listing.files.keys()
         if certain and _matching(listing, patterns) and not lacking(listing):
             return listing, []
-    listing = max(_listings(cache, watch), key=bytes_here)
-    return listing, [Transfer(cache, listing.commit, name, file) for name, file in lacking(listing).items()]
+    listing = max(_listings(cache, watch, fresh=fresh), key=bytes_here)
+    transfers = [Transfer(cache, listing.commit, name, file) for name, file in lacking(listing).items()]
+    for transfer in transfers:
+        if not transfer.listed.size:  # some mirrors list no sizes
+            ask(cache.repo, transfer.identify, watch, _RECONNECTS, watch.check)
+    return listing, transfers
 
 
 def _announce(transfers: Sequence[Transfer], watch: Watch) -> None:

@@ -63,6 +63,8 @@ class Transfer:
             raise FileMetadataError(f"{self.name} came with no usable ETag, as from a proxy's login page")
         self.etag = etag
         self._size = metadata.size or self.listed.size
+        if not self.listed.size:
+            self.listed = self.listed._replace(size=self._size)
 
     def fetch(self, token: Token) -> None:
         assert self.etag

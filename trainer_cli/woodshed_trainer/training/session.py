@@ -85,6 +85,7 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     device = hardware.choose(settings.device, settings.precision)
     family = family_class(settings.family)(settings, device, watch)
     watch.phase("load", 1, 1, "libraries")
+    ranks.apart(watch, lambda: family.needs(inspection.items))  # its configs are downloaded, at each rank's own pace
     cache, sharing = Cache(settings.cache, watch), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     state.fitted = fitting.settle(family, inspection.items, order, cache, ranks, sharing, state.fitted)
     lengths.set_length(state.progress, family.settings, trained, order, watch)
@@ -113,11 +114,13 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     if held_out and not found:
         names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
         watch.note(f"Training on {len(trained)}, and holding out {len(held_out)} to measure what is learned: {names}.")
-    if fit.recompute:
-        watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
 
     ranks.apart(watch, lambda: fingerprints.append(family.fetch()))
     continuing.check_model(state, fingerprints[0], settings)
+    if fit.needs.download:  # the weights were only listed, and hours may have changed how much memory is free
+        fit = budget.fit(type(family)(family.settings, device, watch), inspection.items, ranks.size, sharing)
+    if fit.recompute:
+        watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
     ranks.apart(watch, lambda: family.encode(inspection.items, cache))
     origin = began - state.progress.seconds
     return Context(

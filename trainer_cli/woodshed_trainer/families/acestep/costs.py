@@ -18,7 +18,7 @@ from ... import adapters
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ..base import Needs, Speeds
-from ..part_weights import read_part
+from ..part_weights import dtype_by_size, read_part
 from . import vae
 from .adapter_file import decoder_layers
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
@@ -59,7 +59,10 @@ def _stored_dtype(layout: Layout) -> torch.dtype:
     try:
         return max(read_part(layout.sources.decoder).values(), key=torch.numel).dtype
     except SettingsError:  # not downloaded yet
-        return torch.bfloat16
+        parameters = _count(outlined(AceStepTransformer1DModel, layout.decoder))
+        if layout.folders.official:  # one file has both
+            parameters += _count(outlined(AceStepConditionEncoder, layout.conditioner))
+        return dtype_by_size(layout.listed_bytes, parameters)
 
 
 def _reads_condition(name: str) -> bool:

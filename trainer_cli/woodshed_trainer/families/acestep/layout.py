@@ -1,6 +1,7 @@
 """From a model's name to its files and dimensions, in the official layout or in diffusers'."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ class Layout:
     playback: Playback
     sources: Sources
     assumed: str = ""  # the variant that a model's file was taken for
+    listed_bytes: int = 0  # of the decoder's weight files as the hub lists them, until they are here
 
     @property
     def whereabouts(self) -> str:
@@ -109,31 +111,37 @@ def _wanted(repos: list[str], parts: Folders, names: list[str]) -> dict[str, lis
     return wanted
 
 
-def _downloaded(repo: str) -> Folders | None:
-    """A model that is here in full needs no connection."""
-    if not (root := hub.local_copy(repo)):
-        return None
-    try:
-        repos, parts = _hub_layout(repo, [path.relative_to(root).as_posix() for path in root.rglob("*")])
-        folders = Folders(*((hub.local_copy(r) or root) / part for r, part in zip(repos, parts, strict=True)))
-        folders.check()
-    except SettingsError:
-        return None
-    return folders
+def _placed(repos: list[str], parts: Folders, roots: dict[str, Path]) -> Folders:
+    return Folders(*(roots[repo] / part for repo, part in zip(repos, parts, strict=True)))
 
 
-def _locate(model: str, watch: Watch, names: list[str]) -> tuple[Folders, int]:
-    """The model's folders, with the files `names` fetched into each, and the bytes that it still lacks."""
+def _here(model: str) -> Folders | None:
+    """A folder, or snapshots that hold the model in full and so need no connection."""
     if Path(model).is_absolute():
-        return Folders.around(Path(model)), 0
+        return Folders.around(Path(model))
     repo = _repo(model)
-    if folders := _downloaded(repo):
-        return folders, 0
-    repos, parts = _hub_layout(repo, list(hub.repo_files(repo)))
-    roots = {r: hub.download(r, patterns, watch) for r, patterns in _wanted(repos, parts, names).items()}
-    lacking = [hub.still_to_download(r, patterns) for r, patterns in _wanted(repos, parts, _ALL).items()]
-    folders = Folders(*(roots[r] / part for r, part in zip(repos, parts, strict=True)))
-    return folders, sum(sum(files.values()) for files in lacking)
+    for root in hub.snapshots(repo):
+        files = [path.relative_to(root).as_posix() for path in root.rglob("*")]
+        for shared in hub.snapshots(MAIN_REPO) or [root]:
+            with suppress(SettingsError):
+                folders = _placed(*_hub_layout(repo, files), {MAIN_REPO: shared, repo: root})
+                folders.check()
+                return folders
+    return None
+
+
+def _outline_on_hub(model: str, watch: Watch) -> tuple[Layout, int]:
+    files = hub.repo_files(_repo(model), watch)
+    repos, parts = _hub_layout(_repo(model), list(files))
+    folders = _placed(repos, parts, hub.download_all(_wanted(repos, parts, ["config.json"]), watch))
+    lacking = [hub.still_to_download(repo, patterns, watch) for repo, patterns in _wanted(repos, parts, _ALL).items()]
+    layout = replace(read_layout(folders, model), listed_bytes=hub.weight_bytes(files, parts.decoder))
+    return layout, sum(sum(sizes.values()) for sizes in lacking)
+
+
+def _download(model: str, watch: Watch) -> Folders:
+    repos, parts = _hub_layout(_repo(model), list(hub.repo_files(_repo(model), watch)))
+    return _placed(repos, parts, hub.download_all(_wanted(repos, parts, _ALL), watch))
 
 
 def _is_in_part(model: str) -> bool:
@@ -151,14 +159,15 @@ def outline(model: str, watch: Watch) -> tuple[Layout, int]:
     """The model's dimensions, from its configurations alone, and the bytes still to download."""
     if _is_in_part(model):
         return gathered(Path(model), watch, _gather, whole=False)
-    folders, lacking = _locate(model, watch, ["config.json"])
-    return read_layout(folders, model), lacking
+    if folders := _here(model):
+        return read_layout(folders, model), 0
+    return _outline_on_hub(model, watch)
 
 
 def fetch(model: str, watch: Watch) -> Layout:
     """The whole model, from a short name, a hub id or an absolute path."""
     if _is_in_part(model):
         return gathered(Path(model), watch, _gather, whole=True)[0]
-    folders, _ = _locate(model, watch, _ALL)
+    folders = _here(model) or _download(model, watch)
     folders.check()
     return read_layout(folders, model)

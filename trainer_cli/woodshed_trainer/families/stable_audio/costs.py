@@ -17,6 +17,7 @@ from ...modeling.frozen import held_as
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..base import Needs
+from ..part_weights import dtype_by_size
 from . import autoencoder, model, previews
 from .encoding import polarities, short_windows, window_frames
 from .layout import Half, Layout, locate
@@ -47,8 +48,12 @@ class Costs:
 
     @cached_property
     def held(self) -> torch.dtype:
-        """The frozen weights' precision. Until they are here, they are taken to be stored at the widest."""
-        stored = torch.float32 if self.download else stored_precision(self.layout)
+        """The frozen weights' precision."""
+        try:
+            stored = stored_precision(self.layout)
+        except SettingsError:  # not downloaded yet
+            in_file = [self.network, self.autoencoder] if self.layout.official else [self.network]
+            stored = dtype_by_size(self.layout.listed_bytes, sum(_count(part.parameters()) for part in in_file))
         return held_as(stored, self.hardware, LOWERED[self.settings.base_precision])
 
     def _resident(self, module: nn.Module) -> int:

@@ -26,7 +26,7 @@ from woodshed_schemas.settings.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
 from ...runtime.watch import Watch
-from ...storage.hub import download, repo_files, still_to_download
+from ...storage.hub import download, local_copy, repo_files, still_to_download, weight_bytes
 from ..gathering import Gathering, check_fit, gathered, whereabouts
 from .parts import TEXT_FILES, config_folder, text_encoder
 
@@ -69,6 +69,7 @@ class Layout:
     # A model that was given as one file has only its configs and its tokenizer in the folders.
     file: Path | None = None
     text_file: Weights | None = None
+    listed_bytes: int = 0  # of the transformer's weight files as the hub lists them, until they are here
 
     @property
     def rate(self) -> int:
@@ -264,6 +265,17 @@ def _gather(gathering: Gathering, *, bases: bool) -> Layout:
     return replace(layout, file=file, text_folder=text_folder, text_file=text_file)
 
 
+def _is_whole(snapshot: Path, *, bases: bool) -> bool:
+    """Whether the hub has nothing to add to it, so that it needs no connection."""
+    if not holds_whole_model(snapshot):
+        return False
+    layout = read_layout(snapshot)
+    needed = [file for part in DIFFUSERS_PARTS for file in layout.files(part)]
+    needed += [layout.tokenizer_folder / name for name in ("tokenizer.json", "tokenizer_config.json")]
+    needed += [snapshot / BASES] * bases if layout.official else [snapshot / "scheduler" / "scheduler_config.json"]
+    return all(file.is_file() for file in needed)
+
+
 def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = False) -> tuple[Layout, int]:
     """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
     repo = StableAudioSettings.short_names.get(model) or model
@@ -277,14 +289,18 @@ def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = Fals
             f"{name.rpartition('/')[0]}/*config.json" for name in patterns if "/" in name
         ]
         found = download(repo, patterns if weights else configs, watch)
-        missing += 0 if weights else sum(still_to_download(repo, patterns).values())
+        missing += 0 if weights else sum(still_to_download(repo, patterns, watch).values())
         return found
 
     def inside(*folders: str) -> list[str]:
         return [f"{name}/{pattern}" for name in folders for pattern in ("*.json", "*.safetensors", "*.model")]
 
+    listed_bytes = 0
     if not folder.is_dir():
-        files = repo_files(repo)
+        folder = local_copy(repo, partial(_is_whole, bases=bases)) or folder
+    if not folder.is_dir():
+        files = repo_files(repo, watch)
+        listed_bytes = weight_bytes(files, Path("" if CONFIG in files else "transformer"))
         if not StableAudioSettings.lists_model(files):
             raise SettingsError(f"{repo} holds no Stable Audio 3 model; name one that does.", "model")
         official = [CONFIG, WEIGHTS, *inside(TEXT_FOLDER), *[BASES] * bases]
@@ -293,11 +309,11 @@ def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = Fals
         raise SettingsError(f"{folder} holds no Stable Audio 3 model; give the folder with {CONFIG}.", "model")
     layout = read_layout(folder)
     if layout.text_folder.exists():
-        return layout, missing
+        return replace(layout, listed_bytes=listed_bytes), missing
     prompt = _conditioner(read_config(folder / CONFIG), "prompt")
     try:
         text_folder = fetch(prompt["repo_id"], inside(prompt["subfolder"])) / prompt["subfolder"]
     except (KeyError, SettingsError) as error:
         remedy = error if isinstance(error, SettingsError) else "its config names no other copy; download it again."
         raise SettingsError(f"{folder} lacks {TEXT_FOLDER}, and {remedy}", "model") from None
-    return read_layout(folder, text_folder), missing
+    return replace(read_layout(folder, text_folder), listed_bytes=listed_bytes), missing

@@ -107,7 +107,7 @@ def _model_config(size: Dimensions) -> Config:
     return {"model_type": "diffusion_cond_inpaint", **audio, "model": model}
 
 
-def _text_config(size: Dimensions) -> Config:
+def text_config(size: Dimensions) -> Config:
     heads = max(1, size.text_width // 64)
     stack = {
         "hidden_size": size.text_width,
@@ -130,7 +130,7 @@ def write_checkpoint(folder: Path, size: Dimensions) -> Path:
     """Float32, with a bf16 text encoder whose tokens are bytes."""
     texts = folder / TEXT_FOLDER
     _write_json(folder / CONFIG, _model_config(size))
-    _write_json(texts / "config.json", _text_config(size))
+    _write_json(texts / "config.json", text_config(size))
     tokenizing = {"tokenizer_class": "TokenizersBackend", "pad_token": "<pad>", "model_max_length": size.text_tokens}
     _write_json(texts / "tokenizer_config.json", tokenizing)
     tokens = ["<pad>", *sorted(pre_tokenizers.ByteLevel.alphabet())]

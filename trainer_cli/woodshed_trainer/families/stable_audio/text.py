@@ -37,6 +37,13 @@ def outline(layout: Layout) -> Any:
         return T5GemmaEncoderModel(config)
 
 
+def load_encoder(layout: Layout, hardware: Hardware) -> Any:
+    model = outline(layout)
+    unused = ("model.decoder.", "decoder.", "lm_head.", "spiece_model")
+    fill_part(model, layout.text_weights, hardware, rename=lambda key: key.removeprefix("model."), skip=unused)
+    return model
+
+
 def load_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[str], dict[str, Tensor]]:
     """Gives a prompt's `rows`, unpadded, and the `tokens` that it had before it was cut to the model's limit."""
     from transformers import AutoTokenizer
@@ -46,8 +53,7 @@ def load_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[str], dic
     except Exception as error:  # the tokenizers library raises plain Exceptions
         message = f"The tokenizer in {layout.tokenizer_folder} can't be read; download the model again."
         raise SettingsError(message, "model") from error
-    model, unused = outline(layout), ("model.decoder.", "decoder.", "lm_head.", "spiece_model")
-    fill_part(model, layout.text_weights, hardware, rename=lambda key: key.removeprefix("model."), skip=unused)
+    model = load_encoder(layout, hardware)
 
     @torch.no_grad()
     def encode(prompt: str) -> dict[str, Tensor]:
