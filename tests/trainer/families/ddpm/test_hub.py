@@ -28,7 +28,7 @@ def test_one_copy_of_the_weights_is_planned_and_fetched_and_its_place_is_said(hu
     events = []
     folder = locate(REPO, Watch(events.append))
     assert files_in(folder) == hub.needed
-    assert events[-1].message == f"Using the model in {folder}."
+    assert events[-1].message == f"Using the model from {folder} (the hub cache)."
 
 
 def test_another_programs_older_snapshot_is_used_without_a_request(hub):

@@ -25,7 +25,6 @@ from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
 from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Needs, Rendering, Speeds
-from ..gathering import whereabouts
 from . import costs, load, sample
 from .layout import Design, choose_design, continued_checkpoint, starting_unet
 from .model import at_once, tune
@@ -68,7 +67,6 @@ class Ddpm(Family[DdpmSettings]):
             checkpoint = continued_checkpoint(self.settings)
             return (checkpoint and saved_state(checkpoint).get("model")) or "random weights"
         self.pretrained = load.locate(self.settings.model, self.watch)
-        self.watch.note(whereabouts({"model": self.pretrained}))
         load.unet_config(self.pretrained)
         load.read_schedule(self.pretrained)
         unet = unet_folder(self.pretrained)

@@ -17,6 +17,7 @@ from woodshed_schemas.settings.ddpm import unet_folder
 
 from ...runtime.watch import Watch
 from ...storage.hub import download, local_copy, repo_files, still_to_download
+from ..gathering import whereabouts
 
 Config = dict[str, Any]
 
@@ -45,7 +46,7 @@ def _here(model: str) -> Path | None:
 def locate(model: str, watch: Watch, *, weights: bool = True) -> Path:
     folder = _here(model) or download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
     if weights:
-        watch.note(f"Using the model in {folder}.")
+        watch.note(whereabouts({"model": folder}))
     return folder
 
 
