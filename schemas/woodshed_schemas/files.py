@@ -1,5 +1,6 @@
 """Writes that overwrite nobody's work, and that a crash or a power cut can't leave half done."""
 
+import errno
 import os
 import shutil
 import time
@@ -49,14 +50,21 @@ def new_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def is_shortage(error: OSError) -> bool:
+    """Whether this process was out of descriptors or memory, which says nothing about the file that it asked for."""
+    return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
 def read_text(path: str | Path) -> str:
-    """The file's text, or none. Windows denies a read for the instant in which a file is replaced."""
+    """The file's text, or none; only a shortage raises. Windows denies a read while a file is being replaced."""
     for _ in range(50):
         try:
-            return Path(path).read_text(encoding="utf-8", errors="replace")
+            return Path(path).read_text(encoding="utf-8", errors="replace") if os.path.isfile(path) else ""
         except PermissionError:
             time.sleep(0.005)
-        except OSError:
+        except OSError as error:
+            if is_shortage(error):
+                raise
             break
     return ""
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from .errors import SettingsError
-from .files import check_unused, write_text
+from .files import check_unused, is_shortage, write_text
 from .settings import FAMILIES, Settings, validated
 from .settings.migrations import migrated
 
@@ -29,7 +29,7 @@ FINAL_STATES: tuple[State, ...] = ("done", "stopped", "failed", "interrupted")
 class Status(BaseModel):
     """status.json. A pid counts only together with its creation time, because pids are reused."""
 
-    model_config = ConfigDict(extra="ignore", defer_build=True)
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
 
     state: State = "starting"
     global_step: int = 0
@@ -44,7 +44,9 @@ class Status(BaseModel):
     error: str | None = None
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
-    folder: str | None = None  # where its guard knows the run to be, which tells a folder that was moved meanwhile
+    folder: str | None = None  # where its trainer knows the run to be, which tells a folder that was moved meanwhile
+    folder_inode: int | None = None  # which tells the run from a copy of its folder
+    host_options: list[str] = []  # which of python, env and output_root it was given; their values stay off the disk
     clip_and_save_seconds: float = 0  # what a stop must allow for
     events_from: int = 0  # the byte of events.jsonl at which the latest start's events begin
     updated: float = Field(default_factory=time.time)
@@ -144,7 +146,9 @@ class RunFolder:
             kind = FAMILIES[values["family"]]
         except SettingsError:
             raise
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            if isinstance(error, OSError) and is_shortage(error):
+                raise
             raise SettingsError(
                 f"{self.path} is not a run folder, as it has no readable settings.json; check the path.",
                 "run",

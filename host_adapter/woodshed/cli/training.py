@@ -40,12 +40,12 @@ def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes:
 
 
 def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
-    def restart() -> Job:
+    def restart(detach: bool = detach) -> Job:
         return woodshed.resume(run, **changes, detach=detach, python=python)
 
     if woodshed.status(run).state == "paused":  # whoever started it is still following it
         caveat = " --detach has no effect on a paused run; if it was not detached, stop it and resume with --detach."
-        return _report(restart().run.path, as_json, "Resumed." + caveat * detach)
+        return _report(restart(detach=False).run.path, as_json, "Resumed." + caveat * detach)
     return _run(restart, as_json, detach)
 
 

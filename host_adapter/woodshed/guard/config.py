@@ -23,6 +23,7 @@ class GuardConfig:
     detach: bool
     created: list[str]  # the folders that this start made, the run's first; a refusal takes them away again
     seen_status: str  # status.json as the host found it; if it has changed since, another start came first
+    option_names: list[str]  # for the status's `host_options`
     # The schemas' names.
     run: str
     status_file: str

@@ -9,7 +9,7 @@ from woodshed_schemas.records.recorder import Fields
 
 
 class HostPipe:
-    """The guard's stdout: a greeting, an empty line whenever there are new events, and a final message.
+    """The guard's stdout: the status at each change of state, an empty line for new events, and a final message.
 
     A thread does the writing, so a host that is suspended or dead holds nothing up.
     """

@@ -25,6 +25,8 @@ def alive(process: psutil.Process) -> bool:
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.Error:
         return False
+    except OSError:  # out of descriptors, which is no sign of its death
+        return True
 
 
 def exists(pid: int | None) -> bool:

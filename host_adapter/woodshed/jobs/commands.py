@@ -21,6 +21,7 @@ from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
 from .launch import hub_files, trainer_argv, trainer_environment
+from .options import check_callback
 
 Answer = TypeVar("Answer", bound=BaseModel)
 OnEvent = Callable[[Event], object] | None
@@ -92,6 +93,7 @@ def ask(
     env: Mapping[str, str] | None = None,
 ) -> Answer:
     """Run one of the trainer's commands. However this ends, the process has gone; if the host dies, it stops itself."""
+    check_callback(on_event)
     argv = [*trainer_argv(python), "--command", command, "--spec", "-"]
     environment = {**trainer_environment(python), **(env or {})}
     with tempfile.TemporaryFile() as spec, tempfile.TemporaryFile() as log:

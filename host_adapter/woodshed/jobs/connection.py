@@ -1,32 +1,24 @@
-"""A Job's connection to its run: through the guard that this process started, or through the run folder alone."""
+"""A Job's connection to its run through the run folder alone, so that any process can follow and steer it."""
 
-import json
-import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
 
 import psutil
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.events import parse_event
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import is_shortage
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
 from ..guard import orders
-from ..guard.config import GuardConfig
 from ..guard.machine import Order
-from ..guard.tree import alive, exists, find, until
+from ..guard.tree import alive, find, until
 from . import event_log, unguarded
-from .event_log import Ending, FinalEvent
-from .launch import guard_argv, guard_environment
-from .status import INTERRUPTED, MOVED, SETTLE_SECONDS, moved, recorded, status
+from .event_log import Ending
+from .status import INTERRUPTED, MOVED, SETTLE_SECONDS, moved, out_of_reach, read_status
 
 
-def _recorder_process(record: Status) -> tuple[int | None, float | None]:
+def recorder_process(record: Status) -> tuple[int | None, float | None]:
     """The process that answers for one start of a run, and so tells it from the next."""
     return (record.guard_pid, record.guard_created) if record.guard_pid else (record.pid, record.pid_created)
 
@@ -65,31 +57,52 @@ class Connection:
 
     def _refresh(self) -> None:
         self._refreshed = time.monotonic()
+        with suppress(OSError):  # out of descriptors for now, so what was last known stands
+            self._read_folder()
+
+    def _read_folder(self) -> None:
+        # Asked first: if they are gone by now, the folder already holds all that they wrote.
+        known = self._latest
+        processes = (find(known.guard_pid, known.guard_created), find(known.pid, known.pid_created))
+        lives = known.state not in FINAL_STATES and any(processes)
         try:
-            now = status(self.run)
-        except SettingsError:
-            now = Status(state="interrupted", error=INTERRUPTED)  # the folder was moved or removed
-        if _recorder_process(now) != _recorder_process(self.first):
-            self._ending = self._ending_from_events(now.events_from)
+            now = read_status(self.run)
+        except WoodshedError:  # the folder was moved or removed, and may come back
+            now = None
+        if now is None or recorder_process(now) != recorder_process(self.first):
+            if not lives:
+                self._ending = self._ending_from_events(
+                    now.events_from if now and now.pid else event_log.size(self.run)
+                )
         elif now.state in FINAL_STATES:
             end = event_log.size(self.run)
-            if now.error != INTERRUPTED:  # its keeper recorded the end, a moment before exiting
-                until(lambda: not find(*_recorder_process(now)), 5)
+            if now.error != INTERRUPTED:  # the end was recorded a moment before the recorder's exit
+                until(lambda: not find(*recorder_process(now)), 5)
             self._ending = event_log.ending_on_disk(self.run, now, end)
         else:
             self._latest = now
 
     def _ending_from_events(self, end: int) -> Ending:
-        """Another start has taken the folder over, so only the events say how this one ended."""
+        """The status is lost, or is a later start's by now, so only the events say how this one ended."""
+        if self._latest.state in FINAL_STATES:
+            return event_log.ending_on_disk(self.run, self._latest, end)
+        if final := event_log.final_event(self.run, self.first.events_from, end):
+            return Ending(event_log.ended_by(final, self._latest), final, end)
         lost = self._latest.model_copy(update={"state": "interrupted", "error": INTERRUPTED})
-        final = event_log.last_event(self.run, self.first.events_from, end)
-        if not isinstance(final, FinalEvent):
-            return event_log.ending_on_disk(self.run, lost, end)
-        known = {"state": "failed" if final.event == "error" else final.event, "error": None}
-        return Ending(lost.model_copy(update=known | final.model_dump(include={"global_step"})), final, end)
+        return event_log.ending_on_disk(self.run, lost, end)
 
     def order(self, order: Order) -> None:
-        """Return once it has been carried out."""
+        """Return once it has been carried out. A passing shortage of descriptors is waited out."""
+        deadline = time.monotonic() + SETTLE_SECONDS
+        while True:
+            try:
+                return self._give(order)
+            except OSError as error:
+                if not is_shortage(error) or time.monotonic() > deadline:
+                    raise out_of_reach(self.run, error) from error
+            time.sleep(0.05)
+
+    def _give(self, order: Order) -> None:
         now = self.status()
         if now.state in FINAL_STATES:
             return
@@ -100,6 +113,8 @@ class Connection:
         try:
             path = None if moved(self.run, now) else orders.place(self.run.path, now.guard_pid, order)
         except OSError as error:
+            if is_shortage(error):
+                raise
             if stops:
                 _stop_by_signal(guard, now, order)
             elif isinstance(error, FileNotFoundError) and alive(guard):
@@ -127,103 +142,3 @@ class Connection:
         with suppress(psutil.Error):
             return psutil.Process(now.guard_pid)
         return None
-
-
-def _spawn_guard() -> "subprocess.Popen[bytes]":
-    """Out of reach of the terminal's Ctrl-C, and of whatever ends the host's own group or job object."""
-    attempts: list[dict[str, Any]] = [{"start_new_session": True}]
-    if sys.platform == "win32":
-        apart = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        attempts = [{"creationflags": apart | subprocess.CREATE_BREAKAWAY_FROM_JOB}, {"creationflags": apart}]
-    for options in attempts:
-        try:
-            pipe = subprocess.PIPE
-            return subprocess.Popen(
-                guard_argv(), env=guard_environment(), stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, **options
-            )
-        except OSError as error:
-            cause = error.strerror
-    raise WoodshedError(f"No process can be started ({cause}); close other programs and try again.")
-
-
-class GuardConnection(Connection):
-    """To a job that this process starts. One thread listens to the guard, and reaps it."""
-
-    poll_seconds = 0.5  # the guard notifies; this is only for Windows, which delivers no Ctrl-C during a wait
-
-    def __init__(self, run: RunFolder, config: GuardConfig) -> None:
-        super().__init__(run, Status())
-        self._grace = config.timeouts.grace
-        self._process = _spawn_guard()
-        self._launched = threading.Event()
-        self._refusal: Exception | None = None
-        assert self._process.stdin
-        with suppress(OSError), self._process.stdin as stdin:
-            stdin.write(json.dumps(asdict(config)).encode() + b"\n")
-        threading.Thread(target=self._read_guard, daemon=True, name=f"woodshed {run.path.name}").start()
-
-    def await_launch(self) -> None:
-        self._launched.wait()
-        if self._refusal:
-            raise self._refusal
-
-    def _read_guard(self) -> None:
-        assert self._process.stdout
-        message: dict[str, Any] = {}
-        last_output = "it was killed"
-        with self._process, self._process.stdout as lines:
-            for line in lines:
-                if line.startswith(b"{") and line.endswith(b"\n"):
-                    message = json.loads(line)
-                    if "status" in message and not self._launched.is_set():
-                        self.first = self._latest = Status.model_validate(message["status"])
-                        self._launched.set()
-                elif line.strip():
-                    last_output = line.decode("utf-8", "replace").strip()
-                self._notify()
-        if "refusal" in message:
-            self._refusal = SettingsError(message["refusal"], message["argument"])
-        elif not self._launched.is_set():
-            self._refusal = WoodshedError(f"The job's guard could not start ({last_output}); reinstall Woodshed.")
-        elif isinstance(final := parse_event(json.dumps(message.get("final"))), FinalEvent):
-            self._ending = Ending(
-                Status.model_validate(message["status"]), final, message["end_offset"], message["rest"]
-            )
-        else:
-            self._end_without_guard()
-        self._launched.set()
-        self._notify()
-
-    def _end_without_guard(self) -> None:
-        """The guard was killed, so its duty to leave no process behind falls to the host."""
-        unguarded.stop_and_wait(self.run, self._recorded(), self._grace)
-        last = self._recorded()
-        if last.state not in FINAL_STATES:
-            last = last.model_copy(update={"state": "interrupted", "error": INTERRUPTED, "released": False})
-        self._ending = event_log.ending_on_disk(self.run, last, event_log.size(self.run))
-
-    def _notify(self) -> None:
-        for listener in self.listeners.copy():
-            with suppress(RuntimeError):  # its event loop has closed
-                listener()
-
-    def _recorded(self) -> Status:
-        if (record := recorded(self.run)) and _recorder_process(record) == _recorder_process(self.first):
-            self._latest = record
-        return self._latest
-
-    def status(self) -> Status:
-        def settled() -> bool:
-            now = self._recorded()
-            return now.state in FINAL_STATES or now.released or exists(now.pid)
-
-        # Between a trainer's death and its guard's verdict, no state would be true.
-        known = until(lambda: self._ending or settled(), SETTLE_SECONDS, 0.005)
-        if self._ending:
-            return self._ending.status
-        if self._latest.state in FINAL_STATES or (known and self._process.returncode is None):
-            return self._latest
-        return self._latest.model_copy(update={"state": "stopping"})
-
-    def ending(self) -> Ending | None:
-        return self._ending

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from woodshed_schemas.events import Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.files import is_shortage
 from woodshed_schemas.run import RunFolder, Status
 
 from ..guard.splitter import LONGEST_EVENT
@@ -28,7 +29,10 @@ def size(run: RunFolder) -> int:
 
 
 def read(run: RunFolder, start: int, end: int) -> tuple[list[Event], int]:
-    """A batch of the whole lines between two offsets, and the offset after them. A final event ends a batch."""
+    """A batch of the whole lines between two offsets, and the offset after them. A final event ends a batch.
+
+    Raises OSError if this process is out of descriptors.
+    """
     events: list[Event] = []
     at = start
     if start < end:
@@ -41,23 +45,37 @@ def read(run: RunFolder, start: int, end: int) -> tuple[list[Event], int]:
                         break
                     at += len(line)
                     events += filter(None, [parse_event(line)])
-        except OSError:
-            pass
+        except OSError as error:
+            if is_shortage(error):
+                raise
     return events, at
 
 
-def last_event(run: RunFolder, start: int, end: int) -> Event | None:
+def _last_event(run: RunFolder, start: int, end: int) -> tuple[Event | None, int]:
+    """The last event between two offsets, and the offset at which whole lines end."""
     events: list[Event] = []
     at = max(start, end - LONGEST_EVENT)
     while (batch := read(run, at, end))[1] > at:
         events = batch[0] or events
         at = batch[1]
-    return events[-1] if events else None
+    return (events[-1] if events else None), at
+
+
+def final_event(run: RunFolder, start: int, end: int) -> FinalEvent | None:
+    """The event that the lines between two offsets end with, if it is a final one and no cut line follows it."""
+    event, at = _last_event(run, start, end)
+    return event if at == end and isinstance(event, FinalEvent) else None
+
+
+def ended_by(final: FinalEvent, status: Status) -> Status:
+    if isinstance(final, Error):
+        return status.model_copy(update={"state": "failed", "error": final.message})
+    return status.model_copy(update={"state": final.event, "error": None, "global_step": final.global_step})
 
 
 def ending_on_disk(run: RunFolder, status: Status, end: int) -> Ending:
     """The end of a job whose guard gave this process no final message."""
-    final = last_event(run, status.events_from, end)
+    final, _ = _last_event(run, status.events_from, end)
     if status.state == "done" and not isinstance(final, Done):
         final = Done(global_step=status.global_step)
     elif status.state == "stopped" and not isinstance(final, Stopped):

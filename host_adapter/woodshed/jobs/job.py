@@ -1,19 +1,25 @@
 """The handle on one job, the same whether this process started it or found it."""
 
+import inspect
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import FINAL, Event, parse_event
 from woodshed_schemas.run import RunFolder, State, Status
 
 from . import event_log
 from .connection import Connection
+from .options import NOT_AWAITED, OnEvent
+from .relocation import relocated
 from .result import Result, result_of
 
-OnEvent = Callable[[Event], object]
+_SLICE_SECONDS = 0.25  # waits are short, because Windows delivers no Ctrl-C during one
+_CALLBACK_SECONDS = 3.0  # how long `close` waits for one call of `on_event`
 # Adjusting starts another job, so whoever started or found this one says how.
 Adjust = Callable[["Job", Any, dict[str, Any]], "Job"]
 
@@ -25,6 +31,7 @@ class Job:
         self._connection = connection
         self._owned = owned
         self._adjust = adjust
+        self._calls = 0  # of `on_event`, so far
         self._callback_error: BaseException | None = None
         self._callback_thread = (
             threading.Thread(target=self._call_back, args=(on_event,), daemon=True) if on_event else None
@@ -69,24 +76,35 @@ class Job:
         self._connection.order("force" if force else "after_epoch" if after_epoch else "stop")
 
     def adjust(self, out: Any, **changes: Any) -> "Job":
-        """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started."""
+        """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started.
+
+        The new job keeps this one's host options, such as `python` and `env`, unless they are among the changes.
+        """
         return self._adjust(self, out, changes)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return when no process of the job is left. Raises TimeoutError, or whatever `on_event` raised."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        callback_thread = None if self._callback_thread is threading.current_thread() else self._callback_thread
-        wakeup = threading.Event()
-        with self._listening(wakeup.set):
-            while not (ending := self._connection.ending()) or (callback_thread and callback_thread.is_alive()):
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError(f"{self.run.path} has not ended within {timeout:g} s.")
-                # In short waits, because Windows delivers no Ctrl-C during one.
-                (callback_thread.join if ending and callback_thread else wakeup.wait)(min(left, 0.25))
-                wakeup.clear()
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        ending = self._await_ending(deadline)
+        while ending and (thread := self._busy_callback()) and (left := deadline - time.monotonic()) > 0:
+            thread.join(min(left, _SLICE_SECONDS))
+        if ending is None or self._busy_callback():
+            raise TimeoutError(f"{self.run.path} has not ended within {timeout:g} s.")
         if self._callback_error:
             raise self._callback_error
         return result_of(self.run, ending.status, ending.final)
+
+    def _await_ending(self, deadline: float = math.inf) -> event_log.Ending | None:
+        wakeup = threading.Event()
+        with self._listening(wakeup.set):
+            while not (ending := self._connection.ending()) and (left := deadline - time.monotonic()) > 0:
+                wakeup.wait(min(left, _SLICE_SECONDS))
+                wakeup.clear()
+        return ending
+
+    def _busy_callback(self) -> threading.Thread | None:
+        thread = self._callback_thread
+        return thread if thread and thread.is_alive() and thread is not threading.current_thread() else None
 
     def events(self) -> Iterator[Event]:
         """Every event of this job from its first, ending with exactly one `done`, `stopped` or `error`."""
@@ -118,10 +136,18 @@ class Job:
 
     def _poll(self) -> Iterator[Event | None]:
         """The events, with None whenever there is nothing to do but wait."""
+        origin = self._connection.first.folder
+        return (event and relocated(event, self.run, origin) for event in self._read_events())
+
+    def _read_events(self) -> Iterator[Event | None]:
         at = self._connection.first.events_from
         while True:
             ending = self._connection.ending()
-            events, after = event_log.read(self.run, at, ending.end_offset if ending else event_log.size(self.run))
+            try:
+                events, after = event_log.read(self.run, at, ending.end_offset if ending else event_log.size(self.run))
+            except OSError:  # out of descriptors for now
+                yield None
+                continue
             if not ending and (events and events[-1].event in FINAL):
                 # What follows may be a later start's, so read on only once this one's end is known.
                 yield from events[:-1]
@@ -134,9 +160,8 @@ class Job:
                     break
                 yield None
             at = after
-        unread = ending.rest[
-            max(0, at - ending.end_offset) :
-        ]  # a folder that was taken away hands back all that it held
+        # A folder that was taken away hands back all that it held.
+        unread = ending.rest[max(0, at - ending.end_offset) :]
         yield from (event for event in map(parse_event, unread.splitlines()) if event and event.event not in FINAL)
         yield ending.final
 
@@ -151,7 +176,10 @@ class Job:
     def _call_back(self, on_event: OnEvent) -> None:
         try:
             for event in self.events():
-                on_event(event)
+                self._calls += 1
+                if inspect.iscoroutine(answer := on_event(event)):  # such as from a lambda around an async function
+                    answer.close()
+                    raise WoodshedError(NOT_AWAITED)
         except BaseException as error:
             self._callback_error = error
             self._connection.order("leave")
@@ -160,12 +188,18 @@ class Job:
         """Stop the job if it still runs, and wait until it is gone. Ctrl-C meanwhile forces it."""
         try:
             self._connection.order("leave")
-            self.wait()
-        except KeyboardInterrupt as interrupt:
-            if interrupt is not self._callback_error:
-                self.stop(force=True)
-                self.wait()
+            self._await_ending()
+        except KeyboardInterrupt:
+            self.stop(force=True)
+            self._await_ending()
             raise
+        while thread := self._busy_callback():
+            calls = self._calls
+            thread.join(_CALLBACK_SECONDS)
+            if thread.is_alive() and self._calls == calls:  # blocked, perhaps on whoever is closing the job
+                self._callback_thread = None
+        if self._callback_error:
+            raise self._callback_error
 
     def __enter__(self) -> Self:
         return self

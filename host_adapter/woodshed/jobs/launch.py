@@ -18,9 +18,16 @@ def _folder_of(package: str) -> Path:
     return Path(spec.origin).absolute().parent
 
 
+def checked_path(path: object, argument: str) -> str:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or "\0" in text:
+        raise SettingsError(f"{argument} can't be {path!r}; give a path.", argument)
+    return os.path.expanduser(text)
+
+
 def trainer_argv(python: Interpreter = None) -> list[str]:
     """The trainer as a file, which finds its own packages under any interpreter."""
-    found = shutil.which(os.path.expanduser(python)) if python is not None else sys.executable
+    found = shutil.which(checked_path(python, "python")) if python is not None else sys.executable
     if not found:
         raise SettingsError(f"{python} is not a program that can be run; name a Python interpreter.", "python")
     # Links stay unresolved: a virtual environment's interpreter is a link that means more than its target.

@@ -1,11 +1,14 @@
 """How a job ended."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
 from woodshed_schemas.run import NO_CHECKPOINT, RunFolder, State, Status
+
+from .relocation import path_in
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,9 @@ def newest_checkpoint(run: RunFolder, error: str | None) -> Path | None:
 
 
 def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> Result:
-    def existing(name: str | Path | None) -> Path | None:
-        return run.path / name if name and (run.path / name).exists() else None
+    def existing(recorded: str | Path | None) -> Path | None:
+        path = path_in(run, recorded, status.folder) if recorded and isinstance(recorded, str) else recorded
+        return Path(path) if path and os.path.exists(path) else None
 
     done = final if isinstance(final, Done) else Done()
     error = final if isinstance(final, Error) else Error()
@@ -50,7 +54,6 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
         completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
         checkpoint=newest_checkpoint(run, status.error)
         or existing(None if isinstance(final, Error) else final.checkpoint),
-        # The event's paths lead nowhere once the folder has moved.
         adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
         best=existing(done.best) or existing(run.best),
         report=existing(done.report) or existing(run.report_html),

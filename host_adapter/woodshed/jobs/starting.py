@@ -1,25 +1,23 @@
 """Starting, finding and continuing jobs. Whatever can be refused is refused before anything is created."""
 
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
-from woodshed_schemas.inputs.flags import with_file
-from woodshed_schemas.inputs.resolve import check_output, continuation, resolve_settings
-from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder
+from woodshed_schemas.inputs.resolve import check_inside, check_output, continuation, resolve_settings
+from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder, Status
 from woodshed_schemas.settings import Settings
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
-from .connection import Connection, GuardConnection
-from .job import Job, OnEvent
-from .launch import Interpreter, hub_files, trainer_argv, trainer_environment
+from .connection import Connection
+from .guard_connection import GuardConnection
+from .job import Job
+from .launch import Interpreter, guard_environment, hub_files, trainer_argv, trainer_environment
+from .options import HostOptions, OnEvent, check_callback, options_of, split_options
 from .result import Result
 from .status import Run, run_folder, status
 
@@ -35,7 +33,7 @@ def start(
     grace: float = Timeouts.grace,
     silence_warning: float = Timeouts.silence_warning,
     silence_limit: float | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | os.PathLike[str]] | None = None,
     config: Place = None,
     **settings: Any,
 ) -> Job:
@@ -50,8 +48,11 @@ def start(
     env: more environment variables for the trainer.
     config: a TOML or JSON file of settings, which keywords override.
     """
-    host = HostOptions(detach, python, output_root, on_event, grace, silence_warning, silence_limit, env)
-    return host.begin(resolve_settings(host.values(config, settings), hub_files))
+    timeouts = {"grace": grace, "silence_warning": silence_warning, "silence_limit": silence_limit}
+    host = HostOptions.checked(
+        detach=detach, python=python, output_root=output_root, on_event=on_event, env=env, **timeouts
+    )
+    return _begin(host, resolve_settings(host.values(config, settings), hub_files))
 
 
 def train(**keywords: Any) -> Result:
@@ -63,8 +64,9 @@ def train(**keywords: Any) -> Result:
 def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
     """The latest job in a run folder, whoever started it, running or ended. This process's end does not stop it."""
     folder = run_folder(run)
-    options = HostOptions(detach=True, on_event=on_event)
-    return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, adjust=partial(_adjust, options))
+    check_callback(on_event)
+    adjust = partial(_adjust_attached, on_event)
+    return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, adjust=adjust)
 
 
 def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
@@ -73,30 +75,64 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     Changed settings, or more steps for a finished run, go to a new folder named by `out`.
     """
     folder = run_folder(run)
-    host = HostOptions(
-        **{name: keywords.pop(name) for name in keywords.keys() & HostOptions.__dataclass_fields__.keys()}
-    )
-    changes = host.values(config, keywords)
-    seen = read_text(folder.status_file)
-    state = status(folder).state
+    options, changes = split_options(keywords)
+    host = HostOptions.checked(**options)
+    changes = host.values(config, changes)
+    seen, now = _status_and_its_text(folder)
+    state = now.state
     settings = continuation(folder, changes, hub_files) if changes or state in FINAL_STATES else None
     in_place = settings is None or settings.out == folder.path
+    if in_place:
+        check_inside(folder.path, host.root, "run")
     if state == "paused" and in_place:
+        _refuse_other_options(folder, now, {name: getattr(host, name) for name in options})
         job = attach(folder, on_event=host.on_event)
         job.resume()
         return job
     if settings is None or state not in FINAL_STATES:
         raise SettingsError(ALREADY_RUNNING.format(folder.path), "run")
     if not in_place:
-        return host.begin(settings)
+        return _begin(host, settings)
     if state == "done":
         raise SettingsError(
             f"{folder.path} is finished; to train it further, give more steps and a new folder with out.", "out"
         )
-    return host.launch(folder, [], seen)
+    return _launch(host, folder, [], seen)
 
 
-def _adjust(host: "HostOptions", job: Job, out: Place, changes: dict[str, Any]) -> Job:
+def _status_and_its_text(run: RunFolder) -> tuple[str, Status]:
+    """The guard compares the text, to learn whether another start came in between."""
+    before = read_text(run.status_file)
+    now = status(run)
+    if now.state in FINAL_STATES and (after := read_text(run.status_file)) != before:  # it ended as we looked
+        return after, status(run)
+    return before, now
+
+
+def _refuse_other_options(run: RunFolder, now: Status, asked: dict[str, Any]) -> None:
+    """Waking a job leaves its guard as it is, so an option that differs from the job's own would be dropped."""
+    own = HostOptions.checked(**options_of(now) or {})
+    for name in sorted(asked.keys() - {"on_event", "output_root"}):
+        if asked[name] != getattr(own, name) and (name != "detach" or (asked[name] and now.guard_pid)):
+            raise SettingsError(
+                f"{run.path} is only paused, so its {name} can't change; stop it, then resume it.", name
+            )
+
+
+def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: dict[str, Any]) -> Job:
+    """The new job gets the options of the old, which only its guard knows."""
+    now = job.status
+    options = options_of(now)
+    for name in now.host_options if options is None else ():
+        if changes.get(name) is None:
+            message = f"That job was started with its own {name}, which ended with it; give {name} again."
+            raise SettingsError(message, name)
+    return _adjust({**(options or {}), "detach": True, "on_event": on_event}, job, out, changes)
+
+
+def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str, Any]) -> Job:
+    options, changes = split_options(keywords)
+    host = HostOptions.checked(**inherited | options)
     values = host.values(None, {**changes, "out": out})
     # Checked now as well as afterwards, because a mistake must not cost the run.
     settings = continuation(job.run, values, hub_files)
@@ -118,78 +154,47 @@ def _adjust(host: "HostOptions", job: Job, out: Place, changes: dict[str, Any]) 
                 "when it saved; resume it with a greater total.",
                 name,
             )
-    return host.begin(continuation(job.run, values, hub_files))
+    return _begin(host, continuation(job.run, values, hub_files))
 
 
-@dataclass(frozen=True)
-class HostOptions:
-    """The keywords that are the host's business, not the trainer's."""
+def _begin(host: HostOptions, settings: Settings) -> Job:
+    run = RunFolder(check_output(settings.out, host.root))
+    created = [str(path) for path in (run.path, *run.path.parents) if not os.path.lexists(path)]
+    try:
+        run.claim(settings)
+    except OSError as error:  # the folder was made, but its settings could not be written
+        remove_created(created)
+        raise SettingsError(f"{run.path} can't be written to ({error.strerror}); choose another.", "out") from None
+    return _launch(host, run, created, "")
 
-    detach: bool = False
-    python: Interpreter = None
-    output_root: Place = None
-    on_event: OnEvent | None = None
-    grace: float = Timeouts.grace
-    silence_warning: float = Timeouts.silence_warning
-    silence_limit: float | None = None
-    env: Mapping[str, str] | None = None
 
-    def __post_init__(self) -> None:
-        for name in ("grace", "silence_warning", "silence_limit"):
-            seconds = getattr(self, name)
-            usable = type(seconds) in (int, float) and 0 < seconds < math.inf
-            if not usable and (name, seconds) != ("silence_limit", None):
-                raise SettingsError(f"{name} can't be {seconds!r}; give a number of seconds above zero.", name)
-        if self.on_event is not None and not callable(self.on_event):
-            raise SettingsError("on_event should be a function that takes an event.", "on_event")
-        trainer_argv(self.python)
-
-    @property
-    def root(self) -> Path | None:
-        return None if self.output_root is None else run_folder(self.output_root).path
-
-    def values(self, config: Place, settings: dict[str, Any]) -> dict[str, Any]:
-        given = {name: value for name, value in settings.items() if value is not None}
-        if self.root and isinstance(out := given.get("out"), str | os.PathLike) and str(out).strip():
-            given["out"] = os.path.join(self.root, os.path.expanduser(out))
-        return with_file(None if config is None else Path(config), given)
-
-    def begin(self, settings: Settings) -> Job:
-        run = RunFolder(check_output(settings.out, self.root))
-        created = [str(path) for path in (run.path, *run.path.parents) if not os.path.lexists(path)]
+def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: str) -> Job:
+    names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
+    guard_config = GuardConfig(
+        argv=[*trainer_argv(host.python), "--spec", str(run.settings_file), "--supervised"],
+        environment={**trainer_environment(host.python), **host.env},
+        timeouts=Timeouts(host.grace, host.silence_warning, host.silence_limit),
+        host_pid=os.getpid(),
+        detach=host.detach,
+        option_names=host.unrecorded(),
+        created=created,
+        seen_status=seen_status,
+        run=str(run.path),
+        prefix=PREFIX,
+        after_epoch=AFTER_EPOCH,
+        spent=SPENT,
+        **{name: str(getattr(run, name)) for name in names},
+    )
+    try:
+        connection = GuardConnection(run, guard_config, guard_environment() | host.for_guard())
         try:
-            run.claim(settings)
-        except OSError as error:  # the folder was made, but its settings could not be written
-            remove_created(created)
-            raise SettingsError(f"{run.path} can't be written to ({error.strerror}); choose another.", "out") from None
-        return self.launch(run, created, "")
-
-    def launch(self, run: RunFolder, created: list[str], seen_status: str) -> Job:
-        names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
-        guard_config = GuardConfig(
-            argv=[*trainer_argv(self.python), "--spec", str(run.settings_file), "--supervised"],
-            environment={**trainer_environment(self.python), **(self.env or {})},
-            timeouts=Timeouts(self.grace, self.silence_warning, self.silence_limit),
-            host_pid=os.getpid(),
-            detach=bool(self.detach),
-            created=created,
-            seen_status=seen_status,
-            run=str(run.path),
-            prefix=PREFIX,
-            after_epoch=AFTER_EPOCH,
-            spent=SPENT,
-            **{name: str(getattr(run, name)) for name in names},
-        )
-        try:
-            connection = GuardConnection(run, guard_config)
-            try:
-                connection.await_launch()
-            except KeyboardInterrupt:  # the caller will get no handle, so the job must not run on
-                connection.await_launch()
-                Job(connection, owned=True, on_event=None, adjust=partial(_adjust, self)).close()
-                raise
-        except WoodshedError as error:
-            if getattr(error, "argument", None) != "run":  # unless another job has the folder by now
-                remove_created(created)
+            connection.await_launch()
+        except KeyboardInterrupt:  # the caller will get no handle, so the job must not run on
+            connection.await_launch()
+            Job(connection, owned=True, on_event=None, adjust=partial(_adjust, host.given())).close()
             raise
-        return Job(connection, owned=not self.detach, on_event=self.on_event, adjust=partial(_adjust, self))
+    except WoodshedError as error:
+        if getattr(error, "argument", None) != "run":  # unless another job has the folder by now
+            remove_created(created)
+        raise
+    return Job(connection, owned=not host.detach, on_event=host.on_event, adjust=partial(_adjust, host.given()))

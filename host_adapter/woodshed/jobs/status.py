@@ -6,10 +6,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.files import read_text
+import psutil
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
 from ..guard.tree import alive, exists, find, frozen, until
+from . import event_log
 
 Run = str | os.PathLike[str] | RunFolder
 
@@ -27,7 +31,7 @@ def recorded(run: RunFolder) -> Status | None:
     for _ in range(3):
         if not (text := read_text(run.status_file)):
             break
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return Status.model_validate(json.loads(text))
         time.sleep(0.005)
     return None
@@ -35,19 +39,30 @@ def recorded(run: RunFolder) -> Status | None:
 
 def moved(run: RunFolder, record: Status) -> bool:
     """Whether the job's guard knows the run by a path that no longer leads to it."""
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         return record.folder is not None and not run.path.samefile(record.folder)
     return run.path.exists()
 
 
 def _locked(run: RunFolder) -> bool:
+    if not os.path.isfile(run.lock_file):  # trying it would make one
+        return False
     import filelock  # a fifth of the host's size, and not needed to follow one's own job
 
     try:
         with filelock.FileLock(run.lock_file, blocking=False):
             return False
-    except OSError:  # held, or not ours to try
-        return True
+    except OSError as error:
+        if is_shortage(error):
+            raise
+        return isinstance(error, filelock.Timeout)
+
+
+def _is_original(run: RunFolder, record: Status) -> bool:
+    """Whether this is the folder that the job started in, and not a copy of it."""
+    with suppress(OSError):
+        return run.path.stat().st_ino == (record.folder_inode or None)
+    return True  # it was moved as we looked, which is no reason to call it dead
 
 
 def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
@@ -57,8 +72,9 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     trainer = find(record.pid, record.pid_created)
     guard = find(record.guard_pid, record.guard_created)
     asleep = trainer is not None and frozen(trainer)
-    # The lock tells a run from a copy of its folder, and vouches for a pid when a reset clock has moved creation times.
-    if exists(record.guard_pid or record.pid) and _locked(run):
+    recorder_lives = (guard if record.guard_pid else trainer) is not None
+    # Either proof will do: the lock's file can be deleted, and a reset clock moves creation times.
+    if (recorder_lives and _is_original(run, record)) or (exists(record.guard_pid or record.pid) and _locked(run)):
         if record.guard_pid and moved(run, record):  # the guard of a released job leaves when it misses the folder
             warned = record.model_copy(update={"error": MOVED.format(record.folder)})
             return warned, not record.released and exists(record.pid)
@@ -77,13 +93,26 @@ def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
 
 
 def status(run: Run) -> Status:
-    """The state of any run, from any process. Raises SettingsError if `run` is not a run folder."""
+    """The state of any run, from any process.
+
+    Raises SettingsError if `run` is not a run folder, and WoodshedError if its state can't be read just now.
+    """
     folder = run_folder(run)
+    try:
+        return read_status(folder)
+    except OSError as error:
+        raise out_of_reach(folder, error) from error
+
+
+def out_of_reach(run: RunFolder, error: OSError) -> WoodshedError:
+    return WoodshedError(f"The state of {run.path} can't be read just now ({error.strerror}); try again.")
+
+
+def read_status(run: RunFolder) -> Status:
+    """`status`, but a shortage of descriptors is raised as the OSError that it is."""
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
-        if (record := recorded(folder)) is None:
-            record = _await_first_record(folder)
-        answer, settled = _checked(folder, record)
+        answer, settled = _checked(run, recorded(run) or _await_record(run) or _inferred(run))
         if settled:
             return answer
         if time.monotonic() > deadline:
@@ -91,16 +120,43 @@ def status(run: Run) -> Status:
         time.sleep(0.01)
 
 
-def _await_first_record(run: RunFolder) -> Status:
-    """A folder is claimed a moment before its guard first writes to it."""
+def _await_record(run: RunFolder) -> Status | None:
+    """A folder is claimed a moment before its status is first written, and a lost status is soon put back."""
 
-    def age() -> float:
+    def just_changed() -> bool:
         with suppress(OSError):
-            return abs(time.time() - run.path.stat().st_mtime)
-        return SETTLE_SECONDS
+            return abs(time.time() - run.path.stat().st_mtime) < SETTLE_SECONDS
+        return False
 
-    until(lambda: run.status_file.exists() or age() >= SETTLE_SECONDS, SETTLE_SECONDS, 0.01)
-    if record := recorded(run):
-        return record
+    def expected() -> bool:
+        return _locked(run) or (just_changed() and not run.status_file.exists())
+
+    if _locked(run) and (script := _frozen_script(run)):
+        return Status(state="paused", pid=script.pid, pid_created=script.create_time(), global_step=_last_step(run))
+    until(lambda: not expected() or recorded(run), SETTLE_SECONDS, 0.02)
+    if (record := recorded(run)) is None and _locked(run):
+        raise WoodshedError(f"{run.status_file} can't be read, though the run is being trained; free some disk space.")
+    return record
+
+
+def _frozen_script(run: RunFolder) -> psutil.Process | None:
+    """The script that trains this run with no guard, if it is paused and so can't put its status back."""
+    lock = os.path.realpath(run.lock_file)
+    for process in filter(frozen, psutil.process_iter()):
+        with suppress(psutil.Error):
+            is_guard = any("woodshed.guard" in word for word in process.cmdline())
+            if not is_guard and any(file.path == lock for file in process.open_files()):
+                return process
+    return None
+
+
+def _last_step(run: RunFolder) -> int:
+    return max((int(path.name.split("-")[1]) for path in run.checkpoints()), default=0)
+
+
+def _inferred(run: RunFolder) -> Status:
+    """What the other files say of a run that has no status and that nothing is training."""
     run.read_settings()
-    return Status(global_step=max((int(path.name.split("-")[1]) for path in run.checkpoints()), default=0))
+    standing = Status(global_step=_last_step(run))
+    final = event_log.final_event(run, 0, event_log.size(run))
+    return event_log.ended_by(final, standing) if final else standing

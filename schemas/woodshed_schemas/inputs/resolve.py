@@ -118,12 +118,16 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
     return request
 
 
+def check_inside(run: Path, root: Path | None, argument: str) -> None:
+    if root and Path(os.path.realpath(root)) not in Path(os.path.realpath(run)).parents:
+        raise SettingsError(f"{run} lies outside the output root {root}; choose a folder inside it.", argument)
+
+
 def check_output(out: Path | None, root: Path | None = None) -> Path:
     """Refuse an output folder that exists, that some system can't name, or that lies outside `root`."""
     if out is None:
         raise SettingsError("Name the folder for the run with out.", "out")
-    if root and Path(os.path.realpath(root)) not in Path(os.path.realpath(out)).parents:
-        raise SettingsError(f"{out} lies outside the output root {root}; choose a folder inside it.", "out")
+    check_inside(out, root, "out")
     check_unused(out, OR_RESUME)
     for part in (path.name for path in (out, *out.parents) if not os.path.exists(path)):
         if _RESERVED.fullmatch(part) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', part):

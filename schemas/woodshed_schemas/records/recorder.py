@@ -1,20 +1,19 @@
-"""Writes a live run's status.json and events.jsonl. A full disk stops neither the run nor the recording."""
+"""Keeps a live run's status.json, events.jsonl and lock. They outlast a full disk, and come back if deleted."""
 
 import json
 import os
 import time
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..files import write_text
+from .events_file import EventsFile
 from .held_folder import HeldFolder
 
 Fields = dict[str, Any]  # an event or a status, as JSON holds it
 
-_MAX_UNWRITTEN = 200  # events held in memory while the disk takes none
+RESTORE_SECONDS = 0.25  # between calls of `restore`
 _COUNTS = {"step": ("global_step", "total_steps"), "stopped": ("global_step",), "done": ("global_step",)}
 
 
@@ -23,25 +22,31 @@ def number(fields: Fields, name: str) -> float | None:
     return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= abs(value) < 1e18 else None
 
 
+def _version(path: str | Path) -> tuple[int, ...] | None:
+    """Changes when the file is replaced, rewritten or made unreadable."""
+    with suppress(OSError):
+        found = os.lstat(path)
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode
+    return None
+
+
 class Recorder:
-    def __init__(
-        self, status_file: Path, events_file: Path, earlier_status: str, on_events: Callable[[], object] = lambda: None
-    ) -> None:
-        """`earlier_status` is the text that the last start left. `on_events` is called when events were written."""
+    def __init__(self, status_file: Path, events_file: Path, lock: Any, earlier_status: str) -> None:
+        """`lock` is the run's FileLock, already held. `earlier_status` is the text that the last start left."""
+        self.folder = HeldFolder(status_file.parent)
         self._status_file = status_file
-        self._on_events = on_events
-        self.folder = HeldFolder(str(status_file.parent))
-        self._events = open(events_file, "a+b", buffering=0)  # noqa: SIM115
-        self._events.seek(max(0, self._events.seek(0, os.SEEK_END) - 1))
-        if self._events.read(1) not in (b"", b"\n"):  # a line cut short by a crash
-            self._events.write(b"\n")
-        self._written_bytes = self._events.seek(0, os.SEEK_END)
-        self._unwritten: deque[bytes] = deque()
+        self._events = EventsFile(events_file)
+        self._lock = lock
+        self._lock_version = _version(lock.lock_file)
+        self._status_version: tuple[int, ...] | None = None
+        self._seen_damaged = False
         self._published: Fields = {}
-        self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._written_bytes}
-        with suppress(ValueError, TypeError):  # until its first step, a resumed run stands where it stood
+        self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._events.size}
+        with suppress(
+            ValueError, TypeError, RecursionError
+        ):  # until its first step, a resumed run stands where it stood
             self._update_status({**json.loads(earlier_status), "event": "step", "seconds_left": None})
-        self.status |= {"phase": None, "folder": str(status_file.parent)}
+        self.status |= {"phase": None, "folder": str(status_file.parent), "folder_inode": self.folder.identity.st_ino}
 
     def _update_status(self, fields: Fields) -> None:
         kind = fields["event"]
@@ -61,17 +66,16 @@ class Recorder:
         if number(fields, "time") is None:
             fields["time"] = time.time()
         with suppress(RecursionError):
-            self._unwritten.append(json.dumps(fields).encode() + b"\n")
+            self._events.unwritten.append(json.dumps(fields).encode() + b"\n")
 
-    def publish(self, **status: Any) -> None:
-        """Status first, so that whoever sees an event finds a status at least as new."""
-        self._write_status(status, durable=False)
-        self._write_events()
+    def publish(self, **status: Any) -> bool:
+        """Returns whether events were written. Status goes first, so that it is as new as any event that is seen."""
+        self.status |= status
+        if self.status != self._published and self.folder.whereabouts() != "replaced":
+            self._write_status(durable=False)
+        return self._events.flush()
 
-    def _write_status(self, changes: Fields, durable: bool) -> None:
-        self.status |= changes
-        if self.status == self._published or self.folder.whereabouts() == "replaced":
-            return
+    def _write_status(self, durable: bool) -> None:
         path = self._status_file
         text = json.dumps({**self.status, "updated": time.time()}) + "\n"
         try:
@@ -84,30 +88,41 @@ class Recorder:
             except OSError:
                 return
         self._published = dict(self.status)
+        self._status_version = _version(path)
 
-    def _write_events(self) -> None:
-        if not self._unwritten:
-            return
-        data = b"".join(self._unwritten)
-        with suppress(OSError):
-            if self._events.write(data) == len(data):
-                self._written_bytes += len(data)
-                self._unwritten.clear()
-                self._on_events()
-                return
-            self._events.truncate(self._written_bytes)
-        while len(self._unwritten) > _MAX_UNWRITTEN:
-            self._unwritten.popleft()
+    def restore(self) -> None:
+        """Put back what was deleted or spoilt, once two calls have found it so: `rm -r` must be let finish."""
+        status_intact = _version(self._status_file) == self._status_version is not None
+        lock_intact = _version(self._lock.lock_file) == self._lock_version and self._lock.is_locked
+        events_intact = self._events.intact()
+        damaged = not (status_intact and lock_intact and events_intact) and self.folder.whereabouts() == "here"
+        due = damaged and self._seen_damaged
+        self._seen_damaged = damaged and not due
+        if due and not status_intact:
+            self._write_status(durable=False)
+        if due and not events_intact:
+            with suppress(OSError):
+                self._events.restore()
+        if due and not lock_intact:
+            with suppress(OSError):
+                self._lock.release()
+                self._lock.acquire(blocking=False)
+                self._lock_version = _version(self._lock.lock_file)
 
     def close(self, final: Fields, **status: Any) -> Fields:
         """Record the end, and return all that a host needs to know of it even if the folder is lost."""
         self.add(final)
-        self._write_events()
+        self.status |= {**status, "seconds_left": None}
+        self._events.flush()
+        here = self.folder.whereabouts() == "here"
+        with suppress(OSError):
+            if here and not self._events.intact():
+                self._events.restore()
         self._events.close()
-        self._write_status(status, durable=True)
-        return {
-            "status": self.status,
-            "final": final,
-            "end_offset": self._written_bytes,
-            "rest": b"".join(self._unwritten).decode(),
-        }
+        with suppress(OSError):
+            if not here:  # the end must be found wherever the folder turns up
+                self.folder.enter()
+                self._status_file = Path(self._status_file.name)
+            self._write_status(durable=True)
+        rest = b"".join(self._events.unwritten).decode()
+        return {"status": self.status, "final": final, "end_offset": self._events.size, "rest": rest}

@@ -1,9 +1,10 @@
-"""With no host, the script keeps its own run folder: the lock, the status and the record of events."""
+"""With no host, the script keeps its own run folder: the lock, the status, the events and the log."""
 
 import json
 import os
+import threading
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 from filelock import FileLock, Timeout
@@ -12,12 +13,23 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Event, Stopped, parse_event
 from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.inputs.resolve import begun, check_output
-from woodshed_schemas.records.recorder import Recorder
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.records.recorder import RESTORE_SECONDS, Recorder
+from woodshed_schemas.run import FINAL_STATES, RunFolder, State, Status
 from woodshed_schemas.settings import Settings
 
 from ..runtime import torchrun
 from ..runtime.watch import Watch
+from .log_copy import copied_to
+
+
+def _still_trains(run: RunFolder, status_text: str) -> bool:
+    """Whether an earlier start lives on. Its lock would say so too, unless that file was deleted during a pause."""
+    with suppress(ValueError, psutil.Error):
+        earlier = Status.model_validate_json(status_text)
+        if earlier.pid and earlier.state not in FINAL_STATES and earlier.folder_inode == run.path.stat().st_ino:
+            process = psutil.Process(earlier.pid)
+            return process.create_time() == earlier.pid_created and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def called_by_app(argv: list[str]) -> bool:
@@ -29,10 +41,14 @@ class StandaloneRun:
 
     def __init__(self, watch: Watch, stack: ExitStack) -> None:
         self.prints_events = True  # whether events go to stdout as well
-        self._watch, self._stack = watch, stack
+        self._watch = watch
+        self._stack = stack
         self._run: RunFolder | None = None
         self._recorder: Recorder | None = None
         self._created: list[str] = []
+        self._recording = threading.Lock()
+        self._ended = threading.Event()
+        self._state: State = "starting"
 
     def open(self, settings: Settings, *, resume: bool) -> Done | None:
         """Claim the output folder, or take up the run that is there. If that has finished, returns its ending."""
@@ -54,8 +70,7 @@ class StandaloneRun:
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
                     return ending
-        self._lock(run)
-        run.stop_file.unlink(missing_ok=True)
+        self._take(run)
         return None
 
     def adopt_for_app(self, argv: list[str]) -> Settings:
@@ -66,21 +81,41 @@ class StandaloneRun:
         assert settings.out
         run = RunFolder(settings.out)
         run.path.mkdir(parents=True, exist_ok=True)
-        self._lock(run)
+        self._take(run)
         run.write_settings(settings)
         self._watch.stop_file = stop_file or run.stop_file
         return settings
 
-    def _lock(self, run: RunFolder) -> None:
-        try:
-            # A moment's wait, because `woodshed status` tries the lock to learn whether the run is alive.
-            self._stack.enter_context(FileLock(run.lock_file, timeout=0.5))
-        except Timeout:
-            raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out") from None
+    def _take(self, run: RunFolder) -> None:
+        # A moment's wait, because `woodshed status` tries the lock to learn whether the run is alive.
+        lock = FileLock(run.lock_file, timeout=0.5, thread_local=False)
+        with suppress(Timeout):
+            self._stack.enter_context(lock)
+        earlier_status = read_text(run.status_file)
+        if not lock.is_locked or _still_trains(run, earlier_status):
+            raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out")
+        run.stop_file.unlink(missing_ok=True)
+        self._stack.enter_context(copied_to(run.log_file))
         self._run = run
-        run.log_file.touch()
-        self._recorder = Recorder(run.status_file, run.events_file, read_text(run.status_file))
-        self._recorder.publish(state="starting", pid=os.getpid(), pid_created=psutil.Process().create_time())
+        self._recorder = Recorder(run.status_file, run.events_file, lock, earlier_status)
+        self._recorder.status |= {"pid": os.getpid(), "pid_created": psutil.Process().create_time()}
+        self._publish(self._recorder)
+        threading.Thread(target=self._keep_current, args=(self._recorder,), daemon=True, name="records").start()
+
+    def _publish(self, recorder: Recorder) -> None:
+        stop_file = self._watch.stop_file
+        if self._watch.reason or (stop_file and os.path.exists(stop_file)):
+            recorder.publish(state="stopping", rung="request")
+        else:
+            recorder.publish(state=self._state)
+
+    def _keep_current(self, recorder: Recorder) -> None:
+        """Minutes may pass between two events, and a stop or a deleted file must not wait for the next."""
+        while not self._ended.wait(RESTORE_SECONDS):
+            with self._recording:
+                if not self._ended.is_set():
+                    self._publish(recorder)
+                    recorder.restore()
 
     def unsaved_stop(self) -> Stopped:
         """The ending of a run that was given no time to save."""
@@ -90,15 +125,19 @@ class StandaloneRun:
         return Stopped(global_step=step, checkpoint=checkpoint, reason=self._watch.reason)
 
     def record(self, event: Event) -> None:
-        if self._run is None or self._recorder is None:
-            return
-        fields = json.loads(event.as_json())
-        if event.event not in FINAL:
-            self._recorder.add(fields)
-            self._recorder.publish(state="running")
-        elif event.event != "error":
-            self._recorder.close(fields, state=event.event)
-        else:
+        with self._recording:
+            if self._run is None or self._recorder is None or self._ended.is_set():
+                return
+            fields = json.loads(event.as_json())
+            if event.event not in FINAL:
+                self._state = "running"
+                self._recorder.add(fields)
+                self._publish(self._recorder)
+                return
+            self._ended.set()
+            if event.event != "error":
+                self._recorder.close(fields, state=event.event)
+                return
             self._recorder.close(fields, state="failed", error=event.message)
             if event.refused and self._created and not self._run.checkpoints():  # a refusal leaves no folder behind
                 self._stack.close()
