@@ -1,6 +1,7 @@
 """Models that people already have train as the official layout does, and only what they lack is downloaded."""
 
 import pytest
+import soundfile
 import torch
 from safetensors.torch import load_file
 
@@ -14,7 +15,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_trainer.families.acestep import layout, load
-from woodshed_trainer.families.stable_audio.layout import locate
+from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
@@ -44,15 +45,28 @@ def songs(tmp_path_factory):
 
 def trained(model, songs, out):
     """The adapter's tensors, and the run's notes."""
-    values = {"steps": 2, "accumulate": 1, "rank": 2, "estimate": False, "preview_every": 0, "lr": 0.01}
+    values = {"steps": 2, "accumulate": 1, "rank": 2, "estimate": False, "preview_every": 0, "adapter": "dora"}
     events = train_here(data=songs, model=model, out=out, cache=out.with_name(f"{out.name}-cache"), **values)
     notes = [event.message for event in events if isinstance(event, Note)]
     return load_file(out / "adapter" / "adapter_model.safetensors"), " ".join(notes)
 
 
+def exported(run):
+    """DoRA for ComfyUI, which takes the model's own weights."""
+    commands.export({"run": run, "target": "comfyui", "out": run.with_name("exported.safetensors")}, Watch())
+    return load_file(run.with_name("exported.safetensors"))
+
+
+def played(run, model):
+    out = run.with_name("sample.wav")
+    commands.sample({"model": model, "adapter": run, "seconds": 0.2, "steps": 1, "out": out}, Watch())
+    return torch.from_numpy(soundfile.read(out)[0])
+
+
 @pytest.fixture(scope="module")
 def official(songs, tmp_path_factory):
-    return trained(ACE / "acestep-v15-base", songs, tmp_path_factory.mktemp("official") / "run")[0]
+    run = tmp_path_factory.mktemp("official") / "run"
+    return trained(ACE / "acestep-v15-base", songs, run)[0], exported(run), played(run, ACE / "acestep-v15-base")
 
 
 def assert_same(actual, expected):
@@ -63,18 +77,12 @@ def assert_same(actual, expected):
 def test_comfyuis_files_train_export_and_play_as_the_official_ones_do(write, hub, songs, official, tmp_path):
     model = write(tmp_path / "models")
     adapter, notes = trained(model, songs, tmp_path / "run")
-    assert_same(adapter, official)
     assert hub.sent == CONFIGS | SMALL
     assert "taken for acestep-v15-base" in notes
     assert str(model) in notes
 
     hub.asked.clear()
-    for name, path in (("file", model), ("folder", ACE / "acestep-v15-base")):
-        request = {"model": path, "adapter": tmp_path / "run", "seconds": 0.2, "steps": 1}
-        commands.sample(request | {"out": tmp_path / f"{name}.flac"}, Watch())
-    assert (tmp_path / "file.flac").read_bytes() == (tmp_path / "folder.flac").read_bytes()
-    commands.export({"run": tmp_path / "run", "target": "acestep", "out": tmp_path / "exported"}, Watch())
-    assert (tmp_path / "exported" / "adapter_model.safetensors").is_file()
+    assert_same((adapter, exported(tmp_path / "run"), played(tmp_path / "run", model)), official)
     assert hub.asked == []
 
 

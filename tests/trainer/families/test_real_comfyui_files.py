@@ -44,7 +44,11 @@ def test_the_vaes_names_are_the_recorded_ones():
 
 
 def test_an_xl_file_finds_its_parts_in_an_all_in_one_and_loads_strictly(tmp_path):
-    parts = {"model.diffusion_model.": "2b", "vae.": "comfyui-vae", "text_encoders.qwen3_06b.transformer.model.": "qwen"}
+    parts = {
+        "model.diffusion_model.": "2b",
+        "vae.": "comfyui-vae",
+        "text_encoders.qwen3_06b.transformer.model.": "qwen",
+    }
     all_in_one = write(tmp_path / "checkpoints" / "ace_step_1.5_turbo_aio.safetensors", ACESTEP, parts)
     xl = write(tmp_path / "diffusion_models" / "acestep_v1.5_xl_sft_bf16.safetensors", ACESTEP, {"": "xl"})
     for file, depth in ((all_in_one, 24), (xl, 32)):

@@ -13,7 +13,7 @@ from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep import layout as acestep
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.stable_audio import autoencoder, model, text
-from woodshed_trainer.families.stable_audio import layout as stable_audio
+from woodshed_trainer.families.stable_audio import locating as stable_audio
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import budget

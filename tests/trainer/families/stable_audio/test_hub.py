@@ -10,7 +10,7 @@ from tests.hub import serving
 from tests.trainer.families.stable_audio.cases import MODEL, settings
 from woodshed_schemas.items import Item
 from woodshed_trainer.families.stable_audio.family import FAMILY
-from woodshed_trainer.families.stable_audio.layout import locate
+from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings import StableAudioSettings
 from woodshed_schemas.settings.stable_audio_files import (
+    BASES,
     JOINT,
     AdapterHeader,
     adapter_file,
@@ -28,7 +29,7 @@ from woodshed_schemas.settings.stable_audio_files import (
 from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
 from ...storage.cache import Cache
 from . import keys
-from .layout import BASES, Layout
+from .layout import Layout
 from .load import layer_weights
 from .model import Network
 

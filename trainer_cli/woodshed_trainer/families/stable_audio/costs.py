@@ -20,8 +20,9 @@ from ..base import Needs
 from ..part_weights import dtype_by_size
 from . import autoencoder, model, previews
 from .encoding import polarities, short_windows, window_frames
-from .layout import Half, Layout, locate
+from .layout import Half, Layout
 from .load import LOWERED, stored_precision
+from .locating import locate
 from .sampling import generated_frames
 
 _PROMPT_TOKENS = 40  # a usual prompt's; they are a small part of any figure

@@ -17,8 +17,8 @@ from ...storage.cache import Cache
 from ..export_files import comfyui_remarks, exporting, is_single_file, model_name, save_tensors
 from . import comfyui
 from .adapter_file import Saved, model_bases, read_adapter
-from .layout import locate
 from .load import layer_weights
+from .locating import locate
 from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme
 
 

@@ -13,7 +13,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import StableAudioSettings
 from woodshed_schemas.settings.stable_audio import refuse_distilled
-from woodshed_schemas.settings.stable_audio_files import ADAPTER, DIFFUSERS_PARTS
+from woodshed_schemas.settings.stable_audio_files import ADAPTER, BASES, DIFFUSERS_PARTS
 
 from ...adapters import Recipe, choose
 from ...data.draw import Draw
@@ -30,8 +30,8 @@ from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
 from .encoding import Clips, prompt_of
-from .layout import BASES, locate
 from .load import LOWERED
+from .locating import locate
 from .loss import Clip, clip_loss
 from .model import load_network
 from .probe import probe

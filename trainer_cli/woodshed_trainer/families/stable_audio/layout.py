@@ -1,23 +1,20 @@
 """Where a model's files are and what its configs say, alike for the official layout and diffusers'."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
 
 from safetensors import SafetensorError, safe_open
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.model_file import ModelFile, Weights
-from woodshed_schemas.settings.stable_audio import StableAudioSettings, checked_shift
+from woodshed_schemas.settings.model_file import Weights
+from woodshed_schemas.settings.stable_audio import checked_shift
 from woodshed_schemas.settings.stable_audio_files import (
-    BASES,
     CONFIG,
     DIFFUSERS_PARTS,
     TEXT_FOLDER,
     WEIGHTS,
-    holds_whole_model,
     objective_of,
     read_config,
     repo_of,
@@ -25,13 +22,11 @@ from woodshed_schemas.settings.stable_audio_files import (
 from woodshed_schemas.settings.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
-from ...runtime.watch import Watch
-from ...storage.hub import download, local_copy, repo_files, still_to_download, weight_bytes
-from ..gathering import Gathering, check_fit, gathered, whereabouts
-from .parts import TEXT_FILES, config_folder, text_encoder
+from ..gathering import whereabouts
 
 Config = dict[str, Any]
-_UNGATED = "stabilityai/stable-audio-3-small-music-base"  # every repository has the same text encoder
+# Not tokenizer.model, which ComfyUI's file holds as a tensor, and which transformers reads only with more libraries.
+TEXT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SAMPLING_SHIFT = {"type": "logsnr", "rate": 0}
 _SAME_NAMES = (
     "io_channels", "embed_dim", "depth", "num_heads", "cond_token_dim", "global_cond_dim", "local_add_cond_dim",
@@ -144,7 +139,7 @@ def _official(folder: Path, text_folder: Path, objective: Objective) -> Layout:
     diffusion, pretransform = config["model"]["diffusion"], config["model"]["pretransform"]
     dit, coder = diffusion["config"], pretransform["config"]
     encoder, decoder = coder["encoder"]["config"], coder["decoder"]["config"]
-    prompt, seconds = (_conditioner(config, name) for name in ("prompt", "seconds_total"))
+    prompt, seconds = (conditioner_config(config, name) for name in ("prompt", "seconds_total"))
     _require(dit, patch_size=1, timestep_features_logsnr=False, global_cond_type="adaLN", norm_type="rms_norm")
     _require(prompt, padding_mode="learned")
     _require(config, audio_channels=2)
@@ -187,7 +182,7 @@ def _or(options: Config | None, default: Config) -> Config:
     return default if options is None else options  # empty options mean the `full` shift
 
 
-def _conditioner(config: Config, name: str) -> Config:
+def conditioner_config(config: Config, name: str) -> Config:
     return {entry["id"]: entry["config"] for entry in config["model"]["conditioning"]["configs"]}[name]
 
 
@@ -247,73 +242,3 @@ def read_layout(folder: Path, text_folder: Path | None = None) -> Layout:
             f"The config in {folder} is unlike any released Stable Audio 3 model's ({cause}); use one of those.",
             "model",
         ) from None
-
-
-def _gather(gathering: Gathering, *, bases: bool) -> Layout:
-    file = gathering.model
-    layout = read_layout(folder := config_folder(gathering, bases=bases))
-    stored = ModelFile.read(file)
-    sizes = {
-        "width": (
-            stored.shapes.get("model.model.transformer.project_in.weight", [0])[0],
-            layout.transformer["embed_dim"],
-        ),
-        "depth": (stored.depth("model.model.transformer.layers."), layout.transformer["depth"]),
-    }
-    check_fit(file, folder / CONFIG, sizes)
-    text_folder, text_file = text_encoder(gathering, repo_of(file) or _UNGATED)
-    return replace(layout, file=file, text_folder=text_folder, text_file=text_file)
-
-
-def _is_whole(snapshot: Path, *, bases: bool) -> bool:
-    """Whether the hub has nothing to add to it, so that it needs no connection."""
-    if not holds_whole_model(snapshot):
-        return False
-    layout = read_layout(snapshot)
-    needed = [file for part in DIFFUSERS_PARTS for file in layout.files(part)]
-    needed += [layout.tokenizer_folder / name for name in ("tokenizer.json", "tokenizer_config.json")]
-    needed += [snapshot / BASES] * bases if layout.official else [snapshot / "scheduler" / "scheduler_config.json"]
-    return all(file.is_file() for file in needed)
-
-
-def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = False) -> tuple[Layout, int]:
-    """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
-    repo = StableAudioSettings.short_names.get(model) or model
-    folder, missing = Path(repo).expanduser(), 0
-    if folder.suffix == ".safetensors" or folder.is_file():
-        return gathered(folder.absolute(), watch, partial(_gather, bases=bases), whole=weights)
-
-    def fetch(repo: str, patterns: list[str]) -> Path:
-        nonlocal missing
-        configs = [name for name in patterns if name == CONFIG] + [
-            f"{name.rpartition('/')[0]}/*config.json" for name in patterns if "/" in name
-        ]
-        found = download(repo, patterns if weights else configs, watch)
-        missing += 0 if weights else sum(still_to_download(repo, patterns, watch).values())
-        return found
-
-    def inside(*folders: str) -> list[str]:
-        return [f"{name}/{pattern}" for name in folders for pattern in ("*.json", "*.safetensors", "*.model")]
-
-    listed_bytes = 0
-    if not folder.is_dir():
-        folder = local_copy(repo, partial(_is_whole, bases=bases)) or folder
-    if not folder.is_dir():
-        files = repo_files(repo, watch)
-        listed_bytes = weight_bytes(files, Path("" if CONFIG in files else "transformer"))
-        if not StableAudioSettings.lists_model(files):
-            raise SettingsError(f"{repo} holds no Stable Audio 3 model; name one that does.", "model")
-        official = [CONFIG, WEIGHTS, *inside(TEXT_FOLDER), *[BASES] * bases]
-        folder = fetch(repo, official if CONFIG in files else inside(*DIFFUSERS_PARTS, "tokenizer", "scheduler"))
-    if weights and not holds_whole_model(folder):
-        raise SettingsError(f"{folder} holds no Stable Audio 3 model; give the folder with {CONFIG}.", "model")
-    layout = read_layout(folder)
-    if layout.text_folder.exists():
-        return replace(layout, listed_bytes=listed_bytes), missing
-    prompt = _conditioner(read_config(folder / CONFIG), "prompt")
-    try:
-        text_folder = fetch(prompt["repo_id"], inside(prompt["subfolder"])) / prompt["subfolder"]
-    except (KeyError, SettingsError) as error:
-        remedy = error if isinstance(error, SettingsError) else "its config names no other copy; download it again."
-        raise SettingsError(f"{folder} lacks {TEXT_FOLDER}, and {remedy}", "model") from None
-    return replace(read_layout(folder, text_folder), listed_bytes=listed_bytes), missing

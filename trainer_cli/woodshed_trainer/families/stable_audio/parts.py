@@ -1,8 +1,9 @@
 """The rest of a model that was given as one file."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from woodshed_schemas.settings.model_file import Weights
+from woodshed_schemas.settings.model_file import ModelFile, Weights
 from woodshed_schemas.settings.stable_audio_files import (
     BASES,
     CONFIG,
@@ -14,10 +15,10 @@ from woodshed_schemas.settings.stable_audio_files import (
 )
 
 from ...storage import hub
-from ..gathering import TEXT_FOLDERS, Gathering, Part
+from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
+from .layout import TEXT_FILES, Layout, read_layout
 
-# Not tokenizer.model, which ComfyUI's file holds as a tensor, and which transformers reads only with more libraries.
-TEXT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_UNGATED = "stabilityai/stable-audio-3-small-music-base"  # every repository has the same text encoder
 
 _EMBEDDING = "encoder.embed_tokens.weight"
 _TEXT_ENCODER = Part(
@@ -25,7 +26,7 @@ _TEXT_ENCODER = Part(
 )
 
 
-def config_folder(gathering: Gathering, *, bases: bool) -> Path:
+def _config_folder(gathering: Gathering, *, bases: bool) -> Path:
     """With the model's config, and its singular vectors if they are wanted and it has any."""
     file = gathering.model
     if not (repo := repo_of(file)):
@@ -38,7 +39,7 @@ def config_folder(gathering: Gathering, *, bases: bool) -> Path:
     return folder
 
 
-def text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
+def _text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
     """The folder of its config and tokenizer, and its weights. `repo` has the official copy."""
     nearby = (path for path in gathering.folders(_TEXT_ENCODER) if all((path / name).is_file() for name in TEXT_FILES))
     folder = next(nearby, None) or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
@@ -47,3 +48,19 @@ def text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
     if weights := gathering.nearby(_TEXT_ENCODER, lambda shapes: shapes[_EMBEDDING] == wanted):
         return folder, weights
     return folder, Weights(gathering.from_hub("text encoder", repo, TEXT_FOLDER, [WEIGHTS]))
+
+
+def gather(gathering: Gathering, *, bases: bool) -> Layout:
+    file = gathering.model
+    layout = read_layout(folder := _config_folder(gathering, bases=bases))
+    stored = ModelFile.read(file)
+    sizes = {
+        "width": (
+            stored.shapes.get("model.model.transformer.project_in.weight", [0])[0],
+            layout.transformer["embed_dim"],
+        ),
+        "depth": (stored.depth("model.model.transformer.layers."), layout.transformer["depth"]),
+    }
+    check_fit(file, folder / CONFIG, sizes)
+    text_folder, text_file = _text_encoder(gathering, repo_of(file) or _UNGATED)
+    return replace(layout, file=file, text_folder=text_folder, text_file=text_file)

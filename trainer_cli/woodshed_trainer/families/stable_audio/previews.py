@@ -18,8 +18,9 @@ from ..base import Rendering
 from .autoencoder import Coder, load_coder
 from .encoding import Clips, prompt_of, window_frames
 from .inpainting import MaskKind
-from .layout import Layout, locate
+from .layout import Layout
 from .load import LOWERED
+from .locating import locate
 from .loss import Clip
 from .model import Network, load_network
 from .sampling import Sampler, Solver, generate, generated_frames, schedule

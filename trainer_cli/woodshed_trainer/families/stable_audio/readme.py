@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from woodshed_schemas.settings import StableAudioSettings
-from woodshed_schemas.settings.stable_audio_files import ADAPTER
+from woodshed_schemas.settings.stable_audio_files import ADAPTER, BASES
 
 from ..export_files import bullets, model_name, quoted, save_readme
-from .layout import BASES
 from .sampling import GUIDANCE, STEPS
 
 PLAYBACK = (

@@ -23,8 +23,9 @@ from ..sample_files import read_noise, write_latents
 from . import comfyui
 from .adapter_file import Saved, apply_saved, read_adapter
 from .autoencoder import load_coder
-from .layout import Layout, locate
+from .layout import Layout
 from .load import layer_weights
+from .locating import locate
 from .model import Condition, Network, load_network
 from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import load_text_encoder, prompt_with
