@@ -1,0 +1,253 @@
+"""`doctor --model`: each check passes on what is right, and fails on the fault that it is for."""
+
+import copy
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.requests import CheckupRequest
+from woodshed_trainer.families import checkup as seam
+from woodshed_trainer.families.acestep import checkup as acestep_checkup
+from woodshed_trainer.families.acestep import miniature as acestep_miniature
+from woodshed_trainer.families.acestep import model as acestep_model
+from woodshed_trainer.families.acestep import sampling as acestep_sampling
+from woodshed_trainer.families.ddpm import layout as ddpm_layout
+from woodshed_trainer.families.ddpm import load as ddpm_load
+from woodshed_trainer.families.ddpm import model as ddpm_model
+from woodshed_trainer.families.ddpm import sampling as ddpm_sampling
+from woodshed_trainer.families.stable_audio import autoencoder
+from woodshed_trainer.families.stable_audio import miniature as stable_audio_miniature
+from woodshed_trainer.families.stable_audio import model as stable_audio_model
+from woodshed_trainer.runtime.watch import Stop, Watch
+from woodshed_trainer.training import checks as checks_module
+from woodshed_trainer.training.checkup import examine, prepare
+
+MUSIC = ["acestep", "stable_audio"]
+REAL = "google/ddpm-cifar10-32"
+QUALITY = {"VAE", "Base loss", "Sign", "Timestep"}
+
+
+@pytest.fixture(autouse=True)
+def _short(monkeypatch):
+    monkeypatch.setattr(seam, "SOUND_SECONDS", 1)
+    monkeypatch.setattr(checks_module, "STEPS", 1)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {
+        "acestep": acestep_miniature.write_miniature(folder / "acestep"),
+        "stable_audio": stable_audio_miniature.write_miniature(folder),
+        "ddpm": write_pipeline(folder / "ddpm", tiny_unet(16, 2)),
+    }
+
+
+@pytest.fixture(scope="module")
+def real():
+    try:
+        return ddpm_load.locate(REAL, Watch())
+    except WoodshedError as error:
+        pytest.skip(f"needs the hub: {error}")
+
+
+def asked(family, model, folder):
+    return CheckupRequest(family=family, model=model, device="cpu", precision="fp32", folder=folder), folder
+
+
+def answer(family, model, folder, watch=None):
+    *_, last = examine(*asked(family, model, folder), watch or Watch())
+    return last
+
+
+def named(tried, status):
+    return {check.name for check in tried.checks if check.status == status}
+
+
+def loaded(family, model, folder):
+    checks = prepare(*asked(family, model, folder), Watch())
+    checks.files()
+    checks.loading()
+    return checks
+
+
+def test_real_weights_pass_every_check_with_room_to_spare(real, tmp_path):
+    tried = answer("ddpm", REAL, tmp_path)
+    checks = {check.name: check for check in tried.checks}
+    assert named(tried, "ok") == checks.keys() - {"VAE"}
+    assert checks["VAE"].status == "skipped" and "has no VAE" in checks["VAE"].text
+    figures = checks["Base loss"].figures
+    assert 5 * figures["loss"] < figures["limit"] * figures["zero_loss"]
+    assert tried.verdict.startswith("Every check passed")
+
+
+def swapped(weights):
+    first, second = (f"up_blocks.3.resnets.{index}.conv2.weight" for index in (1, 2))
+    return weights | {first: weights[second], second: weights[first]}
+
+
+def transposed(weights):
+    square = (name for name, weight in weights.items() if weight.ndim > 1 and weight.shape[0] == weight.shape[1])
+    return weights | {name: weights[name].transpose(0, 1) for name in square}
+
+
+@pytest.mark.parametrize("damage", [swapped, transposed])
+def test_real_weights_in_the_wrong_places_fail_the_loss_and_differ_from_stock(real, damage, tmp_path, monkeypatch):
+    weights = damage(ddpm_load.read_weights(real))
+    monkeypatch.setattr(ddpm_layout, "read_weights", lambda folder: weights)
+    checks = loaded("ddpm", real, tmp_path)
+    assert not checks.base_loss().passed
+    assert not checks.tuned_pass().passed
+
+
+def test_real_weights_fail_under_a_wrong_sign_and_under_a_wrong_scale_of_timesteps(real, tmp_path, monkeypatch):
+    checks, predict = loaded("ddpm", real, tmp_path), ddpm_sampling.predict
+    wrong_sign, wrong_scale = copy.copy(checks), copy.copy(checks)
+    monkeypatch.setattr(ddpm_sampling, "predict", lambda unet, noisy, steps: -predict(unet, noisy, steps))
+    assert not wrong_sign.sign().passed
+    assert not wrong_sign.base_loss().passed
+    monkeypatch.setattr(ddpm_sampling, "predict", lambda unet, noisy, steps: predict(unet, noisy, steps / 999))
+    assert not wrong_scale.timestep().passed
+
+
+@pytest.mark.parametrize("family", [*MUSIC, "ddpm"])
+def test_random_weights_fail_the_checks_of_quality_and_no_others(family, models, tmp_path):
+    tried = answer(family, models[family], tmp_path)
+    assert named(tried, "failed") == QUALITY - named(tried, "skipped")
+    assert named(tried, "ok") == {"Files", "Loading", "Tuned pass", "Steps", "Export"}
+    assert "which is what random weights do" in tried.verdict
+    assert tried.seconds_per_clip > 0 and tried.peak_memory_bytes > 2**27
+
+
+def ideal_velocity(checks):
+    """The best that a model can answer when it knows the test sound's latents."""
+    mean, std = checks.family.features(checks.item), 0
+    if checks.family.settings.family == "acestep":
+        std = checks.family.store.latents(checks.item).read("std")
+
+    def velocity(noisy, t):
+        surprise = noisy - (1 - t) * mean
+        return surprise * (t - (1 - t) * std**2) / ((1 - t) ** 2 * std**2 + t**2) - mean
+
+    return velocity
+
+
+@pytest.mark.parametrize("family", MUSIC)
+@pytest.mark.parametrize(
+    ("sign", "heard", "failing"),
+    [
+        (1, lambda t: t, set()),
+        (-1, lambda t: t, {"base_loss", "sign"}),
+        (1, lambda t: 1 - t, {"timestep"}),
+        (1, lambda t: t * 1000, {"timestep"}),
+    ],
+    ids=["right", "sign", "reversed", "scale"],
+)
+def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(
+    family, sign, heard, failing, models, tmp_path, monkeypatch
+):
+    checks = loaded(family, models[family], tmp_path)
+    velocity = ideal_velocity(checks)
+    monkeypatch.setattr(
+        type(checks.examiner.network), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
+    )
+    failed = {name for name in ("base_loss", "sign", "timestep") if not getattr(checks, name)().passed}
+    assert failed >= failing if failing else not failed
+
+
+@pytest.mark.parametrize("family", MUSIC)
+@pytest.mark.parametrize(
+    ("returned", "passes"),
+    [(lambda sound: -sound.roll(40, -1), True), (torch.zeros_like, False), (lambda sound: sound.flip(-1), False)],
+    ids=["another phase", "silence", "another tune"],
+)
+def test_a_vae_passes_if_it_keeps_the_sound_whatever_its_phase(family, returned, passes, models, tmp_path, monkeypatch):
+    def encoder(pieces):
+        return [torch.cat([piece, piece], 1) for piece in pieces]  # the posterior's mean, then its scale
+
+    def decoder(latents):
+        return [returned(torch.cat(latents).T).T]
+
+    monkeypatch.setattr(acestep_checkup, "load_vae_encoder", lambda layout, device: encoder)
+    monkeypatch.setattr(acestep_sampling, "load_vae_decoder", lambda layout, device: decoder)
+    monkeypatch.setattr(autoencoder.Coder, "__call__", lambda coder, blocks: iter(blocks))
+    monkeypatch.setattr(autoencoder.Coder, "decoded", lambda coder, latents, on_tile: returned(latents.T))
+    checks = prepare(*asked(family, models[family], tmp_path), Watch())
+    checks.family.fetch()
+    assert checks.vae().passed == passes
+
+
+TUNED = {"acestep": acestep_model.Block, "stable_audio": stable_audio_model.Block, "ddpm": ddpm_model.TunedResnet}
+
+
+@pytest.mark.parametrize("family", TUNED)
+def test_a_tuned_block_that_is_slightly_wrong_is_caught(family, models, tmp_path, monkeypatch):
+    forward = TUNED[family].forward
+    monkeypatch.setattr(TUNED[family], "forward", lambda *given: forward(*given) + 0.02 * forward(*given).flip(-1))
+    assert not loaded(family, models[family], tmp_path).tuned_pass().passed
+
+
+@pytest.mark.parametrize("family", [*MUSIC, "ddpm"])
+def test_an_export_of_stale_weights_is_caught(family, models, tmp_path, monkeypatch):
+    checks, untrained = loaded(family, models[family], tmp_path), tmp_path / "untrained"
+    untrained.mkdir()
+    checks.family.export(untrained, 0)
+    assert checks.steps().passed
+    monkeypatch.setattr(
+        checks.family, "export", lambda folder, step: shutil.copytree(untrained, folder, dirs_exist_ok=True)
+    )
+    outcome = checks.export()
+    assert not outcome.passed and outcome.figures["error"] == pytest.approx(1, abs=0.2)
+
+
+def test_steps_that_climb_are_caught(models, tmp_path):
+    checks = loaded("ddpm", models["ddpm"], tmp_path)
+    for parameter in checks.family.unet.parameters():
+        parameter.register_hook(torch.neg)
+    assert not checks.steps().passed
+
+
+def test_a_missing_weight_is_named_and_the_vae_is_still_tried(models, tmp_path):
+    model = shutil.copytree(models["stable_audio"], tmp_path / "model")
+    weights = load_file(models["stable_audio"] / "model.safetensors")
+    del weights["model.model.transformer.project_in.weight"]
+    save_file(weights, model / "model.safetensors")
+    tried = answer("stable_audio", model, tmp_path)
+    assert (named(tried, "error"), named(tried, "failed"), named(tried, "ok")) == ({"Files"}, {"VAE"}, set())
+    assert "lacks the weight transformer.proj_in.weight" in tried.checks[0].text
+    assert "random" not in tried.verdict
+
+
+def test_a_check_that_raises_says_where_and_the_later_ones_run(models, tmp_path, monkeypatch):
+    monkeypatch.setattr(seam.examiner_class("ddpm"), "stock_prediction", lambda *given: 1 / 0)
+    tried = answer("ddpm", models["ddpm"], tmp_path)
+    (broken,) = (check for check in tried.checks if check.status == "error")
+    assert "ZeroDivisionError" in broken.text and "test_checkup.py:" in broken.text
+    assert {"Steps", "Export"} <= named(tried, "ok")
+    assert "would go wrong" in tried.verdict
+
+
+def test_weights_that_are_not_finite_pass_nothing_that_uses_them(tmp_path):
+    unet = tiny_unet(16, 2)
+    unet.conv_in.weight.data[0] = torch.nan
+    tried = answer("ddpm", write_pipeline(tmp_path / "model", unet), tmp_path)
+    assert named(tried, "ok") == {"Files", "Loading"}
+    assert next(check for check in tried.checks if check.name == "Base loss").figures["loss"] is None
+
+
+def test_a_stop_within_a_check_is_not_taken_for_its_failure(models, tmp_path, monkeypatch):
+    watch, predict = Watch(), ddpm_sampling.predict
+
+    def interrupted(*given):
+        watch.reason = "asked"
+        return predict(*given)
+
+    monkeypatch.setattr(ddpm_sampling, "predict", interrupted)
+    answers = []
+    with pytest.raises(Stop):
+        answers.extend(examine(*asked("ddpm", models["ddpm"], tmp_path), watch))
+    assert [check.name for check in answers[-1].checks] == ["Files", "VAE", "Loading"]
