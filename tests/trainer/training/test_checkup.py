@@ -1,6 +1,7 @@
 """`doctor --model`: each check passes on what is right, and fails on the fault that it is for."""
 
 import copy
+import functools
 import shutil
 
 import pytest
@@ -31,10 +32,12 @@ REAL = "google/ddpm-cifar10-32"
 QUALITY = {"VAE", "Base loss", "Sign", "Timestep"}
 
 
-@pytest.fixture(autouse=True)
-def _short(monkeypatch):
-    monkeypatch.setattr(seam, "SOUND_SECONDS", 1)
-    monkeypatch.setattr(checks_module, "STEPS", 1)
+@pytest.fixture(scope="module", autouse=True)
+def _short():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(seam, "SOUND_SECONDS", 1)
+        patch.setattr(checks_module, "STEPS", 1)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,13 @@ def loaded(family, model, folder):
     return checks
 
 
+@pytest.fixture(scope="module")
+def ready(models, tmp_path_factory):
+    """Gives checks that have measured nothing yet, on a miniature that is loaded only once."""
+    load = functools.cache(lambda family: loaded(family, models[family], tmp_path_factory.mktemp(family)))
+    return lambda family: copy.copy(load(family))
+
+
 def test_real_weights_pass_every_check_with_room_to_spare(real, tmp_path):
     tried = answer("ddpm", REAL, tmp_path)
     checks = {check.name: check for check in tried.checks}
@@ -105,8 +115,9 @@ def test_real_weights_in_the_wrong_places_fail_the_loss_and_differ_from_stock(re
 
 
 def test_real_weights_fail_under_a_wrong_sign_and_under_a_wrong_scale_of_timesteps(real, tmp_path, monkeypatch):
-    checks, predict = loaded("ddpm", real, tmp_path), ddpm_sampling.predict
-    wrong_sign, wrong_scale = copy.copy(checks), copy.copy(checks)
+    predict = ddpm_sampling.predict
+    wrong_sign = loaded("ddpm", real, tmp_path)
+    wrong_scale = copy.copy(wrong_sign)
     monkeypatch.setattr(ddpm_sampling, "predict", lambda unet, noisy, steps: -predict(unet, noisy, steps))
     assert not wrong_sign.sign().passed
     assert not wrong_sign.base_loss().passed
@@ -147,10 +158,8 @@ def ideal_velocity(checks):
     ],
     ids=["right", "sign", "reversed", "scale"],
 )
-def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(
-    family, sign, heard, failing, models, tmp_path, monkeypatch
-):
-    checks = loaded(family, models[family], tmp_path)
+def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(family, sign, heard, failing, ready, monkeypatch):
+    checks = ready(family)
     velocity = ideal_velocity(checks)
     monkeypatch.setattr(
         type(checks.examiner.network), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
@@ -165,7 +174,9 @@ def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(
     [(lambda sound: -sound.roll(40, -1), True), (torch.zeros_like, False), (lambda sound: sound.flip(-1), False)],
     ids=["another phase", "silence", "another tune"],
 )
-def test_a_vae_passes_if_it_keeps_the_sound_whatever_its_phase(family, returned, passes, models, tmp_path, monkeypatch):
+def test_a_vae_passes_if_it_keeps_the_sound_whatever_its_phase(family, returned, passes, ready, monkeypatch):
+    checks = ready(family)
+
     def encoder(pieces):
         return [torch.cat([piece, piece], 1) for piece in pieces]  # the posterior's mean, then its scale
 
@@ -176,8 +187,6 @@ def test_a_vae_passes_if_it_keeps_the_sound_whatever_its_phase(family, returned,
     monkeypatch.setattr(acestep_sampling, "load_vae_decoder", lambda layout, device: decoder)
     monkeypatch.setattr(autoencoder.Coder, "__call__", lambda coder, blocks: iter(blocks))
     monkeypatch.setattr(autoencoder.Coder, "decoded", lambda coder, latents, on_tile: returned(latents.T))
-    checks = prepare(*asked(family, models[family], tmp_path), Watch())
-    checks.family.fetch()
     assert checks.vae().passed == passes
 
 
@@ -185,20 +194,19 @@ TUNED = {"acestep": acestep_model.Block, "stable_audio": stable_audio_model.Bloc
 
 
 @pytest.mark.parametrize("family", TUNED)
-def test_a_tuned_block_that_is_slightly_wrong_is_caught(family, models, tmp_path, monkeypatch):
+def test_a_tuned_block_that_is_slightly_wrong_is_caught(family, ready, monkeypatch):
     forward = TUNED[family].forward
     monkeypatch.setattr(TUNED[family], "forward", lambda *given: forward(*given) + 0.02 * forward(*given).flip(-1))
-    assert not loaded(family, models[family], tmp_path).tuned_pass().passed
+    assert not ready(family).tuned_pass().passed
 
 
 @pytest.mark.parametrize("family", [*MUSIC, "ddpm"])
-def test_an_export_of_stale_weights_is_caught(family, models, tmp_path, monkeypatch):
-    checks, untrained = loaded(family, models[family], tmp_path), tmp_path / "untrained"
-    untrained.mkdir()
-    checks.family.export(untrained, 0)
+def test_an_export_of_stale_weights_is_caught(family, ready, tmp_path, monkeypatch):
+    checks = ready(family)
+    checks.family.export(tmp_path, 0)
     assert checks.steps().passed
     monkeypatch.setattr(
-        checks.family, "export", lambda folder, step: shutil.copytree(untrained, folder, dirs_exist_ok=True)
+        checks.family, "export", lambda folder, step: shutil.copytree(tmp_path, folder, dirs_exist_ok=True)
     )
     outcome = checks.export()
     assert not outcome.passed and outcome.figures["error"] == pytest.approx(1, abs=0.2)
@@ -240,7 +248,8 @@ def test_weights_that_are_not_finite_pass_nothing_that_uses_them(tmp_path):
 
 
 def test_a_stop_within_a_check_is_not_taken_for_its_failure(models, tmp_path, monkeypatch):
-    watch, predict = Watch(), ddpm_sampling.predict
+    watch = Watch()
+    predict = ddpm_sampling.predict
 
     def interrupted(*given):
         watch.reason = "asked"

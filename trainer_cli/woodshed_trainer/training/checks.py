@@ -1,6 +1,7 @@
 """The checks of `woodshed doctor --model`. Each makes the calls that a run makes, so it meets the same faults."""
 
 import copy
+import gc
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from ..data.draw import Draw
 from ..data.songs.audio import read_blocks
 from ..families.base import Family
 from ..families.checkup import Examiner, SongExaminer
+from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
 from ..runtime.watch import now
 from ..storage.cache import Cache
@@ -101,6 +103,8 @@ class Checks:
     def loading(self) -> Outcome:
         if not self.clip:
             raise Skip("the files did not load")
+        gc.collect()  # so that the VAE goes before the model comes
+        release_memory()
         fit = budget.fit(self.family, [self.item])
         torch.manual_seed(0)
         self._model = self.family.load(fit.recompute)

@@ -1,6 +1,5 @@
 """`woodshed doctor --model`: a run in small, on one made-up item, with a check at each stage."""
 
-import gc
 import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Literal
 import torch
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.events import Phase
 from woodshed_schemas.requests import Check, CheckupRequest, ModelCheckup
 from woodshed_schemas.settings import FAMILIES, validated
 
@@ -62,13 +62,13 @@ def examine(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[Mod
     )
     for done, name in enumerate(_CHECKS):
         yield answer
-        watch.phase("check", done, len(_CHECKS), name)
+        # With no time left, since one check says nothing about how long the next will take.
+        watch.emit(Phase(phase="check", done=done, total=len(_CHECKS), detail=name))
         watch.check()
         answer.checks.append(_run(name, checks))
         answer.clip = checks.clip
         answer.seconds_per_clip = checks.seconds_per_clip
         answer.peak_memory_bytes = device.peak_memory()
-        gc.collect()
         hardware.release_memory()
     answer.verdict = _verdict(answer.checks)
     yield answer
