@@ -20,7 +20,7 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 import woodshed
-from woodshed.jobs.launch import hub_files
+from woodshed.jobs.commands import hub_files
 from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable

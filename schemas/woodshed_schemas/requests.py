@@ -63,6 +63,12 @@ class Prepared(BaseModel):
     peak_memory_bytes: int = 0
 
 
+class HubListing(BaseModel):
+    """The answer to `hub-files`, from which a host tells a repository's family."""
+
+    files: list[str]
+
+
 class CacheRequest(Checked):
     cache: Location | None = Field(None, description="The cache's folder. Default: the user's cache.")
     clear: bool = Field(False, description="Remove all that Woodshed keeps there.")

@@ -17,8 +17,7 @@ from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelChe
 from woodshed_schemas.settings import validated
 from woodshed_schemas.units import duration, size
 
-from ..jobs.commands import CommandStopped, ask
-from ..jobs.launch import hub_files
+from ..jobs.commands import CommandStopped, ask, hub_files
 from .private import redactor
 from .progress import side_progress
 from .screen import near, print_json, printable, say, table

@@ -15,8 +15,8 @@ from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES
 from woodshed_schemas.units import duration, size
 
+from ..jobs.commands import hub_files
 from ..jobs.job import Job
-from ..jobs.launch import hub_files
 from ..jobs.overview import describe
 from ..jobs.result import Result
 from .progress import job_progress

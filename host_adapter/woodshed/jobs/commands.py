@@ -16,11 +16,11 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.items import Inspection
-from woodshed_schemas.requests import ExportRequest, Plan, Prepared, Written
+from woodshed_schemas.requests import ExportRequest, HubListing, Plan, Prepared, Written
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
-from .launch import hub_files, trainer_argv, trainer_environment
+from .launch import trainer_argv, trainer_environment
 from .options import check_callback
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -73,6 +73,11 @@ def export(run: Place, *, target: str, out: Place, python: Place | None = None, 
     """Write a run's adapter for the program `target`."""
     request = validated(ExportRequest, {"run": run, "target": target, "out": out})
     return ask("export", _given(request), Written, python=python, on_event=on_event)
+
+
+def hub_files(repo: str) -> list[str]:
+    """The files of a hub repository. A trainer asks, since it knows how to outlast the hub, and when to give up."""
+    return ask("hub-files", {"repo": repo}, HubListing).files
 
 
 def _checked(data: Place | None, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,10 +55,3 @@ def guard_argv() -> list[str]:
 
 def guard_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONINSPECT")}
-
-
-def hub_files(repo: str) -> list[str]:
-    """The files of a hub repository. The hub's client is large, so only a job that needs it loads it."""
-    from huggingface_hub import list_repo_files
-
-    return list_repo_files(repo)

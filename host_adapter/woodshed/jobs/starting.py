@@ -13,10 +13,11 @@ from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder, St
 from woodshed_schemas.settings import Settings
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
+from .commands import hub_files
 from .connection import Connection
 from .guard_connection import GuardConnection
 from .job import Job
-from .launch import Interpreter, guard_environment, hub_files, trainer_argv, trainer_environment
+from .launch import Interpreter, guard_environment, trainer_argv, trainer_environment
 from .options import HostOptions, OnEvent, check_callback, options_of, split_options
 from .result import Result
 from .status import Run, run_folder, status

@@ -12,8 +12,7 @@ from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings, validated
 
-from ..jobs.commands import Answer, Place, ask
-from ..jobs.launch import hub_files
+from ..jobs.commands import Answer, Place, ask, hub_files
 from ..jobs.limits import Limits
 from ..jobs.queue import JobQueue
 from .definitions import PAGE, TOOLS

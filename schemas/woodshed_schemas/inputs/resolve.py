@@ -52,8 +52,8 @@ def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
             return family, model
     try:
         files = hub_files(model)
-    except Exception as error:  # the hub's client raises many kinds, and each means the same here
-        raise SettingsError(unknown, "model") from error
+    except SettingsError as error:
+        raise SettingsError(f"{unknown} {error}", "model") from error
     for family, kind in FAMILIES.items():
         if kind.lists_model(files):
             return family, model

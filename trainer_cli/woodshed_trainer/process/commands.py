@@ -10,22 +10,30 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
 from woodshed_schemas.files import check_unused
 from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
-from woodshed_schemas.requests import ExportRequest, Prepared
+from woodshed_schemas.requests import ExportRequest, HubListing, Prepared
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
 from ..data.scan import scan, usable
 from ..families import family_class
-from ..runtime.watch import Watch
+from ..runtime.watch import Stop, Watch, now
 
 Values = dict[str, Any]
 Command = Callable[[Values, Watch], BaseModel]
+
+_LISTING_SECONDS = 60  # no run exists yet, so whoever waits for a listing sees no progress and has nothing to stop
 
 
 def hub_files(repo: str) -> Collection[str]:
     from ..storage.hub import repo_files
 
-    return repo_files(repo)
+    watch = Watch()
+    watch.deadline = now() + _LISTING_SECONDS
+    try:
+        return repo_files(repo, watch)
+    except Stop:
+        message = f"The hub was too busy to list {repo} within {_LISTING_SECONDS} s; try again in a few minutes."
+        raise SettingsError(message, "model") from None
 
 
 def inspect(values: Values, watch: Watch) -> BaseModel:
@@ -84,6 +92,7 @@ COMMANDS: dict[str, Command] = {
     "prepare": prepare,
     "sample": sample,
     "export": export,
+    "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),
     "doctor": _in_module(".doctor"),
     "demo": _in_module(".demo"),
