@@ -147,7 +147,7 @@ def test_scanning_songs_loads_no_torch_even_with_stray_tensors(tmp_path):
     song(tmp_path / "a.m4a", 6)
     code = f"""
 import sys, pathlib
-from tests.data.folders import scan, warned
+from tests.trainer.data.folders import scan, warned
 found = scan(pathlib.Path({str(tmp_path)!r}))
 print(len(found.items), len(found.skipped), warned(found, "model.pt, notes.npy"), "torch" in sys.modules)
 """

@@ -66,7 +66,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(stopped, 
     program = """
 import os, sys
 from tests.support import train_here
-from woodshed_trainer import optimizers
+from woodshed_trainer.training import optimizers
 optimizers.save = lambda *arguments: os.kill(os.getpid(), 9)  # after the weights, before the rest
 train_here(out=sys.argv[1])
 """
