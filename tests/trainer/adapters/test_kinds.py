@@ -14,6 +14,7 @@ from woodshed_trainer import adapters
 from woodshed_trainer.adapters import Recipe
 from woodshed_trainer.adapters.dropout import dropped_product
 from woodshed_trainer.modeling import frozen
+from woodshed_trainer.modeling.products import product
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
@@ -74,7 +75,7 @@ def test_a_new_adapter_changes_nothing_and_can_learn(kind):
     layer.weight.data[3] = layer.weight.data[:, 5] = 0  # a norm of zero must not poison the gradient
     adapted(kind, layer, moved=0)
     y = layer(x)
-    torch.testing.assert_close(y, frozen.product(x, layer.weight, layer.bias))
+    torch.testing.assert_close(y, product(x, layer.weight, layer.bias))
     y.square().sum().backward()
     gradients = torch.cat([p.grad.flatten() for p in layer.adapter.parameters()])
     assert gradients.isfinite().all() and gradients.any() and gradients.dtype == torch.float32
@@ -85,7 +86,7 @@ def test_a_new_adapter_changes_nothing_and_can_learn(kind):
 def test_disabled_and_strength_zero_are_the_base_model(kind):
     layer, x = nn.Linear(24, 40), torch.randn(5, 24)
     group = adapted(kind, layer)
-    base, before = frozen.product(x, layer.weight, layer.bias), layer(x)
+    base, before = product(x, layer.weight, layer.bias), layer(x)
     with group.disabled():
         assert torch.equal(layer(x), base)
     assert torch.equal(layer(x), before) and not torch.allclose(before, base)

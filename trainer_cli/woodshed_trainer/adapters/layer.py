@@ -1,17 +1,19 @@
 """One adapted layer. The adapted weight is never formed: each kind is a few thin products beside the frozen one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..modeling.frozen import FrozenLinear, product, recomputed
+from ..modeling.frozen import recomputed
+from ..modeling.products import FrozenLinear, product
 from .dropout import dropped_product
 from .kinds import BASES, Tensors
 
 Layer = nn.Linear | nn.Conv1d
+Multiply = Callable[[Tensor, Tensor | None], Tensor]  # an input times the frozen weight, plus a bias
 _EPSILON = 1e-12
 _MAGNITUDES = {"magnitude_r", "magnitude_c"}
 
@@ -58,24 +60,24 @@ class Adapter(nn.Module):
                 adapted = adapted * own[name].unsqueeze(axis) / (adapted.norm(dim=axis, keepdim=True) + _EPSILON)
         return adapted - base
 
-    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, multiply: Multiply, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not self.strength:
-            return product(x, weight, bias)
+            return multiply(x, bias)
         own, rate = self.tensors(), self.dropout * self.training
         if "lokr_w1" in own and not _MAGNITUDES & own.keys():
-            return product(x, weight, bias) + self._kronecker(own, x, rate)
+            return multiply(x, bias) + self._kronecker(own, x, rate)
         with torch.autocast(x.device.type, enabled=False):  # a norm is a small difference of large sums
             up, down = self.factors()
             rows, columns = self._gains(own, weight, up, down)
         if columns is not None:
             x = x * columns
-        y = product(x, weight, bias if rows is None else None)
+        y = multiply(x, bias if rows is None else None)
         y = _AddProduct.apply(y, dropped_product(x, down, rate), up.to(y.dtype))
         if rows is None:
             return y
         # A gain near 1 would be rounded to 1 in bf16, so only its excess is.
         y = torch.addcmul(y, y, (rows - 1).to(y.dtype))
-        return y if bias is None else y.add_(bias)
+        return y if bias is None else y.add_(bias.to(y.dtype))
 
     def _kronecker(self, own: Tensors, x: Tensor, rate: float) -> Tensor:
         """kron(w1, w2) x: w2 acts within each group of inputs, and w1 mixes the groups where they are thinnest."""
@@ -134,7 +136,9 @@ class AdaptedLinear(FrozenLinear):
     adapter: Adapter | None
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input) if self.adapter is None else self.adapter(input, self.weight, self.bias)
+        if self.adapter is None:
+            return super().forward(input)
+        return self.adapter(input, self.multiply, self.weight, self.bias)
 
 
 class AdaptedConv1d(nn.Conv1d):
@@ -149,7 +153,8 @@ class AdaptedConv1d(nn.Conv1d):
         mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
         padded = functional.pad(input, self._reversed_padding_repeated_twice, mode)
         windows = padded.unfold(-1, dilation * (taps - 1) + 1, stride)[..., ::dilation].transpose(-3, -2)
-        return self.adapter(windows.flatten(-2), self.weight.flatten(1), self.bias).mT
+        weight = self.weight.flatten(1)
+        return self.adapter(windows.flatten(-2), lambda x, bias: product(x, weight, bias), weight, self.bias).mT
 
 
 def swap(layer: Layer, adapter: Adapter | None) -> Adapter | None:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from woodshed_schemas.settings.model_file import Weights
 
 from ..modeling import frozen
+from ..modeling.mapped import read_weights
 from ..runtime.hardware import Hardware
 
 
 def read_part(weights: Weights) -> dict[str, Tensor]:
     """Mapped, under the keys that they would have in a file of their own."""
-    stored = frozen.read_weights(weights.path).items()
+    stored = read_weights(weights.path).items()
     return {key.removeprefix(weights.prefix): tensor for key, tensor in stored if key.startswith(weights.prefix)}
 
 

@@ -1,16 +1,29 @@
-"""Attention on [batch, time, heads, size], with fewer key heads than query heads."""
+"""Attention on [batch, time, heads, size], where several query heads may share a key head."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .frozen import arithmetic
+from .chunked_attention import chunked_attention
+from .products import arithmetic
+
+
+def _lacks_fused_kernel(query: Tensor) -> bool:
+    """MPS keeps every weight for the backward pass. Without AMX, a CPU's bf16 kernel is no faster than its fp32."""
+    if query.device.type == "cpu":
+        return query.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
+    return query.device.type == "mps"
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    """`mask` is added to the scores."""
+    query, key, value = (x.to(arithmetic(x)) for x in (query, key, value))
+    if _lacks_fused_kernel(query):
+        return chunked_attention(query, key, value, mask)
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     on_cpu = query.device.type == "cpu"
-    if not on_cpu:  # with a mask or in float32, a GPU has no fused kernel for shared heads
+    # With a mask or in float32, a GPU has no fused kernel for shared heads.
+    if not on_cpu and key.shape[1] < query.shape[1]:
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     return functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=on_cpu).transpose(1, 2)
 
@@ -28,7 +41,8 @@ class Band:
         queries, keys = places[:, None], places
         if self.chunked:
             starts = places[::window, None, None, None]
-            queries, keys = starts + places[:window, None], starts - window + places[: 3 * window]
+            queries = starts + places[:window, None]
+            keys = starts - window + places[: 3 * window]
         hidden = ((queries - keys).abs() > window) | (keys < 0) | (keys >= length)
         # Added, not boolean: the kernel would make and keep such a copy in every layer.
         self.mask = like.new_zeros(hidden.shape, dtype=arithmetic(like)).masked_fill_(hidden, -torch.inf)

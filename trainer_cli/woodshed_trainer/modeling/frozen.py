@@ -7,55 +7,29 @@ for block in model.blocks[:n]:
     recompute(block)
 """
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from accelerate import init_empty_weights
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.weight_files import REMEDY, weight_files
+from woodshed_schemas.settings.weight_files import REMEDY
 
 from ..runtime.hardware import CPU, Hardware
-
-_MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
+from .mapped import let_go, read_weights
+from .products import FrozenLinear
 
 
 def empty() -> AbstractContextManager[None]:
     """Build a model within this: its parameters take no memory, and its computed buffers are real."""
     return init_empty_weights(include_buffers=False)
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """Every tensor of `weight_files(path)`, mapped: only the pages that get used are read. Don't write to them."""
-    weights: dict[str, Tensor] = {}
-    for file in weight_files(path):
-        try:
-            weights |= load_file(file, backend="mmap")
-        except (OSError, SafetensorError):
-            raise SettingsError(f"{file} is damaged or can't be read; {REMEDY}", "model") from None
-    _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
-    return weights
-
-
-def let_go(tensor: Tensor) -> None:
-    """Drop the pages of a mapped tensor that has been copied, or it would be resident twice. It stays readable."""
-    if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
-        first = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
-        size = max(0, storage.data_ptr() + storage.nbytes() - first) // mmap.PAGESIZE * mmap.PAGESIZE
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def fill(
@@ -120,48 +94,12 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
 
 def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None = None) -> torch.dtype:
     """The precision in which a Linear weight is kept: `storage` can lower it, and never widens it."""
-    if hardware.dtype == torch.bfloat16 or stored.itemsize == 1:  # autocast would round it at every use
+    # Autocast would round it at every use. In int8 it is seldom used, and a copy would stay in memory.
+    if (hardware.dtype == torch.bfloat16 and not hardware.int8) or stored.itemsize == 1:
         return torch.bfloat16
     if stored.itemsize == 2:
         return stored
     return storage or torch.float32
-
-
-class _Widened(torch.autograd.Function):
-    """`product` for a weight of another precision. The wide copy is made again for the backward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(weight)
-        y = x.new_empty(*x.shape[:-1], len(weight))  # not a view, so that an adapter may add to it in place
-        rows, wide, out = x.reshape(-1, x.shape[-1]), weight.to(x.dtype).T, y.view(-1, len(weight))
-        if bias is None:
-            torch.mm(rows, wide, out=out)
-        else:
-            torch.addmm(bias.to(x.dtype), rows, wide, out=out)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        (weight,) = ctx.saved_tensors
-        return gradient @ weight.to(gradient.dtype), None, None
-
-
-def arithmetic(x: Tensor) -> torch.dtype:
-    """The precision of a matrix product on `x` here: autocast's, or else float32."""
-    device = x.device.type
-    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if autocast else torch.promote_types(x.dtype, torch.float32)
-
-
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
-    return _Widened.apply(x.to(arithmetic(x)), weight, bias)
-
-
-class FrozenLinear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return product(input, self.weight, self.bias)
 
 
 class FrozenEmbedding(nn.Embedding):

@@ -1,9 +1,9 @@
 """A block's elementwise steps, with gradients written out so that each makes few passes and keeps little.
 
-Only the first argument (both, for `swiglu`) gets a gradient: the others are frozen or follow from the timestep.
+Each works in the precision of its input: on a CPU, mixing two precisions in one operation costs a copy of both sides.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,29 +13,45 @@ from torch.nn import functional
 class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor | None, eps: float) -> Tensor:
-        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        inverse = (length.square() / x.shape[-1] + eps).rsqrt()
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float()
+        inverse = (length.square() / x.shape[-1] + eps).rsqrt().to(x.dtype)
         ctx.save_for_backward(x, inverse, gain)
         y = x * inverse
         return y.mul_(gain) if shift is None else torch.addcmul(shift, y, gain, out=y)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
         x, inverse, gain = ctx.saved_tensors
+        for_gain = (x * inverse).mul_(gradient).sum_to_size(gain.shape) if ctx.needs_input_grad[1] else None
+        for_shift = gradient.sum_to_size(gain.shape) if ctx.needs_input_grad[2] else None
         scaled = gradient * gain
-        along = (scaled * x).mean(-1, keepdim=True) * inverse.pow(3)
-        return scaled.mul_(inverse).addcmul_(x, along, value=-1), None, None, None
+        along = ((scaled * x).mean(-1, keepdim=True) * inverse.float().pow(3)).to(x.dtype)
+        return scaled.mul_(inverse).addcmul_(x, along, value=-1), for_gain, for_shift, None
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float, shift: Tensor | None = None) -> Tensor:
-    """x / rms(x) * gain + shift, in float32."""
-    return _Norm.apply(x, gain, shift, eps)
+    """x / rms(x) * gain + shift over the last axis (Zhang and Sennrich, 2019). `shift` is shaped as `gain` is."""
+    return _Norm.apply(x, gain.to(x.dtype), None if shift is None else shift.to(x.dtype), eps)
+
+
+class Rotary(NamedTuple):
+    cos: Tensor  # [tokens, 1, head size]; 1 for the channels that don't turn
+    sin: Tensor  # [tokens, 1, half of the channels that do]
+
+
+def rotary_positions(tokens: int, head_size: int, turning: int, theta: float, device: torch.device) -> Rotary:
+    """For the first `turning` channels of each head (Su et al., 2021)."""
+    rates = 1 / theta ** (torch.arange(0, turning, 2, device=device).float() / turning)
+    angles = torch.arange(tokens, device=device)[:, None, None] * rates
+    return Rotary(functional.pad(angles.cos().repeat(1, 1, 2), (0, head_size - turning), value=1), angles.sin())
 
 
 def _turn(x: Tensor, cos: Tensor, sin: Tensor, sign: int) -> Tensor:
-    y, half = x * cos, x.shape[-1] // 2
-    y[..., :half].addcmul_(x[..., half:], sin, value=-sign)
-    y[..., half:].addcmul_(x[..., :half], sin, value=sign)
+    first = (..., slice(sin.shape[-1]))
+    second = (..., slice(sin.shape[-1], 2 * sin.shape[-1]))
+    y = x * cos
+    y[first].addcmul_(x[second], sin, value=-sign)
+    y[second].addcmul_(x[first], sin, value=sign)
     return y
 
 
@@ -51,9 +67,9 @@ class _Rotate(torch.autograd.Function):
         return _turn(gradient, cos, sin, -1), None, None
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary positions, pairing a head's two halves. `cos` spans a whole head and `sin` half of one."""
-    return _Rotate.apply(x, cos, sin)
+def rotate(x: Tensor, rotary: Rotary) -> Tensor:
+    """[..., tokens, heads, size], turned by position. The two halves of the turning channels pair up."""
+    return _Rotate.apply(x, rotary.cos.to(x.dtype), rotary.sin.to(x.dtype))
 
 
 class _SwiGlu(torch.autograd.Function):
@@ -69,4 +85,5 @@ class _SwiGlu(torch.autograd.Function):
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """Shazeer (2020)."""
     return _SwiGlu.apply(gate, up)

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .frozen import let_go
+from .mapped import let_go
 
 
 def stream(model: nn.Module, stored: Callable[[str], Tensor], between: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ import sys
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import psutil
 import torch
@@ -19,10 +20,16 @@ _CGROUP = Path("/sys/fs/cgroup")
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
-    dtype: torch.dtype  # of the arithmetic; trained weights are always float32
+    dtype: torch.dtype  # of the floating-point arithmetic; trained weights are always float32
+    int8: bool = False  # whether the blocks' frozen products are in int8 instead
+    encoding: torch.dtype = torch.float32  # of ACE-Step's VAE encoder, which runs outside autocast
 
     @property
     def precision(self) -> str:
+        return "int8" if self.int8 else self.float_precision
+
+    @property
+    def float_precision(self) -> Literal["fp32", "bf16"]:
         return "bf16" if self.dtype == torch.bfloat16 else "fp32"
 
     def autocast(self) -> AbstractContextManager[object]:

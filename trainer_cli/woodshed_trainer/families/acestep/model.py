@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...modeling.attention import Band, attend
-from ...modeling.frozen import arithmetic, recomputed
-from ...modeling.fused import rms_norm, rotate, swiglu
+from ...modeling.frozen import recomputed
+from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
+from ...modeling.products import arithmetic
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-Rotary = tuple[Tensor, Tensor]
 
 
 def _normed(norm: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
@@ -23,7 +23,7 @@ def _normed(norm: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | Non
 
 def _heads(projection: Any, norm: Any, x: Tensor, rotary: Rotary | None) -> Tensor:
     heads = rms_norm(projection(x).unflatten(-1, (-1, len(norm.weight))), norm.weight, norm.eps)
-    return (rotate(heads, *rotary) if rotary else heads).to(arithmetic(x))
+    return rotate(heads, rotary) if rotary else heads
 
 
 def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary | None = None) -> Tensor:
@@ -68,11 +68,10 @@ class Decoder(AceStepTransformer1DModel):
         frames = functional.pad(torch.cat([context, noisy], 1), (0, 0, 0, -len(noisy) % patch))
         patches = frames.view(1, -1, patch * frames.shape[1])
         x = functional.linear(patches, into.weight.mT.flatten(1), into.bias).float()  # the residual stays float32
-        condition, length = self.condition_embedder(condition[None]), x.shape[1]
+        condition = self.condition_embedder(condition[None])
+        length = x.shape[1]
 
-        rates = 1 / self.rope_theta ** (torch.arange(0, self.head_dim, 2, device=x.device).float() / self.head_dim)
-        angles = torch.arange(length, device=x.device)[:, None, None] * rates
-        rotary = angles.cos().repeat(1, 1, 2), angles.sin()
+        rotary = rotary_positions(length, self.head_dim, self.head_dim, self.rope_theta, x.device)
         window = self.config.sliding_window
         band = Band(length, window, x) if window and length > window + 1 else attend
         for block, kind in zip(self.layers, self.layer_types, strict=False):

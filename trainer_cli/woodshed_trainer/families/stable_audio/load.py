@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ...modeling.frozen import fill, read_weights
+from ...modeling.frozen import fill
+from ...modeling.mapped import read_weights
 from ...runtime.hardware import Hardware
 from . import keys
 from .layout import Layout

@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...adapters import Layer, adaptable
+from ...modeling.attention import attend
 from ...modeling.frozen import empty
+from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
+from ...modeling.products import arithmetic
 from ...runtime.hardware import Hardware
 from . import keys
-from .kernels import gated, normed, rotary, rotated
 from .layout import Layout
 from .load import fill_network
 
@@ -35,35 +37,28 @@ def _heads(attention: Any, projected: Tensor) -> tuple[Tensor, ...]:
     return projected.unflatten(1, (-1, attention.heads, attention.dim_heads)).unbind(1)
 
 
-def _by_head(x: Tensor) -> Tensor:
-    return x.transpose(0, 1)[None]
-
-
 def _attend(attention: Any, queries: list[Tensor], keys: list[Tensor], v: Tensor, bias: Tensor | None = None) -> Tensor:
     """With a second query and key, differential attention: Ye et al. (2024)."""
-    mixed = [
-        functional.scaled_dot_product_attention(_by_head(q), _by_head(k), _by_head(v), bias)
-        for q, k in zip(queries, keys, strict=True)
-    ]
-    return attention.to_out((mixed[0] - mixed[1] if mixed[1:] else mixed[0])[0].transpose(0, 1).flatten(1))
+    mixed = [attend(q[None], k[None], v[None], bias)[0] for q, k in zip(queries, keys, strict=True)]
+    return attention.to_out((mixed[0] - mixed[1] if mixed[1:] else mixed[0]).flatten(1))
 
 
-def _norm(module: Any, x: Tensor) -> Tensor:
-    return normed(x, module.gamma, module.eps)
+def _norm(module: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
+    return rms_norm(x, module.gamma * (1 + scale), module.eps, shift).to(arithmetic(x))
 
 
 class Block(StableAudio3DiTBlock):
     """On [tokens, width]. A differential `to_qkv` has its rows in the official order: q, k, v, q2, k2."""
 
     def forward(
-        self, x: Tensor, context: Tensor, bias: Tensor, modulation: Tensor, turns: Tensor, local: Tensor, audio: Tensor
+        self, x: Tensor, context: Tensor, bias: Tensor, modulation: Tensor, turns: Rotary, local: Tensor, audio: Tensor
     ) -> Tensor:
         scale, shift, gate, ff_scale, ff_shift, ff_gate = (self.to_scale_shift_gate + modulation).chunk(6)
 
-        own, norm = self.self_attn, self.pre_norm
-        q, k, v, *second = _heads(own, own.to_qkv(normed(x, norm.gamma * (1 + scale), norm.eps, shift)))
-        queries = [rotated(_norm(own.q_norm, q), turns) for q in (q, *second[:1])]
-        keys = [rotated(_norm(own.k_norm, k), turns) for k in (k, *second[1:])]
+        own = self.self_attn
+        q, k, v, *second = _heads(own, own.to_qkv(_norm(self.pre_norm, x, scale, shift)))
+        queries = [rotate(_norm(own.q_norm, q), turns) for q in (q, *second[:1])]
+        keys = [rotate(_norm(own.k_norm, k), turns) for k in (k, *second[1:])]
         x = torch.addcmul(x, _attend(own, queries, keys, v), torch.sigmoid(1 - gate))
 
         cross = self.cross_attn
@@ -72,8 +67,8 @@ class Block(StableAudio3DiTBlock):
         x = x + _attend(cross, queries, [_norm(cross.k_norm, k) for k in keys], v, bias)
         x = torch.addcmul(x, self.to_local_embed(local), audio)
 
-        hidden = self.ff.proj_in(normed(x, self.ff_norm.gamma * (1 + ff_scale), self.ff_norm.eps, ff_shift))
-        return torch.addcmul(x, self.ff.proj_out(gated(hidden)), torch.sigmoid(1 - ff_gate))
+        up, switch = self.ff.proj_in(_norm(self.ff_norm, x, ff_scale, ff_shift)).chunk(2, -1)
+        return torch.addcmul(x, self.ff.proj_out(swiglu(switch, up)), torch.sigmoid(1 - ff_gate))
 
 
 class Network(nn.Module):
@@ -117,10 +112,12 @@ class Network(nn.Module):
         time = dit.to_timestep_embed(dit.timestep_features(noised.new_full((1,), t)))
         modulation = dit.global_cond_embedder(dit.to_global_embed(duration) + time)[0]
 
-        x, memory = dit.proj_in(dit.preprocess_conv(noised.T).T + noised).float(), config.num_memory_tokens
+        x = dit.proj_in(dit.preprocess_conv(noised.T).T + noised).float()
+        memory = config.num_memory_tokens
         if memory:
             x = torch.cat([dit.memory_tokens, x])
-        turns = rotary(len(x), max(config.embed_dim // config.num_heads // 2, 32 * self.layout.official), x.device)
+        head_size = config.embed_dim // config.num_heads
+        turns = rotary_positions(len(x), head_size, max(head_size // 2, 32 * self.layout.official), 10000, x.device)
         audio = (torch.arange(len(x), device=x.device) >= memory).float()[:, None]
         if condition.given is None:
             local = x.new_zeros(1, config.local_add_cond_dim)

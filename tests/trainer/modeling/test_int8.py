@@ -1,0 +1,85 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from woodshed_trainer.modeling import frozen, int8
+from woodshed_trainer.modeling.products import quantise, unquantised
+
+pytestmark = pytest.mark.skipif(not int8.available(), reason="this build of torch has no int8 kernels")
+
+
+def layer_of(inputs, outputs):
+    torch.manual_seed(0)
+    frozen.freeze(layer := nn.Linear(inputs, outputs))
+    return layer
+
+
+def both_ways(layer, x, gradient, dtype=torch.float32):
+    x = x.clone().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        y = layer(x)
+    y.backward(gradient.to(y.dtype))
+    return y.detach().float(), x.grad
+
+
+def errors(layer, x, gradient, dtype=torch.float32):
+    exact = both_ways(layer, x, gradient)
+    quantise(layer)
+    rounded = both_ways(layer, x, gradient, dtype)
+    return [((ours - right).norm() / right.norm()).item() for ours, right in zip(rounded, exact, strict=True)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("inputs", "outputs"), [(256, 640), (96, 40), (257, 3)])
+def test_both_directions_are_within_a_few_percent_at_any_width(inputs, outputs, dtype):
+    layer = layer_of(inputs, outputs)
+    assert all(1e-3 < e < 0.03 for e in errors(layer, torch.randn(2, 9, inputs), torch.randn(2, 9, outputs), dtype))
+
+
+def test_outlying_channels_do_not_drown_the_others():
+    layer = layer_of(256, 256)
+    x = torch.randn(32, 256)
+    x[:, 5] *= 60
+    layer.weight[:, 5] /= 60
+    layer.weight[7] *= 100
+    exact = layer(x)
+    quantise(layer)
+    assert ((layer(x) - exact).norm(dim=0) / exact.norm(dim=0)).max() < 0.05
+
+
+def test_zeros_stay_zeros_and_what_is_not_finite_shows():
+    layer = layer_of(64, 64)
+    layer.weight[3] = 0
+    quantise(layer)
+    x = torch.randn(3, 64)
+    x[0], x[1, 0] = 0, torch.inf
+    y = layer(x)
+    assert torch.equal(y[0], layer.bias)
+    assert not y[1].isfinite().any()
+    assert y[2].isfinite().all()
+
+
+def test_the_unquantised_weight_is_still_there_to_be_played():
+    layer, x = layer_of(64, 64), torch.randn(3, 64)
+    exact = layer(x)
+    quantise(layer)
+    with unquantised({"only": layer}):
+        assert torch.equal(layer(x), exact)
+    assert not torch.equal(layer(x), exact)
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 CPU")
+def test_without_vnni_the_weights_are_narrowed_so_that_no_sum_overflows():
+    program = """
+import torch
+from woodshed_trainer.modeling import int8
+weight, x = torch.zeros(64, 256), torch.zeros(4, 256)
+weight[0, ::64] = x[:, ::64] = 1  # turned, every one of these is at the top of its range
+print(int8.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(weight))[0, 0].item(), 2))
+"""
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=capped, text=True).split() == ["63", "4.0"]

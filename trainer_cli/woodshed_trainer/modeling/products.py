@@ -1,0 +1,87 @@
+"""Products with a frozen weight, which is kept in one precision and used in another."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .int8 import Int8Weight, int8_product
+from .mapped import let_go
+
+
+def arithmetic(x: Tensor) -> torch.dtype:
+    """The precision of a matrix product on `x` here: autocast's, or else float32."""
+    device = x.device.type
+    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if autocast else torch.promote_types(x.dtype, torch.float32)
+
+
+class _Widened(torch.autograd.Function):
+    """`product` for a weight of another precision. The wide copy is made again for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, resident: bool) -> Tensor:
+        ctx.save_for_backward(weight)
+        ctx.resident = resident
+        y = x.new_empty(*x.shape[:-1], len(weight))  # not a view, so that an adapter may add to it in place
+        rows = x.reshape(-1, x.shape[-1])
+        wide = weight.to(x.dtype).T
+        if bias is None:
+            torch.mm(rows, wide, out=y.view(-1, len(weight)))
+        else:
+            torch.addmm(bias.to(x.dtype), rows, wide, out=y.view(-1, len(weight)))
+        if not resident:
+            let_go(weight)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        (weight,) = ctx.saved_tensors
+        for_x = gradient @ weight.to(gradient.dtype)
+        if not ctx.resident:
+            let_go(weight)
+        return for_x, None, None, None
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, resident: bool = True) -> Tensor:
+    """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
+    return _Widened.apply(x.to(arithmetic(x)), weight, bias, resident)
+
+
+class FrozenLinear(nn.Linear):
+    int8: Int8Weight | None = None
+    resident = True  # else the weight is mapped in for each use, so that it adds nothing to an int8 run's memory
+
+    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        if self.int8:
+            return int8_product(x.to(arithmetic(x)), self.int8, bias)
+        return product(x, self.weight, bias, resident=self.resident)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.multiply(input, self.bias)
+
+
+def frozen_layers(blocks: nn.Module) -> dict[str, FrozenLinear]:
+    return {name: layer for name, layer in blocks.named_modules() if isinstance(layer, FrozenLinear)}
+
+
+def quantise(layer: FrozenLinear) -> None:
+    """From now on its products are in int8. Its weight stays as it is, for `unquantised`."""
+    layer.int8 = Int8Weight(layer.weight.detach())
+    layer.resident = False
+    let_go(layer.weight)
+
+
+@contextmanager
+def unquantised(layers: Mapping[str, FrozenLinear]) -> Iterator[None]:
+    """Within this, the layers use the weights that the user will play."""
+    held = {name: layer.int8 for name, layer in layers.items()}
+    try:
+        for layer in layers.values():
+            layer.int8 = None
+        yield
+    finally:
+        for name, layer in layers.items():
+            layer.int8 = held[name]
