@@ -32,7 +32,7 @@ COMMANDS = {
 _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 refused before starting, 3 stopped and resumable."
 
 # `inspect` and `prepare` take every setting, so that one file serves all commands, but list only those that matter.
-_SCAN = ("model", "trigger", "tag_position", "genre_ratio", "estimate", "cache")
+_SCAN = ("model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
 _ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
 _LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE)}
 
@@ -140,6 +140,7 @@ def _add_own(parser: Parser, command: str) -> None:
             add("run", metavar="RUN", help=run.description)
             add("--for", dest="target", required=True, choices=get_args(target.annotation), help=target.description)
             add("--out", required=True, metavar="PATH", help=out.description)
+            add("--compact", action="store_true", help=ExportRequest.model_fields["compact"].description)
         case "list":
             add("folder", nargs="?", default=".", metavar="DIR", help="Default: the working folder.")
         case "cache":

@@ -69,9 +69,11 @@ def _trained_on(adapter: object) -> str | None:
     return None
 
 
-def export(run: Place, *, target: str, out: Place, python: Place | None = None, on_event: OnEvent = None) -> Written:
+def export(
+    run: Place, *, target: str, out: Place, compact: bool = False, python: Place | None = None, on_event: OnEvent = None
+) -> Written:
     """Write a run's adapter for the program `target`."""
-    request = validated(ExportRequest, {"run": run, "target": target, "out": out})
+    request = validated(ExportRequest, {"run": run, "target": target, "out": out, "compact": compact})
     return ask("export", _given(request), Written, python=python, on_event=on_event)
 
 

@@ -58,7 +58,7 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
         return []
     size = sum(tensor.nbytes for tensor in tensors.values())
     amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
-    remarks = [f"It takes {amount}, because every version of ComfyUI plays a {kind} exactly only as whole weights."]
+    remarks = [f"It takes {amount}: only whole weight changes make a {kind} adapter exact in every ComfyUI."]
     if kind.removesuffix("-xs") in ("dora", "dora-rows"):
         remarks.append("--compact writes a small file, which is exact unless ComfyUI has its pull request 15458.")
     return remarks
