@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
+from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.songs.scan import scan_songs
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.runtime.hardware import CPU
@@ -72,3 +73,11 @@ def unsettle(model):
 
 def gradients(model):
     return {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def clips(family, item, count, level=None):
+    """What `losses` hands to the model for so many draws: clean, noise, level and condition."""
+    seen = []
+    family.loss = lambda *clip: seen.append(clip) or torch.zeros(())
+    list(family.losses([Draw(item, seed, seed, level) for seed in range(count)]))
+    return seen

@@ -14,6 +14,7 @@ from tests.trainer.families.acestep import stock
 from tests.trainer.families.acestep.support import (
     FOLDER,
     assert_close,
+    clips,
     gradients,
     labelled,
     prepared,
@@ -29,14 +30,6 @@ from woodshed_trainer.families.acestep import encoding
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
-
-
-def clips(family, item, count, level=None):
-    """What `losses` hands to the model for so many draws: clean, noise, level and condition."""
-    seen = []
-    family.loss = lambda *clip: seen.append(clip) or torch.zeros(())
-    list(family.losses([Draw(item, seed, seed, level) for seed in range(count)]))
-    return seen
 
 
 def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_training(miniature, tmp_path):

@@ -1,0 +1,76 @@
+"""A run of format 1 keeps its recipe, however it is carried on."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.stored.make import COMMON, FAMILIES, HERE, write_data
+from tests.support import no_hub, train_here
+from woodshed_schemas.inputs.flags import read_settings_file
+from woodshed_schemas.inputs.resolve import begun, continuation, resolve_settings
+from woodshed_schemas.run import RunFolder
+from woodshed_trainer.state.checkpoints import read_state
+from woodshed_trainer.state.continuing import changed_settings
+
+SONGS = {
+    "timestep_sampler": "model",
+    "validation_levels": (0.1, 0.3, 0.5, 0.7, 0.9),
+    "default_passes": 100,
+    "max_default_steps": 3000,
+}
+RECIPES = {
+    "acestep": SONGS | {"cfg_dropout_prob": 0.15, "empty_lyrics": True, "sung_clip_seconds": 0},
+    "stable-audio": SONGS | {"short_window_prob": 0, "adapt_duration": True},
+}
+
+
+def unpacked(family, folder):
+    """The stored run, and the flags that began it."""
+    shutil.unpack_archive(HERE / f"format-1-{family}.zip", folder)
+    flags = COMMON | FAMILIES[family] | {"device": "cpu", "data": write_data(folder / "data", family)}
+    run = RunFolder(folder / "run")
+    written = json.loads(run.settings_file.read_text())
+    written["settings"] |= {"data": flags["data"], "model": flags["model"]}
+    run.settings_file.write_text(json.dumps(written, default=str))
+    return run, flags
+
+
+@pytest.mark.parametrize("family", RECIPES)
+def test_every_way_of_carrying_on_has_the_old_values(family, tmp_path):
+    run, flags = unpacked(family, tmp_path)
+    new = {"out": tmp_path / "new"}
+    ways = [
+        run.read_settings(),
+        continuation(run, {}, no_hub),
+        continuation(run, new, no_hub),
+        resolve_settings(read_settings_file(run.settings_file) | new, no_hub),
+        resolve_settings(flags | {"out": run.path}, no_hub),
+        resolve_settings(flags | new | {"resume_from": run.path}, no_hub),
+        resolve_settings(flags | new | {"resume_from": run.checkpoint(3)}, no_hub),
+    ]
+    for settings in ways:
+        assert {name: getattr(settings, name) for name in RECIPES[family]} == RECIPES[family]
+        assert not changed_settings(read_state(run.checkpoint(3)), settings)
+    assert begun(resolve_settings(flags | {"out": run.path}, no_hub)) == run
+    assert resolve_settings(flags | new, no_hub).timestep_sampler == "playback", "a new run has today's defaults"
+
+
+def test_a_continuation_keeps_the_history_and_may_be_given_a_new_value(tmp_path):
+    run, flags = unpacked("acestep", tmp_path)
+    events = train_here(**flags | {"steps": 4}, resume_from=run.path, out=tmp_path / "next")
+    assert not [event.message for event in events if event.event == "warning"]
+    state = read_state(tmp_path / "next" / "checkpoint-4")
+    assert [measured.step for measured in state.history.measurements] == [0, 1, 2, 3, 4]
+    changed = continuation(run, {"empty_lyrics": False, "out": tmp_path / "sung"}, no_hub)
+    assert changed_settings(read_state(run.checkpoint(3)), changed) == {"empty_lyrics"}
+
+
+def test_a_stored_default_window_does_not_become_whole_songs(tmp_path):
+    run, flags = unpacked("acestep", tmp_path)
+    written = json.loads(run.settings_file.read_text())
+    written["settings"]["clip_seconds"] = 60.0
+    run.settings_file.write_text(json.dumps(written))
+    asked = resolve_settings(flags | {"clip_seconds": None, "out": run.path}, no_hub)
+    assert begun(asked) == run
+    assert asked.window_seconds(sung=True) == 60

@@ -1,0 +1,34 @@
+"""The default length, beside the official guide's."""
+
+import pytest
+
+from tests.support import no_hub
+from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings.migrations import FORMAT_1
+from woodshed_trainer.data.order import Order
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.state.checkpoints import Progress
+from woodshed_trainer.training import lengths
+
+
+@pytest.mark.parametrize(
+    ("values", "count", "lyrics", "steps", "official"),
+    [
+        ({}, 16, "la la", 1200, 3200),
+        ({}, 16, None, 4200, 11_200),
+        ({}, 60, "la la", 4500, 9750),
+        ({}, 100, None, 26_250, 43_750),
+        (FORMAT_1["acestep"], 16, "la la", 1400, 11_200),
+        (FORMAT_1["acestep"], 100, None, 3000, 43_750),
+        ({"model": "stable-audio"}, 4, None, 1400, 1000),
+    ],
+)
+def test_a_run_with_no_length_says_its_own_and_the_guides(job, values, count, lyrics, steps, official):
+    settings = resolve_settings({"data": job["data"], **values}, no_hub)
+    items = [Item(path="", name=f"{n}", digest="", group="", seconds=210, lyrics=lyrics) for n in range(count)]
+    order, progress, events = Order(items, 0, settings.accumulate), Progress(), []
+    lengths.set_length(progress, settings, items, order, Watch(events.append))
+    assert (progress.total_steps, lengths.guide(settings, items, order).steps) == (steps, official)
+    assert f"takes {steps} steps" in events[0].message
+    assert f"{official} steps" in events[0].message
