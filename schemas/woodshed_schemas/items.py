@@ -1,9 +1,10 @@
 """What a scan finds in the user's folder: `woodshed inspect` prints it and the trainer trains on it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
 
@@ -11,6 +12,7 @@ SUFFIXES = {
     "songs": (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".aif"),
     "pictures": (".jpg", ".jpeg", ".png", ".webp", ".bmp"),
 }
+_READABLE = "WOODSHED_READABLE"
 ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
 
 
@@ -57,13 +59,19 @@ class Inspection(BaseModel):
     plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
 
 
+def confinement(readable: Iterable[Path]) -> dict[str, str]:
+    """The environment that confines a trainer's reading to these folders, whose names may hold the separator."""
+    escaped = (str(folder).replace("%", "%25").replace(os.pathsep, quote(os.pathsep)) for folder in readable)
+    return {_READABLE: os.pathsep.join(escaped)}
+
+
 def is_readable(path: str | Path) -> bool:
     """False if the host confines reading to some folders, and `path` or a link in it leads outside them."""
-    allowed = os.environ.get("WOODSHED_READABLE")
+    allowed = os.environ.get(_READABLE)
     if allowed is None:
         return True
     real = Path(os.path.realpath(path))
-    return any(real.is_relative_to(root) for root in allowed.split(os.pathsep) if root)
+    return any(real.is_relative_to(unquote(root)) for root in allowed.split(os.pathsep) if root)
 
 
 def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) -> Iterator[Path]:
@@ -85,7 +93,7 @@ def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) 
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if is_readable(path):
+            if not os.path.islink(path) or is_readable(path):  # only a link leads elsewhere than its folder
                 yield path
             else:
                 forbidden(path)

@@ -15,6 +15,7 @@ from .errors import SettingsError
 from .files import check_unused, is_shortage, write_text
 from .settings import FAMILIES, Settings, validated
 from .settings.migrations import migrated
+from .settings.paths import model_settings, path_settings
 
 FORMAT_VERSION = 2
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
@@ -153,12 +154,12 @@ class RunFolder:
                 f"{self.path} is not a run folder, as it has no readable settings.json; check the path.",
                 "run",
             ) from None
-        return validated(kind, {**values, **self._moved_along(values), "out": self.path})
+        return validated(kind, {**values, **self._moved_along(kind, values), "out": self.path})
 
-    def _moved_along(self, values: dict[str, Any]) -> dict[str, str]:
+    def _moved_along(self, kind: type[Settings], values: dict[str, Any]) -> dict[str, str]:
         """The trainer compares contents, so a wrong guess here is refused there."""
         found: dict[str, str] = {}
-        for name in ("data", "model", "cache", "resume_from"):
+        for name in (*path_settings(kind), *model_settings(kind)):
             with suppress(KeyError, TypeError, ValueError):
                 if os.path.isabs(before := values[name]) and not os.path.exists(before):
                     now = os.path.normpath(self.path / os.path.relpath(before, values["out"]))

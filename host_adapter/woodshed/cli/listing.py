@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas.errors import Exit, SettingsError
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.run import FINAL_STATES
 from woodshed_schemas.units import duration, size
 
 from ..jobs.overview import describe, find_adapters, find_runs
@@ -27,12 +27,17 @@ def status(run: str, as_json: bool) -> Exit:
         parts.append(f"{duration(found['seconds_left'])} left")
     say(f"{near(folder)}: {', '.join(filter(None, parts))}", style="bold")
     say(*(found["error"] or found["message"] or "").splitlines())
+    _warn(found)
     if found["report"]:
         say(f"Report: {near(found['report'])}")
     resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}
     if resumable.get(state):
         say(f"Carry on with: {command_line('resume', folder)}")
     return Exit.DONE
+
+
+def _warn(run: dict[str, Any]) -> None:
+    say(*(f"Warning: {warning}" for warning in run.get("warnings", ())), style="yellow")
 
 
 def _steps(found: dict[str, Any]) -> str:
@@ -42,8 +47,8 @@ def _steps(found: dict[str, Any]) -> str:
 def _entry(run: Path) -> dict[str, Any]:
     """One damaged run must not hide the others."""
     try:
-        return {"path": str(run), "model": RunFolder(run).read_settings().model, **describe(run)}
-    except SettingsError as error:
+        return {"path": str(run), **describe(run)}
+    except WoodshedError as error:
         return {"path": str(run), "state": "unreadable", "error": str(error)}
 
 
@@ -51,7 +56,7 @@ def _row(run: dict[str, Any]) -> tuple[str, ...]:
     if run["state"] == "unreadable":
         return near(run["path"]), run["state"], "", "", run["error"]
     verdict = (run["verdict"] or "").replace("_", " ")
-    return near(run["path"]), run["state"], _steps(run), verdict, near(run["model"])
+    return near(run["path"]), run["state"], _steps(run), verdict, near(run["model"]) if run["model"] else ""
 
 
 def list_folder(folder: str, as_json: bool) -> Exit:
@@ -65,6 +70,8 @@ def list_folder(folder: str, as_json: bool) -> Exit:
         return Exit.DONE
     if runs:
         table(map(_row, runs), ("Run", "State", "Step", "Verdict", "Model"))
+    for run in runs:
+        _warn(run)
     if runs and adapters:
         say("")
     if adapters:

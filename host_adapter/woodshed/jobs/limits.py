@@ -1,16 +1,17 @@
 """What the host lets a language model reach. A path is judged by where it really leads, after `..` and links."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import walk
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.items import confinement
 from woodshed_schemas.settings import FAMILIES, Settings
+from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
 
 from .commands import Place
-from .overview import RUN_DEPTH
+from .links import MAX_FILES, TooManyFiles, way_out
+from .overview import RUN_DEPTH, is_run
 
 
 def _real(path: Place) -> Path:
@@ -21,6 +22,17 @@ def _model_path(path: Place) -> str:
     """A file keeps its own name, which tells its variant, where a link's target may be named for its digest."""
     given = Path(os.path.expanduser(path))
     return str(_real(given.parent) / given.name if os.path.isfile(given) else _real(given))
+
+
+def _check_links(
+    top: Path, inside: Callable[[Path], bool], argument: str, bounds: str = "the readable folders", hidden: bool = False
+) -> None:
+    try:
+        link = way_out(top, inside, hidden=hidden)
+    except TooManyFiles:
+        raise SettingsError(f"{top} holds more than {MAX_FILES:,} files; give a smaller folder.", argument) from None
+    if link:
+        raise SettingsError(f"{link} is a link that leads outside {bounds}; put a copy in its place.", argument)
 
 
 class Limits:
@@ -42,7 +54,7 @@ class Limits:
     @property
     def environment(self) -> dict[str, str]:
         """Makes the trainer keep to the readable folders too: a dataset JSON can name any path."""
-        return {"WOODSHED_READABLE": os.pathsep.join(map(str, self.readable))}
+        return confinement(self.readable)
 
     def describe(self) -> str:
         models = ", ".join(self.models) if self.models is not None else ", ".join(self.short_names) + ", or a path"
@@ -58,7 +70,7 @@ class Limits:
             message = f"{argument} can't be hidden, or over {RUN_DEPTH} folders deep; use a plain name."
             raise SettingsError(message, argument)
         for parent in relative.parents[:-1]:
-            if os.path.exists(RunFolder(self.root / parent).settings_file):
+            if is_run(self.root / parent):
                 raise SettingsError(f"{argument} lies inside the run {parent}; name a folder beside it.", argument)
         return relative.as_posix()
 
@@ -66,40 +78,75 @@ class Limits:
         """A file or folder to read. A relative name is looked for in each readable folder."""
         given = os.path.expanduser(name)
         places = [Path(os.path.abspath(folder / given)) for folder in self.readable]
-        inside = [path for path in places if self._may_read(path)]
+        inside = [path for path in places if self.may_read(path)]
         if not inside:  # said before looking, so that nothing is learned about what lies outside
             raise SettingsError(f"{argument} must lie inside a readable folder. {self.describe()}", argument)
         path = next((path for path in inside if os.path.exists(path)), None)
         if path is None:
             raise SettingsError(f"There is nothing at {inside[0]}; change {argument}. {self.describe()}", argument)
-        for inner in walk(path):
-            if not self._may_read(inner):
-                message = f"{path} holds a link that leads outside the readable folders; change {argument}."
-                raise SettingsError(message, argument)
+        _check_links(path, self.may_read, argument)
         return str(path)
 
-    def model(self, name: str) -> str:
+    def model(self, name: str, argument: str = "model") -> str:
         """No hub id passes unless the host listed it, since that is a download of the model's choosing."""
-        if self.models is None:
-            return name if name in self.short_names else self.source(name, "model")
+        if self.models is None and name in self.short_names:
+            return name
         for spelling in (name, *(_model_path(folder / name) for folder in self.readable)):
-            if spelling in self.models:
+            if spelling in (self.models or ()):
                 return spelling
-        raise SettingsError(f"model must be one of: {', '.join(self.models)}.", "model")
+        # The list is of what may be trained, so a model that only helps may be any that can be read.
+        if self.models is not None and (argument == "model" or not os.path.isabs(name)):
+            raise SettingsError(f"{argument} must be one of: {', '.join(self.models)}.", argument)
+        path = Path(self.source(name, argument))
+        for part in filter(os.path.lexists, read_beside(path)):
+            self._check_beside(part, argument)
+        return str(path)
+
+    def _check_beside(self, part: Path, argument: str) -> None:
+        """A model's sibling folder may lie outside the readable ones, but a link in its place may not lead there."""
+        own_place = _real(part.parent) / part.name
+
+        def inside(path: Path) -> bool:
+            return self.may_read(path) or _real(path).is_relative_to(own_place)
+
+        if not inside(part):
+            raise SettingsError(
+                f"{part} is a link that leads outside the readable folders; change {argument}.", argument
+            )
+        _check_links(part, inside, argument)
 
     def check(self, settings: Settings) -> None:
-        """Judge settings that were stored, perhaps under other limits or by another program."""
-        self.model(settings.model)
-        for name, value in settings:
-            if isinstance(value, Path) and name not in ("out", "cache"):
-                self.source(str(value), name)
-        if settings.cache and not self._may_read(settings.cache):
-            raise SettingsError("Its cache lies outside the readable folders.", "cache")
+        """Judge every path that a job reads. Its settings may have been stored under other limits, or by hand."""
+        kind = type(settings)
+        for name in (*model_settings(kind), *path_settings(kind)):
+            value = getattr(settings, name)
+            if name != "out" and value != kind.model_fields[name].default:
+                for one in value if isinstance(value, tuple | list) else [value]:
+                    self._check_stored(one, name)
         if "." in settings.optimizer:
             raise SettingsError("Its optimizer is a class to import, which no tool may name.", "optimizer")
 
-    def _may_read(self, path: Path) -> bool:
-        return any(_real(path).is_relative_to(folder) for folder in self.readable)
+    def check_run(self, folder: Path) -> None:
+        """A run's files are written to, so a link among them may not lead even to a readable folder."""
+        run = _real(folder)
+        _check_links(run, lambda path: _real(path).is_relative_to(run), "out", bounds="the run", hidden=True)
+
+    def _check_stored(self, value: Path | str, name: str) -> None:
+        if name == "cache":  # which is made if it is missing
+            if not self.may_read(Path(value)):
+                raise SettingsError("Its cache lies outside the readable folders.", name)
+            _check_links(Path(value), self.may_read, name)
+        elif name != "model" and os.path.isabs(value) and not os.path.exists(value):
+            return  # nothing can be read there, and the trainer knows whether the run still needs it
+        elif isinstance(value, Path):
+            self.source(str(value), name)
+        elif self.model(value, name) != value and not os.path.isabs(value):
+            # The trainer would take it from its working folder, or from the hub.
+            raise SettingsError(f"Its {name} {value} is neither a listed model nor a whole path.", name)
+
+    def may_read(self, path: Path) -> bool:
+        real = _real(path)
+        return any(real.is_relative_to(folder) for folder in self.readable)
 
     def _canonical(self, model: str) -> str:
         return _model_path(model) if model not in self.short_names and os.path.exists(_real(model)) else model

@@ -2,11 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import woodshed
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.run import RunFolder
 
 from .result import newest_checkpoint
@@ -14,32 +16,45 @@ from .result import newest_checkpoint
 RUN_DEPTH = 6  # how far below a folder runs are looked for
 
 
+def is_run(folder: Path) -> bool:
+    """Even with its settings.json damaged or gone, since it may be training all the same."""
+    run = RunFolder(folder)
+    if os.path.isfile(run.events_file) and any(map(os.path.isfile, (run.settings_file, run.status_file))):
+        return True
+    return "format_version" in (_read(run.settings_file) or {})
+
+
+def _raise_shortage(error: OSError) -> None:
+    if is_shortage(error):  # or a live run would be overlooked
+        raise error
+
+
 def _folders(top: Path) -> Iterator[tuple[Path, bool]]:
     """Each visible folder, and whether it is a run. A run's insides and links to folders are passed over."""
-    for parent, inner, names in os.walk(top):
+    for parent, inner, _ in os.walk(top, onerror=_raise_shortage):
         folder = Path(parent)
-        is_run = "settings.json" in names and "format_version" in _read(RunFolder(folder).settings_file)
-        deepest = is_run or len(folder.relative_to(top).parts) >= RUN_DEPTH
+        found = is_run(folder)
+        deepest = found or len(folder.relative_to(top).parts) >= RUN_DEPTH
         inner[:] = [] if deepest else sorted(name for name in inner if not name.startswith("."))
-        yield folder, is_run
+        yield folder, found
 
 
 def find_runs(top: Path) -> list[Path]:
-    return [folder for folder, is_run in _folders(top) if is_run]
+    return [folder for folder, found in _folders(top) if found]
 
 
 def find_adapters(top: Path) -> list[dict[str, Any]]:
     """Those of runs, and those that were exported or came from elsewhere."""
     places = (
         place
-        for folder, is_run in _folders(top)
-        for place in ((RunFolder(folder).adapter, RunFolder(folder).best) if is_run else (folder,))
+        for folder, found in _folders(top)
+        for place in ((RunFolder(folder).adapter, RunFolder(folder).best) if found else (folder,))
     )
     return [_adapter(place) for place in places if os.path.isfile(place / "adapter_model.safetensors")]
 
 
 def _adapter(folder: Path) -> dict[str, Any]:
-    config = _read(folder / "adapter_config.json")
+    config = _read(folder / "adapter_config.json") or {}
     return {
         "path": str(folder),
         "rank": config.get("r", config.get("rank")),
@@ -47,24 +62,37 @@ def _adapter(folder: Path) -> dict[str, Any]:
     }
 
 
-def describe(path: Path) -> dict[str, Any]:
-    """A run's true status, with the files and the verdict that it has so far."""
+def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> dict[str, Any]:
+    """A run's true status, with the files and the verdict that it has so far. `warnings` names damaged records."""
     run = RunFolder(path)
     status = woodshed.status(path)
     checkpoint = newest_checkpoint(run, status.error)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
-    report = _read(run.report_json) if status.state == "done" else {}
+    warnings = []
+    model = None
+    try:
+        model = run.read_settings().model if may_read(run.settings_file) else None
+    except SettingsError as error:
+        warnings.append(f"{run.settings_file} is damaged, so this run can't be started again: {error}")
+    outcome: dict[str, Any] = {"verdict": None, "message": None}
+    if status.state == "done" and os.path.exists(run.report_json):
+        report = _read(run.report_json) if may_read(run.report_json) else None
+        if report is not None and all(isinstance(report.get(name), str | None) for name in outcome):
+            outcome = {name: report.get(name) for name in outcome}
+        else:
+            warnings.append(f"{run.report_json} is damaged or out of reach; report.html may still give the verdict.")
     return {
         **status.model_dump(),
-        **{name: str(place) if place.exists() else None for name, place in files.items()},
+        **{name: str(place) if os.path.exists(place) else None for name, place in files.items()},
         "checkpoint": str(checkpoint) if checkpoint else None,
-        "verdict": report.get("verdict"),
-        "message": report.get("message"),
+        "model": model,
+        **outcome,
+        "warnings": warnings,
     }
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> dict[str, Any] | None:
     try:
-        return {**json.loads(path.read_bytes())}
-    except (OSError, ValueError, TypeError, RecursionError):
-        return {}
+        return {**json.loads(read_text(path).removeprefix("\ufeff"))}
+    except (ValueError, TypeError, RecursionError):
+        return None

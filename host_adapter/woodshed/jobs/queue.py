@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
@@ -13,8 +13,9 @@ from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.settings import FAMILIES, Settings, validated
 
 from .limits import Limits
-from .overview import describe, find_runs
-from .queue_file import Entries, Entry, last_change, locked_queue, read_queue
+from .options import options_of
+from .overview import describe, find_runs, is_run
+from .queue_file import Entries, Entry, last_change, locked_queue, queue_warnings, read_queue
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
 
@@ -43,23 +44,29 @@ class JobQueue:
             self._enqueue(queue, job_id, Entry(settings=settings.model_dump(mode="json", exclude_unset=True)))
 
     def status(self, job_id: str) -> dict[str, Any]:
-        return self._status(read_queue(self.root), job_id)
+        return self._status({} if self._is_live(job_id) else read_queue(self.root), job_id)
 
-    def every(self) -> dict[str, dict[str, Any]]:
-        """Newest first."""
+    def every(self) -> tuple[dict[str, dict[str, Any]], list[str]]:
+        """Each job, newest first, and a warning for each damaged record."""
         queue = read_queue(self.root)
-        found = self._runs() | {name: self._status(queue, name) for name in queue}
-        return dict(sorted(found.items(), key=lambda pair: -pair[1]["updated"]))
+        warnings = queue_warnings(self.root)
+        found = {}
+        for job_id in dict.fromkeys([*self._run_ids(), *queue]):
+            try:
+                found[job_id] = self._status({} if job_id in queue and self._is_live(job_id) else queue, job_id)
+                warnings += found[job_id].get("warnings", [])
+            except WoodshedError as error:
+                warnings.append(f"The job {job_id} can't be read: {error}")
+        return dict(sorted(found.items(), key=lambda pair: -pair[1]["updated"])), warnings
 
     def pause(self, job_id: str, release: bool) -> None:
-        with locked_queue(self.root) as queue:
-            if entry := queue.get(job_id):
-                entry.state = "paused" if entry.state == "queued" else entry.state
-                return
-        self._attach(job_id).pause(release=release)
+        if not self._change_waiting(job_id, "paused", ("queued",)):
+            self._attach(job_id).pause(release=release)
 
     def resume(self, job_id: str) -> None:
         with locked_queue(self.root) as queue:
+            if self._is_live(job_id):
+                queue.pop(job_id, None)
             state = self._status(queue, job_id)["state"]
             entry = queue.get(job_id)
             if state == "done":
@@ -71,37 +78,54 @@ class JobQueue:
             elif state in FINAL_STATES:
                 self._enqueue(queue, job_id, Entry(settings=None, seen=last_change(self.root / job_id)))
             elif state == "paused":
+                self._check_paused(job_id)
                 self._attach(job_id).resume()
 
     def stop(self, job_id: str, after_epoch: bool, force: bool) -> None:
+        if self._change_waiting(job_id, "stopped", ("queued", "paused")):
+            return
+        job = self._attach(job_id)
+        if after_epoch and not force and job.status.released:  # finishing the epoch starts a trainer
+            self._check_paused(job_id)
+        job.stop(after_epoch=after_epoch, force=force)
+
+    def _change_waiting(self, job_id: str, state: Literal["paused", "stopped"], before: tuple[str, ...]) -> bool:
+        """Returns whether the job is in the queue. Steering a live job never depends on that file."""
+        if self._is_live(job_id):
+            return False
         with locked_queue(self.root) as queue:
-            if entry := queue.get(job_id):
-                entry.state = entry.state if entry.state == "failed" else "stopped"
-                return
-        self._attach(job_id).stop(after_epoch=after_epoch, force=force)
+            if (entry := queue.get(job_id)) and entry.state in before:
+                entry.state = state
+            return entry is not None
+
+    def _is_live(self, job_id: str) -> bool:
+        try:
+            return is_run(self.root / job_id) and woodshed.status(self.root / job_id).state not in FINAL_STATES
+        except SettingsError:
+            return False
+        except WoodshedError:  # it can't be read just now, which is no sign that it has ended
+            return True
 
     def _run(self, job_id: str) -> RunFolder:
         run = RunFolder(self.root / job_id)
-        if not os.path.isfile(run.settings_file):
+        if not (is_run(run.path) or os.path.isfile(run.settings_file)):
             raise SettingsError(f"There is no job {job_id}; list_jobs gives each job_id.", "job_id")
         return run
 
     def _attach(self, job_id: str) -> "woodshed.Job":
         return woodshed.attach(self._run(job_id).path)
 
-    def _runs(self) -> dict[str, dict[str, Any]]:
-        """A damaged run is left out, so that it holds up no other."""
-        found = {}
-        for run in find_runs(self.root):
-            with suppress(SettingsError):
-                found[run.relative_to(self.root).as_posix()] = describe(run)
-        return found
+    def _run_ids(self) -> list[str]:
+        return [run.relative_to(self.root).as_posix() for run in find_runs(self.root)]
 
     def _status(self, queue: Entries, job_id: str) -> dict[str, Any]:
         entry = queue.get(job_id)
         if entry is None:
-            return describe(self._run(job_id).path)
-        known = Status(updated=entry.since).model_dump() if entry.settings else describe(self.root / job_id)
+            return describe(self._run(job_id).path, self.limits.may_read)
+        known = Status(updated=entry.since).model_dump()
+        if not entry.settings:
+            with suppress(SettingsError):  # the entry says why, if not now then at its turn
+                known = describe(self._run(self.limits.job_id(job_id, "job_id")).path, self.limits.may_read)
         queued = _queued_ids(queue)
         place = {"queue_position": queued.index(job_id) + 1} if job_id in queued else {}
         return known | {"state": entry.state, "error": entry.error} | place
@@ -109,26 +133,44 @@ class JobQueue:
     def _enqueue(self, queue: Entries, job_id: str, entry: Entry) -> None:
         """Join the back of the queue. If that is the front as well, a refusal reaches the caller at once."""
         self._check(job_id, entry)
-        queue.pop(job_id, None)
+        earlier = queue.pop(job_id, None)
         self._advance(queue)
-        if not _queued_ids(queue) and self._has_room():
-            self._launch(job_id, entry)
-        else:
+        if _queued_ids(queue) or not self._has_room():
             queue[job_id] = entry
+            return
+        try:
+            self._launch(job_id, entry)
+        except WoodshedError:
+            queue |= {job_id: earlier} if earlier else {}
+            raise
 
     def _has_room(self) -> bool:
         """A paused job keeps its place, or waking it would exceed the limit."""
-        return sum(run["state"] not in FINAL_STATES for run in self._runs().values()) < self.max_jobs
+        return sum(map(self._is_live, self._run_ids())) < self.max_jobs
 
-    def _check(self, job_id: str, entry: Entry) -> None:
+    def _check(self, job_id: str, entry: Entry) -> Settings:
         out = self.root / self.limits.job_id(job_id, "job_id")
         try:
-            if entry.settings:
-                self.limits.check(validated(FAMILIES[entry.settings["family"]], {**entry.settings, "out": out}))
+            if not entry.settings:
+                self.limits.check_run(out)  # first, since settings.json itself may be a link
+                settings = RunFolder(out).read_settings()
+            elif kind := FAMILIES.get(family := str(entry.settings.get("family"))):
+                settings = validated(kind, {**entry.settings, "out": out})
             else:
-                self.limits.check(RunFolder(out).read_settings())
+                raise SettingsError(f"Its family {family[:80]!r} is not one that this version knows.")
+            self.limits.check(settings)
         except SettingsError as error:
             raise SettingsError(f"The job {job_id} can't run within this server's limits: {error}", "job_id") from None
+        return settings
+
+    def _check_paused(self, job_id: str) -> None:
+        """A released job gets a new trainer, which reads the run afresh but keeps the confinement of the old."""
+        settings = self._check(job_id, Entry(settings=None))
+        status = woodshed.status(self.root / job_id)
+        environment = (options_of(status) or {}).get("env", {})
+        # Only a dataset JSON names files that no look at the folders finds.
+        if status.released and settings.data.is_file() and not self.limits.environment.items() <= environment.items():
+            raise SettingsError(f"The job {job_id} began under other limits; stop it, then resume it.", "job_id")
 
     def _launch(self, job_id: str, entry: Entry) -> None:
         """Detached, because an MCP client kills its server soon after hanging up."""
@@ -146,7 +188,7 @@ class JobQueue:
                 self._check(job_id, queue[job_id])
                 self._launch(job_id, queue[job_id])
                 del queue[job_id]
-            except (WoodshedError, OSError) as error:
+            except Exception as error:  # whatever is wrong with this job, the next must get its turn
                 queue[job_id].state = "failed"
                 queue[job_id].error = str(error)
 
@@ -157,7 +199,7 @@ class JobQueue:
                 if _queued_ids(read_queue(self.root)):
                     with locked_queue(self.root) as queue:
                         self._advance(queue)
-            except (WoodshedError, OSError) as error:  # a full disk may pass, and the queue must outlast it
+            except Exception as error:  # a full disk may pass, and the queue must outlast it
                 if str(error) != last_error:
                     print(last_error := str(error), file=sys.stderr)
             self._closed.wait(_LOOK_SECONDS)

@@ -89,7 +89,7 @@ class Toolbox:
             model = limits.models[0]
         sources = {"data": limits.source(data, "data"), "model": model and limits.model(model)}
         settings = resolve_settings(values | sources, hub_files)
-        limits.model(settings.model)
+        limits.check(settings)
         return settings
 
     def _ask(self, command: str, values: dict[str, Any], answer: type[Answer]) -> Answer:
@@ -140,8 +140,10 @@ class Toolbox:
         return self._job_summary(job_id)
 
     def _list_jobs(self, offset: int) -> Result:
-        jobs = [_summary(job_id, status) for job_id, status in self._queue.every().items()]
-        return {"job_count": len(jobs), "jobs": jobs[offset : offset + PAGE]}
+        found, warnings = self._queue.every()
+        jobs = [_summary(job_id, status) for job_id, status in found.items()]
+        page = {"job_count": len(jobs), "jobs": jobs[offset : offset + PAGE]}
+        return page | ({"warnings": warnings[:PAGE]} if warnings else {})
 
     def _job_summary(self, job_id: str) -> Result:
         return _summary(job_id, self._queue.status(job_id))

@@ -54,8 +54,10 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[tuple[Fraction, Fraction], Commas, Field(description="Adam's two decay rates.")]
 ClipNorm = Annotated[float, Field(ge=0, le=1e6, description="Limit on the gradient's norm; 0 for none.")]
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Fixes every random choice.")]
+NAMES_MODEL = "names a model"  # marks the settings that are text, but may be a path or a download
 Model = Annotated[
     str,
+    NAMES_MODEL,
     Field(min_length=1, max_length=4096, description="A short name, a hub id, a folder or a .safetensors file."),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]

@@ -5,6 +5,7 @@ import pytest
 
 import woodshed
 from tests.host.scripted import LONG, eventually, first, linux, names, noted, posix, steps, survivors
+from woodshed.jobs import guard_connection
 from woodshed.jobs.overview import describe
 
 
@@ -104,9 +105,7 @@ def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start):
 
 def test_a_guard_on_a_slow_disk_still_reads_the_last_events(start, monkeypatch):
     slow = "import os, time; os.replace = lambda *paths, real=os.replace: (time.sleep(1.1), real(*paths)); "
-    argv = [
-        slow + word if word.startswith("import sys") else word for word in woodshed.jobs.guard_connection.guard_argv()
-    ]
-    monkeypatch.setattr(woodshed.jobs.guard_connection, "guard_argv", lambda: argv)
+    argv = [slow + word if word.startswith("import sys") else word for word in guard_connection.guard_argv()]
+    monkeypatch.setattr(guard_connection, "guard_argv", lambda: argv)
     job = start("train(30)")
     assert (job.wait(LONG).state, steps(job)) == ("done", list(range(1, 31)))

@@ -9,34 +9,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches, until
-from woodshed.tools import Toolbox
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "root"
-
-
-@pytest.fixture
-def open_box(root, songs, scripted, monkeypatch):
-    monkeypatch.setattr("woodshed.jobs.queue._LOOK_SECONDS", 0.05)
-    boxes = []
-
-    def open_one(**limits):
-        boxes.append(Toolbox(root, **{"allow": [songs], "python": scripted, **limits}))
-        return boxes[-1]
-
-    yield open_one
-    for box in boxes:
-        box.close()
-
-
-def start(box, songs, out, **settings):
-    return box.call("start_training", {"data": str(songs), "out": out, **settings})
-
-
-def state(box, job_id, tool="job_status"):
-    return box.call(tool, {"job_id": job_id})["state"]
+from tests.host.tools.support import start, state
 
 
 def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import is_readable
 from woodshed_schemas.settings.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.settings.paths import read_beside
 
 from ..runtime.watch import Watch
 from ..storage import hub
@@ -45,14 +47,31 @@ class Gathering:
             roots += [folder.parent for folder in path.parents if folder.name in _MODEL_FOLDERS][:1]
         return list(dict.fromkeys(roots))
 
+    def _in_bounds(self, path: Path) -> bool:
+        """A host may confine reading to some folders. A model outside them is its own choice, parts and all."""
+        if is_readable(path) or not is_readable(self.model):
+            return True
+        # An official folder's siblings are a part of it, even where only that folder was allowed.
+        return any(path.resolve().is_relative_to(part) for part in read_beside(self.model.resolve()) if part.is_dir())
+
+    def _may_use(self, folder: Path) -> bool:
+        """Its weights are judged one by one, in `_files`."""
+        if not folder.is_dir():
+            return False
+        small = [path for path in folder.iterdir() if path.suffix in (".json", ".txt", ".model")]
+        usable = all(map(self._in_bounds, (folder, *small)))
+        if not usable:
+            self.watch.warn(f"{folder} is passed over, as it leads outside the folders that may be read.")
+        return usable
+
     def folders(self, part: Part) -> list[Path]:
-        return [root / name for root in self._roots() for name in part.folders if (root / name).is_dir()]
+        return [root / name for root in self._roots() for name in part.folders if self._may_use(root / name)]
 
     def _files(self, part: Part) -> list[Path]:
         beside = sorted(self.model.parent.glob("*.safetensors"))
         kept = [file for folder in self.folders(part) for file in sorted(folder.rglob("*.safetensors"))]
         all_in_one = [file for root in self._roots() for file in sorted(root.glob("checkpoints/*.safetensors"))]
-        files = [file for file in (self.model, *kept, *beside, *all_in_one) if file.is_file()]
+        files = [file for file in (self.model, *kept, *beside, *all_in_one) if file.is_file() and self._in_bounds(file)]
         return list(dict.fromkeys(files))
 
     def _fitting(self, part: Part, fits: Callable[[Shapes], bool]) -> Iterator[Weights]:

@@ -1,0 +1,34 @@
+"""Which settings lead to files. Their types say so, so a new setting can't be left off a list."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from .acestep_files import SILENCE, Folders
+from .common import NAMES_MODEL
+
+
+def _built_from(annotation: Any, part: object) -> bool:
+    return annotation is part or any(_built_from(inner, part) for inner in get_args(annotation))
+
+
+def _fields_with(kind: type[BaseModel], part: object) -> list[str]:
+    return [name for name, field in kind.model_fields.items() if _built_from(field.rebuild_annotation(), part)]
+
+
+def path_settings(kind: type[BaseModel]) -> list[str]:
+    return _fields_with(kind, Path)
+
+
+def model_settings(kind: type[BaseModel]) -> list[str]:
+    """Each holds a short name, a hub id or a path."""
+    return _fields_with(kind, NAMES_MODEL)
+
+
+def read_beside(model: Path) -> list[Path]:
+    """What is read with a model, by a fixed name, although it lies beside it and not in it."""
+    if model.is_file():
+        return sorted(path for pattern in ("*config.json", "*.pt") for path in model.parent.glob(pattern))
+    folders = Folders.around(model)
+    return [folders.vae, folders.text_encoder] if folders.official and (model / SILENCE).exists() else []
