@@ -284,9 +284,10 @@ def test_a_gated_model_opens_to_a_good_token_alone(hub, tmp_path):
     fetched(GATED)
 
 
-def test_an_absent_model_is_refused_at_once(hub):
-    with pytest.raises(SettingsError, match="There is no model"):
-        fetched("someone/absent")
+@pytest.mark.parametrize("repo", ["someone/absent", "someone/no--id", "/a/folder/that/has/gone"])
+def test_an_absent_model_is_refused_at_once(hub, repo):
+    with pytest.raises(SettingsError, match="check the name"):
+        fetched(repo)
     assert not hub.pauses
     assert not os.path.exists(constants.HF_HUB_CACHE)
 

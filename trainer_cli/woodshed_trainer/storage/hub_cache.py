@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from filelock import Timeout
 from huggingface_hub import constants, try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.file_download import are_symlinks_supported, repo_folder_name
 from huggingface_hub.utils import WeakFileLock
 
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import write_text
 
 
@@ -29,7 +31,10 @@ class Listing:
 class RepoCache:
     def __init__(self, repo: str) -> None:
         self.repo = repo
-        self.folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
+        try:
+            self.folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
+        except HFValidationError:
+            raise SettingsError(f"{repo} is neither a folder nor a valid hub id; check the name.", "model") from None
         self._ref = self.folder / "refs" / "main"
 
     def snapshot(self, commit: str) -> Path:
