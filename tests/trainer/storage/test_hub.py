@@ -261,6 +261,14 @@ def test_a_limit_that_does_not_lift_is_named(hub, headers, when):
     assert sum(hub.pauses) < 60
 
 
+def test_a_file_whose_body_is_put_off_for_an_hour_is_given_up(hub, monkeypatch):
+    download(REPO, ["config.json"], Watch())
+    monkeypatch.setattr("woodshed_trainer.storage.hub._LONGEST_IDLE", 0.5)
+    at_first(hub, "GET", [(429, {"Retry-After": "3600"})])
+    with pytest.raises(SettingsError, match=f"sent nothing of {REPO}/{NAME}"):
+        fetched()
+
+
 @pytest.mark.parametrize("place", ["variable", "file"])
 def test_a_stale_token_is_left_out_and_named(hub, tmp_path, place):
     with pytest.MonkeyPatch.context() as patch:

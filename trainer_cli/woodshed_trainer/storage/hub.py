@@ -17,6 +17,7 @@ from .hub_requests import Token, ask, bounded, refusal
 from .hub_transfer import Transfer
 
 _RECONNECTS = 2
+_LONGEST_IDLE = 360  # seconds, which outlasts the five minutes over which the hub counts requests
 # Planning weighs many settings against one model, and each request for a listing may wait or count toward a limit.
 _last_listings: dict[Path, list[Listing]] = {}
 
@@ -89,7 +90,9 @@ def _matching(listing: Listing, patterns: Sequence[str]) -> dict[str, Listed]:
 
 def _list(repo: str, token: Token) -> Listing:
     info = HfApi().model_info(repo, files_metadata=True, token=token, timeout=bounded(constants.HF_HUB_ETAG_TIMEOUT))
-    files = {file.rfilename: Listed(file.size or 0, file.lfs and file.lfs.sha256) for file in info.siblings or ()}
+    files = {
+        file.rfilename: Listed(file.size or 0, file.lfs.sha256 if file.lfs else None) for file in info.siblings or ()
+    }
     # Each of these becomes part of a path. Windows' rules are the stricter, as they know both slashes.
     names = [info.sha, *files, *(file.sha256 for file in files.values() if file.sha256)]
     if not info.sha or any(path.anchor or ".." in path.parts for path in map(PureWindowsPath, filter(None, names))):
@@ -158,9 +161,15 @@ def _run(transfer: Transfer, before: int, total: int, watch: Watch) -> None:
         watch.phase("download", before + transfer.received(), total, label + queued)
         watch.check()
 
+    def tick_unless_idle() -> None:
+        """huggingface_hub waits out a 429 on a file's body by itself, however long it is told to."""
+        tick()
+        if transfer.idle_seconds() > _LONGEST_IDLE:
+            raise SettingsError(f"The hub has sent nothing of {label} for minutes; try again later.", "model")
+
     try:
         ask(repo, transfer.identify, watch, _RECONNECTS, tick)
-        ask(repo, transfer.fetch, watch, 0, tick)  # it reconnects by itself
+        ask(repo, transfer.fetch, watch, 0, tick_unless_idle)  # it reconnects by itself
     finally:
         transfer.abandoned.set()
     watch.phase("download", before + transfer.listed.size, total, label)

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from woodshed_schemas.errors import WoodshedError
 
+from ..runtime.watch import now
 from .hub_cache import Listed, RepoCache
 from .hub_requests import Token, bounded
 
@@ -51,10 +52,20 @@ class Transfer:
         self._size = listed.size
         self.abandoned = threading.Event()
         self.queued = False  # behind another program that is downloading the same file
+        self._seen: int | None = None
+        self._seen_at = 0.0
 
     def received(self) -> int:
         """As the disk has it, so that no byte counts twice, whoever writes it."""
         return min(self.listed.size, self.cache.received(self.etag)) if self.etag else 0
+
+    def idle_seconds(self) -> float:
+        """Since this last saw a byte arrive. Waiting for another program and checking the file are not idle."""
+        received = self.received()
+        if received != self._seen or received == self.listed.size or self.queued:
+            self._seen = received
+            self._seen_at = now()
+        return now() - self._seen_at
 
     def identify(self, token: Token) -> None:
         metadata = get_hf_file_metadata(self.url, token=token, timeout=bounded(constants.HF_HUB_ETAG_TIMEOUT))
