@@ -22,6 +22,14 @@ def _spellings(paths: Iterable[str | Path]) -> set[str]:
     return named | {repr(name)[1:-1] for name in named}
 
 
+def _short_names(typed: str | None) -> set[str]:
+    """As it was typed, and a file's own name. A bare word, such as `model`, would be found in every sentence."""
+    if not typed:
+        return set()
+    path = Path(typed)
+    return {name for name, telling in ((typed, len(path.parts) > 1), (path.name, path.suffix)) if telling}
+
+
 def redactor(model: str | None, python: str | None) -> Callable[[str], str]:
     """A local model's own files stay legible, as <model>/config.json. All other paths become <path>."""
     if model and not os.path.lexists(os.path.expanduser(model)) and _HUB_NAME.fullmatch(model):
@@ -31,8 +39,8 @@ def redactor(model: str | None, python: str | None) -> Callable[[str], str]:
     variables = [value for value in os.environ.values() if os.path.isabs(value)]
     places = _spellings([*models, *variables, "~", ".", tempfile.gettempdir(), sys.executable, python or "."])
     places |= _spellings(parent for place in places for parent in Path(place).parents)
-    typed = {name for name in (model, python) if name and len(Path(name).parts) > 1}
-    masks = dict.fromkeys(places | typed, "<path>") | dict.fromkeys(models | (typed & {model}), "<model>")
+    masks = dict.fromkeys(places | _short_names(python), "<path>")
+    masks |= dict.fromkeys(models | _short_names(model), "<model>")
     known = re.compile(rf"(?<![\w/])(?:{'|'.join(map(re.escape, sorted(masks, key=len, reverse=True)))})(?![\w-])")
     users = {Path(os.path.expanduser("~")).name}
     with suppress(OSError, KeyError):  # a container may run under a number that has no name

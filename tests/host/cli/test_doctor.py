@@ -111,3 +111,8 @@ def test_paths_addresses_and_the_users_name_are_masked(text, wanted, monkeypatch
     monkeypatch.setenv("LOGNAME", "ann")
     monkeypatch.setenv("HF_HOME", "/data/hub of mine")
     assert redactor("/mnt/my disk/ace/base", None)(text) == wanted
+
+
+def test_a_model_files_own_name_is_masked_but_a_hub_id_is_not():
+    assert redactor("a/b/our band.safetensors", None)("checking our band.safetensors") == "checking <model>"
+    assert redactor("google/ddpm-cifar10-32", None)("google/ddpm-cifar10-32") == "google/ddpm-cifar10-32"
