@@ -18,9 +18,11 @@ from woodshed_schemas.settings import validated
 from woodshed_schemas.units import duration, size
 
 from ..jobs.commands import CommandStopped, ask, hub_files
-from .private import redactor
+from .private import redacted, redactor
 from .progress import side_progress
 from .screen import near, print_json, printable, say, table
+
+Question = Callable[..., Checkup]
 
 _STYLES = {
     "ok": "green",
@@ -68,7 +70,14 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     pasted = as_json and model is not None
     redact = redactor(model, python) if pasted else str
     try:
-        checkup = _ask_trainer(python, None if model is None else {"model": model, **arithmetic})
+        with side_progress() as show:
+            # What is copied from a terminal holds the progress too.
+            question = partial(
+                ask, "doctor", answer=Checkup, python=python, on_event=lambda event: show(redacted(event, redact))
+            )
+            checkup = (
+                _machine(question) if model is None else _machine_and_model(question, {"model": model, **arithmetic})
+            )
     except SettingsError as error:
         raise SettingsError(redact(str(error)), error.argument) from None
     checkup.findings[:0] = _versions()
@@ -76,7 +85,7 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     checks = checkup.model.checks if checkup.model else []
     healthy = not problems and all(check.status in ("ok", "skipped") for check in checks)
     if as_json:
-        print_json({"ok": healthy, **_redacted(checkup, redact).model_dump(exclude=None if pasted else {"model"})})
+        print_json({"ok": healthy, **redacted(checkup, redact).model_dump(exclude=None if pasted else {"model"})})
     else:
         table(row for finding in checkup.findings for row in _rows(finding))
         if checkup.model:
@@ -84,24 +93,25 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     return Exit.DONE if healthy else Exit.FAILED
 
 
-def _ask_trainer(python: str | None, given: dict[str, str] | None) -> Checkup:
-    with side_progress() as on_event:
-        question = partial(ask, "doctor", answer=Checkup, python=python, on_event=on_event)
-        if given is None:
-            try:
-                return question({})
-            except WoodshedError as error:
-                return Checkup(findings=[_trainer_problem(error, _REINSTALL)])
-        # The host owns the folder, so that it goes even if the trainer has to be killed.
-        with tempfile.TemporaryDirectory(prefix="woodshed-doctor-", ignore_cleanup_errors=True) as folder:
-            request = validated(CheckupRequest, {**given, "family": "", "folder": folder})
-            family, model = detect_family(request.model, hub_files)
-            try:
-                return question(request.model_dump() | {"family": family, "model": model})
-            except (SettingsError, CommandStopped):
-                raise
-            except WoodshedError as error:
-                return _cut_short(request.so_far, error)
+def _machine(question: Question) -> Checkup:
+    try:
+        return question({})
+    except WoodshedError as error:
+        return Checkup(findings=[_trainer_problem(error, _REINSTALL)])
+
+
+def _machine_and_model(question: Question, given: dict[str, str]) -> Checkup:
+    # The host owns the folder, so that it goes even if the trainer has to be killed.
+    with tempfile.TemporaryDirectory(prefix="woodshed-doctor-", ignore_cleanup_errors=True) as folder:
+        request = validated(CheckupRequest, {**given, "family": "", "folder": folder})
+        family, model = detect_family(request.model, hub_files)
+        env = {"TORCHINDUCTOR_CACHE_DIR": folder}  # torch makes this folder even when it compiles nothing
+        try:
+            return question(request.model_dump() | {"family": family, "model": model}, env=env)
+        except (SettingsError, CommandStopped):
+            raise
+        except WoodshedError as error:
+            return _cut_short(request.so_far, error)
 
 
 def _cut_short(so_far: Path, error: WoodshedError) -> Checkup:
@@ -117,19 +127,6 @@ def _cut_short(so_far: Path, error: WoodshedError) -> Checkup:
 def _trainer_problem(error: WoodshedError, remedy: str) -> Finding:
     cause = str(error).removesuffix("; run `woodshed doctor`.")
     return Finding(topic="Trainer", text=cause, level="problem", remedy=remedy)
-
-
-def _redacted(checkup: Checkup, redact: Callable[[str], str]) -> Checkup:
-    """Only free text is touched, or a user called `ok` would change the statuses."""
-    checkup = checkup.model_copy(deep=True)
-    for finding in checkup.findings:
-        finding.text = redact(finding.text)
-        finding.remedy = redact(finding.remedy)
-    if checkup.model:
-        checkup.model.model = redact(checkup.model.model)
-        for check in checkup.model.checks:
-            check.text = redact(check.text)
-    return checkup
 
 
 def _show_model(tried: ModelCheckup) -> None:

@@ -8,7 +8,14 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar, cast
 
+from pydantic import BaseModel
+
+T = TypeVar("T")
+
+# Only these fields are touched, or a user called `ok` would change the statuses.
+_FREE_TEXT = ("text", "remedy", "message", "detail", "model")
 _REST = r"(?:[^\s'\",;)]*[^\s'\",;).:])?"  # of a path or an address, without the punctuation that follows it
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _ADDRESS = re.compile(rf"\b\w+://(?!huggingface\.co/){_REST}")
@@ -54,3 +61,16 @@ def redactor(model: str | None, python: str | None) -> Callable[[str], str]:
         return text
 
     return redact
+
+
+def redacted(value: T, redact: Callable[[str], str]) -> T:
+    """A copy of an answer or an event, with the free text at every depth redacted."""
+    if isinstance(value, list):
+        return cast(T, [redacted(inner, redact) for inner in value])
+    if not isinstance(value, BaseModel):
+        return value
+    fields = {
+        name: redact(inner) if name in _FREE_TEXT and isinstance(inner, str) else redacted(inner, redact)
+        for name, inner in value
+    }
+    return value.model_copy(update=fields)

@@ -31,6 +31,7 @@ def scratch(tmp_path, monkeypatch):
     folder = tmp_path / PRIVATE / "scratch"
     folder.mkdir(parents=True)
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setenv("WOODSHED_CACHE", str(folder / "my cache"))
     return folder
 
@@ -59,7 +60,7 @@ def test_the_json_has_the_figures_and_the_cause_but_nothing_private(scratch, tmp
     assert tried["checks"][0]["status"] == "error" and "<model>/unet" in tried["checks"][0]["text"]
     assert tried["peak_memory_bytes"] > 0
     for private in ("Nym", "secret", "album", "my cache", tmp_path.name, sys.prefix, getpass.getuser()):
-        assert private not in result.out
+        assert private not in result.out + result.err
     assert not list(scratch.iterdir())
 
 

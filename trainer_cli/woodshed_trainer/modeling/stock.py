@@ -27,4 +27,4 @@ def stream(model: nn.Module, stored: Callable[[str], Tensor], between: Callable[
     held = {name: stored(name).float() for name, _ in model.named_parameters() if name not in layers}
     model.requires_grad_(False).eval().load_state_dict(held, strict=False, assign=True)
     for name, layer in layers.items():
-        layer.forward = partial(linear, layer, name)
+        layer.forward = partial(linear, layer, name)  # type: ignore[method-assign]

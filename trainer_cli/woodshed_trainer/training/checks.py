@@ -105,9 +105,11 @@ class Checks:
             raise Skip("the files did not load")
         gc.collect()  # so that the VAE goes before the model comes
         release_memory()
-        fit = budget.fit(self.family, [self.item])
+        family = self.family
+        # By a new family, since this one may have sized the weights before they were downloaded.
+        fit = budget.fit(type(family)(family.settings, family.hardware, family.watch), [self.item])
         torch.manual_seed(0)
-        self._model = self.family.load(fit.recompute)
+        self._model = family.load(fit.recompute)
         text = f"training on one {self.clip} is planned at {size(fit.peak)}, of {size(fit.budget)} free"
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 
