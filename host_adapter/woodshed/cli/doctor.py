@@ -12,6 +12,7 @@ from pathlib import Path
 from rich.text import Text
 
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
 from woodshed_schemas.settings import validated
@@ -71,13 +72,15 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     redact = redactor(model, python) if pasted else str
     try:
         with side_progress() as show:
-            # What is copied from a terminal holds the progress too.
-            question = partial(
-                ask, "doctor", answer=Checkup, python=python, on_event=lambda event: show(redacted(event, redact))
-            )
-            checkup = (
-                _machine(question) if model is None else _machine_and_model(question, {"model": model, **arithmetic})
-            )
+
+            def on_event(event: Event) -> None:
+                show(redacted(event, redact))  # what is copied from a terminal holds the progress too
+
+            question = partial(ask, "doctor", answer=Checkup, python=python, on_event=on_event)
+            if model is None:
+                checkup = _machine(question)
+            else:
+                checkup = _machine_and_model(question, {"model": model, **arithmetic})
     except SettingsError as error:
         raise SettingsError(redact(str(error)), error.argument) from None
     checkup.findings[:0] = _versions()

@@ -45,13 +45,19 @@ def trainer(folder, ending):
     return path
 
 
-def test_the_json_has_the_figures_and_the_cause_but_nothing_private(scratch, tmp_path, capsys):
+@pytest.fixture
+def cut_model(tmp_path):
+    """Ask for it before `scratch`, since importing diffusers makes a temporary folder."""
     from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
 
     model = write_pipeline(tmp_path / PRIVATE / "my model", tiny_unet(16, 2))
     weights = model / "unet" / "diffusion_pytorch_model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
-    result = call(capsys, "doctor", "--model", model, "--device", "cpu", "--precision", "fp32", "--json")
+    return model
+
+
+def test_the_json_has_the_figures_and_the_cause_but_nothing_private(cut_model, scratch, tmp_path, capsys):
+    result = call(capsys, "doctor", "--model", cut_model, "--device", "cpu", "--precision", "fp32", "--json")
     answer = json.loads(result.out)
     assert (result.code, answer["ok"]) == (1, False)
     assert any("torch 2." in finding["text"] for finding in answer["findings"])
