@@ -19,11 +19,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaos_faults import FAULTS, Fault
+from chaos_faults import PROCESS_FAULTS, Fault
+from chaos_file_faults import FILE_FAULTS
 from chaos_jobs import JOBS
-from chaos_runs import Broken, Run, kill, phase_after, require
+from chaos_runs import Broken, Run, kill, phase_after, require, require_own_paths
 from loopback_hub import Hub
 
+FAULTS = {fault.__name__: fault for fault in (*PROCESS_FAULTS, *FILE_FAULTS)}
 OPENING = ("start", "scan", "load", "download", "encode")  # the phases before a start's first step
 PHASES = (*OPENING, "validate", "train", "save", "preview", "check")
 ROUNDS_PER_RUN = 10
@@ -39,11 +41,12 @@ class Round(NamedTuple):
 class Unbroken:
     settings: dict[str, Any]
     weights: dict[str, bytes]
+    verdict: str | None
     spans: dict[str, list[float]]  # the seconds that each stretch of each phase took
 
 
-def deal(rounds: int, dice: random.Random) -> list[list[Round]]:
-    pairs, deck = list(itertools.product(FAULTS, PHASES)), []
+def deal(rounds: int, faults: list[Fault], dice: random.Random) -> list[list[Round]]:
+    pairs, deck = list(itertools.product(faults, PHASES)), []
     while len(deck) < rounds:
         deck += [Round(*pair, dice.random()) for pair in dice.sample(pairs, len(pairs))]
     hands = [deck[at : min(at + ROUNDS_PER_RUN, rounds)] for at in range(0, rounds, ROUNDS_PER_RUN)]
@@ -59,7 +62,7 @@ def measure_unbroken(settings: dict[str, Any], hub: Hub, folder: Path) -> Unbrok
             spans[phase].append(event.time - since)
             phase, since = after, event.time
     require(spans.keys() == set(PHASES), f"the unbroken run had other phases: {sorted(spans)}")
-    return Unbroken(settings, weights, spans)
+    return Unbroken(settings, weights, run.verdict(), spans)
 
 
 def reach(run: Run, aim: str, to_pass: int) -> bool:
@@ -91,6 +94,22 @@ def take_aim(run: Run, aim: str, spans: list[float], dice: random.Random) -> boo
     return True
 
 
+def check_finished(run: Run, unbroken: Unbroken) -> None:
+    weights = run.finish()
+    require_own_paths(shutil.copytree(run.folder.path, run.folder.path.with_name("copy")))
+    expected = unbroken.weights
+    if run.best_lost_at is not None:  # the best step may be gone for good, but the last is the same
+        warnings = run.warnings_since(run.best_lost_at)
+        require(any("best" in warning for warning in warnings), f"no warning says that best/ was lost: {warnings}")
+        expected = {name: tensor for name, tensor in expected.items() if not name.startswith("best")}
+        expected |= {name: tensor for name, tensor in weights.items() if name.startswith("best")}
+    require(weights == expected, "the weights differ from an unbroken run's")
+    if weights == unbroken.weights:
+        require(run.verdict() == unbroken.verdict, f"the verdict is {run.verdict()}, not {unbroken.verdict}")
+    elif unbroken.verdict == "learned":
+        require(run.verdict() != "overfit", "a run that learned is said to have overfit")
+
+
 def play(hand: list[Round], unbroken: Unbroken, hub: Hub, folder: Path) -> tuple[Counter[tuple[Fault, str]], int]:
     """Play the rounds, on a further run whenever one ends too soon. Returns where they landed, and the runs."""
     landed: Counter[tuple[Fault, str]] = Counter()
@@ -105,7 +124,7 @@ def play(hand: list[Round], unbroken: Unbroken, hub: Hub, folder: Path) -> tuple
                 print(f"{name}: {fault.__name__} in {phase}", flush=True)
                 if expected := fault(run, dice):
                     run.settle(expected, struck)
-            require(run.finish() == unbroken.weights, "the weights differ from an unbroken run's")
+            check_finished(run, unbroken)
         except Broken as broken:
             raise Broken(f"{broken}. The run is kept in {run.folder.path}.") from None
         finally:
@@ -122,9 +141,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--families", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="FAULT")
     parser.add_argument("--jobs", type=int, default=1, help="Runs to torment at once, each on one core.")
     options = parser.parse_args()
-    folder, hands = Path(tempfile.mkdtemp(prefix="woodshed-chaos-")), deal(options.rounds, random.Random(options.seed))
+    faults = [FAULTS[name] for name in options.faults]
+    folder = Path(tempfile.mkdtemp(prefix="woodshed-chaos-"))
+    hands = deal(options.rounds, faults, random.Random(options.seed))
     families, settings, repos = options.families[: len(hands)], {}, {}
     for family in families:
         (folder / family).mkdir()
@@ -148,7 +170,7 @@ def main() -> None:
     shutil.rmtree(folder)
     landed, runs = sum((counts for counts, _ in played), Counter()), sum(runs for _, runs in played)
     print(f"\n{'':18}" + "".join(f"{phase:>9}" for phase in PHASES))
-    for fault in FAULTS:
+    for fault in faults:
         print(f"{fault.__name__:18}" + "".join(f"{landed[fault, phase]:9}" for phase in PHASES))
     print(f"\n{landed.total()} rounds in {runs} runs: no stray process, false state, unreadable run or changed weight.")
 

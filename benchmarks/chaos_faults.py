@@ -1,4 +1,4 @@
-"""The faults. Each returns the state in which the job must end, or None if it must carry on."""
+"""Faults that strike a job's processes. Each returns the state in which it must end, or None if it must carry on."""
 
 import random
 import time
@@ -97,7 +97,7 @@ def fail_a_write(run: Run, dice: random.Random) -> str | None:
 
 
 Fault = Callable[[Run, random.Random], str | None]
-FAULTS: tuple[Fault, ...] = (
+PROCESS_FAULTS: tuple[Fault, ...] = (
     *(stop, pause, release, stop_while_paused),
     *(kill_trainer, kill_host, kill_both, kill_guard, fail_a_write),
 )

@@ -47,6 +47,16 @@ def kill(*pids: int | None) -> None:
             psutil.Process(pid).kill()
 
 
+def require_own_paths(folder: Path) -> None:
+    """Whatever an ended run's result and events name must lie in its own folder."""
+    job = woodshed.attach(folder)
+    result = job.wait(PATIENCE)
+    named = [result.adapter, result.best, result.checkpoint, result.report]
+    named += [getattr(event, name, None) for event in job.events() for name in ("path", "checkpoint", "adapter")]
+    for path in filter(None, named):
+        require(Path(path).is_relative_to(folder), f"the run in {folder} names {path}")
+
+
 def phase_after(event: Event, before: str) -> str:
     """What the trainer is doing once it has sent `event`."""
     if event.event in ("phase", *FINAL):
@@ -63,6 +73,7 @@ class Run:
         self.environment = hub.environment(self.downloads) | {MARK: str(self.folder.path)}
         self.host: subprocess.Popen[bytes] | None = None
         self.got_past: set[str] = set()  # of the phases whose work is kept for later starts
+        self.best_lost_at: int | None = None  # the byte of events.jsonl at which a fault last took best/ away
 
     def saved_step(self) -> int:
         return max((int(path.name.split("-")[1]) for path in self.folder.checkpoints()), default=0)
@@ -145,7 +156,7 @@ class Run:
         for checkpoint in self.folder.checkpoints():
             for name, checksum in json.loads((checkpoint / "checksums.json").read_bytes()).items():
                 require(zlib.crc32((checkpoint / name).read_bytes()) == checksum, f"{checkpoint / name} is damaged")
-        self.weights()
+        self.weights(with_best=self.best_lost_at is None)
         if self.folder.report_json.exists():
             json.loads(self.folder.report_json.read_bytes())
 
@@ -158,8 +169,9 @@ class Run:
         kept = max(saved + steps if state in ("stopped", "done") else saved)
         require(self.saved_step() >= kept, f"step {kept} should be saved, but the newest is {self.saved_step()}")
 
-    def weights(self) -> dict[str, bytes]:
-        files = [file for folder in (self.folder.adapter, self.folder.best) for file in folder.rglob("*.safetensors")]
+    def weights(self, with_best: bool = True) -> dict[str, bytes]:
+        folders = [self.folder.adapter, self.folder.best] if with_best else [self.folder.adapter]
+        files = [file for folder in folders for file in folder.rglob("*.safetensors")]
         return {
             f"{file.relative_to(self.folder.path)}/{name}": array.tobytes()
             for file in files
@@ -173,6 +185,13 @@ class Run:
             self.settle("done")
         require(weights := self.weights(), "it is done, but left no weights")
         return weights
+
+    def verdict(self) -> str | None:
+        return woodshed.attach(self.folder).wait(PATIENCE).verdict
+
+    def warnings_since(self, offset: int) -> list[str]:
+        events = map(parse_event, self.folder.events_file.read_bytes()[offset:].splitlines())
+        return [event.message for event in events if event and event.event == "warning"]
 
     def finished(self) -> bool:
         return self.folder.path.exists() and woodshed.status(self.folder).state == "done"

@@ -118,7 +118,7 @@ def _environment(variables: object, name: str) -> dict[str, str]:
     return texts
 
 
-_CHECKS: dict[str, Callable[[Any, str], object]] = {
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "detach": _truth,
     "python": lambda python, name: trainer_argv(python)[0],
     "output_root": lambda path, name: os.path.abspath(checked_path(path, name)),

@@ -17,7 +17,7 @@ _RUN_CONTENT = re.compile(r"adapter|best|previews|report\.html|checkpoint-\d+")
 def path_in(run: RunFolder, recorded: str, origin: str | None) -> Path | None:
     """Where a recorded path lies in `run`, which was then at `origin`. None if it was never part of the run."""
     path = Path(os.path.normpath(Path(origin or run.path, recorded)))
-    for folder in filter(None, (origin, run.path)):
+    for folder in (Path(origin or run.path), run.path):
         if path.is_relative_to(folder):
             return run.path / path.relative_to(folder)
     # The script alone did not always record its folder, so there the names that a run holds must tell.

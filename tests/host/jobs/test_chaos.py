@@ -7,8 +7,8 @@ from tests.support import ROOT
 
 @linux
 def test_a_few_rounds_of_chaos_change_no_weight():
-    """This seed deals a release while downloading, a kill while saving and a stop while previewing."""
-    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--rounds", "3", "--seed", "357"]
+    """This seed deals a release and a kill while saving, and a deleted record while validating."""
+    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--rounds", "3", "--seed", "803"]
     chaos = subprocess.run(command, capture_output=True, text=True)
     assert chaos.returncode == 0, chaos.stdout + chaos.stderr
     assert "\n3 rounds in" in chaos.stdout
