@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.cards import CARDS, script_nvidia_smi
 from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a shell script as the interpreter")
@@ -21,13 +22,19 @@ def bootstrap(tmp_path):
     python.write_text(
         f'#!/bin/sh\necho "$*" >> "{asked}"\n'
         'case "$*" in *--editable*) echo pip chatters; exit "$PIP_EXIT";; *woodshed\\ *) exit 3;; esac\n'
+        'case "$1" in -c) echo "$TORCH_SAYS";; esac\n'
     )
     python.chmod(0o755)
 
-    def run(*words, pip_exit=0):
+    def run(*words, pip_exit=0, cards=None, torch_says="", pretend=""):
+        """`pretend` is Python that runs first, to make this look like another computer."""
         asked.write_text("")
-        command = [sys.executable, "-S", tmp_path / "bootstrap.py", *words]
-        result = subprocess.run(command, capture_output=True, text=True, env={"PIP_EXIT": str(pip_exit)})
+        if cards is not None:
+            script_nvidia_smi(tmp_path, cards)
+        start = f"import platform, runpy, sys, sysconfig\n{pretend}\nrunpy.run_path(sys.argv.pop(1), None, '__main__')"
+        command = [sys.executable, "-S", "-c", start, tmp_path / "bootstrap.py", *words]
+        environment = {"PIP_EXIT": str(pip_exit), "TORCH_SAYS": torch_says, "PATH": str(tmp_path)}
+        result = subprocess.run(command, capture_output=True, text=True, env=environment)
         return result, asked.read_text()
 
     return run
@@ -53,3 +60,82 @@ def test_an_unfinished_install_is_taken_up_again(bootstrap, tmp_path):
     asked = bootstrap("demo")[1]
     assert "--editable" in asked and asked.endswith("woodshed demo\n")
     assert [path.name for path in packages.iterdir()] == ["whole-1.dist-info"]
+
+
+@pytest.mark.parametrize(("cards", "build", "driver_too_old"), CARDS)
+def test_the_build_suits_the_card_and_its_driver(bootstrap, cards, build, driver_too_old):
+    result, asked = bootstrap("demo", cards=cards)
+    if build:
+        assert f"torch==2.13.0+{build} --index-url https://download.pytorch.org/whl/{build}\n" in asked
+    else:
+        assert "--index-url" not in asked and "the CPU will train" in result.stderr
+    assert ("update it" in result.stderr) == driver_too_old
+
+
+@pytest.mark.parametrize(
+    ("cards", "torch_says", "kept"),
+    [
+        (None, "2.11.0+cpu", True),
+        (None, "2.14.1+rocm7.2 512.0", True),
+        (None, "2.6.0+cpu", False),
+        (CARDS[0][0], "2.12.0+cu128 512.0", True),
+        (CARDS[0][0], "2.13.0+cpu", False),
+    ],
+)
+def test_a_torch_that_works_is_kept(bootstrap, cards, torch_says, kept):
+    result, asked = bootstrap("demo", cards=cards, torch_says=torch_says)
+    assert ("Installing PyTorch" not in result.stderr) == kept
+    assert (f"torch=={torch_says.split()[0]} --editable" in asked) == kept
+
+
+def test_a_named_build_replaces_the_one_there_and_outlasts_an_update(bootstrap, tmp_path):
+    bootstrap("demo")
+    asked = bootstrap("--torch", "xpu", cards=CARDS[0][0], torch_says="2.13.0+cu130 512.0")[1]
+    assert "torch==2.13.0+xpu --index-url" in asked and asked.endswith("woodshed doctor\n")
+    (tmp_path / ".venv" / "woodshed-installed").unlink()
+    assert "Keeping PyTorch 2.13.0+xpu" in bootstrap("demo", torch_says="2.13.0+xpu")[0].stderr
+    result, asked = bootstrap("--torch", "demo")
+    assert "--torch takes" in result.stderr and not asked
+
+
+MAC = "platform.system = lambda: 'Darwin'; platform.machine = lambda: {!r}; platform.mac_ver = lambda: [{!r}]"
+WINDOWS = "platform.system = lambda: 'Windows'; sysconfig.get_platform = lambda: {!r}"
+
+
+@pytest.mark.parametrize(
+    ("pretend", "reason"),
+    [
+        ("sys.version_info = (3, 15, 0)", "Python 3.11 to 3.14"),
+        ("sys.version_info = (3, 10, 0)", "Python 3.11 to 3.14"),
+        (MAC.format("arm64", "13.6.1"), "macOS 14"),
+        (MAC.format("x86_64", "15.1"), "Intel Macs"),
+        (WINDOWS.format("win-arm64"), "Windows on ARM"),
+    ],
+)
+def test_an_install_that_cannot_work_is_refused_before_any_download(bootstrap, pretend, reason):
+    result, asked = bootstrap("demo", pretend=pretend)
+    assert result.returncode == 1 and reason in result.stderr and not asked
+
+
+def test_a_current_mac_installs(bootstrap):
+    assert "--editable" in bootstrap("demo", pretend=MAC.format("arm64", "14.0"))[1]
+
+
+def test_a_long_path_on_windows_is_refused_unless_long_paths_are_on(bootstrap, tmp_path):
+    deep = tmp_path / ("x" * 60)
+    pretend = WINDOWS.format("win-amd64") + f"; sys.argv[1] = {str(deep / 'bootstrap.py')!r}"
+    shutil.copytree(tmp_path, deep)
+    result, asked = bootstrap("demo", pretend=pretend)
+    assert "move it somewhere short" in result.stderr and not asked
+    (tmp_path / "reg").write_text("#!/bin/sh\necho '    LongPathsEnabled    REG_DWORD    0x1'\n")
+    (tmp_path / "reg").chmod(0o755)
+    assert "--editable" in bootstrap("demo", pretend=pretend)[1]
+
+
+def test_a_venv_of_another_python_is_made_again(bootstrap, tmp_path):
+    venv = tmp_path / ".venv"
+    (venv / "pyvenv.cfg").write_text("version = {}.{}.99\n".format(*sys.version_info))
+    assert "-m venv" not in bootstrap("demo")[1]
+    (venv / "pyvenv.cfg").write_text("home = /usr/bin\nversion = 3.15.0\n")
+    asked = bootstrap("demo", pretend=f"sys.executable = {str(venv / 'bin' / 'python')!r}")[1]
+    assert asked.startswith(f"-m venv --clear {venv}\n") and "--editable" in asked
