@@ -63,8 +63,11 @@ Model = Annotated[
 ]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
-    Literal["auto", "fp32", "bf16", "mixed"],
-    Field(description="Arithmetic. auto takes bf16 only where the hardware does it natively; mixed, only on a GPU."),
+    Literal["auto", "fp32", "bf16", "int8", "mixed"],
+    Field(
+        description="Arithmetic. auto takes the fastest that is accurate enough, and fp32 is exact. int8 is for a "
+        "music model on a CPU. mixed is bf16 on a GPU that has it, else fp32."
+    ),
 ]
 
 
@@ -185,6 +188,9 @@ class Settings(Checked):
         "replicate", description="With several devices: copy the frozen model to each, or shard it."
     )
     precision: Precision = "auto"
+    measure_precision: bool = Field(
+        True, description="Let auto time this CPU. Without it, auto takes bf16 only with AMX or a GPU that has it."
+    )
     memory: float | None = Field(
         None, gt=0, le=10**5, description="Budget for the trainer's peak, in GiB. Default: what is free."
     )
@@ -196,6 +202,12 @@ class Settings(Checked):
         given = [name for name in LENGTHS if getattr(self, name) is not None]
         if len(given) > 1:
             raise SettingsError(f"Give one length, not {' and '.join(given)}.", given[-1])
+        return self
+
+    @model_validator(mode="after")
+    def _int8_is_whole(self) -> Self:
+        if self.precision == "int8" and self.strategy == "fsdp":
+            raise SettingsError("int8 weights can't be sharded; leave strategy on replicate.", "strategy")
         return self
 
 

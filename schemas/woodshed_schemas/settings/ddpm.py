@@ -12,6 +12,7 @@ from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
 
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
 ResizeMode = Literal["fit", "fill", "stretch"]
+NO_INT8 = "int8 is for frozen weights, and a DDPM trains all of its own; choose bf16 or auto."
 
 
 def unet_folder(pipeline: Path) -> Path:
@@ -80,4 +81,10 @@ class DdpmSettings(Settings):
             raise SettingsError("Give width and height together.", "width" if self.height else "height")
         if self.width and (self.resolution or self.aspect):
             raise SettingsError("Give width and height, or resolution and aspect, not both.", "resolution")
+        return self
+
+    @model_validator(mode="after")
+    def _no_int8(self) -> Self:
+        if self.precision == "int8":
+            raise SettingsError(NO_INT8, "precision")
         return self

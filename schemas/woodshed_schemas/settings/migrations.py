@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+_COMMON_1 = {"measure_precision": False}
 _SONGS_1 = {
+    **_COMMON_1,
     "tagged_labels": False,
     "default_passes": 100,
     "max_default_steps": 3000,
@@ -25,7 +27,7 @@ FORMAT_1: dict[str, dict[str, Any]] = {
         "short_window_prob": 0,
         "adapt_duration": True,
     },
-    "ddpm": {},
+    "ddpm": _COMMON_1,
 }
 
 

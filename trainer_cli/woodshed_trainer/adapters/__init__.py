@@ -7,7 +7,7 @@
 Layers go by the family's official names throughout. A layer's tensors are named as in `kinds`.
 """
 
-from .bases import leading_bases
+from .bases import leading_bases, random_bases
 from .choice import adaptable, choose
 from .group import Adapters, Weights, attach, playing
 from .kinds import Recipe, Tensors, activation_bytes, fits, flops, parameter_count, shapes, sides
@@ -15,5 +15,5 @@ from .layer import Adapter, Layer
 
 __all__ = [
     "Adapter", "Adapters", "Layer", "Recipe", "Tensors", "Weights", "activation_bytes", "adaptable", "attach",
-    "choose", "fits", "flops", "leading_bases", "parameter_count", "playing", "shapes", "sides",
+    "choose", "fits", "flops", "leading_bases", "parameter_count", "playing", "random_bases", "shapes", "sides",
 ]  # fmt: skip

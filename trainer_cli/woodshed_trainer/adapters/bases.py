@@ -11,6 +11,7 @@ from woodshed_schemas.errors import SettingsError
 
 from ..storage.cache import Advance, Cache, Job
 from .kinds import BASES, Tensors, sides
+from .layer import Layer
 
 
 def singular_vectors(weight: Tensor, rank: int) -> Tensors:
@@ -22,6 +23,16 @@ def singular_vectors(weight: Tensor, rank: int) -> Tensors:
     u, v = u[:, :rank], vh[:rank].T
     signs = u.gather(0, u.abs().argmax(0, keepdim=True)).sign()
     return {name: functional.pad(side * signs, (0, rank - u.shape[1])) for name, side in (("U", u), ("V", v))}
+
+
+def random_bases(layers: Mapping[str, Layer], rank: int) -> dict[str, Tensors]:
+    """Of the right shapes and sizes, for timing."""
+    return {
+        name: {
+            key: torch.randn(side, rank) / side**0.5 for key, side in zip(BASES, sides(layer.weight.shape), strict=True)
+        }
+        for name, layer in layers.items()
+    }
 
 
 def leading_bases(

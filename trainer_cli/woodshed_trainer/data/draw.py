@@ -18,6 +18,7 @@ class Draw:
     seed: int
     position: int  # how many draws came before, in the whole run: the index into a quasi-random sequence
     level: float | None = None  # validation: use this noise level (1 is pure noise) and no augmentation
+    most_seconds: float | None = None  # with `level`: a shorter clip than the settings give, for a quick check
 
     def generator(self) -> torch.Generator:
         """On the CPU, so that every device sees the same numbers."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from ..state.history import LEVELS
 from ..storage.cache import Cache
 
 S = TypeVar("S", bound=Settings)
+Narrowest = Literal["fp32", "bf16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,10 @@ class Family(ABC, Generic[S]):
     @abstractmethod
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
         """Time a slice of the model at its true width, on random weights. Needs no `fetch`."""
+
+    @abstractmethod
+    def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
+        """The narrowest arithmetic that could make this model faster on a CPU. Needs no `fetch`."""
 
     def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
         """Values for the settings that are left to the machine, each costlier and better than the one before."""

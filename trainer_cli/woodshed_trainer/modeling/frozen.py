@@ -7,7 +7,7 @@ for block in model.blocks[:n]:
     recompute(block)
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -100,6 +100,16 @@ def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None
     if stored.itemsize == 2:
         return stored
     return storage or torch.float32
+
+
+def resident_bytes(model: nn.Module, blocks: nn.Module, held: int, on: Hardware, exact: Iterable[nn.Module]) -> int:
+    """Of weights that are `held` at so many bytes each. In int8, those of `exact` layers are read as stored too."""
+    whole = held * sum(parameter.numel() for parameter in model.parameters())
+    if not on.int8:
+        return whole
+    both = set(exact)
+    layers = [layer for layer in blocks.modules() if isinstance(layer, nn.Linear)]
+    return whole + sum(layer.weight.numel() * (1 if layer in both else 1 - held) for layer in layers)
 
 
 class FrozenEmbedding(nn.Embedding):

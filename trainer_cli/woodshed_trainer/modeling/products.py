@@ -1,6 +1,6 @@
 """Products with a frozen weight, which is kept in one precision and used in another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,8 +63,8 @@ class FrozenLinear(nn.Linear):
         return self.multiply(input, self.bias)
 
 
-def frozen_layers(blocks: nn.Module) -> dict[str, FrozenLinear]:
-    return {name: layer for name, layer in blocks.named_modules() if isinstance(layer, FrozenLinear)}
+def frozen_layers(blocks: Iterable[nn.Module]) -> dict[str, FrozenLinear]:
+    return {name: layer for name, layer in nn.ModuleList(blocks).named_modules() if isinstance(layer, FrozenLinear)}
 
 
 def quantise(layer: FrozenLinear) -> None:
@@ -72,6 +72,11 @@ def quantise(layer: FrozenLinear) -> None:
     layer.int8 = Int8Weight(layer.weight.detach())
     layer.resident = False
     let_go(layer.weight)
+
+
+def quantise_blocks(blocks: Iterable[nn.Module]) -> None:
+    for layer in frozen_layers(blocks).values():
+        quantise(layer)
 
 
 @contextmanager

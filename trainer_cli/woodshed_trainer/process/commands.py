@@ -52,9 +52,10 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     found = usable(settings, watch)
     from ..runtime import hardware
     from ..storage.cache import Cache
+    from ..training import precision
 
     hardware.tune_process(settings.threads)
-    family = family_class(settings.family)(settings, hardware.choose(settings.device, settings.precision), watch)
+    family = precision.family_in(precision.choose(settings, found.items, watch), settings, watch)
     family.review(found.items)
     family.fetch()
     family.encode(found.items, cache := Cache(settings.cache, watch))

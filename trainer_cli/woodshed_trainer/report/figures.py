@@ -40,6 +40,7 @@ class Report(BaseModel):
     family: str
     step: int
     total_steps: int
+    precision: str
     summary: Summary
     reloaded_loss: float | None
     held_out_loss: list[tuple[int, float]]
@@ -70,6 +71,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
         family=account.family,
         step=account.step,
         total_steps=account.total_steps,
+        precision=account.precision,
         summary=account.summary,
         reloaded_loss=account.reloaded.loss if account.reloaded else None,
         held_out_loss=[(m.step, m.loss) for m in history.measurements],

@@ -60,16 +60,24 @@ def measured(account: Account) -> Measured | None:
     best, file = min(trained, key=lambda m: m.loss), account.reloaded
     if file is None:
         return Measured(base, trained, best, None)
-    if _same(file, best, base, account.precision):
-        return Measured(base, trained, best, True)
-    return Measured(base, [file], file, False) if math.isfinite(file.loss) else None
+    if exact := account.exact_base:  # int8 moves every step's loss about as it moves the base's
+        offsets = np.subtract(exact.losses, base.losses)
+        trained = [Measurement(step=m.step, losses=(offsets + m.losses).tolist()) for m in trained]
+        best = min(trained, key=lambda m: m.loss)
+        base = exact
+    if not _same(file, best, base, account.precision):
+        return Measured(base, [file], file, False) if math.isfinite(file.loss) else None
+    if exact:
+        return Measured(base, [file if m is best else m for m in trained], file, True)
+    return Measured(base, trained, best, True)
 
 
 def _same(file: Measurement, memory: Measurement, base: Measurement, precision: str) -> bool:
-    """Equal but for weights rounded to float16, which moves a loss by a sliver of itself and of the effect."""
+    """Equal but for rounding, which moves a loss by a sliver of itself and of the effect."""
     effect = np.abs(np.subtract(base.losses, memory.losses)).mean()
-    rounding = (2e-3 if "16" in precision else 2e-4) * memory.loss
-    return bool(np.abs(np.subtract(file.losses, memory.losses)).mean() <= 0.05 * effect + rounding)
+    rounding = (2e-4 if precision == "fp32" else 2e-3) * memory.loss
+    share = 0.15 if precision == "int8" else 0.05
+    return bool(np.abs(np.subtract(file.losses, memory.losses)).mean() <= share * effect + rounding)
 
 
 def judge(account: Account) -> Verdict:
@@ -77,7 +85,12 @@ def judge(account: Account) -> Verdict:
     verdict = _unmeasured(account) if found is None else _by_loss(account, found)
     if account.history.copies:
         verdict = _copying(account, verdict)
-    if verdict.file_agrees is False:
+    if verdict.file_agrees is False and account.precision == "int8":
+        verdict.finding += (
+            " On the unquantised model, the file in best/ does not behave as it did in int8, so this verdict is the"
+            " file's; train with --precision fp32 or bf16 to avoid that."
+        )
+    elif verdict.file_agrees is False:
         verdict.finding += (
             " The file in best/ does not behave like the model that was trained, so this verdict is the file's;"
             " please report that as a bug."

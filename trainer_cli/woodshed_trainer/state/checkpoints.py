@@ -5,7 +5,7 @@ import shutil
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -37,12 +37,28 @@ class Progress(BaseModel):
     peak_memory: int = 0
 
 
+class Arithmetic(BaseModel):
+    """What the `precision` setting came to on the machine that began the run."""
+
+    device: str  # its kind
+    floats: Literal["fp32", "bf16"]
+    encoding: Literal["fp32", "bf16"]  # of ACE-Step's VAE
+    int8: bool = False
+    int8_layers: list[str] | None = None  # those that passed the check of the gradient; None until it is made
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        return "int8" if self.int8 and self.int8_layers != [] else self.floats
+
+
 class State(BaseModel):
     format_version: int = FORMAT_VERSION
     progress: Progress = Progress()
     history: History = History()
     settings: dict[str, Any] = {}  # empty for another trainer's checkpoint
     fitted: dict[str, float] = {}  # the settings that were left to the machine, as the first one settled them
+    arithmetic: Arithmetic | None = None
     ranks: int = 1
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint

@@ -78,6 +78,8 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
     for name in changed & {"family", *settings.structural}:
         raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
 
+    if not changed & {"precision", "measure_precision", "strategy"}:
+        state.arithmetic = saved.arithmetic
     relabelled = bool(changed & {"trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels"})
     if data := _data_changes(saved.items, state.items, relabelled):
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")

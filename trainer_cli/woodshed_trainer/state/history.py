@@ -1,5 +1,7 @@
 """What a run has measured so far. It is saved in every checkpoint, and the report is drawn from it."""
 
+from typing import NamedTuple
+
 from pydantic import BaseModel
 
 from woodshed_schemas.events import Summary
@@ -26,6 +28,13 @@ class Measurement(BaseModel):
     @property
     def loss(self) -> float:
         return sum(self.losses) / len(self.losses)
+
+
+class Reloaded(NamedTuple):
+    """What the closing check measured."""
+
+    file: Measurement
+    base: Measurement | None = None  # again, if the run had measured it in int8
 
 
 class PreviewFile(BaseModel):
@@ -96,3 +105,4 @@ class Account(BaseModel):
     history: History
     # The closing check: the probes measured again on the file read back from best/. None until then.
     reloaded: Measurement | None = None
+    exact_base: Measurement | None = None  # an int8 run's: the base that the file was played on, unquantised

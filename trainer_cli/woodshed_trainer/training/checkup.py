@@ -16,6 +16,7 @@ from woodshed_schemas.settings import FAMILIES, validated
 from ..data.scan import usable
 from ..families import family_class
 from ..families.checkup import examiner_class
+from ..modeling.rates import in_int8
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 from ..runtime.wire import describe
@@ -40,6 +41,8 @@ def prepare(request: CheckupRequest, folder: Path, watch: Watch) -> Checks:
     """Nothing is written outside `folder`, but for the model's download."""
     hardware.tune_process()
     device = hardware.choose(request.device, request.precision)
+    if request.precision == "int8":
+        device = in_int8(device)
     examiner = examiner_class(request.family)
     given = request.model_dump(exclude={"folder"}) | {"data": folder / "data", "cache": folder / "cache"}
     settings = validated(FAMILIES[request.family], {**given, **examiner.settings, "batch_size": 1, "preview_every": 0})

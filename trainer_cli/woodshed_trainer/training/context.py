@@ -11,9 +11,9 @@ from ..data.order import Order
 from ..families.base import Family
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
-from ..state.checkpoints import State
+from ..state.checkpoints import Arithmetic, State
 from .budget import Fit
-from .validation import interval
+from .validation import closing_cost, interval
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Context:
     family: Family[Any]
     fit: Fit
     state: State
+    arithmetic: Arithmetic  # the same object as the state's
     order: Order
     trained: list[Item]
     held_out: list[Item]
@@ -61,7 +62,8 @@ class Context:
         return self.times.preview or self.family.preview_cost(self.trained) * self.times.one_pass
 
     def closing_seconds(self) -> float:
-        return self.times.validation + self.times.preview + 2 * self.times.save
+        measuring = self.times.validation * closing_cost(self.family.hardware)
+        return measuring + self.times.preview + 2 * self.times.save
 
     def validate_every(self) -> int:
         progress, per_step = self.state.progress, self.order.per_epoch / self.order.steps_per_epoch

@@ -11,7 +11,7 @@ from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validat
 from ..data.draw import Draw
 from ..runtime.watch import Stop, now
 from ..state.history import Measurement
-from . import previewing, validation
+from . import closing, previewing, validation
 from .context import Context
 from .saving import Saver
 from .schedules import learning_rate
@@ -261,7 +261,7 @@ class Loop:
         job, run = self.job, self.job.run
         self.saver.save()
         self.saver.export(run.adapter)
-        reloaded = self._check_exported()
+        reloaded = closing.check_exported(job)
 
         def finish() -> tuple[str, str]:
             job.family.finished(run.path)
@@ -280,19 +280,3 @@ class Loop:
             message=message,
             summary=self.saver.summary(),
         )
-
-    def _check_exported(self) -> Measurement | None:
-        """Read back the file that the user will keep, and measure that instead of what is in memory."""
-        job, family, trained = self.job, self.job.family, self.history.measurements[1:]
-        if trained and job.run.best.is_dir():
-            with family.exported(job.run.best):
-                losses = validation.measure(family, job.ranks, job.held_out, self.history.probes, "check")
-            return Measurement(step=min(trained, key=lambda measured: measured.loss).step, losses=losses)
-        probe = [validation.lone_probe(job.trained, family)]
-        with family.evaluating():
-            (held,) = validation.measure(family, job.ranks, job.trained, probe, "check")
-        with family.exported(job.run.adapter):
-            (read,) = validation.measure(family, job.ranks, job.trained, probe, "check")
-        if not math.isclose(held, read, rel_tol=0.01):
-            self.watch.warn(f"The exported file gives a loss of {read:.4g} where the trained model gives {held:.4g}.")
-        return None

@@ -8,12 +8,11 @@ from woodshed_schemas.settings import Settings
 
 from ..data.order import Order, choose_held_out, split
 from ..data.scan import usable
-from ..families import family_class
 from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, fitting, lengths, previewing, validation
+from . import budget, fitting, lengths, precision, previewing, validation
 
 _DISK_RATE = 400e6  # bytes a second, written, synced and checksummed
 
@@ -24,8 +23,11 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     items = usable(settings, watch).items
     trained, held_out = split(items, choose_held_out(items, settings.holdout, settings.seed))
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks)
-    device = hardware.choose(settings.device, settings.precision)
-    family, cache = family_class(settings.family)(settings, device, watch), Cache(settings.cache, watch)
+    arithmetic = precision.choose(settings, items, watch)
+    watch.note(precision.describe(arithmetic))
+    family = precision.family_in(arithmetic, settings, watch)
+    device = family.hardware
+    cache = Cache(settings.cache, watch)
     fitted = family.options(items)[fitting.best_option(family, items, order, cache, ranks, ranks)]
     family.adopt(fitted)
     fit = budget.fit(family, items, ranks, ranks)
@@ -39,12 +41,14 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     step = fitting.step_seconds(family, speeds, fit, order, ranks)
     probes = len(validation.choose_probes(held_out, family.validation_levels()))
     measuring = speeds.forward * probes / settings.batch_size / parallel
+    closing = validation.closing_cost(device)
     prepare = startup + speeds.encode / parallel + speeds.load
 
     def seconds(steps: int) -> float:
         every = settings.validate_every or validation.interval(steps, probes, per_step)
-        # The base, each interval and the closing check; which with nothing held out is three passes.
-        total = steps * step + (measuring * (math.ceil(steps / every) + 2) if probes else 3 * speeds.forward)
+        # The base, each interval and the closing check; with nothing held out, those are single passes.
+        measurements = (math.ceil(steps / every) if probes else 1) + 1 + closing
+        total = steps * step + measurements * (measuring or speeds.forward)
         saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
         total += prepare + saves * fit.checkpoint / _DISK_RATE
         return total + speeds.preview * previewing.planned(

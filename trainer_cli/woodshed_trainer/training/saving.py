@@ -16,7 +16,7 @@ from ..report import write_report
 from ..report.verdict import Verdict
 from ..runtime.watch import now
 from ..state import checkpoints
-from ..state.history import Account, Measurement
+from ..state.history import Account, Reloaded
 from .budget import free_space
 from .context import Context
 from .stepping import Stepper
@@ -100,7 +100,7 @@ class Saver:
             peak_memory_bytes=max(progress.peak_memory, job.family.hardware.peak_memory()),
         )
 
-    def report(self, state: State, reloaded: Measurement | None = None) -> Verdict:
+    def report(self, state: State, reloaded: Reloaded | None = None) -> Verdict:
         job, progress, hardware = self.job, self.job.state.progress, self.job.family.hardware
         account = Account(
             state=state,
@@ -108,7 +108,7 @@ class Saver:
             family=job.settings.family,
             medium=job.settings.medium,
             device=str(hardware.device) + (f" × {job.ranks.size}" if job.ranks.size > 1 else ""),
-            precision=hardware.precision,
+            precision=job.arithmetic.name,
             step=progress.step,
             total_steps=progress.total_steps,
             seconds_left=job.seconds_left() if state == "running" and job.times.step else None,
@@ -118,7 +118,8 @@ class Saver:
             skipped=job.skipped,
             warnings=job.watch.warnings,
             history=job.state.history,
-            reloaded=reloaded,
+            reloaded=reloaded.file if reloaded else None,
+            exact_base=reloaded.base if reloaded else None,
         )
         return write_report(job.run, account)
 

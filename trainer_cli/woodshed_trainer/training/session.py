@@ -1,6 +1,7 @@
 """One start of a run, from its settings to the loop: scan, plan, fetch, encode, load, restore."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
+from woodshed_schemas.items import Item
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.units import size
@@ -20,9 +22,9 @@ from ..runtime import hardware
 from ..runtime.ranks import Ranks, join, warn_of_slow_links
 from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
-from ..state.checkpoints import State
+from ..state.checkpoints import Arithmetic, State
 from ..storage.cache import Cache
-from . import budget, fitting, lengths, optimizers, validation
+from . import budget, fitting, lengths, optimizers, precision, quantising, validation
 from .context import Context
 from .loggers import check_loggers, open_loggers
 from .loop import Loop
@@ -82,9 +84,12 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
 
     watch.phase("load", 0, 1, "libraries")
-    device = hardware.choose(settings.device, settings.precision)
-    family = family_class(settings.family)(settings, device, watch)
+    family_class(settings.family)
     watch.phase("load", 1, 1, "libraries")
+    arithmetic = _arithmetic(settings, inspection.items, state.arithmetic, ranks, watch)
+    state.arithmetic = arithmetic
+    family = precision.family_in(arithmetic, settings, watch)
+    device = family.hardware
     ranks.apart(watch, lambda: family.needs(inspection.items))  # its configs are downloaded, at each rank's own pace
     cache, sharing = Cache(settings.cache, watch), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     state.fitted = fitting.settle(family, inspection.items, order, cache, ranks, sharing, state.fitted)
@@ -124,8 +129,44 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     ranks.apart(watch, lambda: family.encode(inspection.items, cache))
     origin = began - state.progress.seconds
     return Context(
-        settings, run, watch, ranks, family, fit, state, order, trained, held_out, inspection.skipped, origin
+        settings,
+        run,
+        watch,
+        ranks,
+        family,
+        fit,
+        state,
+        arithmetic,
+        order,
+        trained,
+        held_out,
+        inspection.skipped,
+        origin,
     )
+
+
+def _arithmetic(
+    settings: Settings, items: Sequence[Item], stored: Arithmetic | None, ranks: Ranks, watch: Watch
+) -> Arithmetic:
+    """The first rank's choice stands for all."""
+    chosen: list[Arithmetic] = []
+
+    def choose() -> None:
+        chosen.append(precision.carry_on(stored, settings, watch) or precision.choose(settings, items, watch))
+
+    ranks.apart(watch, choose)
+    arithmetic = ranks.gather(chosen[0])[0]
+    watch.note(precision.describe(arithmetic))
+    return arithmetic
+
+
+def _quantise(job: Context, parameters: Sequence[torch.Tensor]) -> None:
+    """Every rank checks the same clip, and so keeps the same layers."""
+    arithmetic = job.arithmetic
+    quantising.quantise(job.family, arithmetic.int8_layers)
+    if arithmetic.int8_layers is None:
+        required = job.settings.precision == "int8"
+        arithmetic.int8_layers = quantising.check(job.family, parameters, job.trained, required=required)
 
 
 def _load(job: Context, found: Found) -> Stepper:
@@ -152,6 +193,8 @@ def _load(job: Context, found: Found) -> Stepper:
         ranks.lead(lambda: continuing.bring_along(RunFolder(folder.parent), job.run, job.state))
         job.state.history = ranks.gather(job.state.history)[0]
         job.watch.note(f"Continuing from step {saved.progress.step}.")
+    if job.arithmetic.int8:
+        ranks.apart(job.watch, lambda: _quantise(job, stepper.parameters))
     hardware.release_memory()
     job.watch.phase("load", 1, 1, settings.model)
     return stepper

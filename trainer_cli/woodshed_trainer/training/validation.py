@@ -12,6 +12,7 @@ from woodshed_schemas.items import Item
 from ..data.draw import Draw
 from ..data.order import derive
 from ..families.base import Family
+from ..runtime.hardware import Hardware
 from ..runtime.ranks import Ranks
 from ..state.history import Measurement, Probe
 from .stepping import round_losses
@@ -49,6 +50,11 @@ def interval(total_steps: int, probes: int, per_step: float) -> int:
     """
     cost = _FORWARD_SHARE * probes / per_step  # in steps
     return math.ceil(max(1, total_steps / 20, 2 * cost, min(10 * cost, total_steps / 4)))
+
+
+def closing_cost(hardware: Hardware) -> float:
+    """The closing check's time, in measurements. After int8 it measures the base too, and both at half the pace."""
+    return 4 if hardware.int8 else 1
 
 
 def measure(

@@ -41,8 +41,9 @@ def spectral(kernel: Tensor, bias: Tensor, dilation: int = 1) -> Convolution:
     taps, inputs, outputs = kernel.shape
     hop = BLOCK - taps + 1
     of_signal, of_kernel, of_result = (matrix.float().to(kernel.device) for matrix in _transforms())
-    spectra = (of_kernel[:, :taps] @ kernel.flatten(1)).view(-1, inputs, outputs)
-    of_result = of_result[:, :hop].T.contiguous()
+    spectra = (of_kernel[:, :taps] @ kernel.flatten(1).float()).view(-1, inputs, outputs).to(kernel.dtype)
+    of_signal = of_signal.to(kernel.dtype)
+    of_result = of_result[:, :hop].T.contiguous().to(kernel.dtype)
 
     def convolve(x: Tensor) -> Tensor:
         rows = len(x) - (taps - 1) * dilation

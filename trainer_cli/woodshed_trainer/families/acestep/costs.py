@@ -1,7 +1,6 @@
 """What a run takes: memory and arithmetic from the model's dimensions, and time from a slice of it."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -15,7 +14,8 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
-from ...modeling import frozen
+from ...modeling import frozen, timing
+from ...modeling.products import quantise_blocks
 from ...runtime.hardware import Hardware
 from ..base import Needs, Speeds
 from ..part_weights import dtype_by_size, read_part
@@ -30,6 +30,7 @@ from .model import tuned
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
 _CPU_PROBE_FRAMES = 1500  # timing a whole song would take minutes, and from here time follows the arithmetic
+_VAE_PROBE_SECONDS = 4
 _LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
@@ -45,6 +46,10 @@ def _rows(text: Text) -> int:
 
 def _count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
+
+
+def width(layout: Layout) -> int:
+    return layout.decoder.get("hidden_size", 2048)
 
 
 def _text_encoder_size(layout: Layout) -> int:
@@ -108,6 +113,8 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
     tokens, held = -(-frames // config.patch_size), frozen.held_as(_stored_dtype(layout), on).itemsize
     shapes = [layer.weight.shape for layer in layers.values()]
     trainable = adapters.parameter_count(recipe, shapes)
+    weights = frozen.resident_bytes(model, model.layers, held, on, layers.values() if recipe.magnitudes else ())
+    bases = recipe.needs_bases * sum(4 * recipe.rank * sum(shape) for shape in shapes)
 
     widened = 4 * config.hidden_size * max(config.intermediate_size, 6 * config.hidden_size)
     working = tokens * (4 * config.intermediate_size * on.dtype.itemsize + 6 * 4 * config.hidden_size)
@@ -120,7 +127,7 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
     last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * on.dtype.itemsize
     return Needs(
         trainable=trainable,
-        weights=held * _count(model) + recipe.needs_bases * sum(4 * recipe.rank * sum(shape) for shape in shapes),
+        weights=weights + bases,
         blocks=len(model.layers) - min(map(block_of, layers)),
         kept_block=_kept(model, layers, recipe, tokens, rows, on),
         recomputed_block=tokens * (4 * config.hidden_size + last_input),
@@ -159,14 +166,6 @@ def preview_passes(
     return max((_preview_flops(model, clip, playback) + decoding) / one_pass, playback.steps / 3 / settings.batch_size)
 
 
-def _timed(on: Hardware, work: Callable[[], object]) -> float:
-    on.synchronize()
-    began = time.perf_counter()
-    work()
-    on.synchronize()
-    return time.perf_counter() - began
-
-
 def _time_decoder(
     layout: Layout, settings: AceStepSettings, on: Hardware, frames: int, rows: int, preview: Window
 ) -> list[float]:
@@ -181,35 +180,21 @@ def _time_decoder(
     kinds = {name.split(".", 2)[2] for name in names}
     layers = {name: layer for name, layer in decoder_layers(model).items() if name.split(".", 2)[-1] in kinds}
     recipe = adapters.Recipe.of(settings)
-    bases = {
-        name: {
-            key: torch.randn(side, recipe.rank) / side**0.5 for key, side in zip("UV", layer.weight.shape, strict=True)
-        }
-        for name, layer in layers.items()
-    }
-    adapters.attach(layers, recipe, bases)
+    adapters.attach(layers, recipe, adapters.random_bases(layers, recipe.rank))
+    if on.int8:
+        quantise_blocks(model.layers)
     tuned(model).train()
 
     def one_pass(frames: int, rows: int) -> torch.Tensor:
         sizes = (frames, layout.channels), (rows, model.condition_embedder.in_features), (frames, 2 * layout.channels)
         noisy, condition, context = (torch.randn(size, device=on.device) for size in sizes)
-        with on.autocast():
-            return (
-                model(noisy.requires_grad_(), torch.tensor(0.5, device=on.device), condition, context).square().mean()
-            )
+        return model(noisy.requires_grad_(), torch.tensor(0.5, device=on.device), condition, context)
 
     def times() -> torch.Tensor:
-        """The mean of a few, since a run too gets the machine's average pace. The first pays for fresh memory."""
-        rounds: list[list[float]] = []
-        while len(rounds) < 4 or (len(rounds) < 10 and sum(map(sum, rounds)) < 1):
-            losses: list[torch.Tensor] = []
-            forward = _timed(on, lambda: losses.append(one_pass(frames, rows)))  # noqa: B023
-            backward = _timed(on, losses.pop().backward)
-            with torch.no_grad():
-                rounds.append(
-                    [forward, backward, _timed(on, lambda: one_pass(preview.frames, _rows(preview.text) // 2))]
-                )
-        return torch.tensor(rounds[1:]).mean(0)
+        forward, backward = timing.pass_seconds(on, lambda: one_pass(frames, rows))
+        with torch.no_grad():
+            preview_pass, _ = timing.pass_seconds(on, lambda: one_pass(preview.frames, _rows(preview.text) // 2))
+        return torch.tensor([forward, backward, preview_pass])
 
     sliced, count = times(), len(model.layers)
     model.layers = nn.ModuleList()
@@ -218,15 +203,16 @@ def _time_decoder(
     return (ends + (sliced - ends).clamp(min=0) / count * blocks).tolist()
 
 
-def _time_vae(layout: Layout, on: Hardware) -> tuple[float, float]:
+def _time_vae(layout: Layout, on: Hardware, dtype: torch.dtype) -> tuple[float, float]:
     """Loading it, and encoding a second of audio."""
     from .synthetic import random_weights
 
-    stock, loaded, seconds = outlined(AutoencoderOobleck, layout.vae).encoder, [], 4
+    stock = outlined(AutoencoderOobleck, layout.vae).encoder
     stock.load_state_dict(random_weights(stock), assign=True)
-    loading = _timed(on, lambda: loaded.append(vae.encoder(stock, on.device)))
-    audio = torch.randn(seconds * layout.sample_rate, 2).split(layout.sample_rate)
-    return loading, _timed(on, lambda: list(loaded[0](audio))) / seconds
+    loaded: list[vae.Stage] = []
+    loading = timing.seconds(on, lambda: loaded.append(vae.encoder(stock, on.device, dtype)))
+    audio = torch.randn(_VAE_PROBE_SECONDS * layout.sample_rate, 2).split(layout.sample_rate)
+    return loading, timing.seconds(on, lambda: list(loaded[0](audio))) / _VAE_PROBE_SECONDS
 
 
 def probe(
@@ -243,7 +229,7 @@ def probe(
     timed = min(frames, _CPU_PROBE_FRAMES) if on.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
         forward, backward, preview_pass = _time_decoder(layout, settings, on, timed, rows, preview)
-        vae_load, vae_second = _time_vae(layout, on)
+        vae_load, vae_second = _time_vae(layout, on, on.encoding)
     longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
     forward *= longer
     backward *= longer
@@ -258,11 +244,13 @@ def probe(
         encode += 1 + 2 * work * forward / forward_flops(model, frames + 100, rows)
     passes = playback.steps * (2 if playback.guidance > 1 else 1)
     both = outlined(AutoencoderOobleck, layout.vae)
-    decoding_second = vae_second * vae.flops_per_frame(both.decoder) / vae.flops_per_frame(both.encoder)
+    in_fp32 = 1 if on.encoding == torch.float32 else 2  # the decoder always is
+    decoding_second = in_fp32 * vae_second * vae.flops_per_frame(both.decoder) / vae.flops_per_frame(both.encoder)
+    short_pass = (forward + backward) * min(1, layout.frames(timing.CHECK_SECONDS) / frames)
     return Speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=encode,
-        load=2 * _count(model) / _LOAD_RATE,
+        load=2 * _count(model) / _LOAD_RATE + timing.quantising_seconds(on, model.layers, short_pass),
         preview=passes * preview_pass + vae_load + decoding_second * preview.frames / layout.frame_rate,
     )

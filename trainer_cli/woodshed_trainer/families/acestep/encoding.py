@@ -60,11 +60,12 @@ class Store:
     cache: Cache
 
     def latents(self, item: Item) -> Entry:
-        """The posterior's `mean` and `std`, so that each use draws afresh. They are float32 on any hardware."""
-        return self.cache.entry("acestep-latents", item.digest, item.kind, self.digests.vae)
+        """The posterior's `mean` and `std`, so that each use draws afresh. They are stored as float32."""
+        rounded = [] if self.hardware.encoding == torch.float32 else [str(self.hardware.encoding)]
+        return self.cache.entry("acestep-latents", item.digest, item.kind, self.digests.vae, *rounded)
 
     def _embedding(self, text: Text) -> Entry:
-        return self.cache.entry("acestep-text", text, self.digests.text_encoder, self.hardware.precision)
+        return self.cache.entry("acestep-text", text, self.digests.text_encoder, self.hardware.float_precision)
 
     def condition(self, text: Text) -> Entry:
         return self.cache.entry("acestep-condition", self._embedding(text).path.stem, self.digests.conditioner)
@@ -97,7 +98,8 @@ class Store:
         return {"mean": latents, "std": torch.zeros_like(latents)}
 
     def _open_vae(self) -> Callable[[Item, Advance], Tensors]:
-        encoder, rate = load_vae_encoder(self.layout, self.hardware.device), self.layout.sample_rate
+        encoder = load_vae_encoder(self.layout, self.hardware.device, self.hardware.encoding)
+        rate = self.layout.sample_rate
 
         def audio(item: Item, advance: Advance) -> Iterator[Tensor]:
             for block in read_blocks(item.path, rate):

@@ -1,5 +1,6 @@
 """ACE-Step 1.5 on the one loop."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -17,10 +18,11 @@ from ... import adapters
 from ...data.draw import Draw
 from ...data.order import choose_held_out, split
 from ...diffusion.coupling import coupled_noise
+from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ..base import Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
 from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, example, preview_window, window
@@ -83,6 +85,9 @@ class AceStep(Family[AceStepSettings]):
             texts.setdefault(preview.text, "the preview")
         return texts
 
+    def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
+        return "int8" if costs.width(self._outline[0]) >= NARROWEST_MODEL else "fp32"
+
     def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
         return lyrics.options(items, self.settings)
 
@@ -126,13 +131,13 @@ class AceStep(Family[AceStepSettings]):
     def blocks(self) -> Sequence[torch.nn.Module]:
         return list(self.model.layers)
 
-    def _clean(self, item: Item, generator: torch.Generator) -> Tensor:
-        most = self.layout.frames(self.settings.window_seconds(sung=item.sung))
-        return random_window(self.store.latents(item), most, generator)
+    def _clean(self, draw: Draw, generator: torch.Generator) -> Tensor:
+        seconds = min(self.settings.window_seconds(sung=draw.item.sung), draw.most_seconds or math.inf)
+        return random_window(self.store.latents(draw.item), self.layout.frames(seconds), generator)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
-        clips = [self._clean(draw.item, generator) for draw, generator in zip(draws, generators, strict=True)]
+        clips = [self._clean(draw, generator) for draw, generator in zip(draws, generators, strict=True)]
         training = all(draw.level is None for draw in draws)
         noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
         for draw, generator, clean, noise in zip(draws, generators, clips, noises, strict=True):

@@ -88,8 +88,8 @@ def _load_vae(layout: Layout) -> Any:
     return model
 
 
-def load_vae_encoder(layout: Layout, device: torch.device) -> vae.Stage:
-    return vae.encoder(_load_vae(layout).encoder, device)
+def load_vae_encoder(layout: Layout, device: torch.device, dtype: torch.dtype = torch.float32) -> vae.Stage:
+    return vae.encoder(_load_vae(layout).encoder, device, dtype)
 
 
 def load_vae_decoder(layout: Layout, device: torch.device) -> vae.Stage:

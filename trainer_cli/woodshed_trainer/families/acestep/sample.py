@@ -11,12 +11,15 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
+from ...modeling.products import quantise_blocks
+from ...modeling.rates import for_sampling
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
 from .adapter_file import playing_adapter
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
+from .costs import width
 from .layout import Layout, fetch
 from .load import load_decoder
 from .playback import Playback
@@ -54,6 +57,8 @@ def _latents(
     watch.check()
     condition = open_conditioner(layout, hardware)(encoded)
     model, _ = load_decoder(layout, hardware)
+    if hardware.int8:
+        quantise_blocks(model.layers)
     watch.phase("load", 1, 1, request.model)
     made: list[Tensor] = []
 
@@ -73,6 +78,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         check_writable(request.out)
     layout = fetch(request.model, watch)
     watch.note(layout.whereabouts)
+    hardware = for_sampling(hardware, request.precision, width(layout))
     if request.noise:
         noise = _given_noise(request.noise, layout)
         frames = noise.shape[-2]

@@ -1,4 +1,4 @@
-"""The Oobleck VAE as a chain of streams over [time, channels], always in float32.
+"""The Oobleck VAE as a chain of streams over [time, channels].
 
 Each layer takes its input in tiles that fit the processor's cache, and holds back just the samples that its
 kernel still needs. So nothing is computed twice, memory does not grow with length, and the result is that of
@@ -7,7 +7,7 @@ the stock module on the whole signal at once.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,11 @@ Stage = Callable[[Iterable[Tensor]], Iterator[Tensor]]
 
 _TILE = 2**18  # numbers in a tile, on a CPU
 _ROWS = 720  # the fewest rows that repay reading a wide layer's weights
+
+
+class _Place(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype
 
 
 def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap: int, unit: int = 1) -> Stage:
@@ -43,23 +48,25 @@ def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap:
     return run
 
 
-def _own(weight: Tensor, device: torch.device) -> Tensor:
+def _own(weight: Tensor, place: _Place) -> Tensor:
     """A copy, so that the mapped file can be let go."""
-    return weight.detach().to(device, torch.float32, copy=True)
+    return weight.detach().to(place.device, torch.float32, copy=True)
 
 
-def _folded(conv: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+def _folded(conv: Any, place: _Place) -> tuple[Tensor, Tensor]:
     """The kernel as [taps, in, out] with its weight norm applied, and the bias."""
-    weight = _own(conv.weight_v, device)
-    weight *= _own(conv.weight_g, device) / weight.square().sum((1, 2), keepdim=True).sqrt()
-    bias = weight.new_zeros(conv.out_channels) if conv.bias is None else _own(conv.bias, device)
-    return weight.permute(2, 0, 1) if conv.transposed else weight.permute(2, 1, 0), bias
+    weight = _own(conv.weight_v, place)
+    weight *= _own(conv.weight_g, place) / weight.square().sum((1, 2), keepdim=True).sqrt()
+    bias = weight.new_zeros(conv.out_channels) if conv.bias is None else _own(conv.bias, place)
+    kernel = weight.permute(2, 0, 1) if conv.transposed else weight.permute(2, 1, 0)
+    return kernel.to(place.dtype), bias.to(place.dtype)
 
 
-def _snake(module: Any, device: torch.device) -> Callable[[Tensor], Tensor]:
+def _snake(module: Any, place: _Place) -> Callable[[Tensor], Tensor]:
     """x + sin(alpha x)² / beta. It leaves zero at zero, so it may come after a convolution's padding."""
-    alpha, beta = (_own(log, device).exp().flatten() for log in (module.alpha, module.beta))
-    gain = (beta + 1e-9).reciprocal()
+    alpha, beta = (_own(log, place).exp().flatten() for log in (module.alpha, module.beta))
+    alpha = alpha.to(place.dtype)
+    gain = (beta + 1e-9).reciprocal().to(place.dtype)
 
     def snake(x: Tensor) -> Tensor:
         wave = (x * alpha).sin_()
@@ -68,19 +75,19 @@ def _snake(module: Any, device: torch.device) -> Callable[[Tensor], Tensor]:
     return snake
 
 
-def _plain(conv: Any, snake: Any, device: torch.device) -> Stage:
-    kernel, bias = _folded(conv, device)
-    convolve, activate = direct(kernel, bias), _snake(snake, device) if snake else lambda x: x
+def _plain(conv: Any, snake: Any, place: _Place) -> Stage:
+    kernel, bias = _folded(conv, place)
+    convolve, activate = direct(kernel, bias), _snake(snake, place) if snake else lambda x: x
     return _stage(lambda x: convolve(activate(x)), kernel, conv.padding[0], len(kernel) - 1)
 
 
-def _residual(unit: Any, device: torch.device) -> Stage:
+def _residual(unit: Any, place: _Place) -> Stage:
     (dilation,), (pad,) = unit.conv1.dilation, unit.conv1.padding
-    kernel, bias = _folded(unit.conv1, device)
+    kernel, bias = _folded(unit.conv1, place)
     # In a narrow layer the transforms would cost more than they save; in the widest, more memory than it is worth.
     convolve = (spectral if 64 <= len(bias) <= 512 else direct)(kernel, bias, dilation)
-    mix = direct(*_folded(unit.conv2, device))
-    first, second = _snake(unit.snake1, device), _snake(unit.snake2, device)
+    mix = direct(*_folded(unit.conv2, place))
+    first, second = _snake(unit.snake1, place), _snake(unit.snake2, place)
 
     def apply(x: Tensor) -> Tensor:
         return mix(second(convolve(first(x)))).add_(x[pad:-pad])
@@ -88,10 +95,10 @@ def _residual(unit: Any, device: torch.device) -> Stage:
     return _stage(apply, kernel, pad, 2 * pad, unit=(BLOCK - len(kernel) + 1) * dilation)
 
 
-def _down(conv: Any, snake: Any, device: torch.device) -> Stage:
+def _down(conv: Any, snake: Any, place: _Place) -> Stage:
     """The kernel is two strides long: two taps, once each stride's samples are read as one row."""
-    (stride,), (kernel, bias) = conv.stride, _folded(conv, device)
-    convolve, activate = direct(kernel.reshape(2, -1, len(bias)), bias), _snake(snake, device)
+    (stride,), (kernel, bias) = conv.stride, _folded(conv, place)
+    convolve, activate = direct(kernel.reshape(2, -1, len(bias)), bias), _snake(snake, place)
 
     def apply(x: Tensor) -> Tensor:
         return convolve(activate(x[: len(x) // stride * stride]).view(-1, stride * x.shape[1]))
@@ -99,11 +106,11 @@ def _down(conv: Any, snake: Any, device: torch.device) -> Stage:
     return _stage(apply, kernel, conv.padding[0], stride, unit=stride * (_ROWS // 3))
 
 
-def _up(conv: Any, snake: Any, device: torch.device) -> Stage:
+def _up(conv: Any, snake: Any, place: _Place) -> Stage:
     """The mirror of `_down`: two taps give a row that holds a stride's samples."""
-    (stride,), (trim,), (kernel, bias) = conv.stride, conv.padding, _folded(conv, device)
+    (stride,), (trim,), (kernel, bias) = conv.stride, conv.padding, _folded(conv, place)
     taps = kernel.unflatten(0, (2, stride)).flip(0).transpose(1, 2).flatten(2)
-    convolve, activate = direct(taps, bias.repeat(stride)), _snake(snake, device)
+    convolve, activate = direct(taps, bias.repeat(stride)), _snake(snake, place)
     untrimmed = _stage(lambda x: convolve(activate(x)).view(-1, len(bias)), kernel, 1, 1)
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -117,34 +124,36 @@ def _up(conv: Any, snake: Any, device: torch.device) -> Stage:
     return run
 
 
-def _chain(stages: list[Stage], device: torch.device) -> Stage:
+def _chain(stages: list[Stage], place: _Place) -> Stage:
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
-        blocks: Iterator[Tensor] = (block.to(device, torch.float32) for block in stream)
+        blocks: Iterator[Tensor] = (block.to(place.device, place.dtype) for block in stream)
         for stage in stages:
             blocks = stage(blocks)
-        return (block.cpu() for block in blocks)
+        return (block.cpu().float() for block in blocks)
 
     return run
 
 
-def _units(block: Any, device: torch.device) -> list[Stage]:
-    return [_residual(unit, device) for unit in (block.res_unit1, block.res_unit2, block.res_unit3)]
+def _units(block: Any, place: _Place) -> list[Stage]:
+    return [_residual(unit, place) for unit in (block.res_unit1, block.res_unit2, block.res_unit3)]
 
 
-def encoder(stock: Any, device: torch.device) -> Stage:
+def encoder(stock: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Stage:
     """From an OobleckEncoder's weights: audio in, the posterior's parameters out."""
-    stages = [_plain(stock.conv1, None, device)]
+    place = _Place(device, dtype)
+    stages = [_plain(stock.conv1, None, place)]
     for block in stock.block:
-        stages += [*_units(block, device), _down(block.conv1, block.snake1, device)]
-    return _chain([*stages, _plain(stock.conv2, stock.snake1, device)], device)
+        stages += [*_units(block, place), _down(block.conv1, block.snake1, place)]
+    return _chain([*stages, _plain(stock.conv2, stock.snake1, place)], place)
 
 
 def decoder(stock: Any, device: torch.device) -> Stage:
     """From an OobleckDecoder's weights: latents in, audio out."""
-    stages = [_plain(stock.conv1, None, device)]
+    place = _Place(device, torch.float32)
+    stages = [_plain(stock.conv1, None, place)]
     for block in stock.block:
-        stages += [_up(block.conv_t1, block.snake1, device), *_units(block, device)]
-    return _chain([*stages, _plain(stock.conv2, stock.snake1, device)], device)
+        stages += [_up(block.conv_t1, block.snake1, place), *_units(block, place)]
+    return _chain([*stages, _plain(stock.conv2, stock.snake1, place)], place)
 
 
 def posterior(parameters: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.settings import DdpmSettings
 
 from ...data.pictures.viewing import on_canvas, read_picture
+from ...modeling import timing
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch, now
 from ..base import Needs, Speeds
@@ -113,21 +114,11 @@ def probe(
         """Forward, and backward if gradients are on."""
         timed = min(at_once(pictures, small, hardware.device), max(1, int(_PROBE_FLOPS / flops(small))))
         x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
-        rounds = []
-        for _ in range(3):  # the first pays for fresh memory and for choosing kernels
-            watch.check()
-            start = now()
-            with hardware.autocast():
-                loss = predict(unet, x, torch.ones(timed, dtype=torch.long, device=x.device)).square().mean()
-            hardware.synchronize()
-            middle = now()
-            if loss.requires_grad:
-                loss.backward()
-            hardware.synchronize()
-            rounds.append((middle - start, now() - middle))
+        timesteps = torch.ones(timed, dtype=torch.long, device=x.device)
+        watch.check()
+        forward, backward = timing.pass_seconds(hardware, lambda: predict(unet, x, timesteps), rounds=2)
         scale = pictures * flops(design.canvas) / (timed * flops(small))
-        forward, backward = (scale * torch.tensor(rounds[1:]).mean(0)).tolist()
-        return forward, backward
+        return scale * forward, scale * backward
 
     batch = min(settings.batch_size, count)
     forward, backward = (part * settings.batch_size / batch for part in seconds(batch))

@@ -24,12 +24,13 @@ from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
 from ...storage.fingerprint import fingerprint
-from ..base import Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
 from . import costs, load, sample
 from .layout import Design, choose_design, continued_checkpoint, starting_unet
 from .model import at_once, tune
 from .sampling import SAMPLING_STEPS, ddim, denoising_errors, grid
 
+_NARROW_FLOPS = 1e11  # in a pass; a smaller one spends its time outside the convolutions
 _README = """# {title}
 
 A DDPM of {canvas} pictures, trained with Woodshed for {step} steps from {origin}. In this folder:
@@ -86,6 +87,9 @@ class Ddpm(Family[DdpmSettings]):
         here = self.pretrained or model in self.settings.short_names
         download = 0 if here else load.bytes_to_download(model, self.watch)
         return costs.needs(self.design, self.settings, self.hardware, items, download)
+
+    def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
+        return "bf16" if self.needs(items).flops >= _NARROW_FLOPS else "fp32"
 
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
         self._choose_design(items)

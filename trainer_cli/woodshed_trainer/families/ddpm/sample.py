@@ -11,7 +11,7 @@ from woodshed_schemas.files import new_file, new_folder
 from woodshed_schemas.items import SUFFIXES
 from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
-from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
+from woodshed_schemas.settings.ddpm import NO_INT8, DdpmSettings, unet_folder
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
@@ -29,6 +29,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     suffix, kinds = request.out.suffix.lower(), (*SUFFIXES["pictures"], ".safetensors")
     if suffix not in kinds:
         raise SettingsError(f"A DDPM makes pictures; end {request.out.name} in one of {', '.join(kinds)}.", "out")
+    if request.precision == "int8":
+        raise SettingsError(NO_INT8, "precision")
     if unused := [name for name in _FOR_SONGS if getattr(request, name)]:
         watch.warn(f"A DDPM is unconditional, so it takes no notice of {', '.join(unused)}.")
     folder, unet = _unet(request, watch)

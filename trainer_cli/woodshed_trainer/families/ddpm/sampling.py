@@ -25,7 +25,8 @@ def denoising_errors(
     else:
         target = pictures if kind == "sample" else noise
     noisy = schedule.add_noise(pictures, noise, timesteps)
-    output = predict(unet, hardware.put(noisy), hardware.put(timesteps))
+    with hardware.autocast():
+        output = predict(unet, hardware.put(noisy), hardware.put(timesteps))
     return (output - hardware.put(target)).square().mean((1, 2, 3))
 
 

@@ -13,7 +13,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Recipe, activation_bytes, adaptable, choose, parameter_count
-from ...modeling.frozen import held_as
+from ...modeling.frozen import held_as, resident_bytes
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..base import Needs
@@ -101,9 +101,9 @@ class Costs:
         """For a clip with an inpainting mask, in an average block."""
         config, size = self.config, self.hardware.dtype.itemsize
         tokens, differential = frames + config.num_memory_tokens, config.use_differential_attention
-        # In widths a token: three norms and three head norms in float32; then q, k and v, attention's inputs and
-        # outputs, the two gated branches, the local condition and the feed-forward's halves.
-        widths = 4 * (6 + 3 * differential) + size * (11 + 7 * differential + 2 * config.ff_mult)
+        # In widths a token: three norms in float32; then q, k and v, attention's inputs and outputs, the two gated
+        # branches, the local condition and the feed-forward's halves.
+        widths = 4 * 3 + size * (12 + 8 * differential + 2 * config.ff_mult)
         own, adapted = tokens * config.embed_dim * widths, 0
         chosen = set(self.adapted.values())
         for name, layer in adaptable(self.blocks).items():
@@ -141,9 +141,10 @@ class Costs:
         teacher = max(text, self._teacher()) if settings.teacher else 0
         # Evaluating holds a rounded copy of the adapter.
         preview = self._coding(self.autoencoder.decoder, layout.decoder) + 4 * trainable + teacher
+        exact = self.adapted.values() if self.recipe.magnitudes else ()
         return Needs(
             trainable=trainable,
-            weights=self._resident(self.network) + bases,
+            weights=resident_bytes(self.network, self.blocks, self.held.itemsize, self.hardware, exact) + bases,
             blocks=len(self.blocks),
             kept_block=kept,
             recomputed_block=row,

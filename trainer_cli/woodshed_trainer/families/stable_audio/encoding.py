@@ -76,11 +76,11 @@ class Clips:
         return {part: fingerprint(self.layout.files(part), self.cache.watch, self.settings.cache) for part in parts}
 
     def song_entry(self, item: Item | None, polarity: int = 1) -> Entry:
-        precision = (self.hardware.precision, self.settings.base_precision)
+        precision = (self.hardware.float_precision, self.settings.base_precision)
         return self.cache.entry("stable-audio-latents", item and item.digest, polarity, self._made_by["vae"], precision)
 
     def text_entry(self, prompt: str) -> Entry:
-        made_by = (self._made_by["text_encoder"], self.layout.text_tokens, self.hardware.precision)
+        made_by = (self._made_by["text_encoder"], self.layout.text_tokens, self.hardware.float_precision)
         return self.cache.entry("stable-audio-text", prompt, *made_by)
 
     def encode(self, items: Sequence[Item]) -> None:

@@ -21,11 +21,12 @@ from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
 from ...diffusion.timesteps import Played, draw_level, trunc_logit_normal
 from ...modeling import frozen
+from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ...storage.fingerprint import fingerprint
-from ..base import Family, Loss, Needs, Rendering, Speeds
+from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
@@ -56,6 +57,9 @@ class StableAudio(Family[StableAudioSettings]):
 
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
         return probe(self._costs, items, cache)
+
+    def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
+        return "int8" if self._costs.config.embed_dim >= NARROWEST_MODEL else "fp32"
 
     def preview_cost(self, items: Sequence[Item]) -> float:
         return self._costs.preview_passes(items)
@@ -115,7 +119,8 @@ class StableAudio(Family[StableAudioSettings]):
 
     def _clip(self, draw: Draw) -> Clip:
         if draw.level is not None:
-            return self.clips.cut(draw.item, Random(draw.seed), augment=False)
+            window = min(self.clips.window, self.layout.frames_in(draw.most_seconds)) if draw.most_seconds else None
+            return self.clips.cut(draw.item, Random(draw.seed), augment=False, window=window)
         return self.clips.cut(
             draw.item, Random(draw.seed), augment=True, window=self.clips.drawn_window(draw), mask=None
         )

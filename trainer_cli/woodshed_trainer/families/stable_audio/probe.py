@@ -1,17 +1,17 @@
 """How fast this machine is: two blocks and one autoencoder layer at their true width, on random weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean
 
 import torch
 
 from woodshed_schemas.items import Item
 
-from ...adapters import attach, sides
+from ...adapters import attach, random_bases, sides
+from ...modeling import timing
 from ...modeling.frozen import fill
-from ...runtime.hardware import Hardware
-from ...runtime.watch import now
+from ...modeling.products import quantise_blocks
 from ...storage.cache import Cache
 from ..base import Speeds
 from . import autoencoder
@@ -25,17 +25,6 @@ _DECODE_SPEED = 300  # times real time, for reading and resampling a song
 _TEXT_LOAD, _TEXT_FLOPS = 2.0, 7e9  # seconds for the libraries and the tokenizer; arithmetic of a released prompt
 
 
-def _seconds(hardware: Hardware, work: Callable[[], object]) -> float:
-    began = now()
-    work()
-    hardware.synchronize()
-    return now() - began
-
-
-def _usual(hardware: Hardware, work: Callable[[], object]) -> float:
-    return median([_seconds(hardware, work) for _ in range(4)][1:])
-
-
 def _sliced(costs: Costs, depth: int) -> Network:
     model = outline(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
     fill(model, random_weights(model, costs.held), costs.hardware)
@@ -47,14 +36,9 @@ def _sliced(costs: Costs, depth: int) -> Network:
         for name, layer in model.layers().items()
         if next((name.replace(old, new) for old, new in renumbered.items() if old in name), name) in costs.adapted
     } or {"any": model.transformer.proj_out}
-    rank = costs.recipe.rank
-    bases = {
-        name: {
-            key: torch.randn(side, rank) / side**0.5 for key, side in zip("UV", sides(layer.weight.shape), strict=True)
-        }
-        for name, layer in layers.items()
-    }
-    attach(layers, costs.recipe, bases)
+    attach(layers, costs.recipe, random_bases(layers, costs.recipe.rank))
+    if costs.hardware.int8:
+        quantise_blocks(model.transformer.transformer_blocks)
     return model.train()
 
 
@@ -64,21 +48,12 @@ def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
     text = hardware.put(torch.randn(min(24, costs.layout.text_tokens), costs.config.cond_token_dim))
 
     def forward(frames: int) -> torch.Tensor:
-        with hardware.autocast():
-            noised = hardware.put(torch.randn(frames, costs.layout.channels))
-            return model(noised, 0.5, Condition(text, 10)).square().mean()
+        return model(hardware.put(torch.randn(frames, costs.layout.channels)), 0.5, Condition(text, 10))
 
-    losses: list[torch.Tensor] = []
-    pairs = [
-        (
-            _seconds(hardware, lambda: losses.append(forward(frames))),
-            _seconds(hardware, lambda: losses.pop().backward()),
-        )
-        for _ in range(4)
-    ]
+    training = timing.pass_seconds(hardware, lambda: forward(frames))
     with torch.no_grad():
-        preview = _usual(hardware, lambda: forward(costs.preview_frames))
-    return torch.tensor([*map(median, zip(*pairs[1:], strict=True)), preview])
+        preview, _ = timing.pass_seconds(hardware, lambda: forward(costs.preview_frames))
+    return torch.tensor([*training, preview])
 
 
 def _coding(costs: Costs) -> float:
@@ -94,13 +69,13 @@ def _coding(costs: Costs) -> float:
         autoencoder.tiling(layout.encoder),
     )
     tile = torch.randn(2, size * layout.frame)
-    return _usual(costs.hardware, lambda: list(coder([tile]))) * depth / timed / (size - 2 * margin)
+    return timing.usual_seconds(costs.hardware, lambda: list(coder([tile]))) * depth / timed / (size - 2 * margin)
 
 
 def _decomposing(costs: Costs) -> float:
     """The SVDs of an -xs adapter, from a square one: each takes about m n² for n ≤ m."""
     side = costs.config.embed_dim
-    square = _seconds(costs.hardware, lambda: torch.linalg.svd(torch.randn(side, side)))
+    square = timing.seconds(costs.hardware, lambda: torch.linalg.svd(torch.randn(side, side)))
     shapes = (sorted(sides(layer.weight.shape)) for layer in costs.adapted.values())
     return square * sum((n / side) ** 3 * (0.75 + 0.25 * m / n) for n, m in shapes)
 
@@ -128,6 +103,8 @@ def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
         encode += _TEXT_LOAD + texts * _TEXT_FLOPS * width**2 * forward / costs.forward_flops(frames)
 
     load = costs.needs(items).weights / _READ_RATE + (_decomposing(costs) if costs.recipe.needs_bases else 0)
+    short_pass = (forward + backward) * min(1, layout.frames_in(timing.CHECK_SECONDS) / frames)
+    load += timing.quantising_seconds(costs.hardware, costs.blocks, short_pass)
     forwards, decodes = costs.preview_counts()
     previewing = forwards * preview + decodes * costs.preview_frames * coding
     return Speeds(forward * settings.batch_size, backward * settings.batch_size, encode, load, previewing)

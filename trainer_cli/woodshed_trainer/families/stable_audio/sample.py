@@ -15,6 +15,8 @@ from ...adapters import Adapters
 from ...adapters.layer import swap
 from ...data.songs.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
+from ...modeling.products import quantise_blocks
+from ...modeling.rates import for_sampling
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
@@ -90,6 +92,8 @@ def _latents(
     release_memory()
     watch.phase("load", 1, 2, "transformer")
     network = load_network(layout, hardware)
+    if hardware.int8:
+        quantise_blocks(network.transformer.transformer_blocks)
     if saved:
         _apply(network, saved, watch).set_strength(request.strength)
     watch.phase("load", 2, 2, "transformer")
@@ -118,6 +122,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     saved = (comfyui.find_file(request.adapter) or read_adapter(request.adapter)) if request.adapter else None
     layout, _ = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases)
     watch.note(layout.whereabouts)
+    hardware = for_sampling(hardware, request.precision, layout.transformer["embed_dim"])
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
     if undecoded:
         warn_of_sample(request, watch, latents)

@@ -1,0 +1,142 @@
+"""Choosing a precision, checking int8 on the model's own gradient, and keeping the choice."""
+
+import dataclasses
+import json
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import REFERENCE, train_here
+from tests.trainer.conftest import continue_into, largest_difference, named, stop_at
+from woodshed_schemas.errors import SettingsError
+from woodshed_trainer.modeling import int8, products, rates
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.watch import Watch
+
+pytestmark = pytest.mark.skipif(not int8.available(), reason="this build of torch has no int8 kernels")
+
+
+def state(run):
+    newest = max(run.glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]))
+    return json.loads((newest / "state.json").read_text())
+
+
+def said(events, words):
+    (message,) = (event.message for event in events if words in getattr(event, "message", ""))
+    return message
+
+
+def cosine(events):
+    return float(re.search(r"cosine of (-?\d\.\d+)", said(events, "cosine"))[1])
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    """Makes the miniature count as wide, on a CPU with the given speed-ups."""
+
+    def measure(bf16, int8):
+        monkeypatch.setattr("woodshed_trainer.families.acestep.family.NARROWEST_MODEL", 1)
+        monkeypatch.setattr(rates, "speedups", lambda: rates.Speedups(bf16, int8))
+
+    return measure
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Makes int8 wrong for the weights of these shapes."""
+    real = products.quantise
+
+    def install(shapes):
+        def quantise(layer):
+            real(layer)
+            if tuple(layer.weight.shape) in shapes:
+                layer.int8.scales *= -3
+
+        monkeypatch.setattr(products, "quantise", quantise)
+
+    return install
+
+
+def test_a_small_model_trains_in_fp32_and_says_why(unbroken):
+    assert "cpu in fp32, since a model this small" in said(unbroken[1], "computes on")
+
+
+def test_this_machine_is_measured_without_changing_its_threads():
+    threads = torch.get_num_threads()
+    assert min(dataclasses.astuple(rates.speedups())) > 0
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("speedups", "precision"), [((0.1, 2.1), "int8"), ((2.8, 4.5), "int8"), ((8, 8.5), "bf16"), ((0.1, 0.01), "fp32")]
+)
+def test_auto_takes_what_measures_fastest(job, cpu, speedups, precision):
+    cpu(*speedups)
+    assert commands.plan(job, Watch()).precision == precision
+    assert commands.plan(job | {"measure_precision": False}, Watch()).precision != "int8"
+
+
+def test_an_int8_run_resumes_to_the_bit_on_a_machine_that_would_choose_otherwise(job, cpu, unbroken, tmp_path):
+    cpu(2.8, 4.5)
+    whole = train_here(**job, out=tmp_path / "whole")
+    assert "in int8, with bf16" in said(whole, "computes on")
+    assert 0.98 <= cosine(whole) <= 1
+    assert largest_difference(tmp_path / "whole", unbroken[0]) > 0
+    assert not named(whole, "warning")[len(named(unbroken[1], "warning")) :]
+
+    train_here(stop_at(out := tmp_path / "broken", 2), **job, out=out)
+    cpu(1, 1)
+    train_here(out=out)
+    assert largest_difference(out, tmp_path / "whole") == 0
+
+    continue_into(out, longer := tmp_path / "longer", steps=7, precision="fp32")
+    assert not state(longer)["arithmetic"]["int8"]
+
+
+def test_the_verdict_of_an_int8_run_is_measured_on_the_unquantised_base(job, cpu, unbroken, tmp_path):
+    cpu(0.1, 2.1)
+    events = train_here(**job, out=tmp_path / "run")
+    report = json.loads((tmp_path / "run" / "report.json").read_text())
+    exact = named(unbroken[1], "validation")[0].loss
+    assert named(events, "validation")[0].loss != exact
+    assert report["base_loss"] == pytest.approx(exact, rel=1e-7)
+    assert (report["best_loss"], report["file_agrees"]) == (report["reloaded_loss"], True)
+    assert report["precision"] == "int8"
+
+
+def test_the_layers_that_spoil_the_gradient_stay_wide(job, cpu, spoil, tmp_path):
+    cpu(0.1, 2.1)
+    spoil({(64, 128)})
+    events = train_here(**job | {"steps": 1}, out=tmp_path / "run")
+    kept = state(tmp_path / "run")["arithmetic"]["int8_layers"]
+    assert cosine(events) >= 0.98
+    assert len(kept) == 19 and not any("down_proj" in name for name in kept)
+
+
+def test_where_int8_cannot_be_mended_auto_gives_it_up_and_int8_warns(job, cpu, spoil, unbroken, tmp_path):
+    cpu(0.1, 2.1)
+    spoil({(64, 128), (128, 64), (64, 64), (32, 64)})
+    assert "uses fp32 instead" in said(train_here(**job, out=tmp_path / "auto"), "cosine")
+    assert largest_difference(tmp_path / "auto", unbroken[0]) == 0
+    assert json.loads((tmp_path / "auto" / "report.json").read_text())["precision"] == "fp32"
+    asked = train_here(**job | {"steps": 1}, precision="int8", out=tmp_path / "asked")
+    assert "below 0.98" in said(named(asked, "warning"), "cosine")
+
+
+def test_stable_audio_trains_and_samples_in_int8(job, tmp_path):
+    model = REFERENCE / "stable-audio" / "checkpoint"
+    events = train_here(**job | {"model": model, "steps": 2}, precision="int8", out=tmp_path / "run")
+    assert cosine(events) >= 0.98 and events[-1].event == "done"
+    asked = {"model": model, "adapter": tmp_path / "run", "steps": 2, "seconds": 1, "guidance": 1}
+    for precision in ("int8", "fp32"):
+        commands.sample(asked | {"precision": precision, "out": tmp_path / f"{precision}.safetensors"}, Watch())
+    rounded, exact = (load_file(tmp_path / f"{name}.safetensors")["latents"] for name in ("int8", "fp32"))
+    assert 0 < (rounded - exact).norm() / exact.norm() < 0.1
+
+
+def test_int8_is_refused_for_a_model_with_no_frozen_weights(tmp_path):
+    (tmp_path / "picture.png").touch()
+    with pytest.raises(SettingsError, match="trains all of its own"):
+        commands.plan({"data": tmp_path, "precision": "int8"}, Watch())

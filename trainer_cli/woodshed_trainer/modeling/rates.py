@@ -1,0 +1,103 @@
+"""How much faster than fp32 this CPU is in each narrower arithmetic.
+
+It is measured, because a CPU's flags say little: the same call can be four times as fast as fp32 or a thousand times
+as slow, depending on which kernel the library has for it.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+
+from ..runtime.hardware import Hardware
+from . import int8
+
+NARROWEST_MODEL = 512  # in a narrower model, rounding the inputs costs more than the products save
+_WORTHWHILE = 1.25  # times as fast as the next wider arithmetic
+_HOPELESS = 0.2  # on a small product, which is tried first so that a slow kernel is found out quickly
+# A thread's own time leaves out other programs', but Windows counts it in steps of 16 ms.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+
+Product = Callable[[Tensor, Tensor], Callable[[], Tensor]]  # prepares an input and a weight to be multiplied
+
+
+@dataclass(frozen=True)
+class Speedups:
+    bf16: float
+    int8: float  # with all else in `floats`; 0 where torch has no kernels
+
+    @property
+    def floats(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 >= _WORTHWHILE else torch.float32
+
+    @property
+    def int8_pays(self) -> bool:
+        return self.int8 >= _WORTHWHILE * (self.bf16 if self.floats == torch.bfloat16 else 1)
+
+    def __str__(self) -> str:
+        return f"this CPU multiplied {self.bf16:.1f} times as fast in bf16 as in fp32, and {self.int8:.1f} in int8"
+
+
+def _in_floats(dtype: torch.dtype, x: Tensor, weight: Tensor) -> Callable[[], Tensor]:
+    return partial(torch.mm, x.to(dtype), weight.to(dtype).T)
+
+
+def _in_int8(dtype: torch.dtype, x: Tensor, weight: Tensor) -> Callable[[], Tensor]:
+    return partial(int8.Int8Weight(weight).forward, x.to(dtype))
+
+
+def _least_seconds(product: Product, rows: int, width: int) -> float:
+    generator = torch.Generator().manual_seed(0)
+    work = product(torch.rand(rows, width, generator=generator), torch.rand(width, width, generator=generator))
+    times = []
+    for _ in range(4):
+        began = _clock()
+        work()
+        times.append(_clock() - began)
+    return min(times)
+
+
+@cache
+def _fp32_seconds(rows: int, width: int) -> float:
+    return _least_seconds(partial(_in_floats, torch.float32), rows, width)
+
+
+def _speedup(product: Product) -> float:
+    small = _fp32_seconds(128, 512) / _least_seconds(product, 128, 512)
+    return small if small < _HOPELESS else _fp32_seconds(384, 2048) / _least_seconds(product, 384, 2048)
+
+
+@cache
+def speedups() -> Speedups:
+    """On one thread, so that a busy computer gives the same answer as an idle one."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        found = Speedups(bf16=_speedup(partial(_in_floats, torch.bfloat16)), int8=0)
+        return replace(found, int8=_speedup(partial(_in_int8, found.floats))) if int8.available() else found
+    finally:
+        torch.set_num_threads(threads)
+
+
+def in_int8(hardware: Hardware) -> Hardware:
+    """With the faster of the floating-point types for all that is not a frozen product."""
+    if hardware.device.type != "cpu":
+        raise SettingsError("int8 is for CPUs; leave precision on auto, or set device to cpu.", "precision")
+    if not int8.available():
+        raise SettingsError("This build of PyTorch has no int8 kernels; leave precision on auto.", "precision")
+    return replace(hardware, dtype=speedups().floats, int8=True)
+
+
+def for_sampling(hardware: Hardware, precision: str, width: int) -> Hardware:
+    """auto goes no narrower than bf16, in which the official apps play, since nothing checks a sample's error."""
+    if precision == "int8":
+        return in_int8(hardware)
+    if precision == "auto" and hardware.device.type == "cpu" and width >= NARROWEST_MODEL:
+        return replace(hardware, dtype=speedups().floats)
+    return hardware

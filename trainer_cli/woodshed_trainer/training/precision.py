@@ -1,0 +1,78 @@
+"""Choosing a run's arithmetic. It is chosen once and stored, so that a resume computes as the run began."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import Settings
+
+from ..families import family_class
+from ..families.base import Family
+from ..modeling import rates
+from ..runtime import hardware
+from ..runtime.hardware import Hardware
+from ..runtime.watch import Watch
+from ..state.checkpoints import Arithmetic
+
+_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+def choose(settings: Settings, items: Sequence[Item], watch: Watch) -> Arithmetic:
+    """It needs no weights. int8 is still to be checked on them, by `quantising.quantise`."""
+    chosen = hardware.choose(settings.device, settings.precision)
+    reason = "" if settings.precision == "auto" else "as asked"
+    measures = settings.measure_precision and chosen.device.type == "cpu"
+    if settings.precision == "int8":
+        chosen = rates.in_int8(chosen)
+    elif settings.precision == "auto" and measures:
+        chosen, reason = _fastest(family_class(settings.family)(settings, hardware.CPU, watch), items)
+    return Arithmetic(
+        device=chosen.device.type,
+        floats=chosen.float_precision,
+        encoding=chosen.float_precision if measures else "fp32",
+        int8=chosen.int8,
+        reason=reason,
+    )
+
+
+def _fastest(family: Family[Any], items: Sequence[Item]) -> tuple[Hardware, str]:
+    narrowest = family.narrowest_precision(items)
+    if narrowest == "fp32":
+        return hardware.CPU, "since a model this small gains nothing from narrower arithmetic"
+    found = rates.speedups()
+    int8 = narrowest == "int8" and found.int8_pays and family.settings.strategy != "fsdp"
+    return replace(hardware.CPU, dtype=found.floats, int8=int8), f"since {found}"
+
+
+def carry_on(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arithmetic | None:
+    """What the run has used so far, if this machine can use it too."""
+    if stored is None:
+        return None
+    device = hardware.choose(settings.device).device.type
+    if stored.device != device or (stored.int8 and not rates.speedups().int8):
+        watch.warn(
+            f"This run has used {stored.name} on another kind of device, so its precision is chosen again and its "
+            "weights will differ from an unbroken run's by rounding."
+        )
+        return None
+    if settings.precision == "auto" and (device, stored.floats) == ("cpu", "bf16") and rates.speedups().bf16 < 1:
+        watch.warn(
+            "This run goes on in bf16 as it began, but this CPU is slow at that; "
+            "to be faster, continue it into a new folder with precision int8 or fp32."
+        )
+    return stored
+
+
+def describe(arithmetic: Arithmetic) -> str:
+    rest = f", with {arithmetic.floats} for all but the frozen products" if arithmetic.name == "int8" else ""
+    reason = f", {arithmetic.reason}" if arithmetic.reason else ""
+    return f"This run computes on {arithmetic.device} in {arithmetic.name}{rest}{reason}."
+
+
+def family_in(arithmetic: Arithmetic, settings: Settings, watch: Watch) -> Family[Any]:
+    device = hardware.choose(settings.device).device
+    chosen = Hardware(device, _TYPES[arithmetic.floats], arithmetic.int8, _TYPES[arithmetic.encoding])
+    return family_class(settings.family)(settings, chosen, watch)

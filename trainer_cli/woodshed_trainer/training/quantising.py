@@ -1,0 +1,132 @@
+"""Putting a loaded model's frozen products in int8, as far as its own gradient allows."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.items import Item
+
+from ..data.draw import Draw
+from ..families.base import Family
+from ..modeling import products
+from ..modeling.int8 import Int8Weight
+from ..modeling.products import FrozenLinear
+from ..modeling.timing import CHECK_SECONDS
+
+LEAST_COSINE = 0.98
+_LEVEL = 0.7
+_WIDE_SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the layers, tried in turn
+
+Layers = Mapping[str, FrozenLinear]
+
+
+def quantise(family: Family[Any], names: Sequence[str] | None) -> None:
+    """The layers named, or all. The rest take no more memory, being mapped in for each use."""
+    layers = products.frozen_layers(family.blocks())
+    for layer in layers.values():
+        layer.resident = False
+    chosen = list(layers) if names is None else names
+    for done, name in enumerate(chosen):
+        family.watch.phase("load", done, len(chosen), "rounding the weights to int8")
+        family.watch.check()
+        products.quantise(layers[name])
+
+
+def check(family: Family[Any], parameters: Sequence[Tensor], items: Sequence[Item], *, required: bool) -> list[str]:
+    """Widen the worst layers until the gradient agrees with the exact one, and return those that stay in int8.
+
+    If half of them are not enough, all are widened, unless int8 is `required`.
+    """
+    layers = products.frozen_layers(family.blocks())
+    item = max(items, key=lambda item: item.seconds or 0)
+    draw = Draw(item, seed=0, position=0, level=_LEVEL, most_seconds=CHECK_SECONDS)
+    gradient = partial(_gradient, family, parameters, draw)
+    family.watch.phase("check", 0, 1, "int8 against fp32")
+    with _exact(family, layers):
+        exact = gradient()
+    cosine = _cosine(gradient(), exact)
+    if cosine < LEAST_COSINE:
+        with _recording_errors(layers) as errors, _exact(family, layers):
+            gradient()
+        worst_first = sorted(layers, key=lambda name: -errors[name])
+        for share in _WIDE_SHARES:
+            for name in worst_first[: math.ceil(share * len(layers))]:
+                layers[name].int8 = None
+            if (cosine := _cosine(gradient(), exact)) >= LEAST_COSINE:
+                break
+    family.watch.phase("check", 1, 1, "int8 against fp32")
+
+    kept = [name for name, layer in layers.items() if layer.int8]
+    found = (
+        f"With {len(kept)} of {len(layers)} layers in int8, the gradient on a clip of {item.name} "
+        f"has a cosine of {cosine:.3f} with the exact one"
+    )
+    if cosine >= LEAST_COSINE:
+        family.watch.note(f"{found}.")
+    elif required:
+        family.watch.warn(f"{found}, below {LEAST_COSINE}; it may learn less than with precision on auto.")
+    else:
+        family.watch.note(f"{found}, below {LEAST_COSINE}, so this run uses {family.hardware.float_precision} instead.")
+        for layer in layers.values():
+            layer.int8 = None
+        return []
+    return kept
+
+
+def _gradient(family: Family[Any], parameters: Sequence[Tensor], draw: Draw) -> Tensor:
+    """The same adapter dropout is drawn each time, and the parameters' own gradients are left alone."""
+    family.watch.check()
+    torch.manual_seed(draw.seed)
+    (loss,) = family.losses([draw])
+    gradients = torch.autograd.grad(loss.values.sum(), parameters, materialize_grads=True)
+    return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def _cosine(rounded: Tensor, exact: Tensor) -> float:
+    """0 if either is not finite. The sums are in chunks, since float32 loses the fourth digit over millions."""
+    sums = torch.zeros(2, 2, dtype=torch.float64)
+    for chunks in zip(rounded.split(2**20), exact.split(2**20), strict=True):
+        pair = torch.stack(chunks).double()
+        sums += pair @ pair.T
+    return (sums[0, 1] / sums.diagonal().prod().sqrt()).nan_to_num(0).item()
+
+
+@contextmanager
+def _exact(family: Family[Any], layers: Layers) -> Iterator[None]:
+    narrow = family.hardware
+    family.hardware = replace(narrow, dtype=torch.float32)
+    try:
+        with products.unquantised(layers):
+            yield
+    finally:
+        family.hardware = narrow
+
+
+@contextmanager
+def _recording_errors(layers: Layers) -> Iterator[dict[str, float]]:
+    """Each layer's squared relative error in int8, on the inputs and gradients that it meets, summed."""
+    errors = dict.fromkeys(layers, 0.0)
+
+    def add(name: str, rounded: Tensor, exact: Tensor) -> None:
+        errors[name] += ((rounded - exact).square().sum() / exact.square().sum()).nan_to_num(0).item()
+
+    def record(name: str, weight: Int8Weight, layer: FrozenLinear, inputs: tuple[Tensor], output: Tensor) -> None:
+        def record_backward(gradient: Tensor) -> None:
+            add(name, weight.backward(gradient), products.product(gradient, layer.weight.T, resident=False))
+
+        x = inputs[0].detach()
+        add(name, weight.forward(x), products.product(x, layer.weight, resident=False))
+        if output.requires_grad:
+            output.register_hook(record_backward)
+
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            assert layer.int8
+            hooks.enter_context(layer.register_forward_hook(partial(record, name, layer.int8)))
+        yield errors
