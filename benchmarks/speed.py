@@ -127,6 +127,7 @@ class Bench:
 
     def stable(self) -> None:
         settings = {"data": self.songs, "model": self.model("stable", "make_stable_audio.py"), **self.common}
+        settings |= {"short_window_prob": 0, "adapt_duration": True}  # the same work as the baseline's
         woodshed.prepare(**settings)
         ours = self.planned_run("Stable Audio 3", steps=2 * self.steps, **settings)
         usual = runs.baseline("stable_audio", "--device", self.device, *self.depth)

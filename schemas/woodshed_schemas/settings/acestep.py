@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from ..units import counted
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .common import Commas
 from .model_file import ModelFile
@@ -67,7 +68,7 @@ class AceStepSettings(SongSettings):
         epochs = round(800 - 300 * (min(max(songs, 20), 100) - 20) / 80, -1)
         steps = round(epochs * steps_per_pass)
         sentence = (
-            f"The official guide suggests about {epochs:.0f} epochs of whole songs for so many, "
+            f"The official guide suggests about {epochs:.0f} epochs for {counted(songs, 'song')}, "
             f"which here is {steps} steps."
         )
         return Guide(steps=steps, passes=epochs, sentence=sentence)

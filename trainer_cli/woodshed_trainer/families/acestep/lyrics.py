@@ -34,12 +34,12 @@ def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, wat
             "a new run trains on them by default."
         )
     elif cut:
-        remedy = f"set sung_clip_seconds to {LONGEST_SECONDS}, which takes more memory and time, or " * (
-            seconds < LONGEST_SECONDS
-        )
+        remedy = "split songs and their lyrics into parts"
+        if seconds < LONGEST_SECONDS:
+            remedy = f"set sung_clip_seconds to {LONGEST_SECONDS}, which takes more memory and time, or {remedy}"
         watch.warn(
             f"{some_of(cut)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
-            f"not sung in them; {remedy}split songs and their lyrics into parts."
+            f"not sung in them; {remedy}."
         )
     if not settings.empty_lyrics and (unlabelled := [item.name for item in items if is_unlabelled(item)]):
         watch.warn(
