@@ -5,13 +5,17 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from .errors import SettingsError
 
 SCRATCH = ".partial-"  # never matches `checkpoint-*`, which other programs sort by number
+_RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+
+_T = TypeVar("_T")
 
 
 def check_unused(path: Path, remedy: str = "choose another name") -> None:
@@ -24,11 +28,24 @@ def scratch_beside(path: Path) -> Path:
     return path.with_name(f"{SCRATCH}{uuid.uuid4().hex[:12]}{path.suffix}")
 
 
+def _retried(action: Callable[[], _T]) -> _T:
+    """Windows refuses a file that another program has open, as a virus scanner or OneDrive has each new one."""
+    for seconds in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
+
+
+def rename(source: Path, target: Path) -> None:
+    _retried(lambda: os.replace(source, target))
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk. Windows can't open a folder for this."""
     if path.is_dir() and os.name == "nt":
         return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    descriptor = _retried(lambda: os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR))
     try:
         os.fsync(descriptor)
     finally:
@@ -43,7 +60,7 @@ def new_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
         yield scratch
         if durable:
             sync(scratch)
-        os.replace(scratch, path)
+        rename(scratch, path)
         if durable:
             sync(path.parent)
     finally:
@@ -75,26 +92,44 @@ def write_text(path: Path, text: str, *, durable: bool = True) -> None:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
+def new_folder(path: Path, *, if_held: Path | None = None) -> Iterator[Path]:
     """Yield a scratch folder, which becomes `path` once it is whole and synced.
 
-    No system swaps two folders portably, so one already there steps aside first, under a name
-    from which `recover` puts it back.
+    It becomes `if_held` instead, where that is given, when another program won't let go of the one at `path`.
     """
-    scratch, aside = scratch_beside(path), path.with_name(f".previous-{path.name}")
+    scratch = scratch_beside(path)
     scratch.mkdir()
     try:
         yield scratch
         for inner in (*scratch.rglob("*"), scratch):
             sync(inner)
-        if path.exists():
-            shutil.rmtree(aside, ignore_errors=True)
-            path.rename(aside)
-        scratch.rename(path)
-        sync(path.parent)
+        try:
+            replace_folder(scratch, path)
+        except PermissionError:
+            if if_held is None:
+                raise
+            replace_folder(scratch, if_held)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def replace_folder(new: Path, path: Path) -> None:
+    """No system swaps two folders portably, so one already there steps aside, to where `recover` finds it."""
+    aside = path.with_name(f".previous-{path.name}")
+    try:
+        if path.exists():
+            shutil.rmtree(aside, ignore_errors=True)
+            rename(path, aside)
+        rename(new, path)
+        sync(path.parent)
+    finally:
         _settle(aside)
+
+
+def remove_folder(path: Path) -> None:
+    """It is renamed first, so that a kill leaves no half of it under its name."""
+    rename(path, scratch := scratch_beside(path))
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _settle(aside: Path) -> None:
@@ -102,7 +137,7 @@ def _settle(aside: Path) -> None:
     if path.exists():
         shutil.rmtree(aside, ignore_errors=True)
     elif aside.exists():
-        aside.rename(path)
+        rename(aside, path)
 
 
 def recover(folder: Path) -> None:

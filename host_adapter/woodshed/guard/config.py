@@ -35,3 +35,4 @@ class GuardConfig:
     prefix: str
     after_epoch: str
     spent: str | None = None
+    warning: str | None = None  # of the host's, to go among the events

@@ -14,6 +14,7 @@ from woodshed_schemas.files import read_text
 from woodshed_schemas.records.recorder import RESTORE_SECONDS, Fields, Recorder
 
 from . import orders
+from .awake import Awake
 from .config import GuardConfig
 from .host_pipe import HostPipe
 from .machine import FINALS, Action, Death, Happening, Machine, Said, advance, judge, patience, public_state
@@ -40,6 +41,7 @@ class Guard:
         self.recorder = recorder
         self.tree = SystemTree()
         self.machine = Machine()
+        self.awake = Awake()
         self.host: psutil.Process | None = None
         with suppress(psutil.Error):
             self.host = psutil.Process(config.host_pid)
@@ -57,6 +59,8 @@ class Guard:
         self.step_seconds = 0.0
         self.last_sent: tuple[str, bool, int] | None = None
         self.launch()
+        if config.warning:
+            recorder.add({"event": "warning", "message": config.warning})
 
     def launch(self) -> None:
         Path(self.config.stop_file).unlink(missing_ok=True)
@@ -206,6 +210,7 @@ class Guard:
 
     def publish(self) -> None:
         state = public_state(self.machine, self.sent_event)
+        self.awake.hold(state != "paused")
         released = self.machine.mode == "released"
         wrote_events = self.recorder.publish(state=state, released=released)
         # The host is sent each change of state, so that it knows even while it can't read the folder.

@@ -131,6 +131,12 @@ class OwnTree(Tree):
 
 if sys.platform != "win32":
 
+    def _is_guards_helper(process: psutil.Process) -> bool:
+        """Such as macOS's caffeinate, which must be neither frozen nor waited for. The trainer has its own group."""
+        with suppress(OSError):
+            return os.getpgid(process.pid) == os.getpgrp()
+        return False
+
     class PosixTree(OwnTree):
         """A process group, and a walk for those that leave it, as torchrun's workers do.
 
@@ -152,7 +158,7 @@ if sys.platform != "win32":
                 with suppress(OSError, psutil.Error):
                     if pid and pid != os.getpid() and os.getsid(pid) == os.getpid():
                         found.add(psutil.Process(pid))
-            return found
+            return {process for process in found if not _is_guards_helper(process)}
 
         def _signal_group(self, number: int) -> None:
             if self._child.returncode is None:  # once it is reaped, its number may be another group's

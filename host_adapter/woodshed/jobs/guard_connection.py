@@ -1,8 +1,6 @@
 """A Job's connection to a run that this process starts: through its guard's pipe as well as its folder."""
 
 import json
-import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -16,27 +14,11 @@ from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 from ..guard.config import GuardConfig
 from ..guard.tree import exists, until
 from . import event_log, unguarded
+from .apart import spawn_apart
 from .connection import Connection, recorder_process
 from .event_log import Ending, FinalEvent
 from .launch import guard_argv
 from .status import INTERRUPTED, SETTLE_SECONDS, recorded
-
-
-def _spawn_guard(environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    """Out of reach of the terminal's Ctrl-C, and of whatever ends the host's own group or job object."""
-    attempts: list[dict[str, Any]] = [{"start_new_session": True}]
-    if sys.platform == "win32":
-        apart = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        attempts = [{"creationflags": apart | subprocess.CREATE_BREAKAWAY_FROM_JOB}, {"creationflags": apart}]
-    for options in attempts:
-        try:
-            pipe = subprocess.PIPE
-            return subprocess.Popen(
-                guard_argv(), env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, **options
-            )
-        except OSError as error:
-            cause = error.strerror
-    raise WoodshedError(f"No process can be started ({cause}); close other programs and try again.")
 
 
 class GuardConnection(Connection):
@@ -48,7 +30,7 @@ class GuardConnection(Connection):
         super().__init__(run, Status())
         self._sent = self.first  # the status at the last change of state, which arrives even if the folder is lost
         self._grace = config.timeouts.grace
-        self._process = _spawn_guard(environment)
+        self._process = spawn_apart(guard_argv(), environment)
         self._launched = threading.Event()
         self._refusal: Exception | None = None
         assert self._process.stdin

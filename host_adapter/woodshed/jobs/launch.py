@@ -47,8 +47,10 @@ def trainer_environment(python: Interpreter = None) -> dict[str, str]:
 
 
 def guard_argv() -> list[str]:
-    """The guard sees the standard library first, then the four packages it needs, wherever the host found them."""
-    roots = {str(_folder_of(name).parent): None for name in ("woodshed", "woodshed_schemas", "psutil", "filelock")}
+    """The guard sees the standard library first, then the packages it needs, wherever the host found them."""
+    packages = ["woodshed", "woodshed_schemas", "psutil", "filelock"]
+    packages += filter(importlib.util.find_spec, ["wakepy", "jeepney"])  # the second is for Linux's desktops only
+    roots = {str(_folder_of(name).parent): None for name in packages}
     program = "import sys; sys.path += sys.argv[1:]; from woodshed.guard.main import main; main()"
     return [sys.executable, "-P", "-S", "-c", program, *roots]
 

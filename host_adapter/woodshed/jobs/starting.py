@@ -13,6 +13,7 @@ from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder, St
 from woodshed_schemas.settings import Settings
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
+from .apart import detaching_warning
 from .commands import hub_files
 from .connection import Connection
 from .guard_connection import GuardConnection
@@ -177,6 +178,7 @@ def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: 
         timeouts=Timeouts(host.grace, host.silence_warning, host.silence_limit),
         host_pid=os.getpid(),
         detach=host.detach,
+        warning=detaching_warning() if host.detach else None,
         option_names=host.unrecorded(),
         created=created,
         seen_status=seen_status,

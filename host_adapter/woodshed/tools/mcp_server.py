@@ -10,11 +10,13 @@ from mcp import stdio_server, types
 from mcp.server.lowlevel import Server
 
 from .definitions import TOOLS
+from .slow_calls import SlowCalls
 from .toolbox import Toolbox
 
 
 def serve(toolbox: Toolbox) -> None:
     """Answer until the client hangs up. The low-level server takes schemas as they are, so none is declared twice."""
+    calls = SlowCalls(toolbox.call)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(
@@ -31,7 +33,7 @@ def serve(toolbox: Toolbox) -> None:
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         # On a thread, so that a slow plan holds up no other call.
-        result = await anyio.to_thread.run_sync(toolbox.call, params.name, params.arguments, abandon_on_cancel=True)
+        result = await anyio.to_thread.run_sync(calls.call, params.name, params.arguments, abandon_on_cancel=True)
         text = types.TextContent(text=json.dumps(result, ensure_ascii=False))
         return types.CallToolResult(content=[text], structured_content=result, is_error=result.get("is_error", False))
 

@@ -12,6 +12,7 @@ from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings, validated
 
+from ..jobs.apart import detaching_warning
 from ..jobs.commands import Answer, Place, ask, hub_files
 from ..jobs.limits import Limits
 from ..jobs.queue import JobQueue
@@ -122,7 +123,8 @@ class Toolbox:
     def _start_training(self, out: str, **values: Any) -> Result:
         job_id = self._limits.job_id(out, "out")
         self._queue.start(job_id, self._settings(**values))
-        return self._job_summary(job_id)
+        warning = detaching_warning()
+        return self._job_summary(job_id) | ({"warnings": [warning]} if warning else {})
 
     def _job_status(self, job_id: str) -> Result:
         return self._queue.status(self._limits.job_id(job_id, "job_id"))

@@ -16,6 +16,8 @@ async def use(client, tool, **arguments):
     result = await client.call_tool(tool, arguments)
     assert not result.is_error, result.content
     assert json.loads(result.content[0].text) == result.structured_content
+    if result.structured_content.get("still_working"):
+        return await use(client, tool, **arguments)
     return result.structured_content
 
 

@@ -16,6 +16,7 @@ from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import FAMILIES, Settings
 
 from ..runtime import torchrun
+from ..runtime.awake import awake
 from ..runtime.watch import Stop, Watch
 from ..runtime.wire import Ending, describe, exit_code, stop_on_signals, take_stdout
 from . import commands, standalone
@@ -83,6 +84,8 @@ def main(argv: list[str]) -> NoReturn:
                     watch.reason = "whoever started it has gone"
 
         watch.emit = emit
+        if "--supervised" not in argv:  # else the guard does, which can let go during a pause
+            stack.enter_context(awake())
         try:
             ending = _run(argv, watch, folder)
         except (Stop, KeyboardInterrupt):

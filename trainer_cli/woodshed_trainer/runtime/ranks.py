@@ -108,6 +108,11 @@ def _together(collective: Callable[..., object], *arguments: object, **options: 
         ) from error
 
 
+def backend(*, on_gpu: bool) -> str:
+    """Windows has no NCCL. Gloo can sum a GPU's tensors too, more slowly."""
+    return "nccl" if on_gpu and dist.is_nccl_available() else "gloo"
+
+
 @functools.cache
 def join(device: str) -> Ranks:
     """Meet the other ranks, if torchrun started any."""
@@ -116,7 +121,7 @@ def join(device: str) -> Ranks:
     from accelerate import PartialState
 
     on_gpu = choose(device).device.type == "cuda"
-    state = PartialState(cpu=not on_gpu, backend="nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    state = PartialState(cpu=not on_gpu, backend=backend(on_gpu=on_gpu), timeout=_PATIENCE)
     return Ranks(state.process_index, state.num_processes, dist.new_group(backend="gloo", timeout=_PATIENCE))
 
 
