@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 SUFFIXES = {
     "songs": (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".aif"),
@@ -52,11 +52,19 @@ class Skipped(BaseModel):
     reason: str
 
 
+class LabelFile(BaseModel):
+    """A file that may hold labels, whether or not it could be read."""
+
+    path: Path
+    digest: str  # of its bytes
+
+
 class Inspection(BaseModel):
     items: list[Item] = []  # sorted by name
     skipped: list[Skipped] = []
     warnings: list[str] = []
     plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
+    label_files: dict[str, LabelFile] = Field({}, exclude=True)  # by name; a resume tells an edit by them
 
 
 def confinement(readable: Iterable[Path]) -> dict[str, str]:

@@ -68,9 +68,9 @@ def test_an_output_may_not_escape_its_root(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_settings_file_reads_alike_however_it_was_saved(data, encoding):
     path = data.parent / "job.toml"
-    path.write_bytes('data = "songs"\r\ntrigger = "café"\r\nclip-seconds = 30\r\nepochs = 2\r\n'.encode(encoding))
+    path.write_bytes('data = "songs"\r\ntrigger = "café crème"\r\nclip-seconds = 30\r\nepochs = 2\r\n'.encode(encoding))
     settings = resolve_settings(with_file(path, {"steps": "5"}), no_hub)
-    assert (settings.data, settings.trigger, settings.clip_seconds) == (data, "café", 30)
+    assert (settings.data, settings.trigger, settings.clip_seconds) == (data, "café crème", 30)
     assert (settings.steps, settings.epochs) == (5, None)
 
 

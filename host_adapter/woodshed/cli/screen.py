@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -17,13 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from woodshed_schemas.errors import SettingsError
-
-# Control characters, and those that reverse the text after them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+from woodshed_schemas.printing import printable
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -1,12 +1,21 @@
 """The bytes of a file that a person wrote, as text."""
 
+# On a few words of Western text these often outscore cp1252, which is far more common: "crème" becomes "crčme".
+_LOOK_ALIKES = ("cp1250", "cp1257", "mac-cyrillic", "mac-greek", "mac-iceland", "mac-latin2", "mac-turkish")
+
 
 def decoded(data: bytes) -> tuple[str, str]:
     """The text, and the name of the encoding that it was read in. Raises ValueError for what is not text."""
     import chardet  # only a command that reads such a file waits for it
 
-    in_use = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-    found = chardet.detect(data, encoding_era=in_use, max_bytes=len(data) + 1, prefer_superset=True, compat_names=False)
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
+        exclude_encodings=_LOOK_ALIKES,
+        max_bytes=len(data) + 1,
+        prefer_superset=True,
+        compat_names=False,
+    )
     if not found["encoding"]:
         raise ValueError("it is not plain text")
     return data.decode(found["encoding"]), found["encoding"]

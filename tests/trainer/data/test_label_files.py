@@ -30,6 +30,12 @@ def test_unicode_reads_alike_without_a_warning(tmp_path, encoding, ending):
     [
         ("live rock, “big” room", "cp1252"),
         ("Größe, ¿qué? it’s ação – 5°", "cp1252"),
+        ("café crème, piano", "cp1252"),
+        ("naïve folk", "cp1252"),
+        ("lo-fi — mellow", "cp1252"),
+        ("安静的钢琴曲", "gb18030"),
+        ("安靜的鋼琴曲", "big5"),
+        ("тихое пианино", "koi8-r"),
         ("café jazz, très doux", "mac-roman"),
         ("夜のピアノ", "cp932"),
         ("тихая музыка для вечера, фортепиано и голос", "cp1251"),

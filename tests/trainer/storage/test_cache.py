@@ -1,3 +1,4 @@
+import errno
 import math
 import os
 import threading
@@ -7,7 +8,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.storage.cache import Cache, Job
 
@@ -69,3 +70,39 @@ def test_values_that_are_not_finite_are_named_and_never_cached(tmp_path):
     with pytest.raises(WoodshedError, match="song inf"):
         fill(tmp_path, [math.inf])
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_disk_that_takes_no_more_is_named_with_the_remedy(tmp_path):
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, usual[1]))
+    try:
+        with pytest.raises(WoodshedError, match=r"cache .* written to \(File too large\); make room"):
+            fill(tmp_path, [1])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert fill(tmp_path, [1])[1] == [1]
+
+
+@pytest.mark.parametrize("step", ["os.mkdir", "os.open"])
+def test_a_read_only_cache_serves_what_it_has_and_is_named_when_it_lacks_something(tmp_path, monkeypatch, step):
+    def refuse(*given, **options):  # modes don't bind root, who runs CI
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    fill(tmp_path, [1])
+    monkeypatch.setattr(step, refuse)
+    assert fill(tmp_path, [1])[1] == []
+    with pytest.raises(WoodshedError, match=r"cache .*Read-only file system.* another folder"):
+        fill(tmp_path / "other", [2])
+
+
+@pytest.mark.parametrize("name", ["file", "file/below"])
+def test_a_cache_that_is_a_file_is_refused(tmp_path, name):
+    (tmp_path / "file").touch()
+    with pytest.raises(SettingsError, match="is a file; name a folder"):
+        fill(tmp_path / name, [1])
+
+
+def test_an_encoders_own_error_is_not_blamed_on_the_cache(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        fill(tmp_path, [1], during=lambda number: (tmp_path / "song.wav").read_bytes())

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.printing import printable_page
 
 from ..adapters import Tensors
 
@@ -71,7 +72,8 @@ def model_name(model: str) -> str:
 
 def quoted(texts: Mapping[str, str | None]) -> list[str]:
     """A paragraph for each text that there is, indented so that nothing a user wrote is read as Markdown."""
-    return [f"{label}:\n\n{textwrap.indent(text, '    ', lambda line: True)}" for label, text in texts.items() if text]
+    shown = {label: printable_page(text) for label, text in texts.items() if text}
+    return [f"{label}:\n\n{textwrap.indent(text, '    ', lambda line: True)}" for label, text in shown.items()]
 
 
 def bullets(lines: Iterable[str]) -> str:
@@ -79,4 +81,5 @@ def bullets(lines: Iterable[str]) -> str:
 
 
 def save_readme(folder: Path, paragraphs: Iterable[str]) -> None:
-    (folder / "README.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8", errors="backslashreplace")
+    text = printable_page("\n\n".join(paragraphs))
+    (folder / "README.md").write_text(text + "\n", encoding="utf-8", errors="backslashreplace")

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from woodshed_schemas.items import Item
+from woodshed_schemas.printing import printable_page
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.units import counted, duration
 
@@ -44,7 +45,7 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
     # What needs attention comes first, so that it survives the cut in a long list.
     held_out = sorted(account.held_out, key=lambda item: gains.get(item.name, 1))
     trained = sorted(account.trained, key=lambda item: item.name not in copied)
-    return _template().render(
+    page = _template().render(
         name=run.path.name,
         account=account,
         report=report,
@@ -60,6 +61,7 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         gains=gains,
         copied=copied,
     )
+    return printable_page(page)
 
 
 def _labels(item: Item) -> list[Label]:

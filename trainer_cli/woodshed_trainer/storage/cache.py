@@ -3,10 +3,12 @@
 import gc
 import hashlib
 import json
+import os
+import re
 import time
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -21,7 +23,7 @@ from woodshed_schemas.files import new_file
 
 from ..runtime.hardware import release_memory
 from ..runtime.watch import Watch
-from .cache_folder import cache_folder
+from .cache_folder import cache_folder, require_folder
 
 T = TypeVar("T")
 Tensors = Mapping[str, torch.Tensor]
@@ -34,6 +36,21 @@ def _stalled(busy: Path) -> bool:
     with suppress(OSError):
         return time.time() - busy.stat().st_mtime > _STALLED
     return False
+
+
+@contextmanager
+def _writing(entry: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:  # an OSError, but only another process at work
+        raise
+    except (OSError, SafetensorError) as error:
+        known = re.search(r"([A-Z][^:]*) \(os error \d+\)", str(error))  # as safetensors words it
+        cause = known[1] if known else getattr(error, "strerror", None) or error
+        raise WoodshedError(
+            f"The cache {entry.parent.parent} can't be written to ({cause}); make room there and check its "
+            "permissions, or give another folder with cache. What is encoded so far is kept."
+        ) from error
 
 
 def _checksum(tensors: Tensors) -> str:
@@ -62,13 +79,15 @@ class Entry:
             return safe_open(self.path, "pt")
         except FileNotFoundError:
             raise WoodshedError("The cache was cleared during the run; resume, and it is refilled.") from None
+        except (OSError, SafetensorError) as error:
+            raise WoodshedError(f"{self.path} in the cache can't be read; resume, and it is made again.") from error
 
     def write(self, tensors: Tensors, source: str) -> None:
         stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         if not all(tensor.float().isfinite().all() for tensor in stored.values() if tensor.is_floating_point()):
             raise WoodshedError(f"Encoding {source} gave values that are not finite; check it and the model.")
         # Not synced: after a power cut the checksum fails, and the entry is made again.
-        with new_file(self.path, durable=False) as scratch:
+        with _writing(self.path), new_file(self.path, durable=False) as scratch:
             save_file(stored, scratch, {"crc32": _checksum(stored)})
 
     def is_whole(self) -> bool:
@@ -92,6 +111,7 @@ class Job:
 class Cache:
     def __init__(self, folder: Path | None, watch: Watch) -> None:
         self.folder, self.watch = cache_folder(folder), watch
+        require_folder(self.folder)
         self.encoded = self.reused = 0
 
     def entry(self, kind: str, *made_from: object) -> Entry:
@@ -111,7 +131,7 @@ class Cache:
         for job in jobs:
             self.watch.check()
             if not job.entry.is_whole():
-                if job.entry.path.exists():
+                if os.path.exists(job.entry.path):
                     self.watch.warn(f"The cached encoding of {job.source} was damaged, and is being made again.")
                 queue.append(job)
         self.reused += len(jobs) - len(queue)
@@ -130,11 +150,14 @@ class Cache:
             job, within = queue.pop(0), 0.0
             # Not the lock's own time, which some versions of filelock renew at every attempt to take it.
             lock, busy = job.entry.path.with_suffix(".lock"), job.entry.path.with_suffix(".busy")
-            lock.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with nullcontext() if job in taken and _stalled(busy) else FileLock(lock, timeout=0.05):
-                    if not job.entry.is_whole():
+                with ExitStack() as held:
+                    with _writing(job.entry.path):
+                        lock.parent.mkdir(parents=True, exist_ok=True)
+                        if not (job in taken and _stalled(busy)):
+                            held.enter_context(FileLock(lock, timeout=0.05))
                         busy.touch()
+                    if not job.entry.is_whole():
                         encoder = encoder or open_encoder()
                         advance(0)
                         with torch.no_grad():
@@ -146,7 +169,8 @@ class Cache:
                 self.watch.check()
                 continue
             advance(job.size)
-            busy.unlink(missing_ok=True)
+            with suppress(OSError):
+                busy.unlink()
             done += job.size
         if encoder:
             del encoder

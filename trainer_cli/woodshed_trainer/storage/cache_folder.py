@@ -24,11 +24,19 @@ def cache_folder(chosen: Path | None) -> Path:
     return chosen or Path(os.environ.get("WOODSHED_CACHE") or platformdirs.user_cache_dir("woodshed"))
 
 
+def require_folder(folder: Path) -> None:
+    """Refuse a cache that is a file, or would lie inside one."""
+    nearest = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), None)
+    if nearest and not os.path.isdir(nearest):
+        what = "a file" if os.path.exists(nearest) else "a link that leads nowhere"
+        where = f"is {what}" if nearest == folder else f"lies in {nearest}, which is {what}"
+        raise SettingsError(f"The cache {folder} {where}; name a folder.", "cache")
+
+
 def command(values: dict[str, Any], watch: Watch) -> CacheListing:
     request = validated(CacheRequest, {name: value for name, value in values.items() if value is not None})
     folder = cache_folder(request.cache)
-    if folder.exists() and not folder.is_dir():
-        raise SettingsError(f"The cache {folder} is a file; name a folder.", "cache")
+    require_folder(folder)
     kinds = []
     try:
         for inner in sorted(folder.iterdir()) if folder.is_dir() else ():

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.files import write_text
+from woodshed_schemas.files import read_text, write_text
 
 from ..runtime.watch import Watch
 from .cache_folder import cache_folder
@@ -19,7 +20,7 @@ def fingerprint(files: Iterable[Path], watch: Watch, cache: Path | None = None) 
         seen = repr((os.path.realpath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
         memo = cache_folder(cache) / "model-digests" / f"{hashlib.sha256(seen.encode()).hexdigest()[:32]}.txt"
         large = stat.st_size > 2**26
-        if not (large and memo.is_file() and len(digest := memo.read_text()) == 64):
+        if not (large and len(digest := read_text(memo)) == 64):
             running = hashlib.sha256()
             with path.open("rb") as file:
                 while block := file.read(2**24):
@@ -29,7 +30,8 @@ def fingerprint(files: Iterable[Path], watch: Watch, cache: Path | None = None) 
                         watch.check()
             digest = running.hexdigest()
             if large:
-                memo.parent.mkdir(parents=True, exist_ok=True)
-                write_text(memo, digest, durable=False)
+                with suppress(OSError):  # only the next start is slower
+                    memo.parent.mkdir(parents=True, exist_ok=True)
+                    write_text(memo, digest, durable=False)
         whole.update(digest.encode())
     return whole.hexdigest()[:32]

@@ -10,7 +10,7 @@ from ..songs.findings import Findings
 from .book import Book, Rank
 from .dataset import Dataset, as_dataset
 from .matching import Names
-from .tables import Record, read_table
+from .tables import Record, lines_of, read_table
 from .tagged import is_tagged, tagged_fields
 from .text import Unreadable, read_text
 from .typed_json import parse_json
@@ -132,9 +132,10 @@ class LabelReader:
         if text.lstrip().startswith("["):
             self._json(path)
             return
+        lines = lines_of(text)
 
         def rows() -> Iterator[tuple[int, Record]]:
-            for number, line in enumerate(text.split("\n"), 1):
+            for number, line in enumerate(lines, 1):
                 try:
                     if line.strip():
                         row = parse_json(line, warn, number)

@@ -46,7 +46,8 @@ class Names:
 
         A path from elsewhere is matched by its ending, but never takes a song that another names more fully.
         """
-        matches = [self._match(name, folder) for name in names]
+        by_name = {name: self._match(name, folder) for name in set(names)}
+        matches = [by_name[name] for name in names]
         best: dict[Path, float] = {}
         for songs, fit in matches:
             if len(songs) == 1:

@@ -12,20 +12,27 @@ from .values import label_named
 Record = list[tuple[str, object]]
 
 MAX_LINES = 1_000_000
+MAX_SEPARATORS = 10_000_000
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50  # that may stand above the header
 
 
-def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
-    """Each row below the header, with its line number. The header shows which separator is in use."""
+def lines_of(text: str) -> list[str]:
     if text.count("\n") > MAX_LINES:
         raise Unreadable(f"it is over the limit of {MAX_LINES:,} lines; shorten or split it")
-    lines = [line + "\n" for line in text.split("\n")]
+    return text.split("\n")
+
+
+def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
+    """Each row below the header, with its line number. The header shows which separator is in use."""
+    if max(map(text.count, _SEPARATORS)) > MAX_SEPARATORS:
+        raise Unreadable(f"it is over the limit of {MAX_SEPARATORS:,} cells; shorten or split it")
+    lines = [line + "\n" for line in lines_of(text)]
     headers = [
         (len(labels), -number, separator, cells)
         for separator in _SEPARATORS
         for number, cells in islice(_rows(lines, separator), _TITLE_ROWS)
-        if "file" in (labels := {label_named(cell) for cell in cells} - {None}) and len(labels) > 1
+        if "file" in (labels := {label_named(cell) for cell in set(cells)} - {None}) and len(labels) > 1
     ]
     if not headers:
         raise Unreadable("it has no header row with a File column and a label, such as Caption; add one")
@@ -50,13 +57,17 @@ def _records(
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     at = 0
+    # Where a quote that ran on over line ends last failed. One that is left open before there fails in the same
+    # way, and following each of them would take quadratic time.
+    failed_at = 0
     while at < len(lines):
-        rest = (lines[index] for index in range(at, len(lines)))
+        rest = (lines[index] for index in range(at, at + 1 if at < failed_at else len(lines)))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             cells, used = next(reader), reader.line_num
         except csv.Error:  # quotes that are part of the text, which a lenient reader would drop or run on from
             cells, used = _split(lines[at], separator), 1
+            failed_at = max(failed_at, at + reader.line_num - 1)
         if any(cells := [cell.strip() for cell in cells]):
             yield at + 1, cells
         at += used

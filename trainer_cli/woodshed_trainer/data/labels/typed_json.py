@@ -6,12 +6,17 @@ quote, only what lies between strings is mended, and whatever that does not cure
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from .text import Unreadable, Warn
 
+MAX_TOKENS = 2_000_000  # the official app's dataset takes about 60 a song
+
 _TOKEN = re.compile(
-    r"""(?P<skip> \s++ | , | //[^\n]*+ | \#[^\n]*+ | /\*.*?(?:\*/|\Z) | ```\w* )
+    r"""(?P<skip> (?: [\s,]++ | //[^\n]*+ | \#[^\n]*+ | /\*.*?(?:\*/|\Z) | ```\w* )++ )
       | (?P<string> "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | [“„](?:[^“”\\]|\\.)*+[”“] )
         (?![\w\#/`.+-])  # or that quote stood inside the text, unescaped
       | (?P<word> [\w.+-]++ )
@@ -24,6 +29,7 @@ _WORDS = {"True": "true", "False": "false", "None": "null"}
 def parse_json(text: str, warn: Warn, first_line: int = 1) -> Any:
     if not text.strip():
         raise Unreadable("it is empty; fill it in or remove it")
+    _refuse_too_many_tokens(text)
     repeated: list[str] = []
 
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -48,17 +54,28 @@ def parse_json(text: str, warn: Warn, first_line: int = 1) -> Any:
     return value
 
 
+def _refuse_too_many_tokens(text: str) -> None:
+    """Counted before parsing, since a value of two characters takes a hundred bytes of memory."""
+    with suppress(json.JSONDecodeError):  # parsing stops there too
+        if len(text) > MAX_TOKENS and next(islice(_tokens(text), MAX_TOKENS, None), None):
+            raise Unreadable(f"it is over the limit of {MAX_TOKENS:,} values and brackets; shorten or split it")
+
+
+def _tokens(text: str) -> Iterator[re.Match[str]]:
+    for match in _TOKEN.finditer(text):
+        if match[0] in ('"', "'", "“", "„"):
+            raise json.JSONDecodeError("a string is never closed", text, match.start())
+        if match.lastgroup != "skip":
+            yield match
+
+
 def _mended(text: str) -> str:
     """The same tokens, with a comma wherever one value follows another and nowhere else."""
     tokens: list[str] = []
-    for match in _TOKEN.finditer(text):
+    for match in _tokens(text):
         token = match[0]
-        if match["skip"]:
-            continue
         if match["string"]:
             token = _double_quoted(token)
-        elif token in "\"'“„":
-            raise json.JSONDecodeError("a string is never closed", text, match.start())
         elif token == ":" and tokens and tokens[-1].isidentifier():
             tokens[-1] = f'"{tokens[-1]}"'
         if tokens and tokens[-1] not in ("{", "[", ":") and token not in ("}", "]", ":"):

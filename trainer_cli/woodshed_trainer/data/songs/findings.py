@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from woodshed_schemas.items import Skipped
+from woodshed_schemas.items import LabelFile, Skipped
 
 _NAMED = 12  # files in one warning, and warnings about one file; the rest are counted
 
@@ -23,6 +23,7 @@ class Findings:
     def __init__(self, root: Path, check: Callable[[], None]) -> None:
         self.root, self.check = root, check
         self.skipped: dict[Path, Skipped] = {}
+        self.label_files: dict[str, LabelFile] = {}
         self._warnings: dict[str, list[str]] = {}
         self._about: Counter[Path] = Counter()
 

@@ -1,12 +1,14 @@
 """Which files DATA holds or names, before any is decoded."""
 
+import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, is_readable, walk
+from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, LabelFile, is_readable, walk
 from woodshed_schemas.settings.songs import SongSettings
 
 from ...storage.cache_folder import FACTS_SUFFIX
@@ -86,6 +88,7 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
     reader = LabelReader(names, book, findings, settings.plain_text, settings.tagged_labels)
     for path in files.labels:
         findings.check()
+        _note_label_file(path, findings)
         if path in described and not (files.songs and reader.is_sidecar(path)):
             continue
         if path.name == "manifest.json" and path.parent in folders:
@@ -98,6 +101,7 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
 
 def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[Path]:
     data = settings.data
+    _note_label_file(data, findings)
     try:
         value = read_json(data, MAX_TABLE, findings)
     except Unreadable as error:
@@ -115,8 +119,16 @@ def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[P
     for folder in sorted({song.parent for song in songs if is_readable(song.parent)}):
         for path in sorted(folder.glob("*")):
             if path != data and path.suffix.lower() in LABEL_SUFFIXES and reader.is_sidecar(path) and is_readable(path):
+                _note_label_file(path, findings)
                 reader.read(path)
     return songs
+
+
+def _note_label_file(path: Path, findings: Findings) -> None:
+    with suppress(OSError):  # whoever reads it says what is wrong with it
+        if path.is_file() and path.stat().st_size <= MAX_TABLE:
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()
+            findings.label_files[findings.name(path)] = LabelFile(path=path, digest=digest)
 
 
 def _follow_dataset(dataset: Dataset, names: Names, book: Book, findings: Findings) -> list[Path]:

@@ -58,6 +58,7 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
         skipped=sorted(findings.skipped.values(), key=lambda skipped: skipped.name),
         warnings=findings.warnings,
         plain_text=settings.plain_text,
+        label_files=findings.label_files,
     )
 
 

@@ -25,6 +25,7 @@ from ...runtime.watch import Watch
 from ...storage.cache import Advance, Cache, Entry, Job, Tensors
 from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
+from ..export_files import save_readme
 from . import costs, load, sample
 from .layout import Design, choose_design, continued_checkpoint, starting_unet
 from .model import at_once, tune
@@ -228,7 +229,7 @@ class Ddpm(Family[DdpmSettings]):
         origin = Path(self.settings.model).name if self.pretrained else "random weights"
         title = " ".join((self.settings.title or "Picture model").split())
         text = _README.format(title=title, canvas=self.design.canvas, step=step, origin=origin)
-        (folder / "README.md").write_text(text, encoding="utf-8")
+        save_readme(folder, [text.rstrip()])
 
     def finished(self, run: Path) -> None:
         load.publish(run / "adapter", run)
