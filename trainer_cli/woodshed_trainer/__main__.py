@@ -18,6 +18,17 @@ def _restart_with_a_tidy_heap() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "GLIBC_TUNABLES": tunables})
 
 
+def _limit_spinning() -> None:
+    """Have a waiting OpenMP thread sleep after some tens of microseconds. It is read as torch is imported.
+
+    By default it spins for milliseconds, on the very core that the thread it awaits needs when another program is
+    busy. Sleeping at once would instead cost a wake-up between most operations.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # GNU's, on Linux
+        os.environ.setdefault("KMP_BLOCKTIME", "1")  # Intel's and LLVM's, which count in milliseconds
+
+
 def _import_own_packages() -> None:
     """Load the two packages from beside this file, without exposing whatever else is installed there."""
     here = Path(__file__).resolve().parent
@@ -33,6 +44,7 @@ def _import_own_packages() -> None:
 
 if __name__ == "__main__":
     _restart_with_a_tidy_heap()
+    _limit_spinning()
     _import_own_packages()
     from woodshed_trainer.process.script import main
 

@@ -22,6 +22,7 @@ from ..data.draw import Draw
 from ..data.songs.audio import read_blocks
 from ..families.base import Family
 from ..families.checkup import Examiner, SongExaminer
+from ..modeling.products import quantise_blocks
 from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
 from ..runtime.watch import now
@@ -110,6 +111,8 @@ class Checks:
         fit = budget.fit(type(family)(family.settings, family.hardware, family.watch), [self.item])
         torch.manual_seed(0)
         self._model = family.load(fit.recompute)
+        if family.hardware.int8:
+            quantise_blocks(family.blocks())
         text = f"training on one {self.clip} is planned at {size(fit.peak)}, of {size(fit.budget)} free"
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 
