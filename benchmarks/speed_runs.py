@@ -8,28 +8,21 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
-import torch
-from diffusers import AutoencoderOobleck
 from PIL import Image
-from torch.utils.flop_counter import FlopCounterMode
 
 import woodshed
-from woodshed.jobs.commands import hub_files
 from woodshed_schemas.events import Event
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_trainer.data.scan import usable
-from woodshed_trainer.families import family_class
-from woodshed_trainer.families.acestep.load import outlined
-from woodshed_trainer.runtime.hardware import choose, usable_cores
-from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.runtime.hardware import usable_cores
 
 HERE = Path(__file__).parent
+_SPIN = "while True: pass"
 _VERSE = "[Verse]\nRain on the tin roof, lamp burning low\nOne more time through it, steady and slow\n"
 
 
@@ -37,6 +30,7 @@ _VERSE = "[Verse]\nRain on the tin roof, lamp burning low\nOne more time through
 class Measured:
     seconds: float  # of one step, or of encoding one second
     peak: int
+    precision: str = ""
     total: float = 0  # from the launch to the end
     first_clip: float = 0  # from the launch to the start of the first
 
@@ -82,20 +76,25 @@ def baseline(name: str, *arguments: object) -> Measured:
     return Measured(line["seconds_per_step"], line["peak_memory_bytes"])
 
 
+def _finished(result: woodshed.Result) -> None:
+    if result.state != "done":
+        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
+
+
 def train(out: Path, **settings: Any) -> Measured:
     """A whole run. A step is the median gap between step events, so the first, which pages weights in, is left out."""
     events: list[Event] = []
     began = time.time()
     result = woodshed.train(out=out, on_event=events.append, **settings)
     total = time.time() - began
+    _finished(result)
+    precision = json.loads((out / "report.json").read_bytes())["precision"]
     shutil.rmtree(out)  # its checkpoints are a gigabyte at true size
-    if result.state != "done":
-        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
     steps = [event.time for event in events if event.event == "step"]
     first_clip = next(event.time for event in events if event.event == "pace") - began
     (summary,) = (event.summary for event in events if event.event == "done" and event.summary)
     gap = statistics.median(later - earlier for earlier, later in itertools.pairwise(steps))
-    return Measured(gap, summary.peak_memory_bytes, total, first_clip)
+    return Measured(gap, summary.peak_memory_bytes, precision, total, first_clip)
 
 
 def prepare(audio_seconds: int, **settings: Any) -> Measured:
@@ -105,37 +104,21 @@ def prepare(audio_seconds: int, **settings: Any) -> Measured:
     prepared = woodshed.prepare(on_event=events.append, **settings)
     times = [e.time for e in events if e.event == "phase" and e.phase == "encode" and e.total == audio_seconds]
     encoding = times[-1] - times[0] if times else 0
-    return Measured(encoding / audio_seconds, prepared.peak_memory_bytes, time.time() - began)
+    return Measured(encoding / audio_seconds, prepared.peak_memory_bytes, total=time.time() - began)
 
 
-def matrix_rate(device: str) -> float:
-    """The best FLOP/s of one large product, in the precision that Woodshed chooses here."""
-    hardware = choose(device)
-    side = 2048 if hardware.device.type == "cpu" else 8192
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(usable_cores())
-    matrix = torch.randn(side, side, device=hardware.device, dtype=hardware.dtype)
-    result, times = torch.empty_like(matrix), []
-    for _ in range(10):
-        hardware.synchronize()
-        began = time.perf_counter()
-        torch.mm(matrix, matrix.T, out=result)
-        hardware.synchronize()
-        times.append(time.perf_counter() - began)
-    return 2 * side**3 / min(times)
+def idle_and_busy(out: Path, steps: int, **settings: Any) -> tuple[float, float]:
+    """A step's mean seconds over `steps` on an idle machine, then over as many while another program spins."""
+    moments: list[float] = []
+    with ExitStack() as others:
 
+        def on_event(event: Event) -> None:
+            if event.event == "step":
+                moments.append(event.time)
+                if event.global_step == 1 + steps:
+                    others.callback(others.enter_context(subprocess.Popen([sys.executable, "-c", _SPIN])).kill)
 
-def step_flops(**values: Any) -> float:
-    """The arithmetic of one pass with nothing recomputed, as the family counts it from the model's dimensions."""
-    settings = resolve_settings(values, hub_files)
-    family = family_class(settings.family)(settings, choose(settings.device), Watch())
-    return family.needs(usable(settings, Watch()).items).flops
-
-
-def encoding_flops(vae: Path) -> float:
-    """The arithmetic of the stock encoder on one second."""
-    with torch.device("meta"), torch.no_grad():
-        model = outlined(AutoencoderOobleck, AutoencoderOobleck.load_config(vae))
-        with FlopCounterMode(display=False) as counter:
-            model.encoder(torch.empty(1, 2, model.config.sampling_rate))
-    return counter.get_total_flops()
+        # The machine may run some steps ahead of the events, so those after the change are left out.
+        _finished(woodshed.train(out=out, steps=1 + steps + steps // 5 + steps, on_event=on_event, **settings))
+    shutil.rmtree(out)
+    return (moments[steps] - moments[0]) / steps, (moments[-1] - moments[-1 - steps]) / steps

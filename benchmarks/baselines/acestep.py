@@ -6,6 +6,7 @@ its state counts towards the peak, and its time is left out.
 """
 
 import argparse
+from dataclasses import replace
 
 import peft
 import torch
@@ -20,8 +21,11 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=24)
     parser.add_argument("--steps", type=int, default=1, help="clips to time, after a warm-up")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--bf16", action="store_true", help="the same weights under autocast, on a CPU that has bf16")
     options = parser.parse_args()
-    hardware, frames = usual_hardware(options.device), round(25 * options.seconds)
+    hardware = usual_hardware(options.device)
+    arithmetic = replace(hardware, dtype=torch.bfloat16) if options.bf16 else hardware
+    frames = round(25 * options.seconds)
 
     model = AceStepTransformer1DModel(num_hidden_layers=options.layers).to(hardware.device, hardware.dtype)
     lora = peft.LoraConfig(r=64, lora_alpha=128, lora_dropout=0.1, target_modules=r".*_attn\.to_(q|k|v|out\.0)")
@@ -35,16 +39,20 @@ def main() -> None:
     def random(rows: int, width: int) -> torch.Tensor:
         return torch.randn(1, rows, width, device=hardware.device)
 
-    latents, context, condition = random(frames, 64), random(frames, 128), random(769, 2048)
+    latents = random(frames, 64)
+    context = random(frames, 128)
+    condition = random(769, 2048)
 
     def clip() -> None:
-        noise, level = random(frames, 64), torch.rand(1, device=hardware.device)
-        with hardware.autocast():
+        noise = random(frames, 64)
+        level = torch.rand(1, device=hardware.device)
+        with arithmetic.autocast():
             predicted = model(torch.lerp(latents, noise, level), level, level, condition, context).sample
         (predicted.float() - (noise - latents)).square().mean().backward()
 
     # Every block allocates alike, so two of them warm up the kernels and the heap in a twelfth of the time.
-    blocks, model.layers = model.layers, model.layers[:2]
+    blocks = model.layers
+    model.layers = blocks[:2]
     clip()
     model.layers = blocks
     for parameter in trained:

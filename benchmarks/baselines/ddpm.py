@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 from diffusers import UNet2DModel
 from diffusers.training_utils import EMAModel
+from timing import usual_hardware
 
 from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.families.ddpm.layout import choose_design
-from woodshed_trainer.runtime.hardware import choose
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=5, help="timed, after one that is not")
     args = parser.parse_args()
 
-    hardware = choose(args.device)
+    hardware = usual_hardware(args.device)
     settings = DdpmSettings(family="ddpm", model="ddpm", data=Path(), resolution=args.resolution)
     design = choose_design(settings, [], None)
     unet, schedule = UNet2DModel.from_config(design.config).to(hardware.device).train(), design.schedule
