@@ -46,7 +46,8 @@ class Unbroken:
 
 
 def deal(rounds: int, faults: list[Fault], dice: random.Random) -> list[list[Round]]:
-    pairs, deck = list(itertools.product(faults, PHASES)), []
+    pairs = list(itertools.product(faults, PHASES))
+    deck = []
     while len(deck) < rounds:
         deck += [Round(*pair, dice.random()) for pair in dice.sample(pairs, len(pairs))]
     hands = [deck[at : min(at + ROUNDS_PER_RUN, rounds)] for at in range(0, rounds, ROUNDS_PER_RUN)]
@@ -54,13 +55,16 @@ def deal(rounds: int, faults: list[Fault], dice: random.Random) -> list[list[Rou
 
 
 def measure_unbroken(settings: dict[str, Any], hub: Hub, folder: Path) -> Unbroken:
-    run, spans = Run(settings, hub, folder), defaultdict(list)
+    run = Run(settings, hub, folder)
+    spans = defaultdict(list)
     weights = run.finish()
-    phase, since = "start", run.launched
+    phase = "start"
+    since = run.launched
     for event in run.job.events():
         if (after := phase_after(event, phase)) != phase or event.event == "step":
             spans[phase].append(event.time - since)
-            phase, since = after, event.time
+            phase = after
+            since = event.time
     require(spans.keys() == set(PHASES), f"the unbroken run had other phases: {sorted(spans)}")
     return Unbroken(settings, weights, run.verdict(), spans)
 
@@ -114,12 +118,14 @@ def play(hand: list[Round], unbroken: Unbroken, hub: Hub, folder: Path) -> tuple
     """Play the rounds, on a further run whenever one ends too soon. Returns where they landed, and the runs."""
     landed: Counter[tuple[Fault, str]] = Counter()
     for runs in itertools.count(1):
-        run, name = Run(unbroken.settings, hub, folder / str(runs)), f"{folder.name}.{runs}"
+        run = Run(unbroken.settings, hub, folder / str(runs))
+        name = f"{folder.name}.{runs}"
         try:
             while hand and take_aim(run, hand[0].aim, unbroken.spans[hand[0].aim], dice := random.Random(hand[0].seed)):
                 if (phase := run.phase_now()) == "over":
                     break
-                fault, struck = hand.pop(0).fault, time.time()
+                fault = hand.pop(0).fault
+                struck = time.time()
                 landed[fault, phase] += 1
                 print(f"{name}: {fault.__name__} in {phase}", flush=True)
                 if expected := fault(run, dice):
@@ -147,7 +153,9 @@ def main() -> None:
     faults = [FAULTS[name] for name in options.faults]
     folder = Path(tempfile.mkdtemp(prefix="woodshed-chaos-"))
     hands = deal(options.rounds, faults, random.Random(options.seed))
-    families, settings, repos = options.families[: len(hands)], {}, {}
+    families = options.families[: len(hands)]
+    settings = {}
+    repos = {}
     for family in families:
         (folder / family).mkdir()
         settings[family], repos[repo := f"chaos/{family}"] = JOBS[family](folder / family)
@@ -168,7 +176,8 @@ def main() -> None:
         except Broken as broken:
             sys.exit(f"BROKEN: {broken}")
     shutil.rmtree(folder)
-    landed, runs = sum((counts for counts, _ in played), Counter()), sum(runs for _, runs in played)
+    landed = sum((counts for counts, _ in played), Counter())
+    runs = sum(runs for _, runs in played)
     print(f"\n{'':18}" + "".join(f"{phase:>9}" for phase in PHASES))
     for fault in faults:
         print(f"{fault.__name__:18}" + "".join(f"{landed[fault, phase]:9}" for phase in PHASES))

@@ -68,7 +68,9 @@ class Run:
     """A run folder, and the host process of its current start."""
 
     def __init__(self, settings: dict[str, Any], hub: Hub, folder: Path) -> None:
-        self.folder, self.downloads, self.cache = RunFolder(folder / "run"), folder / "downloads", folder / "cache"
+        self.folder = RunFolder(folder / "run")
+        self.downloads = folder / "downloads"
+        self.cache = folder / "cache"
         self.settings = {**settings, "out": self.folder.path, "cache": self.cache}
         self.environment = hub.environment(self.downloads) | {MARK: str(self.folder.path)}
         self.host: subprocess.Popen[bytes] | None = None
@@ -86,7 +88,9 @@ class Run:
         with self.host.stdout as line:
             require(line.readline(), "the run could not be started or resumed")
         self.job = woodshed.attach(self.folder)
-        self.read_to, self.phase, self.launched = self.job.status.events_from, "start", time.time()
+        self.read_to = self.job.status.events_from
+        self.phase = "start"
+        self.launched = time.time()
 
     def bring_back(self, phase: str) -> None:
         """Make the next start scan, download or encode again. What a fault left half done stays."""
@@ -139,7 +143,8 @@ class Run:
         self.host.wait(PATIENCE)
         self.host = None
         require(until(lambda: not self.processes(), 5, 0.05), f"stray processes: {self.processes()}")
-        status, events = woodshed.status(self.folder), list(self.job.events())
+        status = woodshed.status(self.folder)
+        events = list(self.job.events())
         require(status.state == result.state, f"status says {status.state}, but the job ended {result.state}")
         # A fault may come too late to matter, but only at the very end: a guard needs a moment to miss its host.
         too_late = result.state == "done" and not any(e.event == "step" and e.time > struck + 1 for e in events)

@@ -28,7 +28,8 @@ from woodshed_schemas.units import size
 
 TESTS = Path(__file__).parent.parent / "tests"
 REAL = TESTS / "reference" / "acestep" / "real"
-VARIANT, WEIGHTS = "acestep-v15-base", "model.safetensors"
+VARIANT = "acestep-v15-base"
+WEIGHTS = "model.safetensors"
 BASE_REPO = f"ACE-Step/{VARIANT}"
 WOODSHED = [sys.executable, "-m", "woodshed"]
 
@@ -80,7 +81,8 @@ def repositories(served: Path) -> dict[str, dict[str, Content]]:
 def train_with_a_stop(hub: Hub, arguments: list[str], run: RunFolder, home: Path) -> None:
     """`woodshed train`, `woodshed stop` with half of the model's weights on the disk, and `woodshed resume`."""
     environment = hub.environment(home / "huggingface") | {"WOODSHED_CACHE": str(home / "woodshed")}
-    weights, stopped = hub.repos[BASE_REPO][WEIGHTS], threading.Event()
+    weights = hub.repos[BASE_REPO][WEIGHTS]
+    stopped = threading.Event()
 
     def stall(path: str) -> None:
         if BASE_REPO in path and path.endswith(WEIGHTS) and not stopped.is_set():
@@ -142,7 +144,9 @@ def seconds_by_phase(events: list[Event]) -> Counter[str]:
 
 
 def first_run(options: argparse.Namespace, folder: Path) -> None:
-    served, home, run = folder / "served", folder / "caches", RunFolder(folder / "run")
+    served = folder / "served"
+    home = folder / "caches"
+    run = RunFolder(folder / "run")
     # In a process of its own, so that the run has all of the machine's memory.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(lay_out, options.checkpoint or folder / "checkpoint", served, options.miniature).result()

@@ -29,7 +29,8 @@ print(json.dumps(songs_job(folder) | {"model": write_miniature(folder / "model")
 
 def spread(seconds: list[float]) -> str:
     ordered = sorted(1000 * value for value in seconds)
-    median, p99 = statistics.median(ordered), ordered[int(0.99 * (len(ordered) - 1))]
+    median = statistics.median(ordered)
+    p99 = ordered[int(0.99 * (len(ordered) - 1))]
     return f"median {median:.1f} ms, 99th percentile {p99:.1f} ms, worst {ordered[-1]:.1f} ms, of {len(ordered)}"
 
 
@@ -39,7 +40,9 @@ def megabytes(*processes: psutil.Process) -> list[float]:
 
 def pauses(job: woodshed.Job, count: int) -> list[float]:
     """From the call to its return, when the kernel shows the trainer as stopped."""
-    trainer, dice, seconds = psutil.Process(job.pid), random.Random(0), []
+    trainer = psutil.Process(job.pid)
+    dice = random.Random(0)
+    seconds = []
     for _ in range(count):
         time.sleep(dice.uniform(0.02, 0.1))
         began = time.perf_counter()
@@ -79,7 +82,9 @@ def idle_share(job: woodshed.Job, processes: list[psutil.Process], seconds: floa
 
 def measure(settings: dict[str, Any], steps: int) -> None:
     with woodshed.start(**settings) as job:
-        host, guard, trainer = psutil.Process(), psutil.Process(job.status.guard_pid), psutil.Process(job.pid)
+        host = psutil.Process()
+        guard = psutil.Process(job.status.guard_pid)
+        trainer = psutil.Process(job.pid)
         print("Resident MB with nobody reading events (host, guard, trainer):")
         for mark in range(steps // 8, steps + 1, steps // 8):
             while job.status.global_step < mark:

@@ -11,7 +11,9 @@ from .model_file import ModelFile, Weights, names_of
 from .weight_files import weight_files
 
 MAIN_REPO = "ACE-Step/Ace-Step1.5"  # holds turbo, and the VAE and text encoder that every variant uses
-VAE, TEXT_ENCODER, SILENCE = "vae", "Qwen3-Embedding-0.6B", "silence_latent.pt"
+VAE = "vae"
+TEXT_ENCODER = "Qwen3-Embedding-0.6B"
+SILENCE = "silence_latent.pt"
 VARIANTS = ("base", "sft", "turbo-shift1", "turbo-shift3", "turbo-continuous", "xl-base", "xl-sft", "xl-turbo")
 DECODER_MARKER = "decoder.condition_embedder.weight"  # shaped [the decoder's width, the conditioner's]
 VAE_MARKERS = ("encoder.layers.0.bias", "encoder.block.0.snake1.alpha")  # in ComfyUI's names, and in diffusers'

@@ -11,7 +11,9 @@ from ..errors import SettingsError
 from .model_file import ModelFile, names_of, read_header
 from .songs import AdapterKind
 
-CONFIG, WEIGHTS, TEXT_FOLDER = "model_config.json", "model.safetensors", "t5gemma-b-b-ul2"
+CONFIG = "model_config.json"
+WEIGHTS = "model.safetensors"
+TEXT_FOLDER = "t5gemma-b-b-ul2"
 BASES = "svd_bases.pt"
 MARKER = "conditioner.conditioners.prompt.padding_embedding"  # a key that Stable Audio Open lacks
 DIFFUSERS_PARTS = ("transformer", "duration_embedder", "vae", "text_encoder")

@@ -20,7 +20,8 @@ def singular_vectors(weight: Tensor, rank: int) -> Tensors:
     A full float32 SVD on the CPU, as in Stable Audio's loader: it recomputes them, and must find the same.
     """
     u, _, vh = torch.linalg.svd(weight.detach().cpu().flatten(1).float(), full_matrices=False)
-    u, v = u[:, :rank], vh[:rank].T
+    u = u[:, :rank]
+    v = vh[:rank].T
     signs = u.gather(0, u.abs().argmax(0, keepdim=True)).sign()
     return {name: functional.pad(side * signs, (0, rank - u.shape[1])) for name, side in (("U", u), ("V", v))}
 

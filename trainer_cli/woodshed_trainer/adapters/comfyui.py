@@ -25,7 +25,8 @@ def whole_change(change: Tensor) -> Tensors:
 def comfyui_gain(adapter: Adapter, weight: Tensor) -> Tensor:
     """ComfyUI divides a row by the norm that it had before the change; DoRA, by the norm that it has after."""
     base = weight.detach().cpu().flatten(1).float()
-    before, after = base.norm(dim=1), (base + torch.mm(*adapter.factors()).detach()).norm(dim=1)
+    before = base.norm(dim=1)
+    after = (base + torch.mm(*adapter.factors()).detach()).norm(dim=1)
     return (before + torch.finfo(torch.float32).eps) / (after + 1e-12)
 
 

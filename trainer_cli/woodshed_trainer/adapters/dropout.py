@@ -24,13 +24,15 @@ class _DroppedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, seed: int, dropped: int) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.mask, ctx.gain = (seed, dropped), _LEVELS / (_LEVELS - dropped)
+        ctx.mask = (seed, dropped)
+        ctx.gain = _LEVELS / (_LEVELS - dropped)
         return functional.linear(x * _kept(x, *ctx.mask), weight) * ctx.gain
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         x, weight = ctx.saved_tensors
-        kept, gradient = _kept(x, *ctx.mask), gradient * ctx.gain
+        kept = _kept(x, *ctx.mask)
+        gradient = gradient * ctx.gain
         for_x = (gradient @ weight.to(gradient.dtype)).mul_(kept) if ctx.needs_input_grad[0] else None
         for_weight = None
         if ctx.needs_input_grad[1]:

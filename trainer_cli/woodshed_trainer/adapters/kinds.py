@@ -60,7 +60,8 @@ def sides(weight: Shape) -> tuple[int, int]:
 
 def shapes(recipe: Recipe, weight: Shape) -> dict[str, tuple[int, ...]]:
     """The trained tensors of one layer."""
-    (out, inputs), rank = sides(weight), recipe.rank
+    out, inputs = sides(weight)
+    rank = recipe.rank
     found: dict[str, tuple[int, ...]]
     if recipe.kind == "lokr":  # split as LyCORIS and PEFT split it, so that both can load it
         (small_out, large_out), (small_in, large_in) = (factorization(n, recipe.lokr_factor) for n in weight[:2])
@@ -78,7 +79,8 @@ def shapes(recipe: Recipe, weight: Shape) -> dict[str, tuple[int, ...]]:
 
 def fits(tensors: Tensors, weight: Shape) -> bool:
     """Whether these are all the tensors of a LoRA or a LoKr of any rank, with any magnitudes, for this weight."""
-    (out, inputs), given = sides(weight), {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    out, inputs = sides(weight)
+    given = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     if any(given.pop(name, (side,)) != (side,) for name, side in (("magnitude_r", out), ("magnitude_c", inputs))):
         return False
     match given.pop("lokr_w1", None), [shape for _, shape in sorted(given.items())], sorted(given):
@@ -114,7 +116,8 @@ def activation_bytes(recipe: Recipe, weight: Shape, tokens: int, itemsize: int =
     It keeps that too (`tokens * in * itemsize`), which a frozen layer does not; layers that read one tensor,
     such as q, k and v, share it.
     """
-    (out, inputs), own = sides(weight), shapes(recipe, weight)
+    out, inputs = sides(weight)
+    own = shapes(recipe, weight)
     if recipe.kind == "lokr":
         small_out, small_in = own["lokr_w1"]
         inner = (small_in + small_out) * recipe.rank if "lokr_w2_a" in own else small_in * own["lokr_w2"][0]
@@ -126,7 +129,8 @@ def activation_bytes(recipe: Recipe, weight: Shape, tokens: int, itemsize: int =
 
 def flops(recipe: Recipe, weight: Shape, tokens: int) -> float:
     """The arithmetic that one adapter adds to a forward and backward pass."""
-    (out, inputs), own = sides(weight), shapes(recipe, weight)
+    out, inputs = sides(weight)
+    own = shapes(recipe, weight)
     if recipe.kind == "lokr":
         return 6.0 * tokens * max(own["lokr_w1"]) * sum(math.prod(s) for name, s in own.items() if "w2" in name)
     return 6.0 * tokens * recipe.rank * (out + inputs) + 4.0 * recipe.rank * out * inputs * len(recipe.magnitudes)

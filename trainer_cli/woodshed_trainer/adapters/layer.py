@@ -23,7 +23,9 @@ class Adapter(nn.Module):
 
     def __init__(self, tensors: Mapping[str, Tensor], scale: float, dropout: float = 0) -> None:
         super().__init__()
-        self.scale, self.dropout, self.strength = scale, dropout, 1.0
+        self.scale = scale
+        self.dropout = dropout
+        self.strength = 1.0
         self._squares: dict[str, Tensor] = {}
         for name, tensor in tensors.items():
             own = tensor.detach().to(torch.float32, copy=True).contiguous()
@@ -37,7 +39,8 @@ class Adapter(nn.Module):
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """B and A, whose product is the change before any magnitudes, with scale and strength in B."""
-        own, gain = self.tensors(), self.scale * self.strength
+        own = self.tensors()
+        gain = self.scale * self.strength
         if "lora_A" in own:
             return gain * own["lora_B"], own["lora_A"]
         if "M_xs" in own:
@@ -50,7 +53,8 @@ class Adapter(nn.Module):
 
     def change(self, weight: Tensor) -> Tensor:
         """What this adapter adds to `weight`, as a float32 matrix of out by in. For export, not for training."""
-        own, base = self.tensors(), weight.flatten(1).float()
+        own = self.tensors()
+        base = weight.flatten(1).float()
         change = torch.mm(*self.factors())
         if not self.strength or not _MAGNITUDES & own.keys():
             return change
@@ -63,7 +67,8 @@ class Adapter(nn.Module):
     def forward(self, x: Tensor, multiply: Multiply, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not self.strength:
             return multiply(x, bias)
-        own, rate = self.tensors(), self.dropout * self.training
+        own = self.tensors()
+        rate = self.dropout * self.training
         if "lokr_w1" in own and not _MAGNITUDES & own.keys():
             return multiply(x, bias) + self._kronecker(own, x, rate)
         with torch.autocast(x.device.type, enabled=False):  # a norm is a small difference of large sums
@@ -95,7 +100,8 @@ class Adapter(nn.Module):
             rows = _gain(own["magnitude_r"], squares, product(down, weight).T, up, down @ down.T)
         if "magnitude_c" in own:
             if rows is None:
-                squares, weighted = self._squared_norms("columns", weight.T), up
+                squares = self._squared_norms("columns", weight.T)
+                weighted = up
             else:
                 squares = recomputed(lambda gains: gains.square() @ weight.float().square(), rows)
                 weighted = rows.square()[:, None] * up
@@ -149,7 +155,9 @@ class AdaptedConv1d(nn.Conv1d):
     def forward(self, input: Tensor) -> Tensor:
         if self.adapter is None:
             return super().forward(input)
-        (taps,), (stride,), (dilation,) = self.kernel_size, self.stride, self.dilation
+        (taps,) = self.kernel_size
+        (stride,) = self.stride
+        (dilation,) = self.dilation
         mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
         padded = functional.pad(input, self._reversed_padding_repeated_twice, mode)
         windows = padded.unfold(-1, dilation * (taps - 1) + 1, stride)[..., ::dilation].transpose(-3, -2)

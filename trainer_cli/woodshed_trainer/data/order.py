@@ -44,7 +44,8 @@ class Order:
     """An epoch draws each item once, and a long recording once for every four minutes of it."""
 
     def __init__(self, items: Sequence[Item], seed: int, per_step: int) -> None:
-        self.seed, self.per_step = seed, per_step
+        self.seed = seed
+        self.per_step = per_step
         self._slots = [
             (item, repeat) for item in items for repeat in range(max(1, round((item.seconds or 0) / _SONG_SECONDS)))
         ]

@@ -22,11 +22,14 @@ def tiled(
     with `whole_tiles` it instead reaches back to be full size, and the signal must end on a frame.
     """
     frame_in, frame_out = per_frame
-    hop, source, held = size - 2 * margin, iter(blocks), torch.empty(0)
+    hop = size - 2 * margin
+    source = iter(blocks)
+    held = torch.empty(0)
     first = 0
     while True:
         # Looking a whole hop ahead tells where the next tile starts, and so where this one must end.
-        parts, length = ([held] if held.numel() else []), held.shape[-1]
+        parts = [held] if held.numel() else []
+        length = held.shape[-1]
         while length < (size + hop) * frame_in and (block := next(source, None)) is not None:
             parts.append(block)
             length += block.shape[-1]
@@ -39,4 +42,5 @@ def tiled(
             return
         step = min(hop, -(-length // frame_in) - size) if whole_tiles else hop
         yield coded[..., first * frame_out : (step + margin) * frame_out]
-        held, first = held[..., step * frame_in :], margin
+        held = held[..., step * frame_in :]
+        first = margin

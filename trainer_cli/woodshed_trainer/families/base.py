@@ -88,7 +88,9 @@ class Family(ABC, Generic[S]):
     frames_per_second: float = 0  # of `features`; 0 for pictures
 
     def __init__(self, settings: S, hardware: Hardware, watch: Watch) -> None:
-        self.settings, self.hardware, self.watch = settings, hardware, watch
+        self.settings = settings
+        self.hardware = hardware
+        self.watch = watch
 
     @abstractmethod
     def fetch(self) -> str:
@@ -177,7 +179,8 @@ class Family(ABC, Generic[S]):
         save_file({name: p.detach().contiguous() for name, p in trainable(model).items()}, folder / _WEIGHTS)
 
     def restore(self, model: torch.nn.Module, folder: Path) -> None:
-        saved, wanted = load_file(folder / _WEIGHTS), trainable(model)
+        saved = load_file(folder / _WEIGHTS)
+        wanted = trainable(model)
         if {name: t.shape for name, t in saved.items()} != {name: p.shape for name, p in wanted.items()}:
             raise WoodshedError(f"The weights in {folder} do not fit this model and adapter; train a new run.")
         with torch.no_grad():

@@ -38,7 +38,8 @@ class Band:
         self.window = window
         self.chunked = length > 4 * window  # below that, the padding costs what the chunks save
         places = torch.arange(length, device=like.device)
-        queries, keys = places[:, None], places
+        queries = places[:, None]
+        keys = places
         if self.chunked:
             starts = places[::window, None, None, None]
             queries = starts + places[:window, None]
@@ -50,7 +51,8 @@ class Band:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if not self.chunked:
             return attend(query, key, value, self.mask)
-        window, length = self.window, query.shape[1]
+        window = self.window
+        length = query.shape[1]
         spare = -length % window
         chunks = functional.pad(query, (0, 0, 0, 0, 0, spare)).view(-1, window, *query.shape[2:])
         padded = (functional.pad(x.squeeze(0), (0, 0, 0, 0, window, window + spare)) for x in (key, value))

@@ -54,7 +54,8 @@ class _Attention(torch.autograd.Function):
         query, key, value, mask = ctx.saved_tensors
         keys, values = (x.transpose(1, 2).contiguous() for x in (key, value))
         for_query = query.new_empty(query.shape)
-        for_keys, for_values = torch.zeros_like(keys), torch.zeros_like(values)
+        for_keys = torch.zeros_like(keys)
+        for_values = torch.zeros_like(values)
         for part, rows, weights in _weights(query, keys, mask):
             for_mixed = _rows(_grouped(gradient, key.shape[2]), part)
             for_scores = torch.ops.aten._softmax_backward_data(for_mixed @ values.mT, weights, -1, weights.dtype)

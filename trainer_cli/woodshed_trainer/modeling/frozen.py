@@ -49,7 +49,8 @@ def fill(
     """
     stored = read_weights(source) if isinstance(source, Path) else source
     where = f"The model at {source}" if isinstance(source, Path) else "The model"
-    wanted, found = model.state_dict(), {}
+    wanted = model.state_dict()
+    found = {}
     for key, tensor in stored.items():
         if key.startswith(skip) or (name := rename(key)) is None:
             continue

@@ -35,7 +35,8 @@ def pass_seconds(hardware: Hardware, forward: Callable[[], Tensor], rounds: int 
         with hardware.autocast():
             losses.append(forward().float().square().mean())
 
-    forwards, backwards = [], []
+    forwards = []
+    backwards = []
     for _ in range(1 + rounds):
         forwards.append(seconds(hardware, measure_loss))
         loss = losses.pop()

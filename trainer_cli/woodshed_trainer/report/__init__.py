@@ -14,7 +14,8 @@ __all__ = ["Verdict", "write_report"]
 def write_report(run: RunFolder, account: Account) -> Verdict:
     """Cheap enough to call all through the run. Only a finished run's report is synced to the disk."""
     verdict = judge(account)
-    report, durable = figures(account, verdict), account.state == "done"
+    report = figures(account, verdict)
+    durable = account.state == "done"
     write_text(run.report_json, report.as_json(), durable=durable)
     write_text(run.report_html, render(run, account, report), durable=durable)
     return verdict

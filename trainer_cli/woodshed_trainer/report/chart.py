@@ -20,7 +20,10 @@ class Chart:
     tick: float
 
     width, height = 400, 220
-    left, right, top, bottom = 56, 384, 12, 182
+    left = 56
+    right = 384
+    top = 12
+    bottom = 182
 
     def x(self, step: float) -> float:
         return round(self.left + (self.right - self.left) * step / self.last_step, 1)

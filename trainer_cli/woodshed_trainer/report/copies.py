@@ -20,7 +20,9 @@ _GRAIN = 0.08  # a smaller step between two pixels, which run from -1 to 1, is n
 _STEADY_SECONDS = 0.5  # what holds longer than this is timbre and loudness, which a style rightly shares
 _FEWEST_FRAMES = 8
 _LUCK = 7  # standard deviations: a stretch of few numbers must match better, or some pair would by chance
-_ROWS, _COLUMNS = 1024, 2048  # of one block of frame-by-frame likenesses: 8 MB
+# One block of frame-by-frame likenesses, which takes 8 MB.
+_ROWS = 1024
+_COLUMNS = 2048
 
 
 @torch.no_grad()

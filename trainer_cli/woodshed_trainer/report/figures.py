@@ -58,7 +58,8 @@ class Report(BaseModel):
 
 
 def figures(account: Account, verdict: Verdict) -> Report:
-    history, found = account.history, measured(account)
+    history = account.history
+    found = measured(account)
 
     def changes(keys: list[str]) -> dict[str, Change]:
         parts = by_part(keys, found.base, found.best) if found else {}

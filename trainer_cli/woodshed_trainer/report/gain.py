@@ -51,8 +51,11 @@ class Evidence:
         by_probe = np.subtract(before.losses, [m.losses for m in after]) / max(sum(before.losses), 1e-30)
         falls = np.array([np.bincount(self._units, row) for row in by_probe]) * len(self._strata)
         chosen = by_probe.sum(1).argmax()
-        best, by_item = falls[chosen], np.bincount(self._items, by_probe[chosen])
-        share, margin, chance = best.mean(), None, _chance_by_signs(falls)
+        best = falls[chosen]
+        by_item = np.bincount(self._items, by_probe[chosen])
+        share = best.mean()
+        margin = None
+        chance = _chance_by_signs(falls)
         if freedom := len(best) - self._strata.max() - 1:
             means = np.bincount(self._strata, best) / np.bincount(self._strata)
             error = max(np.sqrt(np.square(best - means[self._strata]).sum() / freedom / len(best)), 1e-30)
@@ -81,7 +84,8 @@ def _chance_by_signs(falls: np.ndarray) -> float:
 
     This is Westfall and Young's maximum statistic on [steps, units]; steps that move together count as one.
     """
-    means, units = falls.mean(1), falls.shape[1]
+    means = falls.mean(1)
+    units = falls.shape[1]
     # A step that is plainly worse was never a rival, and its large changes would drown the others'.
     rivals = falls[(means == means.max()) | (means > -falls.std(1) / units**0.5)]
     if units <= _FLIPS:
@@ -98,7 +102,8 @@ def fell(curve: Sequence[tuple[int, float]]) -> bool:
     losses = np.array([loss for _, loss in curve if np.isfinite(loss)])
     if len(losses) < 6:
         return False
-    early, late = losses[: max(3, len(losses) // 5)], losses[-max(3, len(losses) // 3) :]
+    early = losses[: max(3, len(losses) // 5)]
+    late = losses[-max(3, len(losses) // 3) :]
     return bool(early.mean() - late.mean() > 2 * np.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late)))
 
 

@@ -48,7 +48,8 @@ def comparisons(run: RunFolder, previews: Sequence[PreviewFile], best_step: int 
     for preview in previews:
         if (run.path / preview.path).is_file():
             by_name.setdefault(preview.name, {})[preview.step] = preview
-    found, room = [], BUDGET
+    found = []
+    room = BUDGET
     for name, steps in by_name.items():
         titles = _titles(sorted(steps), best_step)
         paths = [path for step in titles for path in (steps[step].path, steps[step].spectrogram) if path]
@@ -100,7 +101,8 @@ def _data_url(path: Path, modified: int) -> str:
         kind = "audio/mpeg"
         audio, rate = soundfile.read(io.BytesIO(path.read_bytes()), dtype="float32", always_2d=True)
         if rate not in _MP3_RATES:
-            audio, rate = soxr.resample(audio, rate, 44100), 44100
+            audio = soxr.resample(audio, rate, 44100)
+            rate = 44100
         # A little headroom, as a decoded MP3 overshoots. At a constant rate, every player knows its length.
         audio = np.ascontiguousarray(0.9 * audio[:, :2])
         soundfile.write(packed, audio, rate, format="MP3", bitrate_mode="CONSTANT", compression_level=0.45)

@@ -18,7 +18,9 @@ from woodshed_schemas.run import RunFolder
 from ..families.base import Rendering
 from ..state.history import PreviewFile
 
-FFT, HOP, BANDS = 1024, 512, 128
+FFT = 1024
+HOP = 512
+BANDS = 128
 _DECIBELS = 80  # from the loudest point down to black
 _SHADES = np.array([(8, 10, 28), (30, 52, 110), (28, 130, 150), (130, 210, 160), (250, 250, 215)])  # no red in them
 _KEPT = np.array((255, 30, 30))
@@ -31,7 +33,8 @@ def save_preview(run: RunFolder, rendering: Rendering, step: int) -> PreviewFile
     spectrogram = None
     if rendering.audio is not None:
         audio = _normalised(rendering.audio)
-        path, spectrogram = run.previews / f"{stem}.wav", run.previews / f"{stem}.png"
+        path = run.previews / f"{stem}.wav"
+        spectrogram = run.previews / f"{stem}.png"
         # Through memory, because libsndfile's own errors do not say what went wrong with the disk.
         wave = io.BytesIO()
         soundfile.write(wave, np.rint(audio.T * 32767).astype(np.int16), rendering.rate, format="WAV")

@@ -18,7 +18,8 @@ Folder = Literal["best", "adapter"]
 Words = tuple[Kind, str, str, str]  # with the headline, the finding and the advice
 _SLIGHT = 0.01  # a gain below this is called small
 # To count as overfit, the last step must have lost this part of the best gain, or risen by this share of the loss.
-_GIVEN_BACK, _RISEN = 0.25, 0.03
+_GIVEN_BACK = 0.25
+_RISEN = 0.03
 
 
 class Verdict(BaseModel):
@@ -57,7 +58,8 @@ def measured(account: Account) -> Measured | None:
     if len(account.history.measurements) < 2:
         return None
     base, *trained = account.history.measurements
-    best, file = min(trained, key=lambda m: m.loss), account.reloaded
+    best = min(trained, key=lambda m: m.loss)
+    file = account.reloaded
     if file is None:
         return Measured(base, trained, best, None)
     if exact := account.exact_base:  # int8 moves every step's loss about as it moves the base's
@@ -99,7 +101,8 @@ def judge(account: Account) -> Verdict:
 
 
 def _unmeasured(account: Account) -> Verdict:
-    done, earlier = account.state == "done", account.history.measurements
+    done = account.state == "done"
+    earlier = account.history.measurements
     keep: Folder | None = None
     headline = "It was not measured."
     if not account.held_out:
@@ -153,8 +156,11 @@ def _by_loss(account: Account, found: Measured) -> Verdict:
 
 
 def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -> Words:
-    base, best, last = found.base, found.best, found.trained[-1]
-    finding, keep = _compared(account, best, gain), f"Keep best/ (step {best.step:,})"
+    base = found.base
+    best = found.best
+    last = found.trained[-1]
+    finding = _compared(account, best, gain)
+    keep = f"Keep best/ (step {best.step:,})"
     matters = min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss)
     if last.loss - best.loss > matters and evidence.gain(last, found.trained).real:
         return (
@@ -176,7 +182,9 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
 
 
 def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -> Words:
-    base, best, last = found.base, found.best, found.trained[-1]
+    base = found.base
+    best = found.best
+    last = found.trained[-1]
     unproven = f"best/ holds the best trained step ({best.step:,}), which is no proven gain on the base model."
     if evidence.gain(last, [base]).real:
         finding = (
@@ -212,7 +220,9 @@ def _compared(account: Account, best: Measurement, gain: Gain) -> str:
 
 def _copying(account: Account, by_loss: Verdict) -> Verdict:
     copies = sorted(account.history.copies, key=lambda copy: (-copy.step, -copy.similarity))
-    copy, since, kind = copies[0], copies[-1].step, noun(account.medium)
+    copy = copies[0]
+    since = copies[-1].step
+    kind = noun(account.medium)
     where = "" if copy.seconds is None else f" at {clock(copy.seconds)}"
     finding = f"The preview at step {copy.step:,} repeats {copy.item}{where} ({copy.similarity:.0%} alike)."
     if others := len({other.item for other in copies}) - 1:

@@ -38,7 +38,8 @@ class Book:
 
     def settle(self, song: Path) -> tuple[Labels, dict[str, str]]:
         """The song's labels, and where each came from."""
-        name, winners = self._findings.name(song), dict[str, _Claim]()
+        name = self._findings.name(song)
+        winners = dict[str, _Claim]()
         for claim in sorted(self._claims.pop(song, []), key=lambda claim: claim.rank):
             for label, value in claim.labels.items():
                 loser = winners.get(label)
@@ -57,7 +58,8 @@ class Book:
         The official app marks every song instrumental by default, and trains on its lyrics all the same.
         """
         wordless = labels["lyrics"].strip().casefold() == INSTRUMENTAL
-        lyrics, flag = winners["lyrics"], winners.get("instrumental")
+        lyrics = winners["lyrics"]
+        flag = winners.get("instrumental")
         if flag and flag.labels["instrumental"] and not wordless:
             if flag.rank > lyrics.rank:
                 self._findings.gather("Marked instrumental, so their lyrics are not used: {}.", name)
@@ -65,4 +67,5 @@ class Book:
                 return
             self._findings.gather("Marked instrumental but given lyrics, which are used: {}.", name)
         if not flag or labels["instrumental"] != wordless:
-            labels["instrumental"], winners["instrumental"] = wordless, lyrics
+            labels["instrumental"] = wordless
+            winners["instrumental"] = lyrics

@@ -30,10 +30,12 @@ def as_dataset(value: Any, path: Path, findings: Findings) -> Dataset | None:
     if not isinstance(samples, list) or not (any(isinstance(one, dict) for one in samples) or not samples):
         return None
     metadata = _lower_keys(top.get("metadata"))
-    shared, dataset = _shared(metadata, findings.about(path)), Dataset(path, [])
+    shared = _shared(metadata, findings.about(path))
+    dataset = Dataset(path, [])
     for number, sample in enumerate(samples, 1):
         findings.check()
-        place, fields = f"sample {number}", _lower_keys(sample)
+        place = f"sample {number}"
+        fields = _lower_keys(sample)
         warn = findings.about(path, place)
         labels = shared | read_labels(fields.items(), warn)
         if not labels.keys() & {"lyrics", "instrumental"} and _truth(metadata.get("all_instrumental"), False):

@@ -15,8 +15,10 @@ def is_tagged(text: str) -> bool:
 def tagged_fields(text: str, warn: Warn) -> list[tuple[str, str]]:
     """Each tag's name and text. The duration is left out, since it is measured from the sound."""
     leading, *pieces = _TAG.split(text)
-    tags, texts = [tag.upper() for tag in pieces[::2]], pieces[1::2]
-    fields, outside = [], [leading]
+    tags = [tag.upper() for tag in pieces[::2]]
+    texts = pieces[1::2]
+    fields = []
+    outside = [leading]
     for tag, following, value in zip(tags, [*tags[1:], ""], texts, strict=True):
         if tag.startswith("/"):
             outside.append(value)

@@ -79,7 +79,8 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
         if parsed is None:
             continue
         if label not in labels:
-            labels[label], given_by[label] = parsed, _bare(name)
+            labels[label] = parsed
+            given_by[label] = _bare(name)
         elif given_by[label] == _bare(name) and labels[label] != parsed:
             warn(f"it gives {name[:40]!r} twice, and the first is used; remove one")
     return labels

@@ -34,7 +34,8 @@ class _Found:
 
 def scan_pictures(settings: DdpmSettings, watch: Watch) -> Inspection:
     """Decode every picture to its end, since nothing less finds one that was cut off."""
-    folder, files = settings.data, picture_files(settings.data)
+    folder = settings.data
+    files = picture_files(settings.data)
     if len(files) > MAX_PICTURES:
         raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
     results: list[_Found | Skipped] = []
@@ -81,7 +82,8 @@ def _examine(path: Path, folder: Path) -> _Found | Skipped:
         return _skipped(path, folder, str(error))
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    name, (width, height) = path.relative_to(folder).as_posix(), picture.size
+    name = path.relative_to(folder).as_posix()
+    width, height = picture.size
     mislabelled = Image.registered_extensions()[path.suffix.lower()] != picture.format
     return _Found(
         Item(path=str(path), name=name, digest=digest, group=digest, kind="picture", width=width, height=height),
@@ -97,7 +99,8 @@ def _alike(found: Sequence[_Found]) -> list[list[Item]]:
     # The mean colours of the quarters narrow the search, so that not every pair is compared.
     half = _THUMBNAIL // 2
     quarters = np.array([one.thumbnail.reshape(2, half, 2, half, 3).mean((1, 3)).ravel() for one in found])
-    tree, first_of = KDTree(quarters), dict[int, int]()
+    tree = KDTree(quarters)
+    first_of = dict[int, int]()
     for index, one in enumerate(found):
         if index not in first_of:
             for near in tree.query_ball_point(quarters[index], r=2, p=np.inf):

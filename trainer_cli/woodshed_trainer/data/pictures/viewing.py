@@ -59,7 +59,8 @@ def read_picture(path: Path, at_least: int) -> Picture:
             drafted = stored.draft(None, (at_least, at_least))
             with _one_large_picture if stored.width * stored.height > 2**24 else nullcontext():
                 stored.load()
-                image, orientation = _in_srgb(stored), _orientation(stored)
+                image = _in_srgb(stored)
+                orientation = _orientation(stored)
                 if drafted:  # its size was rounded up, so the last row and column overhang the picture
                     image = image.resize(image.size, Image.Resampling.LANCZOS, drafted[1])
                 if orientation in _TURNS:

@@ -16,7 +16,8 @@ from .facts import Memory
 
 MIN_SECONDS = 0.1
 SILENCE = 1e-3  # -60 dB
-EXCERPT_RATE, EXCERPT_SECONDS = 22_050, 60
+EXCERPT_RATE = 22_050
+EXCERPT_SECONDS = 60
 _ESTIMATE_SECONDS = (5, 45)  # less holds too few bars; of more, the end is used, which is past the intro
 _STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
 
@@ -42,7 +43,9 @@ class Song:
     """A recording, decoded only when the memory lacks what is asked for. Raises Unusable."""
 
     def __init__(self, path: Path, memory: Memory, check: Callable[[], None]) -> None:
-        self._path, self._memory, self._check = path, memory, check
+        self._path = path
+        self._memory = memory
+        self._check = check
         self._excerpt: np.ndarray | None = None
         self.digest = memory.digest(path, self._vet)
         self.facts = memory.recall(Facts, self.digest, self._listen)
@@ -63,13 +66,15 @@ class Song:
             checked_blocks(recording, self._path)
 
     def _listen(self) -> Facts:
-        samples, swing = 0, 0.0
+        samples = 0
+        swing = 0.0
 
         def measured(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
             nonlocal samples, swing
             for block in blocks:
                 self._check()
-                samples, swing = samples + block.shape[1], max(swing, np.ptp(block, axis=1).max() / 2)
+                samples = samples + block.shape[1]
+                swing = max(swing, np.ptp(block, axis=1).max() / 2)
                 yield block
 
         with open_recording(self._path) as recording:

@@ -12,7 +12,8 @@ from woodshed_schemas.files import new_file
 
 from .decoders import BLOCK, Recording, Unusable, open_recording
 
-MIN_RATE, MAX_RATE = 4_000, 384_000
+MIN_RATE = 4_000
+MAX_RATE = 384_000
 MAX_HOURS = 3
 _LOUDEST = 100  # 40 dB over full scale: no mix, but integers or garbage stored as floats
 
@@ -82,14 +83,17 @@ def check_writable(path: Path) -> None:
 
 def write_audio(path: str | Path, audio: np.ndarray, rate: int) -> None:
     """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped."""
-    path, audio = Path(path), np.atleast_2d(np.asarray(audio, np.float32))
+    path = Path(path)
+    audio = np.atleast_2d(np.asarray(audio, np.float32))
     check_writable(path)
     peak = np.abs(audio).max(initial=0)
     if not np.isfinite(peak):
         raise WoodshedError(f"The sound for {path.name} is not finite; try a lower strength or guidance.")
-    samples, suffix = np.ascontiguousarray(audio.T / max(peak, 1)), path.suffix.lower()
+    samples = np.ascontiguousarray(audio.T / max(peak, 1))
+    suffix = path.suffix.lower()
     if suffix == ".opus" and rate != 48_000:  # the only full-band rate that it has
-        samples, rate = soxr.resample(samples, rate, 48_000), 48_000
+        samples = soxr.resample(samples, rate, 48_000)
+        rate = 48_000
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with new_file(path) as scratch:
@@ -113,5 +117,6 @@ def _write_aac(path: Path, samples: np.ndarray, rate: int) -> None:
     with open(path, "wb") as file, av.open(file, "w", format=_BY_AV[path.suffix.lower()]) as container:
         stream = container.add_stream("aac", rate, layout=layout, bit_rate=96_000 * samples.shape[1])
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout=layout)
-        frame.rate, frame.pts = rate, 0
+        frame.rate = rate
+        frame.pts = 0
         container.mux([*stream.encode(frame), *stream.encode(None)])

@@ -101,7 +101,9 @@ class _Nameless:
     """A file without its name, from which both libraries would guess the format."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._file = file.read, file.tell, file
+        self.read = file.read
+        self.tell = file.tell
+        self._file = file
 
     def seek(self, offset: int, whence: int = 0) -> int:
         try:
@@ -144,7 +146,8 @@ def _with_av(file: BinaryIO, stack: ExitStack) -> Recording | None:
     streams = stack.enter_context(container).streams.audio  # a cover picture is a video stream
     if not streams or streams[0].codec_context is None or not streams[0].rate:
         return None
-    stream, name = streams[0], container.format.name
+    stream = streams[0]
+    name = container.format.name
     # Without a LAME header, which also gives a start time, these lengths are guessed from the first bit rate.
     guessed = name in ("aac", "loas", "ogg") or (name == "mp3" and not stream.start_time)
     promised = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
@@ -176,7 +179,8 @@ def _converted(frames: Iterator["av.AudioFrame"], recording: Recording) -> Itera
     import av
 
     for _, alike in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.rate)):
-        converter, speakers = av.AudioResampler("flt", rate=recording.rate), None
+        converter = av.AudioResampler("flt", rate=recording.rate)
+        speakers = None
         try:
             for frame in chain(alike, [None]):
                 if frame is not None:
@@ -195,7 +199,8 @@ def _gathered(pieces: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]
     for piece in pieces:
         if total - given >= BLOCK:
             yield np.concatenate(held, axis=1)
-            held, given = [], total
+            held = []
+            given = total
         held.append(piece)
         total += piece.shape[1]
     if held:

@@ -11,7 +11,8 @@ import numpy as np
 import soxr
 
 _RATE = 4_000  # every codec and sample rate keeps the waveform below 2 kHz
-_FRAME, _BINS = 512, slice(5, 229)  # 40 to 1,800 Hz
+_FRAME = 512
+_BINS = slice(5, 229)  # 40 to 1,800 Hz
 _FLOOR = 40  # dB below the strongest bin; what is weaker is mostly the codec's noise
 _SUSPECT = 1.5  # dB, root mean square, between two spectra
 _SUSPECTS = 2

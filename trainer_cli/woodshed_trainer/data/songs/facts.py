@@ -27,7 +27,8 @@ class _Stamp(BaseModel):
 
 class Memory:
     def __init__(self, cache: Path | None, check: Callable[[], None]) -> None:
-        self._folder, self._check = cache_folder(cache) / "scans", check
+        self._folder = cache_folder(cache) / "scans"
+        self._check = check
 
     def recall(self, kind: type[M], key: object, learn: Callable[[], M]) -> M:
         if (known := self._read(kind, key)) is None:
@@ -36,7 +37,8 @@ class Memory:
 
     def digest(self, path: Path, vet: Callable[[], None] = lambda: None) -> str:
         """The file's SHA-256, read again unless its times prove it unchanged. `vet` may refuse it first."""
-        key, status = os.fsencode(os.path.realpath(path)), path.stat()
+        key = os.fsencode(os.path.realpath(path))
+        status = path.stat()
         stat = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
         known = self._read(_Stamp, key)
         if known and known.stat == stat and known.trusted:

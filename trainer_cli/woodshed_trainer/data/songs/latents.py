@@ -90,7 +90,8 @@ def _load_pt(path: Path) -> _Loaded:
     try:
         with warnings.catch_warnings(action="ignore"):
             saved = torch.load(path, map_location="cpu", weights_only=True)
-        latents, mask = saved.get("target_latents").detach().float(), saved.get("attention_mask")
+        latents = saved.get("target_latents").detach().float()
+        mask = saved.get("attention_mask")
         latents = latents[0] if latents.ndim == 3 and len(latents) == 1 else latents
         return latents.numpy(), None if mask is None else mask.float().numpy(), saved.get("metadata")
     except Exception:  # a file that is damaged, or holds anything else, fails in many ways

@@ -62,7 +62,8 @@ def read_adapter(
     grouped: dict[str, Tensors] = defaultdict(dict)
     try:
         with safe_open(file, "pt") as opened:
-            keys, metadata = opened.keys(), opened.metadata() or {}
+            keys = opened.keys()
+            metadata = opened.metadata() or {}
             for key in keys:
                 if not (found := _KEY.fullmatch(key)):
                     raise refusal(f"holds {key[:200]}, which is no part of a LoRA, DoRA or LoKr")
@@ -70,7 +71,8 @@ def read_adapter(
                 if weights is not None and name not in weights:
                     raise refusal(f"is for a layer that this model lacks, {name[:200]}")
                 grouped[name][_PARTS[found["part"]]] = opened.get_tensor(key).float()
-        config, for_comfyui = _config(file, metadata), read_notes(file).get("for") == "comfyui"
+        config = _config(file, metadata)
+        for_comfyui = read_notes(file).get("for") == "comfyui"
     except SettingsError:
         raise
     except (OSError, SafetensorError, ValueError, TypeError, AttributeError):
@@ -146,7 +148,8 @@ def start_from(path: Path, decoder: nn.Module, adapters: Adapters) -> None:
         scaled = "lokr_w1" if "lokr_w1" in own else "lora_B"
         own[scaled] = own[scaled] * (read.scale / adapters.modules[name].scale)
         if "M_xs" in target and "lora_A" in own:  # an -xs adapter is exported as the LoRA that it equals
-            up, down = own["lora_B"].to(target["U"]), own["lora_A"].to(target["U"])
+            up = own["lora_B"].to(target["U"])
+            down = own["lora_A"].to(target["U"])
             core = (target["U"].T @ up) @ (down @ target["V"])
             if torch.allclose(core.square().sum(), ((up.T @ up) * (down @ down.T)).sum(), rtol=1e-3, atol=0):
                 own["M_xs"] = core

@@ -34,8 +34,10 @@ class Window(NamedTuple):
 
 
 def _window(item: Item, layout: Layout, seconds: float, empty_lyrics: bool) -> Window:
-    song, most = layout.frames(item.seconds or seconds), layout.frames(seconds)
-    frames, whole = min(song, most), song <= most
+    song = layout.frames(item.seconds or seconds)
+    most = layout.frames(seconds)
+    frames = min(song, most)
+    whole = song <= most
     lyrics = song_lyrics(item, whole=whole, empty=empty_lyrics)
     return Window(frames, whole, song_text(item, frames / layout.frame_rate, lyrics))
 

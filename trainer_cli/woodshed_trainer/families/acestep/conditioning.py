@@ -54,7 +54,8 @@ def some_of(names: Sequence[str]) -> str:
 
 def open_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[Text], Tensors]:
     """The prompt goes through all of Qwen3, and the lyrics through its embedding table alone."""
-    tokenize, model = open_tokenizer(layout), load_text_encoder(layout, hardware)
+    tokenize = open_tokenizer(layout)
+    model = load_text_encoder(layout, hardware)
 
     @torch.no_grad()
     def encode(text: Text) -> Tensors:
@@ -77,7 +78,8 @@ def _timbre_row(layout: Layout, hardware: Hardware) -> Tensor:
 
 def open_conditioner(layout: Layout, hardware: Hardware) -> Callable[[Tensors], Tensor]:
     """From what the text encoder gave: the lyrics' rows, the timbre's, then the prompt's, with no padding."""
-    timbre, model = _timbre_row(layout, hardware), load_conditioner(layout, hardware)
+    timbre = _timbre_row(layout, hardware)
+    model = load_conditioner(layout, hardware)
 
     @torch.no_grad()
     def condition(encoded: Tensors) -> Tensor:

@@ -28,7 +28,9 @@ def direct(kernel: Tensor, bias: Tensor, dilation: int = 1) -> Convolution:
 def _transforms() -> tuple[Tensor, Tensor, Tensor]:
     """For the signal, the kernel and the result: a real DFT, with Gauss's three products for a complex one."""
     angle = 2 * math.pi / BLOCK * torch.outer(torch.arange(BLOCK // 2 + 1), torch.arange(BLOCK)).double()
-    real, cos, sin = angle[[0, -1]].cos(), angle[1:-1].cos(), angle[1:-1].sin()
+    real = angle[[0, -1]].cos()
+    cos = angle[1:-1].cos()
+    sin = angle[1:-1].sin()
     return (
         torch.cat([real, cos - sin, cos, -sin]),
         torch.cat([real, cos, sin - cos, cos + sin]),

@@ -75,7 +75,8 @@ def _reads_condition(name: str) -> bool:
 
 
 def forward_flops(model: Any, frames: int, rows: int) -> float:
-    config, tokens = model.config, -(-frames // model.config.patch_size)
+    config = model.config
+    tokens = -(-frames // model.config.patch_size)
     block = decoder_layers(model.layers[0])
     products = sum(layer.weight.numel() * (rows if _reads_condition(name) else tokens) for name, layer in block.items())
     near = min(tokens, 3 * (config.sliding_window or tokens))
@@ -90,14 +91,17 @@ def flops_by_frames(layout: Layout) -> Callable[[int], float]:
 
 def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: int, rows: int, on: Hardware) -> int:
     """Bytes that a block keeps for the backward pass, on average over those that have one."""
-    config, size = model.config, on.dtype.itemsize
+    config = model.config
+    size = on.dtype.itemsize
     query, key = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     # Before the norm, then as attention reads them: where shared heads are repeated, half the blocks read three chunks.
     own_keys, cross_keys = (3 * key, 3 * key) if on.device.type == "cpu" else (key + 4 * query, key + 2 * query)
     frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys + 2 * config.intermediate_size))
-    inputs, adapter_part = {}, 0
+    inputs = {}
+    adapter_part = 0
     for name, layer in layers.items():
-        length, (owner, _, kind) = rows if _reads_condition(name) else tokens, name.rpartition(".")
+        length = rows if _reads_condition(name) else tokens
+        owner, _, kind = name.rpartition(".")
         adapter_part += adapters.activation_bytes(recipe, layer.weight.shape, length, size)
         if kind != "o_proj" and not _reads_condition(name):  # those inputs are kept in any case
             inputs[owner, kind == "down_proj"] = tokens * layer.in_features * size
@@ -106,11 +110,15 @@ def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: i
 
 
 def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequence[Item], download: int) -> Needs:
-    model, recipe = outlined(AceStepTransformer1DModel, layout.decoder), adapters.Recipe.of(settings)
-    layers, config = adapted_layers(model, settings), model.config
+    model = outlined(AceStepTransformer1DModel, layout.decoder)
+    recipe = adapters.Recipe.of(settings)
+    layers = adapted_layers(model, settings)
+    config = model.config
     windows = [window(item, layout, settings) for item in items]
-    frames, rows = max(each.frames for each in windows), max(_rows(each.text) for each in windows)
-    tokens, held = -(-frames // config.patch_size), frozen.held_as(_stored_dtype(layout), on).itemsize
+    frames = max(each.frames for each in windows)
+    rows = max(_rows(each.text) for each in windows)
+    tokens = -(-frames // config.patch_size)
+    held = frozen.held_as(_stored_dtype(layout), on).itemsize
     shapes = [layer.weight.shape for layer in layers.values()]
     trainable = adapters.parameter_count(recipe, shapes)
     weights = frozen.resident_bytes(model, model.layers, held, on, layers.values() if recipe.magnitudes else ())
@@ -173,7 +181,8 @@ def _time_decoder(
     from .synthetic import random_weights
 
     whole = outlined(AceStepTransformer1DModel, layout.decoder)
-    names, depth = list(adapted_layers(whole, settings)), len(whole.layers)
+    names = list(adapted_layers(whole, settings))
+    depth = len(whole.layers)
     model = outlined(AceStepTransformer1DModel, layout.decoder | {"num_hidden_layers": min(depth, 2)})
     stored = _stored_dtype(layout)
     frozen.fill(model, {name: weight.to(stored) for name, weight in random_weights(model).items()}, on)
@@ -196,7 +205,8 @@ def _time_decoder(
             preview_pass, _ = timing.pass_seconds(on, lambda: one_pass(preview.frames, _rows(preview.text) // 2))
         return torch.tensor([forward, backward, preview_pass])
 
-    sliced, count = times(), len(model.layers)
+    sliced = times()
+    count = len(model.layers)
     model.layers = nn.ModuleList()
     ends = times()
     blocks = torch.tensor([depth, depth - min(map(block_of, names)), depth])
@@ -223,7 +233,8 @@ def probe(
     playback: Playback,
     uncached: tuple[Sequence[Text], Sequence[Item]],
 ) -> Speeds:
-    model, (texts, songs) = outlined(AceStepTransformer1DModel, layout.decoder), uncached
+    model = outlined(AceStepTransformer1DModel, layout.decoder)
+    texts, songs = uncached
     frames, rows = _typical(layout, settings, items)
     preview = preview_window(example(items), layout, settings)
     timed = min(frames, _CPU_PROBE_FRAMES) if on.device.type == "cpu" else frames

@@ -41,7 +41,8 @@ class Digests:
         def digest(folder: Path, weights: Weights, *more: Path) -> str:
             return fingerprint([folder / "config.json", *weight_files(weights.path), *more], watch, cache)
 
-        folders, sources = layout.folders, layout.sources
+        folders = layout.folders
+        sources = layout.sources
         decoder = digest(folders.decoder, sources.decoder, *[folders.decoder / SILENCE] * folders.official)
         conditioner = decoder if folders.official else digest(folders.conditioner, sources.conditioner)
         text_encoder = digest(folders.text_encoder, sources.text_encoder, folders.tokenizer / "tokenizer.json")

@@ -83,7 +83,8 @@ def write_adapter(
 @torch.no_grad()
 def convert(request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:
     """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
-    target, out = request.target, request.out
+    target = request.target
+    out = request.out
     single = is_single_file(out)
     if target not in _HOW:
         raise SettingsError(

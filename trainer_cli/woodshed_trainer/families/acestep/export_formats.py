@@ -10,8 +10,10 @@ from ...adapters import Adapter, Tensors
 from ...adapters.comfyui import needs_weight, whole_change, with_lengths
 from .keys import to_diffusers
 
-CONFIG, PEFT_FILE = "adapter_config.json", "adapter_model.safetensors"
-LYCORIS_FILE, DIFFUSERS_FILE = "lokr_weights.safetensors", "pytorch_lora_weights.safetensors"
+CONFIG = "adapter_config.json"
+PEFT_FILE = "adapter_model.safetensors"
+LYCORIS_FILE = "lokr_weights.safetensors"
+DIFFUSERS_FILE = "pytorch_lora_weights.safetensors"
 FILLER = "layers.0.self_attn.q_proj"
 
 Folded = dict[str, Tensors]  # by official layer name, at a scale of 1
@@ -44,7 +46,8 @@ def with_filler(layers: Folded, weight: BaseWeight) -> Folded:
     first = next(iter(layers.values()))
     if "lora_A" not in first or any(name.endswith(("q_proj", "k_proj")) for name in layers):
         return layers
-    base, rank = weight(FILLER).float(), len(first["lora_A"])
+    base = weight(FILLER).float()
+    rank = len(first["lora_A"])
     filler = {"lora_A": torch.zeros(rank, base.shape[1]), "lora_B": torch.zeros(len(base), rank)}
     return layers | {FILLER: filler | ({"magnitude_r": base.norm(dim=1)} if "magnitude_r" in first else {})}
 

@@ -59,7 +59,8 @@ class AceStep(Family[AceStepSettings]):
 
     def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
         layout, download = self._outline
-        texts, songs = list(self._texts(items, layout)), list({item.digest: item for item in items}.values())
+        texts = list(self._texts(items, layout))
+        songs = list({item.digest: item for item in items}.values())
         if not download:
             store = Store(layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware, cache)
             texts = [text for text in texts if not store.condition(text).path.exists()]
@@ -97,7 +98,8 @@ class AceStep(Family[AceStepSettings]):
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
         texts = self._texts(items, self.layout)
         warn_of_cuts(texts, self.layout, self.watch)
-        self.store, self.example = Store(self.layout, self.digests, self.hardware, cache), self._example(items)
+        self.store = Store(self.layout, self.digests, self.hardware, cache)
+        self.example = self._example(items)
         if self._starting_adapter():  # so that one which does not fit is refused before the hours of encoding
             self._adapted(CPU)
         self.store.fill_conditions(texts)
@@ -111,7 +113,9 @@ class AceStep(Family[AceStepSettings]):
 
     def _adapted(self, hardware: Hardware) -> tuple[Decoder, adapters.Adapters]:
         model, stored = load_decoder(self.layout, hardware)
-        layers, recipe, bases = adapted_layers(model, self.settings), adapters.Recipe.of(self.settings), None
+        layers = adapted_layers(model, self.settings)
+        recipe = adapters.Recipe.of(self.settings)
+        bases = None
         if recipe.needs_bases:
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
             bases = adapters.leading_bases(weights, recipe.rank, self.store.cache)
@@ -184,7 +188,9 @@ class AceStep(Family[AceStepSettings]):
         return replace(layout.playback, steps=self.settings.preview_steps or layout.playback.steps)
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-        layout, playback, song = self.layout, self._playback(self.layout), self._previewed(self.example)
+        layout = self.layout
+        playback = self._playback(self.layout)
+        song = self._previewed(self.example)
         frames, _, text = preview_window(song, layout, self.settings)
         noise = torch.randn(
             frames, layout.channels, generator=torch.Generator().manual_seed(self.settings.preview_seed)

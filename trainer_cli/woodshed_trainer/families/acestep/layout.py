@@ -43,7 +43,8 @@ class Layout:
 
     @property
     def whereabouts(self) -> str:
-        sources, folders = self.sources, self.folders
+        sources = self.sources
+        folders = self.folders
         model = f"model (taken for acestep-v15-{self.assumed})" if self.assumed else "model"
         parts = {model: sources.decoder.path, "VAE": sources.vae.path, "text encoder": sources.text_encoder.path}
         if folders.decoder != sources.decoder.path:

@@ -26,7 +26,8 @@ def options(items: Sequence[Item], settings: AceStepSettings) -> list[dict[str, 
 
 def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, watch: Watch) -> str:
     """Warn of lyrics that may not match the sound, and say how the sung songs train."""
-    sung, seconds = [item for item in items if item.sung], settings.window_seconds(sung=True)
+    sung = [item for item in items if item.sung]
+    seconds = settings.window_seconds(sung=True)
     cut = [item.name for item in sung if not window(item, layout, settings).whole]
     if cut and settings.empty_lyrics:
         watch.warn(

@@ -27,7 +27,8 @@ def _heads(projection: Any, norm: Any, x: Tensor, rotary: Rotary | None) -> Tens
 
 
 def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary | None = None) -> Tensor:
-    query, key = _heads(own.to_q, own.norm_q, x, rotary), _heads(own.to_k, own.norm_k, source, rotary)
+    query = _heads(own.to_q, own.norm_q, x, rotary)
+    key = _heads(own.to_k, own.norm_k, source, rotary)
     value = own.to_v(source).unflatten(-1, (-1, own.head_dim))
     return own.to_out[0](mix(query, key, value).flatten(2))
 
@@ -49,7 +50,8 @@ class Block(AceStepTransformerBlock):
         normed = _normed(self.self_attn_norm, x, scale, shift)
         x = torch.addcmul(x, _attention(self.self_attn, normed, normed, mix, rotary), gate)
         x = x + _attention(self.cross_attn, _normed(self.cross_attn_norm, x), condition, attend)
-        normed, mlp = _normed(self.mlp_norm, x, mlp_scale, mlp_shift), self.mlp
+        normed = _normed(self.mlp_norm, x, mlp_scale, mlp_shift)
+        mlp = self.mlp
         return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
 
 
@@ -64,7 +66,9 @@ class Decoder(AceStepTransformer1DModel):
             last_time, time = (first + second for first, second in pairs)
 
         # As convolutions, the two ends would leave every block with transposed activations and gradients.
-        into, out, patch = self.proj_in_conv, self.proj_out_conv, self.patch_size
+        into = self.proj_in_conv
+        out = self.proj_out_conv
+        patch = self.patch_size
         frames = functional.pad(torch.cat([context, noisy], 1), (0, 0, 0, -len(noisy) % patch))
         patches = frames.view(1, -1, patch * frames.shape[1])
         x = functional.linear(patches, into.weight.mT.flatten(1), into.bias).float()  # the residual stays float32

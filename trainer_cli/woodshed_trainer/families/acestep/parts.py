@@ -63,8 +63,10 @@ def _decoder(model: Path, gathering: Gathering) -> tuple[Path, Weights, str]:
     if model.is_dir():
         return model, Weights(model), ""
     file = ModelFile.read(model)
-    variant, prefix = variant_of(file), decoder_prefix(file)
-    folder, shapes = _variant_folder(file, variant, gathering), file.under(prefix)
+    variant = variant_of(file)
+    prefix = decoder_prefix(file)
+    folder = _variant_folder(file, variant, gathering)
+    shapes = file.under(prefix)
     config = read_json(folder / "config.json")
     sizes = {
         "width": (shapes[DECODER_MARKER][0], config.get("hidden_size")),

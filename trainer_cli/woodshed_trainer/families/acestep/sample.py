@@ -31,7 +31,8 @@ _MOST_SECONDS = 600
 
 
 def _given_noise(path: Path, layout: Layout) -> Tensor:
-    noise, most = read_noise(path), layout.frames(_MOST_SECONDS)
+    noise = read_noise(path)
+    most = layout.frames(_MOST_SECONDS)
     if not (noise.ndim in (2, 3) and noise.shape[-1] == layout.channels and noise.shape[-2] <= most):
         wanted = f"[1, frames, {layout.channels}], with at most {most} frames"
         raise SettingsError(f"The noise in {path} is {list(noise.shape)}; give {wanted}.", "noise")
@@ -51,7 +52,8 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
 def _latents(
     request: SampleRequest, layout: Layout, hardware: Hardware, watch: Watch, noise: Tensor, text: Text
 ) -> Tensor:
-    playback, clips = _playback(request, layout, watch), noise.view(-1, *noise.shape[-2:])
+    playback = _playback(request, layout, watch)
+    clips = noise.view(-1, *noise.shape[-2:])
     watch.phase("load", 0, 1, request.model)
     encoded = open_text_encoder(layout, hardware)(text)
     watch.check()

@@ -67,7 +67,8 @@ def generate(
 
 def decode(latents: Tensor, layout: Layout, hardware: Hardware, watch: Watch, phase: str | None = None) -> np.ndarray:
     """The sound, as [channels, samples]."""
-    blocks, done = [], 0
+    blocks = []
+    done = 0
     for block in load_vae_decoder(layout, hardware.device)([latents]):
         blocks.append(block)
         done += len(block)

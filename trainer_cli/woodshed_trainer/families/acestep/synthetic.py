@@ -72,7 +72,8 @@ def random_weights(model: torch.nn.Module, seed: int = 0) -> dict[str, torch.Ten
             weights[name] = torch.full(weight.shape, 0.3 if "res_unit" in name else 1.0, dtype=torch.bfloat16)
             continue
         spread = weight[0].numel() ** -0.5 if "weight" in name else 0.02 if name.endswith("bias") else 0.3
-        start, size = int(torch.randint(len(pool), (), generator=generator)), weight.numel()
+        start = int(torch.randint(len(pool), (), generator=generator))
+        size = weight.numel()
         values = (pool[start : start + size] if start + size <= len(pool) else pool.roll(-start)) * spread
         weights[name] = values.bfloat16().repeat(math.ceil(size / len(values)))[:size].view(weight.shape).clone()
     return weights
@@ -109,7 +110,8 @@ def write_checkpoint(folder: Path, dimensions: Dimensions, variant: str = "base"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
     _tokenizer().save(str(folders.tokenizer / "tokenizer.json"))
-    layout, metadata = read_layout(folders), {"format": "pt"}
+    layout = read_layout(folders)
+    metadata = {"format": "pt"}
 
     vae = random_weights(outlined(AutoencoderOobleck, layout.vae))
     vae["encoder.conv2.bias"][channels:] = -4  # a narrow posterior, so that latents say more of the song than of chance

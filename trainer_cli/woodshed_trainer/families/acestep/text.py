@@ -7,7 +7,9 @@ from woodshed_schemas.items import Item
 
 END = "<|endoftext|>"
 INSTRUMENTAL = "[Instrumental]"
-PROMPT_TOKENS, LYRICS_TOKENS = 256, 2048  # where each text is cut
+# Where each text is cut.
+PROMPT_TOKENS = 256
+LYRICS_TOKENS = 2048
 
 
 class Text(NamedTuple):

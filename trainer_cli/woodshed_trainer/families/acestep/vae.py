@@ -32,7 +32,8 @@ def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap:
     hop = max(hop // unit, 1) * unit
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
-        parts, length = [zeros], pad
+        parts = [zeros]
+        length = pad
         for block in itertools.chain(stream, [zeros]):
             parts.append(block)
             length += len(block)
@@ -41,7 +42,8 @@ def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap:
                 while len(held) >= hop + overlap:
                     yield apply(held[: hop + overlap])
                     held = held[hop:]
-                parts, length = [held], len(held)
+                parts = [held]
+                length = len(held)
         if length > overlap:
             yield apply(torch.cat(parts))
 
@@ -77,17 +79,20 @@ def _snake(module: Any, place: _Place) -> Callable[[Tensor], Tensor]:
 
 def _plain(conv: Any, snake: Any, place: _Place) -> Stage:
     kernel, bias = _folded(conv, place)
-    convolve, activate = direct(kernel, bias), _snake(snake, place) if snake else lambda x: x
+    convolve = direct(kernel, bias)
+    activate = _snake(snake, place) if snake else lambda x: x
     return _stage(lambda x: convolve(activate(x)), kernel, conv.padding[0], len(kernel) - 1)
 
 
 def _residual(unit: Any, place: _Place) -> Stage:
-    (dilation,), (pad,) = unit.conv1.dilation, unit.conv1.padding
+    (dilation,) = unit.conv1.dilation
+    (pad,) = unit.conv1.padding
     kernel, bias = _folded(unit.conv1, place)
     # In a narrow layer the transforms would cost more than they save; in the widest, more memory than it is worth.
     convolve = (spectral if 64 <= len(bias) <= 512 else direct)(kernel, bias, dilation)
     mix = direct(*_folded(unit.conv2, place))
-    first, second = _snake(unit.snake1, place), _snake(unit.snake2, place)
+    first = _snake(unit.snake1, place)
+    second = _snake(unit.snake2, place)
 
     def apply(x: Tensor) -> Tensor:
         return mix(second(convolve(first(x)))).add_(x[pad:-pad])
@@ -97,8 +102,10 @@ def _residual(unit: Any, place: _Place) -> Stage:
 
 def _down(conv: Any, snake: Any, place: _Place) -> Stage:
     """The kernel is two strides long: two taps, once each stride's samples are read as one row."""
-    (stride,), (kernel, bias) = conv.stride, _folded(conv, place)
-    convolve, activate = direct(kernel.reshape(2, -1, len(bias)), bias), _snake(snake, place)
+    (stride,) = conv.stride
+    kernel, bias = _folded(conv, place)
+    convolve = direct(kernel.reshape(2, -1, len(bias)), bias)
+    activate = _snake(snake, place)
 
     def apply(x: Tensor) -> Tensor:
         return convolve(activate(x[: len(x) // stride * stride]).view(-1, stride * x.shape[1]))
@@ -108,9 +115,12 @@ def _down(conv: Any, snake: Any, place: _Place) -> Stage:
 
 def _up(conv: Any, snake: Any, place: _Place) -> Stage:
     """The mirror of `_down`: two taps give a row that holds a stride's samples."""
-    (stride,), (trim,), (kernel, bias) = conv.stride, conv.padding, _folded(conv, place)
+    (stride,) = conv.stride
+    (trim,) = conv.padding
+    kernel, bias = _folded(conv, place)
     taps = kernel.unflatten(0, (2, stride)).flip(0).transpose(1, 2).flatten(2)
-    convolve, activate = direct(taps, bias.repeat(stride)), _snake(snake, place)
+    convolve = direct(taps, bias.repeat(stride))
+    activate = _snake(snake, place)
     untrimmed = _stage(lambda x: convolve(activate(x)).view(-1, len(bias)), kernel, 1, 1)
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -164,7 +174,9 @@ def posterior(parameters: Tensor) -> tuple[Tensor, Tensor]:
 
 def flops_per_frame(stock: Any) -> float:
     """Of an OobleckEncoder or an OobleckDecoder, computed directly. Their widths need not be the same."""
-    total, rate, decodes = 0.0, 1, hasattr(stock.block[0], "conv_t1")
+    total = 0.0
+    rate = 1
+    decodes = hasattr(stock.block[0], "conv_t1")
     for block in stock.block if decodes else reversed(stock.block):
         resampler = block.conv_t1 if decodes else block.conv1
         units = sum(p.numel() for name, p in block.named_parameters() if name.startswith("res_unit"))

@@ -26,7 +26,8 @@ from .sampling import SAMPLING_STEPS
 # A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
 SHARES = 8
 # Measured. Tensors of many sizes leave holes in a heap that is never trimmed, and recomputing leaves more.
-_HEAP_SLACK, _HEAP_FREED = 1.1, 0.6
+_HEAP_SLACK = 1.1
+_HEAP_FREED = 0.6
 _PROBE_FLOPS = 250e9  # of a forward pass
 
 
@@ -69,13 +70,16 @@ def blocks_to_recompute(unet: UNet2DModel, canvas: Canvas, shares: int) -> Itera
 def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
     with torch.device("meta"):
         unet = UNet2DModel.from_config(design.config)
-    canvas, parameters = design.canvas, unet.num_parameters()
-    layers, batch = list(_layers(unet, canvas)), min(settings.batch_size, len(items))
+    canvas = design.canvas
+    parameters = unet.num_parameters()
+    layers = list(_layers(unet, canvas))
+    batch = min(settings.batch_size, len(items))
     size = 4 if hardware.dtype == torch.float32 else 3  # under autocast, norms still keep float32
     slack, freed = (_HEAP_SLACK, _HEAP_FREED) if hardware.device.type == "cpu" else (1, 1)
     training = size * at_once(batch, canvas, hardware.device)
     previewing = size * at_once(settings.preview_count, canvas, hardware.device)
-    kept, spared = sum(layer.kept for layer in layers), sum(layer.spared for layer in layers)
+    kept = sum(layer.kept for layer in layers)
+    spared = sum(layer.spared for layer in layers)
     largest = max(layer.kept for layer in layers)
     copies = 2 if settings.ema_decay else 1
     return Needs(
@@ -125,7 +129,8 @@ def probe(
     with torch.no_grad():
         preview = seconds(settings.preview_count)[0] * (settings.preview_steps or SAMPLING_STEPS)
 
-    some, began = uncached[:: max(1, len(uncached) // 8)], now()
+    some = uncached[:: max(1, len(uncached) // 8)]
+    began = now()
     for item in some:
         on_canvas(read_picture(Path(item.path), 2 * max(design.canvas)).image, design.canvas, settings.resize_mode)
     encode = (now() - began) * len(uncached) / max(1, len(some))

@@ -17,7 +17,8 @@ SETTINGS = {
     "preview_count": 9,
     "keep_checkpoints": 1,
 }
-_COUNT, _SIDE = 68, 256
+_COUNT = 68
+_SIDE = 256
 
 
 def write_pictures(folder: Path) -> None:
@@ -28,7 +29,8 @@ def write_pictures(folder: Path) -> None:
 
 def sunset(chance: random.Random) -> Image.Image:
     """A yellow sun in a violet and orange sky, behind dark hills."""
-    high, low = (chance.randint(60, 120), 20, chance.randint(110, 160)), (255, chance.randint(90, 150), 40)
+    high = (chance.randint(60, 120), 20, chance.randint(110, 160))
+    low = (255, chance.randint(90, 150), 40)
     picture = ImageOps.colorize(Image.linear_gradient("L").resize((_SIDE, _SIDE)), high, low, whitepoint=190)
     draw = ImageDraw.Draw(picture)
     draw.circle((chance.randint(60, 196), chance.randint(80, 140)), chance.randint(32, 48), fill=(255, 240, 130))

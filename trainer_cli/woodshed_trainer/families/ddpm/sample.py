@@ -26,7 +26,8 @@ _FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language"
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-    suffix, kinds = request.out.suffix.lower(), (*SUFFIXES["pictures"], ".safetensors")
+    suffix = request.out.suffix.lower()
+    kinds = (*SUFFIXES["pictures"], ".safetensors")
     if suffix not in kinds:
         raise SettingsError(f"A DDPM makes pictures; end {request.out.name} in one of {', '.join(kinds)}.", "out")
     if request.precision == "int8":
@@ -54,7 +55,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
 
 def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
     """A run trains every weight, so its result stands in for the model; `strength` mixes the two."""
-    pretrained, folder = request.model not in DdpmSettings.short_names, request.adapter
+    pretrained = request.model not in DdpmSettings.short_names
+    folder = request.adapter
     if folder is None:
         if not pretrained:
             raise SettingsError("The model ddpm is untrained; give a run folder as the model instead.", "model")
@@ -77,7 +79,8 @@ def _noise(request: SampleRequest, canvas: Canvas, levels: int) -> torch.Tensor:
     if request.noise is None:
         return torch.randn(1, 3, canvas.height, canvas.width, generator=torch.Generator().manual_seed(request.seed))
     noise = read_noise(request.noise)
-    noise, unit = noise[None] if noise.ndim == 3 else noise, 2 ** (levels - 1)
+    noise = noise[None] if noise.ndim == 3 else noise
+    unit = 2 ** (levels - 1)
     if noise.ndim != 4 or noise.shape[1] != 3 or noise.shape[2] % unit or noise.shape[3] % unit:
         raise SettingsError(
             f"The noise is {list(noise.shape)}; give [n, 3, height, width], with sides that {unit} divides.", "noise"

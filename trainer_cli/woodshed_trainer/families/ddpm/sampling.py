@@ -46,7 +46,8 @@ def ddim(
     sampler = DDIMScheduler.from_config(schedule.config)
     sampler.set_timesteps(min(steps, len(schedule)))
     parts = noise.split(at_once(len(noise), Canvas(noise.shape[3], noise.shape[2]), hardware.device))
-    made, total = list[Tensor](), len(parts) * len(sampler.timesteps)
+    made = list[Tensor]()
+    total = len(parts) * len(sampler.timesteps)
     for part in parts:
         x = hardware.put(part)
         for done, timestep in enumerate(sampler.timesteps, len(made) * len(sampler.timesteps)):

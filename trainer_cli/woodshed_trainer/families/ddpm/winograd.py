@@ -70,7 +70,8 @@ class _Convolution(torch.autograd.Function):
         images, weight = ctx.saved_tensors
         mirrored = _KERNEL.flip(1)
         kernel = _transform(mirrored, weight.flatten(2).mT)
-        images_grad, kernel_grad = images.new_empty(images.shape), kernel.new_zeros(kernel.shape)
+        images_grad = images.new_empty(images.shape)
+        kernel_grad = kernel.new_zeros(kernel.shape)
         for part in _parts(images, grad):
             spectrum = _spectrum(grad[part])
             _write(spectrum @ kernel, images_grad[part])

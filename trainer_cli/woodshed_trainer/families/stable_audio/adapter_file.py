@@ -71,10 +71,12 @@ def _officially_matched(patterns: Sequence[str], names: Sequence[str]) -> set[st
 
 def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings, all_layers: Sequence[str]) -> None:
     """The patterns are spelled out as names wherever the official loader would pick other layers from them."""
-    include, exclude = settings.include, settings.effective_exclude
+    include = settings.include
+    exclude = settings.effective_exclude
     picked = _officially_matched(include or [""], all_layers) - _officially_matched(exclude, all_layers)
     if picked != adapters.modules.keys():
-        include, exclude = tuple(adapters.modules), ()
+        include = tuple(adapters.modules)
+        exclude = ()
     config = {
         "rank": settings.rank,
         "alpha": settings.effective_alpha,
@@ -116,7 +118,8 @@ def read_adapter(path: Path, argument: str = "adapter") -> Saved:
     weights: dict[str, Tensors] = {}
     try:
         if file.suffix == ".safetensors":
-            header, tensors = read_adapter_header(file, argument), load_file(file)
+            header = read_adapter_header(file, argument)
+            tensors = load_file(file)
         else:
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
             tensors = checkpoint["state_dict"]

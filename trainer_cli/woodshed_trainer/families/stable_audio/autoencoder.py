@@ -38,14 +38,16 @@ def outline(layout: Layout) -> AutoencoderSAME:
 
 def _attended(stage: Any, half: Half, frames: Tensor) -> Tensor:
     """The stage's transformer layers over [frames, tokens in a frame, width]."""
-    layers, x = stage.transformers, frames.flatten(0, 1)
+    layers = stage.transformers
+    x = frames.flatten(0, 1)
     if not half.chunk:
         position = torch.arange(len(x), device=x.device)
         near = (position[:, None] - position).abs() <= stage.sliding_window * frames.shape[1]
         for layer in layers:
             x = layer(x[None], attn_mask=near)[0]
         return x.view(frames.shape)
-    size, split = half.chunk * frames.shape[1], len(layers) // 2 if half.shifted else len(layers)
+    size = half.chunk * frames.shape[1]
+    split = len(layers) // 2 if half.shifted else len(layers)
     for group, edge in ((layers[:split], 0), (layers[split:], size // 2 * half.shifted)):
         chunks = torch.cat([x[:edge], x, x[len(x) - edge :]]).unflatten(0, (-1, size))
         for layer in group:
@@ -67,8 +69,11 @@ class Coder:
     """One half of the autoencoder. Signals are [channels, time] on the CPU, and flow through in pieces."""
 
     def __init__(self, layout: Layout, part: Part, model: Any, hardware: Hardware) -> None:
-        self.layout, self.model, self.hardware = layout, model, hardware
-        self.half, self.encodes = getattr(layout, part), part == "encoder"
+        self.layout = layout
+        self.model = model
+        self.hardware = hardware
+        self.half = getattr(layout, part)
+        self.encodes = part == "encoder"
         self._generator = torch.Generator()
 
     def __call__(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -100,13 +105,15 @@ class Coder:
         return self._noisy(tokens, self.half.token_noise) if self.half.token_noise else tokens
 
     def _encode(self, audio: Tensor) -> Tensor:
-        model, stage = self.model, self.model.encoder.blocks[0]
+        model = self.model
+        stage = self.model.encoder.blocks[0]
         patches = stage.mapping(model.patch_embed.encode(audio))[0].T.unflatten(0, (-1, stage.stride))
         frames = _attended(stage, self.half, torch.cat([patches, self._new_tokens(stage, len(patches), 1)], 1))
         return model.bottleneck.encode(model.encoder.proj(frames[:, -1]).T[None]) / self.layout.scale
 
     def _decode(self, latents: Tensor) -> Tensor:
-        model, stage = self.model, self.model.decoder.blocks[0]
+        model = self.model
+        stage = self.model.decoder.blocks[0]
         latents = model.bottleneck.decode(latents * self.layout.scale)
         if self.half.latent_noise:
             latents = self._noisy(latents, self.half.latent_noise * model.bottleneck.running_std)
@@ -116,7 +123,8 @@ class Coder:
 
 
 def load_coder(layout: Layout, part: Part, hardware: Hardware, storage: torch.dtype | None = None) -> Coder:
-    model, other = outline(layout), "decoder" if part == "encoder" else "encoder"
+    model = outline(layout)
+    other = "decoder" if part == "encoder" else "encoder"
     delattr(model, other)
     fill_autoencoder(model, other, layout, hardware, storage)
     return Coder(layout, part, model, hardware)

@@ -18,7 +18,9 @@ from ...adapters import Adapter, Tensors, fits
 from ...adapters.comfyui import assembled, comfyui_gain, needs_weight, with_lengths
 from ..export_files import read_notes
 
-_OFFICIAL, _COMFYUI = "model.", "diffusion_model."  # how each begins the name of a layer in the transformer
+# How each begins the name of a layer in the transformer.
+_OFFICIAL = "model."
+_COMFYUI = "diffusion_model."
 _KEY = re.compile(r"diffusion_model\.(?P<layer>.+)\.(?P<part>lora_A|lora_B|dora_scale|diff|alpha)(?:\.weight)?")
 
 

@@ -50,7 +50,10 @@ def polarities(item: Item, settings: StableAudioSettings) -> tuple[int, ...]:
 
 def encode_song(coder: Coder, blocks: Iterable[Tensor], advance: Advance) -> Tensors:
     """The `latents` run on past the `valid` frames, until the silence after the song no longer hears it."""
-    layout, (_, reach), samples, pieces = coder.layout, tiling(coder.half), 0, []
+    layout = coder.layout
+    _, reach = tiling(coder.half)
+    samples = 0
+    pieces = []
 
     def with_silence() -> Iterator[Tensor]:
         nonlocal samples
@@ -67,7 +70,10 @@ def encode_song(coder: Coder, blocks: Iterable[Tensor], advance: Advance) -> Ten
 
 class Clips:
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, cache: Cache) -> None:
-        self.layout, self.settings, self.hardware, self.cache = layout, settings, hardware, cache
+        self.layout = layout
+        self.settings = settings
+        self.hardware = hardware
+        self.cache = cache
         self.window = window_frames(settings, layout)
 
     @cached_property
@@ -84,7 +90,8 @@ class Clips:
         return self.cache.entry("stable-audio-text", prompt, *made_by)
 
     def encode(self, items: Sequence[Item]) -> None:
-        layout, settings = self.layout, self.settings
+        layout = self.layout
+        settings = self.settings
         given = {Job(self.song_entry(item), item.name): item for item in items if item.kind == "latents"}
         self.cache.fill(given, lambda: self._given)
 
@@ -164,7 +171,9 @@ class Clips:
         self, item: Item, random: Random, *, augment: bool, window: int | None = None, mask: MaskKind | None = "full"
     ) -> Clip:
         """A random window. `augment` adds the flip, the silence and the dropped prompt; `mask` None is any kind."""
-        settings, layout, window = self.settings, self.layout, window or self.window
+        settings = self.settings
+        layout = self.layout
+        window = window or self.window
         entry = self.song_entry(item, random.choice(polarities(item, settings)) if augment else 1)
         length = int(entry.read("valid"))
         valid = min(length, window)

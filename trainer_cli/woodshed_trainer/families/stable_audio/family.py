@@ -65,7 +65,9 @@ class StableAudio(Family[StableAudioSettings]):
         return self._costs.preview_passes(items)
 
     def fetch(self) -> str:
-        settings, watch, bases = self.settings, self.watch, self._costs.recipe.needs_bases
+        settings = self.settings
+        watch = self.watch
+        bases = self._costs.recipe.needs_bases
         self._start = self._starting_adapter()
         self.layout = layout = locate(settings.model, watch, bases=bases)[0]
         watch.note(layout.whereabouts)
@@ -81,7 +83,8 @@ class StableAudio(Family[StableAudioSettings]):
         return fingerprint([*files, *[layout.folder / BASES] * self._given_bases], watch, settings.cache)
 
     def _starting_adapter(self) -> Saved | None:
-        path, out = self.settings.init_adapter, self.settings.out
+        path = self.settings.init_adapter
+        out = self.settings.out
         continuing = self.settings.resume_from or (out and any(out.glob("checkpoint-*")))
         if path is None or (continuing and not path.exists()):  # a checkpoint replaces its weights anyway
             return None
@@ -93,7 +96,8 @@ class StableAudio(Family[StableAudioSettings]):
         self._example = prompt_of(items[0], self.settings)
 
     def load(self, recompute: int) -> torch.nn.Module:
-        settings, recipe = self.settings, Recipe.of(self.settings)
+        settings = self.settings
+        recipe = Recipe.of(self.settings)
         self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
         names = list(choose(self.network.layers(), settings.include, settings.effective_exclude))
         self.adapters = adapt(self.network, names, recipe, self.clips.cache)
@@ -108,7 +112,8 @@ class StableAudio(Family[StableAudioSettings]):
         return list(self.network.transformer.transformer_blocks)
 
     def level(self, draw: Draw, generator: torch.Generator, clip: Clip) -> float:
-        settings, layout = self.settings, self.layout
+        settings = self.settings
+        layout = self.layout
         frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.clips.window
         shift = partial(shift_by_length, length=frames, options=settings.distribution_shift_options or layout.shift)
         played = Played(schedule(STEPS, layout.frames_in(clip.seconds), layout.sampling_shift)[:-1], share=0.5)
@@ -127,7 +132,8 @@ class StableAudio(Family[StableAudioSettings]):
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         """Clip by clip, each at its own length."""
-        settings, training = self.settings, draws[0].level is None
+        settings = self.settings
+        training = draws[0].level is None
         clips = [self._clip(draw) for draw in draws]
         generators = [draw.generator() for draw in draws]
         levels = list(map(self.level, draws, generators, clips))

@@ -30,7 +30,8 @@ _IN_AUTOENCODER = ((".pre_norm.", ".norm_attn."), (".ff_norm.", ".norm_ff."), ("
 _NOT_LOADED = re.compile(r"(inv_freq|\bfreqs|noise_scaling_factor)$")
 
 # Differential attention stores q, k, v, q2, k2 officially, and q, q2, k, k2, v in diffusers.
-TO_DIFFUSERS, TO_OFFICIAL = [0, 3, 1, 4, 2], [0, 2, 4, 1, 3]
+TO_DIFFUSERS = [0, 3, 1, 4, 2]
+TO_OFFICIAL = [0, 2, 4, 1, 3]
 
 
 def _renamed(key: str, starts: Renames, anywhere: Renames) -> str:

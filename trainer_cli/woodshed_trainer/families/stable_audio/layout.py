@@ -136,9 +136,12 @@ def _half(config: Config, latent_noise: float = 0) -> Half:
 
 def _official(folder: Path, text_folder: Path, objective: Objective) -> Layout:
     config = read_config(folder / CONFIG)
-    diffusion, pretransform = config["model"]["diffusion"], config["model"]["pretransform"]
-    dit, coder = diffusion["config"], pretransform["config"]
-    encoder, decoder = coder["encoder"]["config"], coder["decoder"]["config"]
+    diffusion = config["model"]["diffusion"]
+    pretransform = config["model"]["pretransform"]
+    dit = diffusion["config"]
+    coder = pretransform["config"]
+    encoder = coder["encoder"]["config"]
+    decoder = coder["decoder"]["config"]
     prompt, seconds = (conditioner_config(config, name) for name in ("prompt", "seconds_total"))
     _require(dit, patch_size=1, timestep_features_logsnr=False, global_cond_type="adaLN", norm_type="rms_norm")
     _require(prompt, padding_mode="learned")

@@ -37,7 +37,8 @@ def _is_whole(snapshot: Path, *, bases: bool) -> bool:
 def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = False) -> tuple[Layout, int]:
     """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
     repo = StableAudioSettings.short_names.get(model) or model
-    folder, missing = Path(repo).expanduser(), 0
+    folder = Path(repo).expanduser()
+    missing = 0
     if folder.suffix == ".safetensors" or folder.is_file():
         return gathered(folder.absolute(), watch, partial(gather, bases=bases), whole=weights)
 

@@ -49,8 +49,10 @@ def clip_loss(
 ) -> Loss:
     noised, target = noised_and_target(clip.latents, noise, t, objective)
     valid = torch.arange(len(target)) < clip.valid
-    signal, context = valid & ~clip.kept, valid & clip.kept
-    masked, weight = settings.mask_padding_attention, settings.mask_loss_weight
+    signal = valid & ~clip.kept
+    context = valid & clip.kept
+    masked = settings.mask_padding_attention
+    weight = settings.mask_loss_weight
 
     # Every figure is a weighted sum of the frames' errors: one row of weights each.
     parts = torch.stack([signal, ~signal, context & masked & (weight > 0), valid]).float()
@@ -59,7 +61,8 @@ def clip_loss(
         total = parts[0] + weight * parts[2]
     else:
         total = parts[0] + weight * parts[1]
-        total, parts = total / total.sum().clamp(min=1e-8), parts / parts.sum(1, keepdim=True).clamp(min=1)
+        total = total / total.sum().clamp(min=1e-8)
+        parts = parts / parts.sum(1, keepdim=True).clamp(min=1)
     scale = torch.ones(len(target), 1)
     if settings.loss_normalization != "none" and signal.any():
         variance = _variance(target, signal, settings.loss_normalization) + settings.loss_norm_eps

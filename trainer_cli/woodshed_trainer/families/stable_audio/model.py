@@ -105,7 +105,8 @@ class Network(nn.Module):
 
     def forward(self, noised: Tensor, t: float, condition: Condition) -> Tensor:
         """[frames, channels] in and out. Fourier features and rotary angles stay float32 under autocast."""
-        dit, config = self.transformer, self.transformer.config
+        dit = self.transformer
+        config = self.transformer.config
         duration = self.duration_token(condition.seconds, noised)
         rows, bias = self.context(condition.text, duration)
         context = dit.to_cond_embed(rows)

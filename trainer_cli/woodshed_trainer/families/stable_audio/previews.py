@@ -53,11 +53,14 @@ def duration(settings: StableAudioSettings, layout: Layout) -> int:
 
 
 def demos(clips: Clips, items: Sequence[Item]) -> list[Demo]:
-    settings, layout, random = clips.settings, clips.layout, Random(clips.settings.preview_seed)
+    settings = clips.settings
+    layout = clips.layout
+    random = Random(clips.settings.preview_seed)
     seconds = duration(settings, layout)
     prompt = prompt_of(items[0], settings) if settings.preview_prompt is None else settings.preview_prompt
     nothing = Clip(torch.zeros(0, layout.channels), 0, torch.zeros(0, dtype=torch.bool), clips.text(prompt), seconds)
-    found, window = [Demo(prompt, nothing)], max(1, min(clips.window, seconds * layout.rate // layout.frame))
+    found = [Demo(prompt, nothing)]
+    window = max(1, min(clips.window, seconds * layout.rate // layout.frame))
     for index, kind in enumerate(masks(settings)):
         item = items[index % len(items)]
         found.append(Demo(prompt_of(item, settings), clips.cut(item, random, augment=False, window=window, mask=kind)))
@@ -81,9 +84,14 @@ def _kept_seconds(kept: Tensor, layout: Layout, offset: float) -> Iterator[tuple
 def _render(
     name: str, network: Network, decoder: Coder, clips: Clips, shown: Sequence[Demo], how: tuple[Solver, int, float]
 ) -> Rendering:
-    settings, hardware, watch, layout = clips.settings, clips.hardware, clips.cache.watch, network.layout
-    (solver, steps, guidance), generator = how, torch.Generator().manual_seed(settings.preview_seed)
-    features, done = [], 0
+    settings = clips.settings
+    hardware = clips.hardware
+    watch = clips.cache.watch
+    layout = network.layout
+    solver, steps, guidance = how
+    generator = torch.Generator().manual_seed(settings.preview_seed)
+    features = []
+    done = 0
     audio: list[Tensor] = []
     kept: list[tuple[float, float]] = []
 
@@ -108,7 +116,8 @@ def _render(
 
 
 def render(network: Network, clips: Clips, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-    settings, shown = clips.settings, demos(clips, items)
+    settings = clips.settings
+    shown = demos(clips, items)
     decoder = load_coder(clips.layout, "decoder", clips.hardware, LOWERED[settings.base_precision])
     for scale in dict.fromkeys(settings.demo_cfg_scales):
         how: tuple[Solver, int, float] = ("euler", settings.preview_steps or STEPS, scale)

@@ -22,7 +22,8 @@ from .synthetic import random_weights
 
 _READ_RATE = 1.5e9  # bytes of a model a second, from the disk's cache into use
 _DECODE_SPEED = 300  # times real time, for reading and resampling a song
-_TEXT_LOAD, _TEXT_FLOPS = 2.0, 7e9  # seconds for the libraries and the tokenizer; arithmetic of a released prompt
+_TEXT_LOAD = 2.0  # seconds for the libraries and the tokenizer
+_TEXT_FLOPS = 7e9  # of one prompt in the released text encoder
 
 
 def _sliced(costs: Costs, depth: int) -> Network:
@@ -44,7 +45,8 @@ def _sliced(costs: Costs, depth: int) -> Network:
 
 def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
     """Seconds of a forward pass, of its backward pass, and of a preview's forward pass."""
-    hardware, model = costs.hardware, _sliced(costs, depth)
+    hardware = costs.hardware
+    model = _sliced(costs, depth)
     text = hardware.put(torch.randn(min(24, costs.layout.text_tokens), costs.config.cond_token_dim))
 
     def forward(frames: int) -> torch.Tensor:
@@ -58,16 +60,15 @@ def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
 
 def _coding(costs: Costs) -> float:
     """Seconds for each frame of a long signal, in either direction."""
-    layout, (depth,) = costs.layout, costs.layout.autoencoder["encoder_transformer_depths"]
+    layout = costs.layout
+    (depth,) = costs.layout.autoencoder["encoder_transformer_depths"]
     timed = min(depth, 2 if layout.encoder.chunk else 1)
     sliced = replace(layout, autoencoder=layout.autoencoder | {"encoder_transformer_depths": [timed]})
     model = autoencoder.outline(sliced)
     del model.decoder
     fill(model, random_weights(model, costs.held), costs.hardware)
-    coder, (size, margin) = (
-        autoencoder.Coder(sliced, "encoder", model, costs.hardware),
-        autoencoder.tiling(layout.encoder),
-    )
+    coder = autoencoder.Coder(sliced, "encoder", model, costs.hardware)
+    size, margin = autoencoder.tiling(layout.encoder)
     tile = torch.randn(2, size * layout.frame)
     return timing.usual_seconds(costs.hardware, lambda: list(coder([tile]))) * depth / timed / (size - 2 * margin)
 
@@ -81,8 +82,11 @@ def _decomposing(costs: Costs) -> float:
 
 
 def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
-    layout, settings, depth = costs.layout, costs.settings, len(costs.blocks)
-    frames, timed = round(fmean(costs.mean_frames(item) for item in items)), min(depth, 2)
+    layout = costs.layout
+    settings = costs.settings
+    depth = len(costs.blocks)
+    frames = round(fmean(costs.mean_frames(item) for item in items))
+    timed = min(depth, 2)
     around = _passes(costs, frames, 0)
     forward, backward, preview = (around + (_passes(costs, frames, timed) - around) * depth / timed).tolist()
     coding = _coding(costs)

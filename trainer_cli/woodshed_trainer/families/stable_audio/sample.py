@@ -34,7 +34,8 @@ from .text import load_text_encoder, prompt_with
 
 
 def _given_noise(path: Path, layout: Layout) -> Tensor:
-    noise, longest = read_noise(path), layout.frames_in(layout.seconds_range[1])
+    noise = read_noise(path)
+    longest = layout.frames_in(layout.seconds_range[1])
     if not (noise.ndim in (2, 3) and noise.shape[-2] == layout.channels and noise.shape[-1] <= longest):
         wanted = f"[1, {layout.channels}, up to {longest} frames]"
         raise SettingsError(f"The noise in {path} is shaped {list(noise.shape)}; it should be {wanted}.", "noise")
@@ -42,7 +43,8 @@ def _given_noise(path: Path, layout: Layout) -> Tensor:
 
 
 def _length(request: SampleRequest, layout: Layout, noise: Tensor | None, watch: Watch) -> float:
-    longest, limit = layout.seconds_in(layout.longest), layout.seconds_range[1]
+    longest = layout.seconds_in(layout.longest)
+    limit = layout.seconds_range[1]
     if request.seconds is None:
         return min(30, max(1, int(longest))) if noise is None else layout.seconds_in(noise.shape[-1])
     if request.seconds > limit:
@@ -66,7 +68,8 @@ def _apply(network: Network, saved: Saved | Path, watch: Watch) -> Adapters:
     """An official adapter, or the file of one for ComfyUI."""
     if isinstance(saved, Saved):
         return apply_saved(network, saved, Cache(None, watch))
-    layers, stored = network.layers(), layer_weights(network.layout)
+    layers = network.layers()
+    stored = layer_weights(network.layout)
     modules = comfyui.read_modules(saved, {name: stored[name] for name in layers})
     for name, module in modules.items():
         swap(layers[name], module)
@@ -80,7 +83,8 @@ def _latents(
     noise = _given_noise(request.noise, layout) if request.noise else None
     if noise is not None and noise.shape[:-2].numel() > 1 and request.out.suffix.lower() != ".safetensors":
         raise SettingsError(f"Audio takes one clip, and {request.noise} has several; write .safetensors.", "noise")
-    seconds, generator = _length(request, layout, noise, watch), torch.Generator().manual_seed(request.seed)
+    seconds = _length(request, layout, noise, watch)
+    generator = torch.Generator().manual_seed(request.seed)
     if noise is None:
         noise = torch.randn(1, layout.channels, generated_frames(layout, seconds), generator=generator)
 
@@ -106,7 +110,8 @@ def _latents(
         watch.phase("sample", next(done), len(starts) * (len(sampler.times) - 1))
         watch.check()
 
-    condition, valid = Condition(hardware.put(text["rows"]), seconds), starts.shape[1]
+    condition = Condition(hardware.put(text["rows"]), seconds)
+    valid = starts.shape[1]
     with hardware.autocast():
         made = [generate(network, hardware.put(start), condition, sampler, generator, on_step) for start in starts]
     latents = functional.pad(torch.stack(made).cpu().mT, (0, noise.shape[-1] - valid))
@@ -114,7 +119,8 @@ def _latents(
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-    out, undecoded = request.out, request.out.suffix.lower() == ".safetensors"
+    out = request.out
+    undecoded = request.out.suffix.lower() == ".safetensors"
     if not undecoded:
         check_writable(out)
     if unused := [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]:

@@ -15,7 +15,9 @@ from .layout import Layout
 from .model import Condition, Network
 
 Solver = Literal["euler", "dpmpp", "renoise"]
-STEPS, GUIDANCE = 50, 7  # for a model that is not distilled
+# For a model that is not distilled.
+STEPS = 50
+GUIDANCE = 7
 _HEADROOM_SECONDS = 5
 
 
@@ -44,7 +46,8 @@ def schedule(steps: int, frames: int, shift: Mapping[str, Any]) -> list[float]:
 
 def guided(wanted: Tensor, unprompted: Tensor, guidance: float, projection: float) -> Tensor:
     """Sadat et al. (2024), Eliminating Oversaturation and Artifacts of High Guidance Scales, without momentum."""
-    push, direction = wanted - unprompted, wanted / wanted.norm().clamp(min=1e-8)
+    push = wanted - unprompted
+    direction = wanted / wanted.norm().clamp(min=1e-8)
     return wanted + (guidance - 1) * (push - projection * (push * direction).sum() * direction)
 
 
@@ -58,7 +61,9 @@ def generate(
     on_step: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """Euler steps are DDIM steps, which is how they extend to the v objective. 2M is Lu et al. (2022), DPM-Solver++."""
-    x, before, stride = noise, None, 0.0
+    x = noise
+    before = None
+    stride = 0.0
     for t, t_next in pairwise(sampler.times):
         clean = denoised(x, network(x, t, condition).float(), t, sampler.objective)
         if sampler.guidance != 1:
@@ -72,9 +77,11 @@ def generate(
         if sampler.solver == "renoise":
             x = alpha_next * clean + sigma_next * torch.randn(x.shape, generator=generator).to(x.device)
             continue
-        aim, last_stride = clean, stride
+        aim = clean
+        last_stride = stride
         stride = math.log(max(alpha_next, 1e-10) / sigma_next) - math.log(max(alpha, 1e-10) / sigma)
         if sampler.solver == "dpmpp" and before is not None and last_stride:
             aim = clean + (clean - before) * (stride / (2 * last_stride))
-        x, before = sigma_next / sigma * (x - alpha * aim) + alpha_next * aim, clean
+        x = sigma_next / sigma * (x - alpha * aim) + alpha_next * aim
+        before = clean
     return x

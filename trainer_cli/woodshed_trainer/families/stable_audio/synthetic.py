@@ -37,7 +37,8 @@ class Dimensions:
 
 def random_weights(model: nn.Module, dtype: torch.dtype = torch.float32) -> dict[str, Tensor]:
     """For a model with none. They keep its signals near unit size."""
-    generator, weights = torch.Generator().manual_seed(0), {}
+    generator = torch.Generator().manual_seed(0)
+    weights = {}
     for name, weight in model.state_dict().items():
         if name.endswith(("gamma", "alpha", "weight_g", "scale", "running_std")):
             weights[name] = torch.ones(weight.shape, dtype=dtype)
