@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,9 @@ AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after th
 NO_CHECKPOINT = "has no whole checkpoint"  # in the error after which there is nothing to resume from
 OR_RESUME = "choose another output folder, or resume it"  # the remedy for a run folder that exists
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
+_CONTENT = re.compile(r"adapter|best|previews|report\.html|checkpoint-\d+")
+_EVENT_PATHS = ("path", "base_path", "preview_path", "adapter", "best", "checkpoint", "report")
+_E = TypeVar("_E", bound=BaseModel)
 
 State = Literal["starting", "running", "paused", "stopping", "done", "stopped", "failed", "interrupted"]
 FINAL_STATES: tuple[State, ...] = ("done", "stopped", "failed", "interrupted")
@@ -115,6 +118,24 @@ class RunFolder:
         """Oldest first."""
         found = [path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.split("-")[1]))
+
+    def own_path(self, recorded: str, origin: str | None) -> Path | None:
+        """Where a path lies now that was recorded while the run lay at `origin`. None if it is no part of a run."""
+        path = Path(os.path.normpath(Path(origin or self.path, recorded)))
+        for folder in (Path(origin or self.path), self.path):
+            if path.is_relative_to(folder):
+                return self.path / path.relative_to(folder)
+        # With no origin, the names that a run holds must tell.
+        starts = [index for index, part in enumerate(path.parts) if _CONTENT.fullmatch(part)]
+        return self.path.joinpath(*path.parts[starts[-1] :]) if starts else None
+
+    def relocated(self, event: _E, origin: str | None = None) -> _E:
+        """A recorded event, naming its files in this folder even if the run was moved or copied since."""
+        recorded = {
+            name: text for name in _EVENT_PATHS if (text := getattr(event, name, None)) and isinstance(text, str)
+        }
+        moved = {name: str(path) for name, text in recorded.items() if (path := self.own_path(text, origin))}
+        return event.model_copy(update=moved) if moved else event
 
     def has_saved(self) -> bool:
         if self.checkpoints() or self.saved_mark.exists():

@@ -15,7 +15,6 @@ from woodshed_schemas.run import RunFolder, State, Status
 from . import event_log
 from .connection import Connection
 from .options import NOT_AWAITED, OnEvent
-from .relocation import relocated
 from .result import Result, result_of
 
 _SLICE_SECONDS = 0.25  # waits are short, because Windows delivers no Ctrl-C during one
@@ -137,7 +136,9 @@ class Job:
     def _poll(self) -> Iterator[Event | None]:
         """The events, with None whenever there is nothing to do but wait."""
         origin = self._connection.first.folder
-        return (event and relocated(event, self.run, origin) for event in self._read_events())
+        if origin == str(self.run.path):
+            return self._read_events()
+        return (event and self.run.relocated(event, origin) for event in self._read_events())
 
     def _read_events(self) -> Iterator[Event | None]:
         at = self._connection.first.events_from

@@ -8,8 +8,6 @@ from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
 from woodshed_schemas.run import NO_CHECKPOINT, RunFolder, State, Status
 
-from .relocation import path_in
-
 
 @dataclass(frozen=True)
 class Result:
@@ -42,7 +40,7 @@ def newest_checkpoint(run: RunFolder, error: str | None) -> Path | None:
 
 def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> Result:
     def existing(recorded: str | Path | None) -> Path | None:
-        path = path_in(run, recorded, status.folder) if recorded and isinstance(recorded, str) else recorded
+        path = run.own_path(recorded, status.folder) if recorded and isinstance(recorded, str) else recorded
         return Path(path) if path and os.path.exists(path) else None
 
     done = final if isinstance(final, Done) else Done()

@@ -133,10 +133,9 @@ def _await_record(run: RunFolder) -> Status | None:
 
     if _locked(run) and (script := _frozen_script(run)):
         return Status(state="paused", pid=script.pid, pid_created=script.create_time(), global_step=_last_step(run))
-    until(lambda: not expected() or recorded(run), SETTLE_SECONDS, 0.02)
-    if (record := recorded(run)) is None and _locked(run):
+    if not until(lambda: not expected() or recorded(run), SETTLE_SECONDS, 0.02) and _locked(run):
         raise WoodshedError(f"{run.status_file} can't be read, though the run is being trained; free some disk space.")
-    return record
+    return recorded(run)
 
 
 def _frozen_script(run: RunFolder) -> psutil.Process | None:

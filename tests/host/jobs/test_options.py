@@ -10,7 +10,7 @@ import pytest
 
 import woodshed
 from tests.host.scripted import LONG, first, posix
-from tests.support import ROOT, contents
+from tests.support import ROOT
 
 SAY_COLOUR = "emit('note', message=os.environ.get('COLOUR', '')); train()"
 
@@ -74,7 +74,8 @@ def test_an_attached_job_is_adjusted_with_its_own_python_and_env_which_stay_off_
     job = start(SAY_COLOUR, env={"COLOUR": "secret teal"})
     first(job, "step")
     job.pause()
-    assert [path for path, text in contents(job.run.path).items() if b"secret teal" in text] == [job.run.events_file]
+    holders = [path for path in job.run.path.glob("[!.]*") if b"secret teal" in path.read_bytes()]
+    assert holders == [job.run.events_file]  # where the scripted trainer itself has said it
     adjusted = woodshed.attach(job.run).adjust(job.run.path.with_name("second"), lr=0.5)
     assert first(adjusted, "note").message == "secret teal"
     adjusted.close()

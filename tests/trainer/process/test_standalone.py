@@ -87,3 +87,13 @@ def test_a_paused_script_that_has_lost_its_records_is_still_found_and_puts_them_
     eventually(job.run.status_file.exists)
     script.communicate("\n", LONG)
     assert job.wait(LONG).state == "stopped"
+
+
+def test_a_finished_run_that_was_moved_names_its_files_where_they_lie_now(alone, tmp_path):
+    script, job = alone
+    script.communicate("\n", LONG)
+    with job.run.events_file.open("a") as events:
+        events.write(json.dumps({"event": "done", "adapter": str(job.run.adapter)}) + "\n")
+    moved = job.run.path.rename(tmp_path / "moved")
+    again = subprocess.run([*script.args[:3], "--spec", moved / "settings.json"], capture_output=True, text=True)
+    assert json.loads(again.stdout.partition(":")[2])["adapter"] == str(moved / "adapter")

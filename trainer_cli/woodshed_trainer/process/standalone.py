@@ -69,7 +69,7 @@ class StandaloneRun:
         elif run.events_file.exists():
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
-                    return ending
+                    return run.relocated(ending)
         self._take(run)
         return None
 
