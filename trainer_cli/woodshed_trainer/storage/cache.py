@@ -110,7 +110,8 @@ class Job:
 
 class Cache:
     def __init__(self, folder: Path | None, watch: Watch) -> None:
-        self.folder, self.watch = cache_folder(folder), watch
+        self.folder = cache_folder(folder)
+        self.watch = watch
         require_folder(self.folder)
         self.encoded = self.reused = 0
 
@@ -135,7 +136,10 @@ class Cache:
                     self.watch.warn(f"The cached encoding of {job.source} was damaged, and is being made again.")
                 queue.append(job)
         self.reused += len(jobs) - len(queue)
-        total, done, within, encoder = sum(job.size for job in queue), 0.0, 0.0, None
+        total = sum(job.size for job in queue)
+        done = 0.0
+        within = 0.0
+        encoder = None
         taken: set[Job] = set()  # found locked by another
 
         def advance(amount: float) -> None:
@@ -147,9 +151,11 @@ class Cache:
             self.watch.check()
 
         while queue:
-            job, within = queue.pop(0), 0.0
+            job = queue.pop(0)
+            within = 0.0
             # Not the lock's own time, which some versions of filelock renew at every attempt to take it.
-            lock, busy = job.entry.path.with_suffix(".lock"), job.entry.path.with_suffix(".busy")
+            lock = job.entry.path.with_suffix(".lock")
+            busy = job.entry.path.with_suffix(".busy")
             try:
                 with ExitStack() as held:
                     with _writing(job.entry.path):

@@ -45,12 +45,14 @@ def command(values: dict[str, Any], watch: Watch) -> CacheListing:
                 kinds.append(kind)
     except OSError as error:
         raise WoodshedError(f"{error.filename}: {error.strerror}; check the cache's permissions.") from None
-    entries, size = sum(kind.entries for kind in kinds), sum(kind.bytes for kind in kinds)
+    entries = sum(kind.entries for kind in kinds)
+    size = sum(kind.bytes for kind in kinds)
     return CacheListing(folder=str(folder), kinds=kinds, entries=entries, bytes=size, cleared=request.clear)
 
 
 def _visit(folder: Path, clear: bool) -> CacheKind | None:
-    kind, ours = CacheKind(kind=folder.name, entries=0, bytes=0), False
+    kind = CacheKind(kind=folder.name, entries=0, bytes=0)
+    ours = False
     for path in folder.iterdir():
         with suppress(FileNotFoundError):  # a running job renames its scratch files
             if _is_ours(path):

@@ -16,7 +16,8 @@ from .text import Unreadable, read_text
 from .typed_json import parse_json
 from .values import label_named, read_labels
 
-MAX_SIDECAR, MAX_TABLE = 2**20, 64 * 2**20  # bytes
+MAX_SIDECAR = 2**20  # bytes
+MAX_TABLE = 64 * 2**20  # bytes
 
 TABLES = (".csv", ".tsv", ".tab")
 _UNSUPPORTED = dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(
@@ -75,7 +76,8 @@ class LabelReader:
         return [], None
 
     def _text(self, path: Path) -> None:
-        (songs, label), warn = self._owners(path), self._findings.about(path)
+        songs, label = self._owners(path)
+        warn = self._findings.about(path)
         text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
         if not text:
             self._findings.gather("These label files are empty: {}.", self._findings.name(path))
@@ -146,7 +148,8 @@ class LabelReader:
         self._rows(path, "line", rows())
 
     def _rows(self, path: Path, unit: str, rows: Iterable[tuple[int, Record]]) -> None:
-        table, findings = self._findings.name(path), self._findings
+        table = self._findings.name(path)
+        findings = self._findings
         read = {}
         for number, record in rows:
             findings.check()

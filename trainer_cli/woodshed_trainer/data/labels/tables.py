@@ -64,9 +64,11 @@ def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
         rest = (lines[index] for index in range(at, at + 1 if at < failed_at else len(lines)))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            cells, used = next(reader), reader.line_num
+            cells = next(reader)
+            used = reader.line_num
         except csv.Error:  # quotes that are part of the text, which a lenient reader would drop or run on from
-            cells, used = _split(lines[at], separator), 1
+            cells = _split(lines[at], separator)
+            used = 1
             failed_at = max(failed_at, at + reader.line_num - 1)
         if any(cells := [cell.strip() for cell in cells]):
             yield at + 1, cells
@@ -76,7 +78,8 @@ def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
 def _split(line: str, separator: str) -> list[str]:
     """One line, where only a cell that is quoted from end to end loses its quotes."""
     cell = re.compile(rf' *"((?:[^"]|"")*+)" *(?=[{separator}\n])|([^{separator}\n]*)')
-    cells, at = [], 0
+    cells = []
+    at = 0
     while at < len(line) and (match := cell.match(line, at)):
         cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
         at = match.end() + 1

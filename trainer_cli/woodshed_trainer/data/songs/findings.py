@@ -21,7 +21,8 @@ def listed(names: Sequence[str]) -> str:
 
 class Findings:
     def __init__(self, root: Path, check: Callable[[], None]) -> None:
-        self.root, self.check = root, check
+        self.root = root
+        self.check = check
         self.skipped: dict[Path, Skipped] = {}
         self.label_files: dict[str, LabelFile] = {}
         self._warnings: dict[str, list[str]] = {}

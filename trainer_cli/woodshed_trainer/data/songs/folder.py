@@ -20,7 +20,8 @@ from ..labels.text import Unreadable
 from .findings import Findings, printable
 from .latents import SILENCE
 
-MAX_SONGS, MAX_FILES = 20_000, 200_000
+MAX_SONGS = 20_000
+MAX_FILES = 200_000
 _OTHER_AUDIO = (".wma", ".alac", ".ape", ".wv", ".caf", ".oga", ".mp2", ".mp4", ".m4b", ".m4p", ".webm", ".aifc")
 _FORBIDDEN = "it lies outside the folders that this host allows; copy it into the data folder"
 
@@ -82,7 +83,8 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
     for path in tensors if files.songs else ():
         findings.gather("Tensors are used only from a folder with no audio, so these are not: {}.", findings.name(path))
     songs = files.songs or tensors
-    names, folders = Names(songs), {path.parent for path in tensors}
+    names = Names(songs)
+    folders = {path.parent for path in tensors}
     # What describes an array is read with it, unless it is a song's file too.
     described = {path.with_suffix(".json") for path in tensors if path.suffix.lower() == ".npy"}
     reader = LabelReader(names, book, findings, settings.plain_text, settings.tagged_labels)
@@ -133,7 +135,8 @@ def _note_label_file(path: Path, findings: Findings) -> None:
 
 def _follow_dataset(dataset: Dataset, names: Names, book: Book, findings: Findings) -> list[Path]:
     """The songs that it names. Its paths are absolute, so a copied folder's own songs are looked at first."""
-    songs, source = [], findings.name(dataset.path)
+    songs = []
+    source = findings.name(dataset.path)
     meant = names.meant([sample.file for sample in dataset.samples], dataset.path.parent)
     for sample, found in zip(dataset.samples, meant, strict=True):
         if len(found) > 1:

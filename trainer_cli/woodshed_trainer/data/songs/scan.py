@@ -38,8 +38,10 @@ class _Same(RootModel[bool]):
 def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all."""
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
-    book, memory = Book(findings), Memory(settings.cache, watch.check)
-    paths, found = find_songs(settings, book, findings), []
+    book = Book(findings)
+    memory = Memory(settings.cache, watch.check)
+    paths = find_songs(settings, book, findings)
+    found = []
     for done, path in enumerate(paths):
         watch.phase("scan", done, len(paths), findings.name(path))
         watch.check()
@@ -63,7 +65,8 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
 
 
 def _recording(path: Path, settings: SongSettings, book: Book, memory: Memory, findings: Findings) -> _Found:
-    song, name = Song(path, memory, findings.check), findings.name(path)
+    song = Song(path, memory, findings.check)
+    name = findings.name(path)
     if song.facts.damage:
         findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.")
     book.add(path, Rank.TAG, "embedded tag", read_labels(song.facts.tags.items(), findings.about(path, "its tags")))
@@ -74,7 +77,8 @@ def _recording(path: Path, settings: SongSettings, book: Book, memory: Memory, f
         else:
             for label, value in song.estimates():
                 if value is not None and label not in labels:
-                    labels[label], sources[label] = value, "estimate"
+                    labels[label] = value
+                    sources[label] = "estimate"
     item = _item(path, name, labels, sources, digest=song.digest, seconds=song.facts.seconds)
     return _Found(item, labels, timbre=song.facts.timbre)
 
@@ -84,7 +88,8 @@ def _tensor(path: Path, settings: SongSettings, book: Book, memory: Memory, find
     if family != settings.family:
         short_name = family.replace("_", "-")
         raise Unusable(path, f"{path.suffix} latents are for {short_name} models; give one as the model, or use audio")
-    encoded, name = latents.examine(path, memory), findings.name(path)
+    encoded = latents.examine(path, memory)
+    name = findings.name(path)
     source = name if path.suffix.lower() == ".pt" else findings.name(path.with_suffix(".json"))
     book.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
     labels, sources = book.settle(path)

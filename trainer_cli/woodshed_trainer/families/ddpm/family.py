@@ -125,7 +125,8 @@ class Ddpm(Family[DdpmSettings]):
             self.average = copy.deepcopy(self.unet).requires_grad_(False).eval()
         for block in costs.blocks_to_recompute(self.unet, self.design.canvas, recompute):
             frozen.recompute(block)
-        canvas, levels = self.design.canvas, len(self.unet.down_blocks)
+        canvas = self.design.canvas
+        levels = len(self.unet.down_blocks)
         self.watch.note(f"Training a UNet of {self.unet.num_parameters():,} parameters on a canvas of {canvas}.")
         if self.pretrained and len(load.unet_config(self.pretrained)["block_out_channels"]) > levels:
             self.watch.warn(
@@ -149,7 +150,8 @@ class Ddpm(Family[DdpmSettings]):
         return [module for module in self.unet.modules() if isinstance(module, ResnetBlock2D)]
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
-        schedule, count = self.design.schedule, at_once(len(draws), self.design.canvas, self.hardware.device)
+        schedule = self.design.schedule
+        count = at_once(len(draws), self.design.canvas, self.hardware.device)
         for start in range(0, len(draws), count):
             # On a CPU one batch can outlast a stop's grace. Ranks may differ in their parts, so can't agree here.
             if start and not (torch.distributed.is_available() and torch.distributed.is_initialized()):
@@ -160,7 +162,9 @@ class Ddpm(Family[DdpmSettings]):
             yield Loss(errors, timesteps / (len(schedule) - 1))
 
     def _example(self, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
-        picture, generator, levels = self._picture(draw.item), draw.generator(), len(self.design.schedule)
+        picture = self._picture(draw.item)
+        generator = draw.generator()
+        levels = len(self.design.schedule)
         noise = torch.randn(picture.shape, generator=generator)
         if draw.level is not None:
             return picture, noise, torch.tensor(round(draw.level * (levels - 1)))
@@ -195,7 +199,8 @@ class Ddpm(Family[DdpmSettings]):
             self.watch.phase("preview", done, total)
             self.watch.check()
 
-        settings, (width, height) = self.settings, self.design.canvas
+        settings = self.settings
+        width, height = self.design.canvas
         generator = torch.Generator().manual_seed(settings.preview_seed)
         noise = torch.randn(settings.preview_count, 3, height, width, generator=generator)
         steps = settings.preview_steps or SAMPLING_STEPS

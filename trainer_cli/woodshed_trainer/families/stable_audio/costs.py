@@ -35,11 +35,17 @@ def _count(parameters: Iterable[torch.Tensor]) -> int:
 
 class Costs:
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, download: int) -> None:
-        self.layout, self.settings, self.hardware, self.download = layout, settings, hardware, download
-        self.recipe, self.window = Recipe.of(settings), window_frames(settings, layout)
-        self.network, self.autoencoder = model.outline(layout), autoencoder.outline(layout)
+        self.layout = layout
+        self.settings = settings
+        self.hardware = hardware
+        self.download = download
+        self.recipe = Recipe.of(settings)
+        self.window = window_frames(settings, layout)
+        self.network = model.outline(layout)
+        self.autoencoder = autoencoder.outline(layout)
         self.adapted = choose(self.network.layers(), settings.include, settings.effective_exclude)
-        self.config, self.blocks = self.network.transformer.config, self.network.transformer.transformer_blocks
+        self.config = self.network.transformer.config
+        self.blocks = self.network.transformer.transformer_blocks
         thinnest = min(min(layer.weight.flatten(1).shape) for layer in self.adapted.values())
         if self.recipe.needs_bases and settings.rank > thinnest:
             raise SettingsError(
@@ -69,7 +75,8 @@ class Costs:
 
     def mean_frames(self, item: Item) -> float:
         """Over the item's training clips, some of which come from shorter windows."""
-        whole, windows = self.frames(item), short_windows(self.window)
+        whole = self.frames(item)
+        windows = short_windows(self.window)
         cutting = range(windows.start, whole)  # the windows that are shorter than the item
         lost = len(cutting) * (len(cutting) + 1) / 2
         return whole - self.settings.short_window_prob * lost / len(windows)
@@ -80,31 +87,37 @@ class Costs:
 
     def preview_counts(self) -> tuple[int, int]:
         """The forward passes of one preview, and the clips that it decodes."""
-        scales, demos = set(self.settings.demo_cfg_scales), 1 + len(previews.masks(self.settings))
+        scales = set(self.settings.demo_cfg_scales)
+        demos = 1 + len(previews.masks(self.settings))
         passes = sum(1 if scale == 1 else 2 for scale in scales)
         return demos * passes * (self.settings.preview_steps or previews.STEPS), demos * len(scales)
 
     def forward_flops(self, frames: float) -> float:
-        tokens, block = frames + self.config.num_memory_tokens, self.blocks[0]
+        tokens = frames + self.config.num_memory_tokens
+        block = self.blocks[0]
         on_few_rows = [*block.to_local_embed.parameters(), block.cross_attn.to_kv.weight]
         per_token = _count(block.parameters()) - _count(on_few_rows)
         attention = 2 * (tokens + _PROMPT_TOKENS) * self.config.embed_dim * (1 + self.config.use_differential_attention)
         return 2.0 * len(self.blocks) * tokens * (per_token + attention)
 
     def preview_passes(self, items: Sequence[Item]) -> float:
-        (forwards, decodes), stage = self.preview_counts(), self.autoencoder.decoder.blocks[0]
+        forwards, decodes = self.preview_counts()
+        stage = self.autoencoder.decoder.blocks[0]
         decoding = 2 * _count(stage.parameters()) * (stage.stride + 1) * self.preview_frames
         one_pass = 2.2 * self.settings.batch_size * fmean(self.forward_flops(self.mean_frames(i)) for i in items)
         return (forwards * self.forward_flops(self.preview_frames) + decodes * decoding) / one_pass
 
     def kept_by_block(self, frames: int) -> int:
         """For a clip with an inpainting mask, in an average block."""
-        config, size = self.config, self.hardware.dtype.itemsize
-        tokens, differential = frames + config.num_memory_tokens, config.use_differential_attention
+        config = self.config
+        size = self.hardware.dtype.itemsize
+        tokens = frames + config.num_memory_tokens
+        differential = config.use_differential_attention
         # In widths a token: three norms in float32; then q, k and v, attention's inputs and outputs, the two gated
         # branches, the local condition and the feed-forward's halves.
         widths = 4 * 3 + size * (12 + 8 * differential + 2 * config.ff_mult)
-        own, adapted = tokens * config.embed_dim * widths, 0
+        own = tokens * config.embed_dim * widths
+        adapted = 0
         chosen = set(self.adapted.values())
         for name, layer in adaptable(self.blocks).items():
             if layer in chosen:
@@ -129,10 +142,12 @@ class Costs:
         return self._resident(model.outline(layout))
 
     def needs(self, items: Sequence[Item]) -> Needs:
-        layout, settings = self.layout, self.settings
+        layout = self.layout
+        settings = self.settings
         frames = max(self.frames(item, extensions=5) for item in items)
         shapes = [layer.weight.shape for layer in self.adapted.values()]
-        trainable, kept = parameter_count(self.recipe, shapes), self.kept_by_block(frames)
+        trainable = parameter_count(self.recipe, shapes)
+        kept = self.kept_by_block(frames)
         row = (frames + self.config.num_memory_tokens) * self.config.embed_dim * 4
         widest = max(p.numel() for p in self.network.parameters())
         bases = parameter_count(replace(self.recipe, kind="lora"), shapes) * 4 * self.recipe.needs_bases
