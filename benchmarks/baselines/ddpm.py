@@ -15,7 +15,7 @@ from diffusers.training_utils import EMAModel
 from timing import usual_hardware
 
 from woodshed_schemas.settings import DdpmSettings
-from woodshed_trainer.families.ddpm.layout import choose_design
+from woodshed_trainer.families.ddpm.layout import choose_layout
 
 
 def main() -> None:
@@ -28,8 +28,8 @@ def main() -> None:
 
     hardware = usual_hardware(args.device)
     settings = DdpmSettings(family="ddpm", model="ddpm", data=Path(), resolution=args.resolution)
-    design = choose_design(settings, [], None)
-    unet, schedule = UNet2DModel.from_config(design.config).to(hardware.device).train(), design.schedule
+    layout = choose_layout(settings, [], None)
+    unet, schedule = UNet2DModel.from_config(layout.config).to(hardware.device).train(), layout.schedule
     optimizer = torch.optim.AdamW(unet.parameters(), lr=settings.lr, weight_decay=settings.weight_decay)
     average = EMAModel(unet.parameters(), use_ema_warmup=True, power=0.75)
     pictures = torch.rand(args.batch_size, 3, args.resolution, args.resolution) * 2 - 1

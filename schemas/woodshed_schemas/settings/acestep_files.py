@@ -22,7 +22,7 @@ VAE_MARKERS = ("encoder.layers.0.bias", "encoder.block.0.snake1.alpha")  # in Co
 class Sources(NamedTuple):
     """Where each part's weights lie."""
 
-    decoder: Weights
+    transformer: Weights
     conditioner: Weights
     vae: Weights
     text_encoder: Weights
@@ -31,7 +31,7 @@ class Sources(NamedTuple):
 class Folders(NamedTuple):
     """Where a model's configs lie, and as a rule its weights. The official layout keeps the first two in one file."""
 
-    decoder: Path
+    transformer: Path
     conditioner: Path
     vae: Path
     text_encoder: Path
@@ -54,7 +54,7 @@ class Folders(NamedTuple):
 
     @property
     def official(self) -> bool:
-        return self.decoder == self.conditioner
+        return self.transformer == self.conditioner
 
     @property
     def absent(self) -> list[Path]:
@@ -63,7 +63,7 @@ class Folders(NamedTuple):
 
     def check(self, *, without: Collection[Path] = ()) -> None:
         """Refuse a model with a file missing."""
-        for part in (self.decoder, self.conditioner, self.vae, self.text_encoder):
+        for part in (self.transformer, self.conditioner, self.vae, self.text_encoder):
             if part in without:
                 continue
             read_json(part / "config.json")
@@ -71,7 +71,7 @@ class Folders(NamedTuple):
         if self.tokenizer not in without:
             _present(self.tokenizer / "tokenizer.json")
         if self.official:
-            _present(self.decoder / SILENCE)
+            _present(self.transformer / SILENCE)
 
 
 def _present(path: Path) -> Path:

@@ -14,7 +14,8 @@ from tests.trainer.families.comfyui import ACE, QWEN, STABLE, T5GEMMA, copy, sav
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
 from woodshed_schemas.inputs.resolve import detect_family
-from woodshed_trainer.families.acestep import layout, load
+from woodshed_trainer.families.acestep import load
+from woodshed_trainer.families.acestep import locating as acestep_locating
 from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
@@ -151,9 +152,11 @@ def only_lookalikes(models):
 )
 def test_only_what_is_lacking_is_planned_and_fetched(write, needed, hub, tmp_path):
     _, model = detect_family(str(write(tmp_path / "models")), no_hub)
-    assert layout.outline(model, Watch())[1] == sum(len(REPOS[repo][name]) for repo, name in needed - CONFIGS)
+    assert acestep_locating.locate(model, Watch(), weights=False)[1] == sum(
+        len(REPOS[repo][name]) for repo, name in needed - CONFIGS
+    )
     assert hub.sent == needed & CONFIGS
-    load.check_weights(layout.fetch(model, Watch()))
+    load.check_weights(acestep_locating.locate(model, Watch())[0])
     assert hub.sent == needed
 
 
@@ -162,7 +165,7 @@ def test_an_official_folders_files_beside_the_weights_need_no_hub(hub, tmp_path)
         copy(file, tmp_path / "models" / file.relative_to(ACE))
     folder = tmp_path / "models" / "acestep-v15-turbo"
     assert detect_family(str(folder / "model.safetensors"), no_hub) == ("acestep", str(folder))
-    found = layout.fetch(str((folder / "model.safetensors").rename(folder / "mine.safetensors")), Watch())
+    found, _ = acestep_locating.locate(str((folder / "model.safetensors").rename(folder / "mine.safetensors")), Watch())
     assert found.turbo
     assert found.sources.vae.path.parent == tmp_path / "models" / "vae"
     assert hub.asked == []
@@ -171,13 +174,13 @@ def test_an_official_folders_files_beside_the_weights_need_no_hub(hub, tmp_path)
 @pytest.mark.parametrize(("variant", "steps"), [("base", 32), ("sft", 50), ("turbo", 8)])
 def test_the_files_name_decides_how_it_is_played(variant, steps, hub, tmp_path):
     model = save(comfyui.decoder(), tmp_path / "diffusion_models" / f"acestep_v1.5_{variant}.safetensors")
-    assert layout.outline(str(model), Watch())[0].playback.steps == steps
+    assert acestep_locating.locate(str(model), Watch(), weights=False)[0].playback.steps == steps
 
 
 def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):
     model, vae = comfyui.split_files(tmp_path / "models"), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors"
     vae.write_bytes(vae.read_bytes()[:-1])
-    layout.fetch(str(model), watch := Watch())
+    acestep_locating.locate(str(model), watch := Watch())[0]
     assert f"{vae} is cut short" in watch.warnings[0]
     assert VAE in hub.sent
 
@@ -185,9 +188,9 @@ def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):
 def test_a_file_of_other_dimensions_than_its_name_says_is_refused(hub, tmp_path):
     shallower = {key: tensor for key, tensor in comfyui.decoder().items() if not key.startswith("decoder.layers.3.")}
     with pytest.raises(SettingsError, match=r"has a depth of 3 where .* says 4"):
-        layout.outline(str(save(shallower, tmp_path / "acestep_base.safetensors")), Watch())
+        acestep_locating.locate(str(save(shallower, tmp_path / "acestep_base.safetensors")), Watch(), weights=False)
 
 
 def test_a_sibling_that_cannot_be_downloaded_is_named(tmp_path):
     with serving({}, tmp_path), pytest.raises(SettingsError, match="comes without its VAE"):
-        layout.fetch(str(lone_variant(tmp_path / "models")), Watch())
+        acestep_locating.locate(str(lone_variant(tmp_path / "models")), Watch())[0]

@@ -10,11 +10,12 @@ from tests.support import no_hub
 from tests.trainer.families.comfyui import under
 from tests.trainer.families.real import ACESTEP, STABLE_AUDIO, repositories, tensors, write_sparse
 from woodshed_schemas.inputs.resolve import detect_family
-from woodshed_trainer.families.acestep import layout as acestep
 from woodshed_trainer.families.acestep import load
+from woodshed_trainer.families.acestep import locating as acestep_locating
 from woodshed_trainer.families.acestep.keys import vae_names
 from woodshed_trainer.families.stable_audio import text
 from woodshed_trainer.families.stable_audio.locating import locate
+from woodshed_trainer.runtime.hardware import META
 from woodshed_trainer.runtime.watch import Watch
 
 pytestmark = posix  # elsewhere a file of zeros takes its whole size on the disk
@@ -52,12 +53,12 @@ def test_an_xl_file_finds_its_parts_in_an_all_in_one_and_loads_strictly(tmp_path
     all_in_one = write(tmp_path / "checkpoints" / "ace_step_1.5_turbo_aio.safetensors", ACESTEP, parts)
     xl = write(tmp_path / "diffusion_models" / "acestep_v1.5_xl_sft_bf16.safetensors", ACESTEP, {"": "xl"})
     for file, depth in ((all_in_one, 24), (xl, 32)):
-        layout, lacking = acestep.outline(detect_family(str(file), no_hub)[1], Watch())
+        layout, lacking = acestep_locating.locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
         assert lacking == 11_423_705 + 3_841_215  # the tokenizer, and silence
-        assert len(load.load_decoder(layout, load.NOWHERE)[0].layers) == depth
+        assert len(load.load_network(layout, META)[0].layers) == depth
     assert layout.sources.vae.path == layout.sources.text_encoder.path == all_in_one
-    load.load_conditioner(layout, load.NOWHERE)
-    load.load_text_encoder(layout, load.NOWHERE)
+    load.load_conditioner(layout, META)
+    load.load_text_encoder(layout, META)
     load._load_vae(layout)
 
 
@@ -67,4 +68,4 @@ def test_a_stable_audio_checkpoint_lacks_only_its_tokenizer(name, size, tmp_path
     write(tmp_path / "text_encoders" / "t5gemma_b_b_ul2.safetensors", STABLE_AUDIO, {"": "t5gemma"})
     layout, lacking = locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
     assert lacking == 34_362_429
-    text.load_encoder(layout, load.NOWHERE)
+    text.load_encoder(layout, META)

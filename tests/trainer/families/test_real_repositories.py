@@ -10,11 +10,12 @@ from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings, StableAudioSettings
 from woodshed_trainer.families import family_class
-from woodshed_trainer.families.acestep import layout as acestep
 from woodshed_trainer.families.acestep import load
-from woodshed_trainer.families.stable_audio import autoencoder, model, text
+from woodshed_trainer.families.acestep.locating import locate
+from woodshed_trainer.families.stable_audio import load as stable_audio_load
 from woodshed_trainer.families.stable_audio import locating as stable_audio
-from woodshed_trainer.runtime.hardware import CPU
+from woodshed_trainer.families.stable_audio import text, vae
+from woodshed_trainer.runtime.hardware import CPU, META
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import budget
 
@@ -42,8 +43,8 @@ def size_of(name):
 
 def fetched_at_true_size(name):
     if name in AceStepSettings.short_names:
-        layout = acestep.fetch(name, Watch())
-        make_true_size(layout.folders.decoder, tensors(ACESTEP, size_of(name)))
+        layout, _ = locate(name, Watch())
+        make_true_size(layout.folders.transformer, tensors(ACESTEP, size_of(name)))
         make_true_size(layout.folders.vae, tensors(ACESTEP, "vae"))
         make_true_size(layout.folders.text_encoder, tensors(ACESTEP, "qwen"))
     else:
@@ -80,20 +81,20 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
 @pytest.mark.parametrize("name", ["acestep", "acestep-turbo", "acestep-xl-turbo"])
 def test_the_real_tensor_lists_of_acestep_load_strictly(hub, name):
     layout = fetched_at_true_size(name)
-    decoder, _ = load.load_decoder(layout, load.NOWHERE)
+    decoder, _ = load.load_network(layout, META)
     assert len(decoder.layers) == (32 if "xl" in name else 24)
-    load.load_conditioner(layout, load.NOWHERE)
+    load.load_conditioner(layout, META)
     if name == "acestep":
-        load.load_text_encoder(layout, load.NOWHERE)
+        load.load_text_encoder(layout, META)
         load._load_vae(layout)
 
 
 @pytest.mark.parametrize("name", ["stable-audio", "stable-audio-medium"])
 def test_the_real_tensor_lists_of_stable_audio_load_strictly(hub, name, monkeypatch):
     layout = fetched_at_true_size(name)
-    network = model.load_network(layout, load.NOWHERE)
+    network = stable_audio_load.load_network(layout, META)
     assert len(network.transformer.transformer_blocks) == (24 if "medium" in name else 20)
     for part in ("encoder", "decoder"):
-        autoencoder.load_coder(layout, part, load.NOWHERE)
+        vae.load_coder(layout, part, META)
     if name == "stable-audio":
-        text.load_encoder(layout, load.NOWHERE)
+        text.load_encoder(layout, META)

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.runtime.watch import Stop, Watch
-from woodshed_trainer.storage.cache import Cache, Job
+from woodshed_trainer.storage.cache import Cache, Task
 
 
 def fill(folder, numbers, watch=None, during=lambda number: None):
@@ -23,7 +23,7 @@ def fill(folder, numbers, watch=None, during=lambda number: None):
         made.append(number)
         return {"value": torch.full((100,), float(number))}
 
-    cache.fill({Job(cache.entry("test", n), f"song {n}"): n for n in numbers}, lambda: encode)
+    cache.fill({Task(cache.entry("test", n), f"song {n}"): n for n in numbers}, lambda: encode)
     return cache, made
 
 

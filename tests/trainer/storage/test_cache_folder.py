@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 from tests.trainer.data.folders import fill, scan
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.storage.cache import Cache, Job
+from woodshed_trainer.storage.cache import Cache, Task
 from woodshed_trainer.storage.cache_folder import command
 
 
@@ -17,7 +17,7 @@ def test_clearing_removes_what_woodshed_made_and_nothing_else(tmp_path):
     before = set(tmp_path.rglob("*"))
     cache = Cache(tmp_path, Watch())
     entries = [cache.entry("latents", number) for number in range(3)]
-    cache.fill({Job(entry, "a"): None for entry in entries}, lambda: lambda work, advance: {"x": torch.ones(100)})
+    cache.fill({Task(entry, "a"): None for entry in entries}, lambda: lambda work, advance: {"x": torch.ones(100)})
     scan(tmp_path / "songs", cache=tmp_path)
 
     listing = command({"cache": tmp_path, "clear": False}, Watch())

@@ -11,21 +11,21 @@ from safetensors.torch import load_file, save_file
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.requests import CheckupRequest
-from woodshed_trainer.families import checkup as seam
-from woodshed_trainer.families.acestep import checkup as acestep_checkup
+from woodshed_trainer.families import doctor_hooks as seam
+from woodshed_trainer.families.acestep import doctor_hooks as acestep_hooks
 from woodshed_trainer.families.acestep import miniature as acestep_miniature
 from woodshed_trainer.families.acestep import model as acestep_model
 from woodshed_trainer.families.acestep import sampling as acestep_sampling
-from woodshed_trainer.families.ddpm import layout as ddpm_layout
 from woodshed_trainer.families.ddpm import load as ddpm_load
+from woodshed_trainer.families.ddpm import loss as ddpm_loss
 from woodshed_trainer.families.ddpm import model as ddpm_model
-from woodshed_trainer.families.ddpm import sampling as ddpm_sampling
-from woodshed_trainer.families.stable_audio import autoencoder
+from woodshed_trainer.families.ddpm.locating import locate
 from woodshed_trainer.families.stable_audio import miniature as stable_audio_miniature
 from woodshed_trainer.families.stable_audio import model as stable_audio_model
+from woodshed_trainer.families.stable_audio import vae
 from woodshed_trainer.runtime.watch import Stop, Watch
-from woodshed_trainer.training import checks as checks_module
-from woodshed_trainer.training.checkup import examine, prepare
+from woodshed_trainer.training import doctor_checks as checks_module
+from woodshed_trainer.training.doctor import prepare, run_checks
 
 MUSIC = ["acestep", "stable_audio"]
 REAL = "google/ddpm-cifar10-32"
@@ -53,7 +53,7 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real():
     try:
-        return ddpm_load.locate(REAL, Watch())
+        return locate(REAL, Watch())
     except WoodshedError as error:
         pytest.skip(f"needs the hub: {error}")
 
@@ -63,7 +63,7 @@ def asked(family, model, folder):
 
 
 def answer(family, model, folder, watch=None):
-    *_, last = examine(*asked(family, model, folder), watch or Watch())
+    *_, last = run_checks(*asked(family, model, folder), watch or Watch())
     return last
 
 
@@ -108,20 +108,20 @@ def transposed(weights):
 @pytest.mark.parametrize("damage", [swapped, transposed])
 def test_real_weights_in_the_wrong_places_fail_the_loss_and_differ_from_stock(real, damage, tmp_path, monkeypatch):
     weights = damage(ddpm_load.read_weights(real))
-    monkeypatch.setattr(ddpm_layout, "read_weights", lambda folder: weights)
+    monkeypatch.setattr(ddpm_load, "read_weights", lambda folder: weights)
     checks = loaded("ddpm", real, tmp_path)
     assert not checks.base_loss().passed
     assert not checks.tuned_pass().passed
 
 
 def test_real_weights_fail_under_a_wrong_sign_and_under_a_wrong_scale_of_timesteps(real, tmp_path, monkeypatch):
-    predict = ddpm_sampling.predict
+    predict = ddpm_loss.predict
     wrong_sign = loaded("ddpm", real, tmp_path)
     wrong_scale = copy.copy(wrong_sign)
-    monkeypatch.setattr(ddpm_sampling, "predict", lambda unet, noisy, steps: -predict(unet, noisy, steps))
+    monkeypatch.setattr(ddpm_loss, "predict", lambda unet, noisy, steps: -predict(unet, noisy, steps))
     assert not wrong_sign.sign().passed
     assert not wrong_sign.base_loss().passed
-    monkeypatch.setattr(ddpm_sampling, "predict", lambda unet, noisy, steps: predict(unet, noisy, steps / 999))
+    monkeypatch.setattr(ddpm_loss, "predict", lambda unet, noisy, steps: predict(unet, noisy, steps / 999))
     assert not wrong_scale.timestep().passed
 
 
@@ -138,7 +138,7 @@ def ideal_velocity(checks):
     """The best that a model can answer when it knows the test sound's latents."""
     mean, std = checks.family.features(checks.item), 0
     if checks.family.settings.family == "acestep":
-        std = checks.family.store.latents(checks.item).read("std")
+        std = checks.family.encodings.latents(checks.item).read("std")
 
     def velocity(noisy, t):
         surprise = noisy - (1 - t) * mean
@@ -162,7 +162,7 @@ def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(family, sign, 
     checks = ready(family)
     velocity = ideal_velocity(checks)
     monkeypatch.setattr(
-        type(checks.examiner.network), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
+        type(checks.hooks.network), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
     )
     failed = {name for name in ("base_loss", "sign", "timestep") if not getattr(checks, name)().passed}
     assert failed >= failing if failing else not failed
@@ -183,14 +183,14 @@ def test_a_vae_passes_if_it_keeps_the_sound_whatever_its_phase(family, returned,
     def decoder(latents):
         return [returned(torch.cat(latents).T).T]
 
-    monkeypatch.setattr(acestep_checkup, "load_vae_encoder", lambda layout, device: encoder)
+    monkeypatch.setattr(acestep_hooks, "load_vae_encoder", lambda layout, device: encoder)
     monkeypatch.setattr(acestep_sampling, "load_vae_decoder", lambda layout, device: decoder)
-    monkeypatch.setattr(autoencoder.Coder, "__call__", lambda coder, blocks: iter(blocks))
-    monkeypatch.setattr(autoencoder.Coder, "decoded", lambda coder, latents, on_tile: returned(latents.T))
+    monkeypatch.setattr(vae.Coder, "__call__", lambda coder, blocks: iter(blocks))
+    monkeypatch.setattr(vae.Coder, "decoded", lambda coder, latents, on_tile: returned(latents.T))
     assert checks.vae().passed == passes
 
 
-TUNED = {"acestep": acestep_model.Block, "stable_audio": stable_audio_model.Block, "ddpm": ddpm_model.TunedResnet}
+TUNED = {"acestep": acestep_model.Block, "stable_audio": stable_audio_model.Block, "ddpm": ddpm_model.Block}
 
 
 @pytest.mark.parametrize("family", TUNED)
@@ -231,7 +231,7 @@ def test_a_missing_weight_is_named_and_the_vae_is_still_tried(models, tmp_path):
 
 
 def test_a_check_that_raises_says_where_and_the_later_ones_run(models, tmp_path, monkeypatch):
-    monkeypatch.setattr(seam.examiner_class("ddpm"), "stock_prediction", lambda *given: 1 / 0)
+    monkeypatch.setattr(seam.hooks_class("ddpm"), "stock_prediction", lambda *given: 1 / 0)
     tried = answer("ddpm", models["ddpm"], tmp_path)
     (broken,) = (check for check in tried.checks if check.status == "error")
     assert "ZeroDivisionError" in broken.text and "test_checkup.py:" in broken.text
@@ -249,14 +249,14 @@ def test_weights_that_are_not_finite_pass_nothing_that_uses_them(tmp_path):
 
 def test_a_stop_within_a_check_is_not_taken_for_its_failure(models, tmp_path, monkeypatch):
     watch = Watch()
-    predict = ddpm_sampling.predict
+    predict = ddpm_loss.predict
 
     def interrupted(*given):
         watch.reason = "asked"
         return predict(*given)
 
-    monkeypatch.setattr(ddpm_sampling, "predict", interrupted)
+    monkeypatch.setattr(ddpm_loss, "predict", interrupted)
     answers = []
     with pytest.raises(Stop):
-        answers.extend(examine(*asked("ddpm", models["ddpm"], tmp_path), watch))
+        answers.extend(run_checks(*asked("ddpm", models["ddpm"], tmp_path), watch))
     assert [check.name for check in answers[-1].checks] == ["Files", "VAE", "Loading"]

@@ -30,7 +30,7 @@ def sung(job, tmp_path, monkeypatch):
 
     monkeypatch.setattr(song_settings, "WINDOW_SECONDS", 1)
     monkeypatch.setattr(AceStep, "needs", needs)
-    monkeypatch.setattr(AceStep, "probe", lambda self, items, cache: Speeds(0.5, 0.5, 0, 0, 0))
+    monkeypatch.setattr(AceStep, "measure_speeds", lambda self, items, cache: Speeds(0.5, 0.5, 0, 0, 0))
     (songs := tmp_path / "songs").mkdir()
     for seconds in (3, 6):
         write_tune(songs / f"{seconds}.wav", seconds, seconds)

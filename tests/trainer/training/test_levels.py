@@ -9,7 +9,7 @@ import torch
 from tests.trainer.families.acestep.support import DEFAULTS, variant
 from tests.trainer.families.stable_audio.cases import prepared, write_songs
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.acestep.layout import fetch
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.loss import condition_dropout, noise_level, validation_levels
 from woodshed_trainer.families.stable_audio.loss import Clip
 from woodshed_trainer.families.stable_audio.sampling import STEPS, schedule
@@ -23,7 +23,7 @@ def layout_of(name, folder):
     like = variant("turbo" if "turbo" in name else "base")
     shutil.copytree(like.parent, folder / "models", copy_function=shutil.copyfile)
     (folder / "models").chmod(0o755)
-    return fetch(str((folder / "models" / like.name).rename(folder / "models" / f"acestep-v15-{name}")), Watch())
+    return locate(str((folder / "models" / like.name).rename(folder / "models" / f"acestep-v15-{name}")), Watch())[0]
 
 
 def assert_covered(played, trained, validated):

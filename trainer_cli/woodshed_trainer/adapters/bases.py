@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
 
-from ..storage.cache import Advance, Cache, Job
+from ..storage.cache import Advance, Cache, Task
 from .kinds import BASES, Tensors, sides
 from .layer import Layer
 
@@ -55,14 +55,14 @@ def leading_bases(
     def compute(weight: Tensor, advance: Advance) -> Tensors:
         return singular_vectors(weight, rank)
 
-    jobs = {}
+    tasks = {}
     for name, weight in rest.items():
         cache.watch.check()
         digest = hashlib.sha256(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data).hexdigest()
         entry = cache.entry("bases", digest, weight.shape, str(weight.dtype), rank)
-        jobs[name] = Job(entry, f"the singular vectors of {name}")
-    cache.fill({job: rest[name] for name, job in jobs.items()}, lambda: compute)
-    return found | {name: {key: job.entry.read(key) for key in BASES} for name, job in jobs.items()}
+        tasks[name] = Task(entry, f"the singular vectors of {name}")
+    cache.fill({task: rest[name] for name, task in tasks.items()}, lambda: compute)
+    return found | {name: {key: task.entry.read(key) for key in BASES} for name, task in tasks.items()}
 
 
 def _cut(name: str, pair: Mapping[str, Tensor], weight: Tensor, rank: int) -> Tensors:

@@ -69,7 +69,7 @@ class Needs:
 
 @dataclass(frozen=True)
 class Speeds:
-    """Seconds on this machine, scaled up from a short probe."""
+    """Seconds on this machine, scaled up from a short timing."""
 
     forward: float  # an average pass of `batch_size` draws
     backward: float  # with no block recomputed
@@ -101,7 +101,7 @@ class Family(ABC, Generic[S]):
         """Works before `fetch` too, and downloads no weights."""
 
     @abstractmethod
-    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
+    def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
         """Time a slice of the model at its true width, on random weights. Needs no `fetch`."""
 
     @abstractmethod

@@ -36,11 +36,11 @@ def command(values: dict[str, Any], watch: Watch) -> Checkup:
 
 
 def _with_model(checkup: Checkup, request: CheckupRequest, watch: Watch) -> Checkup:
-    from ..training.checkup import examine  # a missing library is among the findings of a plain checkup
+    from ..training.doctor import run_checks  # a missing library is among the findings of a plain checkup
 
     # Removed here too, in case the host has died.
     with tempfile.TemporaryDirectory(dir=request.folder, ignore_cleanup_errors=True) as scratch:
-        for so_far in examine(request, Path(scratch), watch):
+        for so_far in run_checks(request, Path(scratch), watch):
             checkup.model = so_far
             write_text(request.so_far, checkup.model_dump_json(), durable=False)
     return checkup

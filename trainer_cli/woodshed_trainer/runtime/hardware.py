@@ -65,6 +65,7 @@ class Hardware:
 
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
+META = Hardware(torch.device("meta"), torch.float32)  # loading onto this checks names and shapes, and reads no more
 
 
 def _cgroup(name: str) -> list[int]:

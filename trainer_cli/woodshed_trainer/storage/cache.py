@@ -100,7 +100,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Job:
+class Task:
     """An entry to make."""
 
     entry: Entry
@@ -120,64 +120,64 @@ class Cache:
         key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:32]
         return Entry(self.folder / kind / f"{key}.safetensors")
 
-    def fill(self, work: Mapping[Job, T], open_encoder: Callable[[], Callable[[T, Advance], Tensors]]) -> None:
+    def fill(self, work: Mapping[Task, T], open_encoder: Callable[[], Callable[[T, Advance], Tensors]]) -> None:
         """Make the missing entries. The encoder is loaded only if there are any, and freed afterwards.
 
         Each is made under a lock, and what another process holds is left for last. So ranks, and separate
         jobs, share the work between them with no other coordination. A holder that shows no progress, such
         as a paused job, is not waited for.
         """
-        jobs = list({job.entry: job for job in work}.values())
+        tasks = list({task.entry: task for task in work}.values())
         queue = []
-        for job in jobs:
+        for task in tasks:
             self.watch.check()
-            if not job.entry.is_whole():
-                if os.path.exists(job.entry.path):
-                    self.watch.warn(f"The cached encoding of {job.source} was damaged, and is being made again.")
-                queue.append(job)
-        self.reused += len(jobs) - len(queue)
-        total = sum(job.size for job in queue)
+            if not task.entry.is_whole():
+                if os.path.exists(task.entry.path):
+                    self.watch.warn(f"The cached encoding of {task.source} was damaged, and is being made again.")
+                queue.append(task)
+        self.reused += len(tasks) - len(queue)
+        total = sum(task.size for task in queue)
         done = 0.0
         within = 0.0
         encoder = None
-        taken: set[Job] = set()  # found locked by another
+        taken: set[Task] = set()  # found locked by another
 
         def advance(amount: float) -> None:
             nonlocal within
-            within = min(within + amount, job.size)
+            within = min(within + amount, task.size)
             with suppress(OSError):
                 busy.touch()
-            self.watch.phase("encode", done + within, total, job.source)
+            self.watch.phase("encode", done + within, total, task.source)
             self.watch.check()
 
         while queue:
-            job = queue.pop(0)
+            task = queue.pop(0)
             within = 0.0
             # Not the lock's own time, which some versions of filelock renew at every attempt to take it.
-            lock = job.entry.path.with_suffix(".lock")
-            busy = job.entry.path.with_suffix(".busy")
+            lock = task.entry.path.with_suffix(".lock")
+            busy = task.entry.path.with_suffix(".busy")
             try:
                 with ExitStack() as held:
-                    with _writing(job.entry.path):
+                    with _writing(task.entry.path):
                         lock.parent.mkdir(parents=True, exist_ok=True)
-                        if not (job in taken and _stalled(busy)):
+                        if not (task in taken and _stalled(busy)):
                             held.enter_context(FileLock(lock, timeout=0.05))
                         busy.touch()
-                    if not job.entry.is_whole():
+                    if not task.entry.is_whole():
                         encoder = encoder or open_encoder()
                         advance(0)
                         with torch.no_grad():
-                            job.entry.write(encoder(work[job], advance), job.source)
+                            task.entry.write(encoder(work[task], advance), task.source)
                         self.encoded += 1
             except Timeout:
-                queue.append(job)
-                taken.add(job)
+                queue.append(task)
+                taken.add(task)
                 self.watch.check()
                 continue
-            advance(job.size)
+            advance(task.size)
             with suppress(OSError):
                 busy.unlink()
-            done += job.size
+            done += task.size
         if encoder:
             del encoder
             gc.collect()

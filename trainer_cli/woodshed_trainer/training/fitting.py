@@ -40,7 +40,7 @@ def best_option(
     if hours:
         family.adopt(options[0])
         watch.phase("probe", 0, 1, "timing this machine")
-        speeds, timed_effort = family.probe(items, cache), fmean(map(family.effort, items))
+        speeds, timed_effort = family.measure_speeds(items, cache), fmean(map(family.effort, items))
         watch.phase("probe", 1, 1, "timing this machine")
 
     def obstacle(option: dict[str, float]) -> str:

@@ -34,7 +34,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     budget.require_disk(settings, fit, cache.folder)
     startup = now()  # a run pays for the same imports and scan
     watch.phase("probe", 0, 1, "timing this machine")
-    speeds = family.probe(items, cache)
+    speeds = family.measure_speeds(items, cache)
     watch.phase("probe", 1, 1, "timing this machine")
 
     parallel, per_step = fitting.parallel_ranks(family, ranks), order.per_epoch / order.steps_per_epoch

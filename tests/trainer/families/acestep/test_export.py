@@ -19,8 +19,9 @@ from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer import adapters
-from woodshed_trainer.families.acestep import adapter_file, export, layout, load
+from woodshed_trainer.families.acestep import adapter_file, export, load
 from woodshed_trainer.families.acestep.keys import to_diffusers
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.export_files import read_notes
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
@@ -28,22 +29,22 @@ from woodshed_trainer.runtime.watch import Watch
 
 KINDS = get_args(get_args(AdapterKind)[0])
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
-LAYOUT = layout.fetch(str(MODEL), Watch())
+LAYOUT, _ = locate(str(MODEL), Watch())
 ATTENTION, NO_QUERY = ("_attn.",), ("o_proj", "layers.1.mlp.")
 Q = "layers.0.self_attn.q_proj"
 
 
 def new(kind, include=ATTENTION, alpha=5):
-    decoder, _ = load.load_decoder(LAYOUT, CPU)
-    layers = adapters.choose(adapter_file.decoder_layers(decoder), include)
-    return decoder, adapters.attach(layers, adapters.Recipe(kind, 3, alpha, lokr_factor=4))
+    network, _ = load.load_network(LAYOUT, CPU)
+    layers = adapters.choose(adapter_file.network_layers(network), include)
+    return network, adapters.attach(layers, adapters.Recipe(kind, 3, alpha, lokr_factor=4))
 
 
 def trained(tmp_path, kind, include=ATTENTION, **more):
     """A finished run's folder, and the change that its adapter makes to each weight."""
     torch.manual_seed(0)
-    decoder, group = new(kind, include)
-    for parameter in decoder.parameters():
+    network, group = new(kind, include)
+    for parameter in network.parameters():
         if parameter.requires_grad:
             parameter.data += 0.1 * torch.randn_like(parameter)
     values = {"adapter": kind, "rank": 3, "alpha": 5, "lokr_factor": 4, **more}
@@ -62,8 +63,8 @@ def exported(run, target, out):
 
 
 def stock():
-    model = load.outlined(AceStepTransformer1DModel, LAYOUT.decoder)
-    stored = load.load_decoder(LAYOUT, CPU)[1]
+    model = load.empty_model(AceStepTransformer1DModel, LAYOUT.transformer)
+    stored = load.load_network(LAYOUT, CPU)[1]
     model.load_state_dict({name: tensor.float() for name, tensor in stored.items()}, assign=True)
     return model.eval()
 
@@ -73,7 +74,7 @@ def as_matrices(layers):
         return {name: layer(torch.eye(layer.in_features)).T for name, layer in layers.items()}
 
 
-BASE = as_matrices({n: m for n, m in adapter_file.decoder_layers(stock()).items() if n.startswith("layers.")})
+BASE = as_matrices({n: m for n, m in adapter_file.network_layers(stock()).items() if n.startswith("layers.")})
 
 
 def assert_changes(find_layer, changes):
@@ -109,9 +110,9 @@ def in_peft(folder):
 
 
 def assert_reads_back(path, changes, strength=1):
-    decoder, _ = load.load_decoder(LAYOUT, CPU)
-    layers = adapter_file.decoder_layers(decoder)
-    with adapter_file.playing_adapter(decoder, path, strength):
+    network, _ = load.load_network(LAYOUT, CPU)
+    layers = adapter_file.network_layers(network)
+    with adapter_file.playing_adapter(network, path, strength):
         assert_changes(layers.get, {name: strength * change for name, change in changes.items()})
     torch.testing.assert_close(as_matrices({Q: layers[Q]})[Q], BASE[Q])
 
@@ -185,8 +186,8 @@ def test_a_kind_that_a_program_lacks_is_rejected_by_it_and_not_played_wrongly(tm
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_run_starts_from_the_same_change_whatever_its_alpha(tmp_path, kind, include):
     run, changes = trained(tmp_path, kind, include)
-    decoder, group = new(kind, include, alpha=2)
-    adapter_file.start_from(run.adapter, decoder, group)
+    network, group = new(kind, include, alpha=2)
+    adapter_file.start_from(run.adapter, network, group)
     torch.testing.assert_close({name: group.change(name) for name in group.layers}, changes)
 
 
@@ -257,7 +258,7 @@ def test_an_adapter_that_can_not_be_played_exactly_is_refused(tmp_path, tensors,
     elif tensors is not None:
         save_file(tensors, tmp_path / "a.safetensors")
     with pytest.raises(SettingsError, match=said):
-        adapter_file.playing_adapter(load.load_decoder(LAYOUT, CPU)[0], tmp_path)
+        adapter_file.playing_adapter(load.load_network(LAYOUT, CPU)[0], tmp_path)
 
 
 def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):

@@ -7,7 +7,7 @@ from benchmarks.loopback_hub import files_in, hang_up
 from tests.hub import serving
 from tests.support import REFERENCE
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.families.acestep.layout import fetch, outline
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.runtime.watch import Watch
 
 MAIN, BASE, DIFFUSERS, GATED = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "someone/ace-step", "ACE-Step/gated"
@@ -52,29 +52,29 @@ def hub(tmp_path):
 
 def test_a_short_name_fetches_what_is_needed_once_and_variants_share_their_siblings(hub):
     configs = {(repo, name) for repo, name in NEEDED if name.endswith("config.json")}
-    _, lacking = outline("acestep", Watch())
+    _, lacking = locate("acestep", Watch(), weights=False)
     assert hub.sent == configs
     assert lacking == sum(len(REPOS[repo][name]) for repo, name in NEEDED - configs)
 
     hub.sent.clear()
     events = []
-    decoder = fetch("acestep", Watch(events.append)).folders.decoder
+    decoder = locate("acestep", Watch(events.append))[0].folders.transformer
     assert hub.sent == NEEDED - configs
     assert (decoder / "model.safetensors").read_bytes() == REPOS[BASE]["model.safetensors"]
     counts = [event for event in events if event.event == "phase"]
     assert {event.total for event in counts} == {counts[-1].done} == {lacking}
 
     hub.asked.clear()
-    assert fetch(BASE, Watch()).folders.decoder == decoder
+    assert locate(BASE, Watch())[0].folders.transformer == decoder
     assert hub.asked == []
 
     hub.sent.clear()
-    assert fetch("acestep-turbo", Watch()).turbo
+    assert locate("acestep-turbo", Watch())[0].turbo
     assert hub.sent == {(MAIN, name) for name in files_of("acestep-v15-turbo", "acestep-v15-turbo/")}
 
 
 def test_a_diffusers_repository_is_fetched_with_its_shards_and_without_its_extras(hub):
-    assert fetch(DIFFUSERS, Watch()).folders.decoder.name == "transformer"
+    assert locate(DIFFUSERS, Watch())[0].folders.transformer.name == "transformer"
     assert {name for _, name in hub.sent} == REPOS[DIFFUSERS].keys() - UNNEEDED.keys()
 
 
@@ -86,20 +86,20 @@ def test_another_programs_older_snapshots_are_used_without_a_request(hub):
     for repo in (MAIN, BASE):
         hf_hub_download(repo, "config.json")
     hub.asked.clear()
-    assert all(older in folder.parts for folder in fetch("acestep", Watch()).folders)
+    assert all(older in folder.parts for folder in locate("acestep", Watch())[0].folders)
     assert hub.asked == []
 
 
 def test_a_model_that_was_only_planned_blames_the_connection_when_there_is_none(hub, monkeypatch):
-    _, lacking = outline("acestep", Watch())
+    _, lacking = locate("acestep", Watch(), weights=False)
     hub.before = lambda method, path: hang_up()
     monkeypatch.setattr("woodshed_trainer.storage.hub._RECONNECTS", 0)
-    assert outline("acestep", Watch())[1] == lacking
+    assert locate("acestep", Watch(), weights=False)[1] == lacking
     with pytest.raises(SettingsError, match="check the connection"):
-        fetch("acestep", Watch())
+        locate("acestep", Watch())[0]
 
 
 @pytest.mark.parametrize(("model", "said"), [(GATED, "is gated; accept"), ("ACE-Step/absent", "There is no model")])
 def test_a_gated_or_absent_model_gets_its_remedy(hub, model, said):
     with pytest.raises(SettingsError, match=said):
-        fetch(model, Watch())
+        locate(model, Watch())[0]

@@ -16,7 +16,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import open_text_encoder
-from woodshed_trainer.families.acestep.layout import fetch
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.miniature import MINIATURE, write_miniature
 from woodshed_trainer.families.acestep.playback import Playback
 from woodshed_trainer.families.acestep.synthetic import write_checkpoint
@@ -28,7 +28,7 @@ from woodshed_trainer.runtime.watch import Watch
 def condition_and_loss(model, folder):
     assert detect_family(str(model), no_hub)[0] == "acestep"
     family, (item,) = prepared(model, folder, [labelled("lyrics", folder / "songs")])
-    condition = family.store.condition(window(item, family.layout, family.settings).text).read("rows")
+    condition = family.encodings.condition(window(item, family.layout, family.settings).text).read("rows")
     clean, noise = (TENSORS[f"train.{name}"][0, :, : family.layout.channels] for name in ("latents", "noise"))
     return condition, family.loss(clean, noise, 0.625, condition)
 
@@ -61,7 +61,7 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
     model = write_checkpoint(tmp_path / "official", replace(MINIATURE, variant=sizes), "xl-base")
     condition, loss = condition_and_loss(model, tmp_path)
 
-    pipeline, layout = stock.pipeline(model), fetch(str(model), Watch())
+    pipeline, layout = stock.pipeline(model), locate(str(model), Watch())[0]
     pipeline.save_pretrained(tmp_path / "diffusers")
     assert_close(condition_and_loss(tmp_path / "diffusers", tmp_path), (condition, loss))
 
@@ -86,7 +86,7 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
 )
 def test_only_is_turbo_turns_guidance_off(spare_model, name, config, expected):
     edit_config(spare_model, **config)
-    assert fetch(str(spare_model.rename(spare_model.with_name(name))), Watch()).playback == expected
+    assert locate(str(spare_model.rename(spare_model.with_name(name))), Watch())[0].playback == expected
 
 
 @pytest.mark.parametrize(

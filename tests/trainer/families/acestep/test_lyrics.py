@@ -14,9 +14,10 @@ from tests.trainer.families.acestep.support import (
     write_tunes,
 )
 from woodshed_trainer.families.acestep import lyrics
-from woodshed_trainer.families.acestep.choices import preview_window, window
+from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.family import AceStep
-from woodshed_trainer.families.acestep.layout import fetch
+from woodshed_trainer.families.acestep.locating import locate
+from woodshed_trainer.families.acestep.previews import preview_window
 from woodshed_trainer.runtime.watch import Watch
 
 SUNG, UNLABELLED = {"lyrics": "la la"}, {"lyrics": None}
@@ -45,7 +46,7 @@ def told(words):
 )
 def test_a_clip_is_told_its_length_and_its_lyrics(miniature, tmp_path, labels, values, seconds, words, warning):
     item = labelled("lyrics", tmp_path).model_copy(update={"seconds": 200} | labels)
-    settings, layout, watch = DEFAULTS.model_copy(update=values), fetch(str(miniature), Watch()), Watch()
+    settings, layout, watch = DEFAULTS.model_copy(update=values), locate(str(miniature), Watch())[0], Watch()
     clip = window(item, layout, settings)
     assert clip.frames == 25 * seconds
     assert f"- duration: {seconds} seconds\n" in clip.text.prompt
@@ -60,13 +61,15 @@ def test_the_model_hears_all_of_a_sung_song_and_a_window_of_an_instrumental(mini
     for item, frames in zip(items, (25, 10), strict=True):
         ((clean, _, _, condition),) = clips(family, item, 1, level=0.5)
         assert len(clean) == frames
-        assert_close(condition, family.store.condition(window(item, family.layout, family.settings).text).read("rows"))
+        assert_close(
+            condition, family.encodings.condition(window(item, family.layout, family.settings).text).read("rows")
+        )
 
 
 def test_a_preview_sings_the_opening_lines(miniature, tmp_path):
     lines = ["[Verse]", *(f"line {number}" for number in range(40))]
     item = labelled("lyrics", tmp_path).model_copy(update={"seconds": 200, "lyrics": "\n".join(lines)})
-    layout = fetch(str(miniature), Watch())
+    layout, _ = locate(str(miniature), Watch())
     for seconds, count in ((10, 4), (100, 20), (240, 40)):
         clip = preview_window(item, layout, DEFAULTS.model_copy(update={"preview_seconds": seconds}))
         assert clip.text.lyrics == told("\n".join(lines[: 1 + count]))

@@ -17,7 +17,7 @@ from tests.trainer.families.acestep.support import (
 )
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import context_latents, open_text_encoder, open_tokenizer
-from woodshed_trainer.families.acestep.layout import fetch
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.text import Text
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
@@ -33,19 +33,19 @@ def text_of(label):
 
 
 def output(family, condition):
-    return family.model(NOISY, torch.tensor(LEVEL), condition, context_latents(family.silence, len(NOISY)))
+    return family.network(NOISY, torch.tensor(LEVEL), condition, context_latents(family.silence, len(NOISY)))
 
 
 def test_a_wav_file_is_cached_as_the_official_posterior(tmp_path):
     soundfile.write(tmp_path / "song.wav", TENSORS["vae.audio_pcm16"][0].T.numpy(), 48000)
     family, (item,) = prepared(variant("base"), tmp_path)
     for name in ("mean", "std"):
-        assert_close(family.store.latents(item).read(name), TENSORS[f"vae.{name}"][0])
+        assert_close(family.encodings.latents(item).read(name), TENSORS[f"vae.{name}"][0])
 
 
 @pytest.mark.parametrize("label", CASES["labels"])
 def test_labels_become_the_official_text_and_tokens(label, tmp_path):
-    layout = fetch(str(variant("base")), Watch())
+    layout, _ = locate(str(variant("base")), Watch())
     text = window(labelled(label, tmp_path), layout, DEFAULTS.model_copy(update=AS_GIVEN)).text
     assert text == text_of(label)
     expected = tuple(TENSORS[f"text.{label}.{part}_ids"].flatten().tolist() for part in Text._fields)
@@ -53,7 +53,7 @@ def test_labels_become_the_official_text_and_tokens(label, tmp_path):
 
 
 def test_the_prompt_goes_through_all_of_qwen():
-    encode = open_text_encoder(fetch(str(variant("base")), Watch()), CPU)
+    encode = open_text_encoder(locate(str(variant("base")), Watch())[0], CPU)
     assert_close(encode(text_of("lyrics"))["prompt"], TENSORS["text.lyrics.prompt_hidden"][0])
 
 
@@ -61,7 +61,7 @@ def test_the_prompt_goes_through_all_of_qwen():
 def test_conditions_output_and_losses_are_the_official_ones(name, tmp_path):
     labels = ("instrumental", "lyrics", "missing")
     family, _ = prepared(variant(name), tmp_path, [labelled(label, tmp_path) for label in labels], **AS_GIVEN)
-    conditions = {label: family.store.condition(text_of(label)).read("rows") for label in labels}
+    conditions = {label: family.encodings.condition(text_of(label)).read("rows") for label in labels}
     for label in labels:
         assert_close(conditions[label], TENSORS[f"{name}.condition.{label}"][0])
     assert_close(context_latents(family.silence, len(NOISY)), TENSORS["train.context"][0])
@@ -75,7 +75,7 @@ def test_conditions_output_and_losses_are_the_official_ones(name, tmp_path):
 def test_an_official_adapter_has_the_official_output_and_gradients(tmp_path):
     values = {"rank": 4, "alpha": 8, "dropout": 0, "init_adapter": FOLDER / "lora"}
     family, _ = prepared(variant("base"), tmp_path, [labelled("lyrics", tmp_path)], **values)
-    condition = family.store.condition(text_of("lyrics")).read("rows")
+    condition = family.encodings.condition(text_of("lyrics")).read("rows")
     assert_close(output(family, condition), TENSORS["lora.output"][0])
     loss = family.loss(CLEAN, NOISE, LEVEL, condition)
     assert loss.item() == pytest.approx(CASES["lora"]["loss"], abs=1e-4)

@@ -44,7 +44,7 @@ def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_tra
 
 def test_windows_reach_the_whole_song_and_draw_from_the_posterior_afresh(miniature, tmp_path):
     family, (item,) = prepared(miniature, write_tunes(tmp_path, [0.48]), clip_seconds=0.2)
-    mean, std = (family.store.latents(item).read(name).unfold(0, 5, 1).mT for name in ("mean", "std"))
+    mean, std = (family.encodings.latents(item).read(name).unfold(0, 5, 1).mT for name in ("mean", "std"))
     starts, spreads = set(), []
     for clean, *_ in clips(family, item, 100):
         start = int((clean - mean).square().sum((1, 2)).argmin())
@@ -61,7 +61,7 @@ def test_a_caption_that_pushes_the_metadata_out_is_named(tmp_path):
 
 def test_a_clip_has_the_same_loss_alone_and_in_a_batch(miniature, tmp_path):
     family, items = prepared(miniature, write_tunes(tmp_path, [1, 0.5]), dropout=0.5)
-    unsettle(family.model)
+    unsettle(family.network)
     draws = [Draw(item, seed, seed) for seed, item in enumerate(items)]
     together = [loss.values for loss in family.losses(draws)]
     assert torch.equal(together[1], next(family.losses(draws[1:])).values)
@@ -82,9 +82,9 @@ def test_every_kind_trains_its_targets_and_plays_the_same_once_exported(miniatur
     family, items = prepared(miniature, write_tunes(tmp_path / "songs", [0.5]), **values)
     kinds = ["self_attn.v_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"]
     assert list(family.adapters.layers) == [f"layers.1.{name}" for name in kinds]
-    unsettle(family.model)
+    unsettle(family.network)
     next(family.losses([Draw(items[0], 0, 0)])).values.backward()
-    assert all(gradient.any() for gradient in gradients(family.model).values())
+    assert all(gradient.any() for gradient in gradients(family.network).values())
     (tmp_path / "adapter").mkdir()
     family.export(tmp_path / "adapter", 1)
     losses = []
@@ -103,7 +103,7 @@ def test_the_cache_redoes_only_what_depends_on_a_change(tmp_path, monkeypatch):
 
     def redone(model="base"):
         opened.clear()
-        return prepared(variant(model), songs, cache=tmp_path / "cache")[0].store.cache.encoded, opened
+        return prepared(variant(model), songs, cache=tmp_path / "cache")[0].encodings.cache.encoded, opened
 
     assert redone() == (6, ["open_text_encoder", "open_conditioner", "load_vae_encoder"])
     assert redone() == (0, [])
@@ -147,7 +147,7 @@ def test_a_run_on_the_miniature_lowers_its_held_out_loss_and_leaves_previews(min
 
 def test_stock_diffusers_in_a_new_process_plays_what_the_trainer_computed(tmp_path):
     family, items = prepared(variant("base"), write_tunes(tmp_path / "songs", [0.4]), preview_every=1, preview_steps=3)
-    unsettle(family.model)
+    unsettle(family.network)
     (tmp_path / "adapter").mkdir()
     family.export(tmp_path / "adapter", 1)
     with family.evaluating():
@@ -186,7 +186,7 @@ def test_sample_refuses_noise_that_is_not_the_models(miniature, tmp_path, tensor
 @pytest.mark.parametrize("values", [{}, {"targets": "attention,mlp", "adapter": "dora"}, {"adapter": "lokr"}])
 def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
     family, items = prepared(miniature, write_tunes(tmp_path, [12]), cfg_dropout_prob=0, **values)
-    kept, weights = {}, {parameter.untyped_storage().data_ptr() for parameter in family.model.parameters()}
+    kept, weights = {}, {parameter.untyped_storage().data_ptr() for parameter in family.network.parameters()}
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor
@@ -199,12 +199,14 @@ def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
         family.needs(items),
     )
     assert needs.blocks * needs.kept_block == pytest.approx(measured, rel=0.1)
-    assert needs.trainable == sum(p.numel() for p in family.model.parameters() if p.requires_grad)
+    assert needs.trainable == sum(p.numel() for p in family.network.parameters() if p.requires_grad)
 
 
 def test_the_probe_counts_only_what_is_not_yet_cached(miniature, tmp_path):
     values = {"adapter": "lora-xs", "include": "layers.1"}
     family, items = prepared(miniature, write_tunes(tmp_path / "songs", [0.5]), **values)
-    warm, cold = (family.probe(items, cache) for cache in (family.store.cache, Cache(tmp_path / "empty", Watch())))
+    warm, cold = (
+        family.measure_speeds(items, cache) for cache in (family.encodings.cache, Cache(tmp_path / "empty", Watch()))
+    )
     assert warm.encode == 0 < cold.encode
     assert min(warm.forward, warm.backward, warm.preview, warm.load) > 0

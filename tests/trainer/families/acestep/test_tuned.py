@@ -9,7 +9,7 @@ from diffusers import AceStepTransformer1DModel, AutoencoderOobleck
 from tests.trainer.families.acestep.support import assert_close, gradients, prepared, unsettle, write_tunes
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep import convolution, vae
-from woodshed_trainer.families.acestep.model import tuned
+from woodshed_trainer.families.acestep.model import as_network
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
@@ -25,7 +25,7 @@ def test_the_decoder_has_the_stock_output_and_gradients(frames):
     unsettle(stock)
     for name, parameter in stock.named_parameters():
         parameter.requires_grad_(name.startswith("layers") and parameter.ndim == 2)
-    ours, t = tuned(copy.deepcopy(stock)), torch.tensor([0.3])
+    ours, t = as_network(copy.deepcopy(stock)), torch.tensor([0.3])
     noisy, condition, context, weights = (
         torch.randn(*size) for size in [(frames, 64), (5, 16), (frames, 128), (frames, 64)]
     )
@@ -73,10 +73,10 @@ def test_the_vae_gives_frames_without_waiting_for_the_end_of_a_recording(stock_v
 
 def one_clip(model, folder, **options):
     family, items = prepared(model, write_tunes(folder, [6]), targets="attention,mlp", **options)
-    unsettle(family.model)
+    unsettle(family.network)
     (loss,) = family.losses([Draw(items[0], 5, 0)])
     loss.values.sum().backward()
-    return loss.values.detach().cpu(), torch.cat([g.flatten().cpu() for g in gradients(family.model).values()])
+    return loss.values.detach().cpu(), torch.cat([g.flatten().cpu() for g in gradients(family.network).values()])
 
 
 def test_recomputing_blocks_changes_no_bit(miniature, tmp_path):

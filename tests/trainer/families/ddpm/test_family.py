@@ -21,7 +21,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.pictures.scan import scan_pictures
-from woodshed_trainer.families.ddpm import costs
+from woodshed_trainer.families.ddpm import costs, encoding
 from woodshed_trainer.families.ddpm import family as family_module
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
@@ -143,8 +143,8 @@ def test_the_average_warms_up_and_the_base_stays_as_it_began(data):
 
 
 def test_pictures_are_decoded_once_however_many_epochs_and_runs(tmp_path, monkeypatch):
-    read, decoded = family_module.read_picture, []
-    monkeypatch.setattr(family_module, "read_picture", lambda path, **size: decoded.append(path) or read(path, **size))
+    read, decoded = encoding.read_picture, []
+    monkeypatch.setattr(encoding, "read_picture", lambda path, **size: decoded.append(path) or read(path, **size))
     values = TINY | {"data": draw_pictures(tmp_path / "data", 2), "cache": tmp_path / "cache", "epochs": 2}
     for run, mode, count in (("a", "fill", 2), ("b", "fill", 2), ("c", "fit", 4)):
         train_here(**values, out=tmp_path / run, resize_mode=mode)

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from benchmarks.loopback_hub import files_in
 from tests.hub import serving
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
-from woodshed_trainer.families.ddpm.load import bytes_to_download, locate
+from woodshed_trainer.families.ddpm.locating import bytes_to_download, locate
 from woodshed_trainer.runtime.watch import Watch
 
 REPO, WEIGHTS = "someone/pictures", "unet/diffusion_pytorch_model.safetensors"

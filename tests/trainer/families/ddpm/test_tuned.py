@@ -5,7 +5,7 @@ import torch
 from diffusers import UNet2DModel
 
 from woodshed_trainer.families.ddpm import winograd
-from woodshed_trainer.families.ddpm.model import predict, tune
+from woodshed_trainer.families.ddpm.model import as_network, predict
 
 
 def close(ours, stock):
@@ -36,7 +36,7 @@ def test_a_tuned_unet_gives_the_stock_output_and_gradients(options, device):
         norm_num_groups=8,
         **options,
     ).to(device)
-    tune(ours := copy.deepcopy(stock))
+    as_network(ours := copy.deepcopy(stock))
     x, timesteps = torch.randn(3, 3, 36, 32, device=device), torch.tensor([0, 400, 999], device=device)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         outputs = predict(ours, x, timesteps), stock(x, timesteps).sample

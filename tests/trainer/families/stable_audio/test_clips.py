@@ -12,9 +12,9 @@ import torch
 from tests.trainer.families.stable_audio.cases import TENSORS, close, prepared, settings, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
 from woodshed_trainer.families.stable_audio.text import prompt_with
+from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
@@ -25,7 +25,7 @@ def loaded(chords):
 
 
 def cuts(family, item, count=200):
-    return [family.clips.cut(item, Random(seed), augment=True, mask=None) for seed in range(count)]
+    return [family.encodings.cut(item, Random(seed), augment=True, mask=None) for seed in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_an_edit_redoes_only_what_depends_on_it(tmp_path):
     songs = write_songs(tmp_path / "songs", (0.5, 0.6))
 
     def encoded():
-        return prepared(songs, cache=tmp_path / "cache")[0].clips.cache.encoded
+        return prepared(songs, cache=tmp_path / "cache")[0].encodings.cache.encoded
 
     assert encoded() == 2 + 4 + 1  # prompts, both polarities, silence
     assert encoded() == 0

@@ -12,8 +12,8 @@ from tests.trainer.families.stable_audio.cases import KINDS, MODEL, adapter, clo
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.families.stable_audio.adapter_file import apply_saved, read_adapter
+from woodshed_trainer.families.stable_audio.load import load_network
 from woodshed_trainer.families.stable_audio.locating import locate
-from woodshed_trainer.families.stable_audio.model import load_network
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch

@@ -10,14 +10,14 @@ from tests.trainer.families.stable_audio.cases import CASES, KINDS, MODEL, TENSO
 from woodshed_trainer.diffusion.objectives import noised_and_target
 from woodshed_trainer.diffusion.shifts import shift_by_length
 from woodshed_trainer.families.stable_audio.adapter_file import apply_saved, read_adapter
-from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.encoding import encode_song
 from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
 from woodshed_trainer.families.stable_audio.layout import read_layout
+from woodshed_trainer.families.stable_audio.load import load_network
 from woodshed_trainer.families.stable_audio.loss import Clip, clip_loss
-from woodshed_trainer.families.stable_audio.model import load_network
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate, schedule
 from woodshed_trainer.families.stable_audio.text import load_text_encoder
+from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache

@@ -11,11 +11,12 @@ from safetensors.torch import load_file, save_file
 
 from tests.trainer.families.stable_audio.cases import CASES, MODEL, TENSORS, adapter, close, sample
 from woodshed_trainer.families.stable_audio import keys
-from woodshed_trainer.families.stable_audio.autoencoder import load_coder
 from woodshed_trainer.families.stable_audio.layout import read_layout
+from woodshed_trainer.families.stable_audio.load import load_network
 from woodshed_trainer.families.stable_audio.miniature import MINIATURE
-from woodshed_trainer.families.stable_audio.model import Condition, load_network
+from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
+from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
@@ -31,12 +32,12 @@ def diffusers_rows(name, weight):
 def as_diffusers(official, folder):
     """Saved by diffusers' own classes, which refuse a wrong name or shape."""
     layout, stored = read_layout(official), load_file(official / "model.safetensors")
-    dit, vae = StableAudio3DiTModel(**layout.transformer), AutoencoderSAME(**layout.autoencoder)
+    dit, vae = StableAudio3DiTModel(**layout.transformer), AutoencoderSAME(**layout.vae)
     duration = StableAudio3DurationEmbedder(dit.config.global_cond_dim)
     stage = vae.decoder.blocks[0]
     stage.mapping = torch.nn.utils.weight_norm(torch.nn.Conv1d(stage.in_channels, 512, layout.decoder.taps))
     ours = {
-        (keys.autoencoder_name if key.startswith("pretransform") else keys.network_name)(key): diffusers_rows(key, w)
+        (keys.vae_name if key.startswith("pretransform") else keys.network_name)(key): diffusers_rows(key, w)
         for key, w in stored.items()
     }
     for part, model, prefix in (

@@ -142,7 +142,7 @@ def test_the_planned_memory_is_what_a_block_keeps(chords, values):
 def test_a_plan_counts_only_the_encoding_that_is_left(tmp_path):
     songs = write_songs(tmp_path / "songs", (1.0,))
     family, items = prepared(songs, cache=tmp_path / "cache", clip_seconds=1)
-    assert family.probe(items, family.clips.cache).encode == 0
+    assert family.measure_speeds(items, family.encodings.cache).encode == 0
     write_songs(songs, (1.1,))
-    speeds = family.probe(commands.inspect({"data": songs, **QUICK}, Watch()).items, family.clips.cache)
+    speeds = family.measure_speeds(commands.inspect({"data": songs, **QUICK}, Watch()).items, family.encodings.cache)
     assert speeds.encode > 0

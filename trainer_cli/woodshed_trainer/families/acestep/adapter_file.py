@@ -34,9 +34,9 @@ _KEY = re.compile(
 )
 
 
-def decoder_layers(decoder: nn.Module) -> dict[str, Layer]:
+def network_layers(network: nn.Module) -> dict[str, Layer]:
     """Every layer that an adapter can be on, by its official name."""
-    return {to_official(name): layer for name, layer in adaptable(decoder).items()}
+    return {to_official(name): layer for name, layer in adaptable(network).items()}
 
 
 def adapter_file(path: Path, argument: str = "adapter") -> Path:
@@ -127,16 +127,16 @@ def _for_layer(config: Mapping[str, Any], table: str, name: str, default: float)
     return default
 
 
-def playing_adapter(decoder: nn.Module, path: Path, strength: float = 1) -> AbstractContextManager[None]:
-    """Within this, `decoder` plays the adapter at `path` and no other: for `sample` and the closing check."""
-    layers = decoder_layers(decoder)
+def playing_adapter(network: nn.Module, path: Path, strength: float = 1) -> AbstractContextManager[None]:
+    """Within this, `network` plays the adapter at `path` and no other: for `sample` and the closing check."""
+    layers = network_layers(network)
     return playing(layers, read_adapter(path, {name: layer.weight for name, layer in layers.items()}), strength)
 
 
 @torch.no_grad()
-def start_from(path: Path, decoder: nn.Module, adapters: Adapters) -> None:
+def start_from(path: Path, network: nn.Module, adapters: Adapters) -> None:
     """Give new `adapters` the change that the adapter at `path` makes, whatever their alpha: `init_adapter`."""
-    weights = {name: layer.weight for name, layer in decoder_layers(decoder).items()}
+    weights = {name: layer.weight for name, layer in network_layers(network).items()}
     tensors = {}
     for name, read in read_adapter(path, weights, "init_adapter").items():
         own = tensors[name] = read.tensors()

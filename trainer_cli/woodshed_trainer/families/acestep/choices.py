@@ -1,6 +1,5 @@
-"""What the settings come to for this model: the layers to adapt, each song's window, and the preview."""
+"""What the settings come to for this model: the layers to adapt, and each song's window."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import nn
@@ -9,15 +8,15 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ...adapters import Layer, choose
-from .adapter_file import decoder_layers
+from .adapter_file import network_layers
 from .layout import Layout
-from .text import Text, opening, song_lyrics, song_text
+from .text import Text, song_lyrics, song_text
 
 
-def adapted_layers(model: nn.Module, settings: AceStepSettings) -> dict[str, Layer]:
+def adapted_layers(network: nn.Module, settings: AceStepSettings) -> dict[str, Layer]:
     """By official name, in the model's order."""
     targets = {*settings.targets, *(("self_attn", "cross_attn") if "attention" in settings.targets else ())}
-    layers = {name: layer for name, layer in decoder_layers(model).items() if targets & set(name.split("."))}
+    layers = {name: layer for name, layer in network_layers(network).items() if targets & set(name.split("."))}
     return choose(layers, settings.include, settings.exclude)
 
 
@@ -33,7 +32,7 @@ class Window(NamedTuple):
     text: Text
 
 
-def _window(item: Item, layout: Layout, seconds: float, empty_lyrics: bool) -> Window:
+def window_of(item: Item, layout: Layout, seconds: float, empty_lyrics: bool) -> Window:
     song = layout.frames(item.seconds or seconds)
     most = layout.frames(seconds)
     frames = min(song, most)
@@ -43,17 +42,4 @@ def _window(item: Item, layout: Layout, seconds: float, empty_lyrics: bool) -> W
 
 
 def window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
-    return _window(item, layout, settings.window_seconds(sung=item.sung), settings.empty_lyrics)
-
-
-def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
-    """A whole song's words would be rushed in a few seconds, so a preview has its opening lines."""
-    seconds = min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
-    if item.lyrics and item.seconds:
-        item = item.model_copy(update={"lyrics": opening(item.lyrics, seconds / item.seconds)})
-    return _window(item, layout, seconds, settings.empty_lyrics)
-
-
-def example(items: Sequence[Item]) -> Item:
-    """The song whose labels stand for all: the first with a caption."""
-    return next((item for item in items if item.caption), items[0])
+    return window_of(item, layout, settings.window_seconds(sung=item.sung), settings.empty_lyrics)

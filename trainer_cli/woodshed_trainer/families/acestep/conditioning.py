@@ -1,4 +1,4 @@
-"""From text to the rows that the decoder attends to. Training and sampling both come through here."""
+"""From text to the rows that the network attends to. Training and sampling both come through here."""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -18,7 +18,7 @@ from ...data.songs.audio import read_blocks
 from ...data.songs.latents import read_latents
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
-from ...storage.cache import Advance, Cache, Entry, Job, Tensors
+from ...storage.cache import Advance, Cache, Entry, Task, Tensors
 from ...storage.fingerprint import fingerprint
 from .conditioning import open_conditioner, open_text_encoder
 from .layout import Layout
@@ -31,7 +31,7 @@ from .vae import posterior
 class Digests:
     """One for each sub-model, so that variants share what their common VAE and text encoder make."""
 
-    decoder: str
+    transformer: str
     conditioner: str
     vae: str
     text_encoder: str
@@ -43,10 +43,12 @@ class Digests:
 
         folders = layout.folders
         sources = layout.sources
-        decoder = digest(folders.decoder, sources.decoder, *[folders.decoder / SILENCE] * folders.official)
-        conditioner = decoder if folders.official else digest(folders.conditioner, sources.conditioner)
+        transformer = digest(
+            folders.transformer, sources.transformer, *[folders.transformer / SILENCE] * folders.official
+        )
+        conditioner = transformer if folders.official else digest(folders.conditioner, sources.conditioner)
         text_encoder = digest(folders.text_encoder, sources.text_encoder, folders.tokenizer / "tokenizer.json")
-        return cls(decoder, conditioner, digest(folders.vae, sources.vae), text_encoder)
+        return cls(transformer, conditioner, digest(folders.vae, sources.vae), text_encoder)
 
     @property
     def together(self) -> str:
@@ -54,7 +56,9 @@ class Digests:
 
 
 @dataclass(frozen=True)
-class Store:
+class Encodings:
+    """The songs' latents and the labels' conditions, in the cache."""
+
     layout: Layout
     digests: Digests
     hardware: Hardware
@@ -83,15 +87,15 @@ class Store:
             return lambda entry, advance: {"rows": condition({key: entry.read(key) for key in Text._fields})}
 
         named = [(text, f"the labels of {source}") for text, source in texts.items()]
-        self.cache.fill({Job(self._embedding(text), name): text for text, name in named}, text_encoder)
-        self.cache.fill({Job(self.condition(text), name): self._embedding(text) for text, name in named}, conditioner)
+        self.cache.fill({Task(self._embedding(text), name): text for text, name in named}, text_encoder)
+        self.cache.fill({Task(self.condition(text), name): self._embedding(text) for text, name in named}, conditioner)
 
     def fill_latents(self, items: Sequence[Item]) -> None:
-        for kind, opener in (("latents", lambda: self._adopt), ("audio", self._open_vae)):
+        for kind, opener in (("latents", lambda: self._read_given), ("audio", self._open_vae)):
             chosen = [item for item in items if item.kind == kind]
-            self.cache.fill({Job(self.latents(item), item.name, item.seconds or 1): item for item in chosen}, opener)
+            self.cache.fill({Task(self.latents(item), item.name, item.seconds or 1): item for item in chosen}, opener)
 
-    def _adopt(self, item: Item, advance: Advance) -> Tensors:
+    def _read_given(self, item: Item, advance: Advance) -> Tensors:
         latents = read_latents(item).float()
         if latents.shape[1] != self.layout.channels:
             counts = f"{latents.shape[1]} channels where this model has {self.layout.channels}"

@@ -20,7 +20,8 @@ from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter
 from .keys import to_official
-from .layout import Layout, fetch
+from .layout import Layout
+from .locating import locate
 from .readme import advice, trained_playback, write_readme
 
 _HOW = {
@@ -38,11 +39,11 @@ _LACKS = {
 
 
 def _base_weights(layout: Layout) -> Tensors:
-    """The decoder's stored weights by official layer name. They are mapped, so this reads next to nothing."""
+    """The network's stored weights by official layer name. They are mapped, so this reads next to nothing."""
     prefix = "decoder." if layout.folders.official else ""
     return {
         to_official(key.removeprefix(prefix).removesuffix(".weight")): tensor
-        for key, tensor in read_part(layout.sources.decoder).items()
+        for key, tensor in read_part(layout.sources.transformer).items()
         if key.startswith(prefix) and key.endswith(".weight")
     }
 
@@ -99,7 +100,7 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
     notes |= {"for": target, **asdict(trained_playback(notes))}
     how = _HOW[target].format("")
-    stored = cache(lambda: _base_weights(fetch(settings.model, watch)))  # most conversions need no model
+    stored = cache(lambda: _base_weights(locate(settings.model, watch)[0]))  # most conversions need no model
 
     def weight(name: str) -> torch.Tensor:
         if name not in stored() or (name in modules and not fits(modules[name].tensors(), stored()[name].shape)):

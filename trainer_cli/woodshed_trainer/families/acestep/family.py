@@ -25,15 +25,17 @@ from ...storage.cache import Cache
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
 from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
-from .choices import Window, adapted_layers, block_of, example, preview_window, window
+from .choices import Window, adapted_layers, block_of, window
 from .conditioning import warn_of_cuts
-from .encoding import Digests, Store
+from .encoding import Digests, Encodings
 from .keys import to_diffusers
-from .layout import Layout, Playback, fetch, outline
-from .load import check_weights, load_decoder, read_null, read_silence
+from .layout import Layout, Playback
+from .load import check_weights, load_network, read_null, read_silence
+from .locating import locate
 from .loss import clip_loss, condition_dropout, noise_level, random_window, validation_levels
-from .model import Decoder
-from .sampling import decode, generate
+from .model import Network
+from .previews import example, preview_window, render
+from .speeds import measure_speeds
 from .text import Text
 
 
@@ -42,7 +44,7 @@ class AceStep(Family[AceStepSettings]):
     _preview_cost: float | None = None
 
     def fetch(self) -> str:
-        self.layout = fetch(self.settings.model, self.watch)
+        self.layout, _ = locate(self.settings.model, self.watch)
         self.watch.note(self.layout.whereabouts)
         check_weights(self.layout)
         self.frames_per_second = self.layout.frame_rate
@@ -50,22 +52,23 @@ class AceStep(Family[AceStepSettings]):
         return self.digests.together
 
     @cached_property
-    def _outline(self) -> tuple[Layout, int]:
-        return outline(self.settings.model, self.watch)
+    def _located(self) -> tuple[Layout, int]:
+        """The layout before any weights are fetched, and the bytes still to download."""
+        return locate(self.settings.model, self.watch, weights=False)
 
     def needs(self, items: Sequence[Item]) -> Needs:
-        layout, download = self._outline
+        layout, download = self._located
         return costs.needs(layout, self.settings, self.hardware, items, download)
 
-    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
-        layout, download = self._outline
+    def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
+        layout, download = self._located
         texts = list(self._texts(items, layout))
         songs = list({item.digest: item for item in items}.values())
         if not download:
-            store = Store(layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware, cache)
-            texts = [text for text in texts if not store.condition(text).path.exists()]
-            songs = [item for item in songs if not store.latents(item).path.exists()]
-        return costs.probe(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
+            encodings = Encodings(layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware, cache)
+            texts = [text for text in texts if not encodings.condition(text).path.exists()]
+            songs = [item for item in songs if not encodings.latents(item).path.exists()]
+        return measure_speeds(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
 
     def _window(self, item: Item) -> Window:
         return window(item, self.layout, self.settings)
@@ -79,7 +82,7 @@ class AceStep(Family[AceStepSettings]):
         return song if prompt is None else song.model_copy(update={"prompt": prompt})
 
     def _texts(self, items: Sequence[Item], layout: Layout) -> dict[Text, str]:
-        """All that the run will tell the model, and where each comes from."""
+        """All that the run will tell the network, and where each comes from."""
         texts = {window(item, layout, self.settings).text: item.name for item in items}
         if self.settings.preview_every != 0:
             preview = preview_window(self._previewed(self._example(items)), layout, self.settings)
@@ -87,23 +90,23 @@ class AceStep(Family[AceStepSettings]):
         return texts
 
     def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
-        return "int8" if costs.width(self._outline[0]) >= NARROWEST_MODEL else "fp32"
+        return "int8" if costs.width(self._located[0]) >= NARROWEST_MODEL else "fp32"
 
     def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
         return lyrics.options(items, self.settings)
 
     def review(self, items: Sequence[Item]) -> str:
-        return lyrics.review(items, self._outline[0], self.settings, self.watch)
+        return lyrics.review(items, self._located[0], self.settings, self.watch)
 
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
         texts = self._texts(items, self.layout)
         warn_of_cuts(texts, self.layout, self.watch)
-        self.store = Store(self.layout, self.digests, self.hardware, cache)
+        self.encodings = Encodings(self.layout, self.digests, self.hardware, cache)
         self.example = self._example(items)
         if self._starting_adapter():  # so that one which does not fit is refused before the hours of encoding
             self._adapted(CPU)
-        self.store.fill_conditions(texts)
-        self.store.fill_latents(items)
+        self.encodings.fill_conditions(texts)
+        self.encodings.fill_latents(items)
 
     def _starting_adapter(self) -> Path | None:
         """A checkpoint replaces its weights, so a run that has one carries on even if the file has gone."""
@@ -111,33 +114,33 @@ class AceStep(Family[AceStepSettings]):
         saved = settings.resume_from or (settings.out and any(settings.out.glob("checkpoint-*")))
         return None if saved else settings.init_adapter
 
-    def _adapted(self, hardware: Hardware) -> tuple[Decoder, adapters.Adapters]:
-        model, stored = load_decoder(self.layout, hardware)
-        layers = adapted_layers(model, self.settings)
+    def _adapted(self, hardware: Hardware) -> tuple[Network, adapters.Adapters]:
+        network, stored = load_network(self.layout, hardware)
+        layers = adapted_layers(network, self.settings)
         recipe = adapters.Recipe.of(self.settings)
         bases = None
         if recipe.needs_bases:
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
-            bases = adapters.leading_bases(weights, recipe.rank, self.store.cache)
+            bases = adapters.leading_bases(weights, recipe.rank, self.encodings.cache)
         attached = adapters.attach(layers, recipe, bases)
         if start := self._starting_adapter():
-            start_from(start, model, attached)
-        return model, attached
+            start_from(start, network, attached)
+        return network, attached
 
     def load(self, recompute: int) -> torch.nn.Module:
-        self.model, self.adapters = self._adapted(self.hardware)
+        self.network, self.adapters = self._adapted(self.hardware)
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
-        for block in self.model.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
+        for block in self.network.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
             block.recompute = True
         self.null, self.silence = (self.hardware.put(read(self.layout)) for read in (read_null, read_silence))
-        return self.model.train()
+        return self.network.train()
 
     def blocks(self) -> Sequence[torch.nn.Module]:
-        return list(self.model.layers)
+        return list(self.network.layers)
 
     def _clean(self, draw: Draw, generator: torch.Generator) -> Tensor:
         seconds = min(self.settings.window_seconds(sung=draw.item.sung), draw.most_seconds or math.inf)
-        return random_window(self.store.latents(draw.item), self.layout.frames(seconds), generator)
+        return random_window(self.encodings.latents(draw.item), self.layout.frames(seconds), generator)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
@@ -149,72 +152,58 @@ class AceStep(Family[AceStepSettings]):
             unprompted = (
                 torch.rand((), generator=generator) < condition_dropout(self.settings, self.layout) and training
             )
-            condition = self.null if unprompted else self.store.condition(self._window(draw.item).text).read("rows")
+            condition = self.null if unprompted else self.encodings.condition(self._window(draw.item).text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
             yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))
 
     @cached_property
     def _flops(self) -> Callable[[int], float]:
-        return costs.flops_by_frames(self._outline[0])
+        return costs.flops_by_frames(self._located[0])
 
     def effort(self, item: Item) -> float:
         """Not the length, since attention's share grows with it."""
-        return self._flops(window(item, self._outline[0], self.settings).frames)
+        return self._flops(window(item, self._located[0], self.settings).frames)
 
     def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
-        return clip_loss(self.model, clean, noise, level, condition, self.silence, self.hardware)
+        return clip_loss(self.network, clean, noise, level, condition, self.silence, self.hardware)
 
     def validation_levels(self) -> Sequence[float]:
-        return self.settings.validation_levels or validation_levels(self._outline[0])
+        return self.settings.validation_levels or validation_levels(self._located[0])
 
     @contextmanager
     def _playing(self, adapter: AbstractContextManager[None]) -> Iterator[None]:
-        training = self.model.training
-        self.model.eval()
+        training = self.network.training
+        self.network.eval()
         try:
             with adapter:
                 yield
         finally:
-            self.model.train(training)
+            self.network.train(training)
 
     def evaluating(self, *, base: bool = False) -> AbstractContextManager[None]:
         return self._playing(self.adapters.disabled() if base else nullcontext())
 
     def exported(self, folder: Path) -> AbstractContextManager[None]:
-        return self._playing(playing_adapter(self.model, folder))
+        return self._playing(playing_adapter(self.network, folder))
 
     def _playback(self, layout: Layout) -> Playback:
         return replace(layout.playback, steps=self.settings.preview_steps or layout.playback.steps)
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-        layout = self.layout
-        playback = self._playback(self.layout)
         song = self._previewed(self.example)
-        frames, _, text = preview_window(song, layout, self.settings)
-        noise = torch.randn(
-            frames, layout.channels, generator=torch.Generator().manual_seed(self.settings.preview_seed)
-        )
-
-        def stepping(step: int) -> None:
-            self.watch.phase("preview", step, playback.steps + 1, "the base model" if base else "the adapter")
-            self.watch.check()
-
-        condition = self.store.condition(text).read("rows")
-        latents = generate(self.model, layout, self.hardware, noise, condition, playback, stepping)
-        stepping(playback.steps)
-        audio = decode(latents, layout, self.hardware, self.watch)
-        stepping(playback.steps + 1)
-        yield Rendering("sample", song.prompt, audio, layout.sample_rate, features=[latents])
+        clip = preview_window(song, self.layout, self.settings)
+        playback = self._playback(self.layout)
+        yield render(self.network, self.encodings, clip, song.prompt, playback, self.settings.preview_seed, base=base)
 
     def preview_cost(self, items: Sequence[Item]) -> float:
         if self._preview_cost is None:  # asked at every step
             playback = self._playback(self.layout)
-            self._preview_cost = costs.preview_passes(self.model, self.layout, self.settings, items, playback)
+            self._preview_cost = costs.preview_passes(self.network, self.layout, self.settings, items, playback)
         return self._preview_cost
 
     def features(self, item: Item) -> Tensor:
-        return self.store.latents(item).read("mean")
+        return self.encodings.latents(item).read("mean")
 
     def export(self, folder: Path, step: int) -> None:
         export.write_adapter(folder, self.adapters, self.settings, self.layout, step, self.example.prompt)

@@ -14,19 +14,18 @@ from woodshed_schemas.settings.acestep_files import SILENCE
 from woodshed_schemas.settings.model_file import Weights
 
 from ...modeling import frozen
-from ...runtime.hardware import Hardware
+from ...runtime.hardware import META, Hardware
 from ..part_weights import fill_part, read_part
 from . import vae
 from .keys import to_diffusers, vae_names
 from .layout import Config, Layout
-from .model import Decoder, tuned
+from .model import Network, as_network
 
-NOWHERE = Hardware(torch.device("meta"), torch.float32)  # loading onto this checks names and shapes, and reads no more
 _COVERS = ("tokenizer.", "detokenizer.")
 _NULL = "null_condition_emb"
 
 
-def outlined(kind: Any, config: Config) -> Any:
+def empty_model(kind: Any, config: Config) -> Any:
     """A diffusers model with no weights yet, from the fields of `config` that it takes."""
     fields = inspect.signature(kind.__init__).parameters
     try:
@@ -46,16 +45,16 @@ def _renaming(layout: Layout, prefix: str, others: tuple[str, ...]) -> Callable[
     return lambda key: None if key.startswith((*others, *_COVERS)) else to_diffusers(key.removeprefix(prefix))
 
 
-def load_decoder(layout: Layout, hardware: Hardware) -> tuple[Decoder, dict[str, Tensor]]:
+def load_network(layout: Layout, hardware: Hardware) -> tuple[Network, dict[str, Tensor]]:
     """The model, and its weights as they are stored."""
-    model = outlined(AceStepTransformer1DModel, layout.decoder)
+    model = empty_model(AceStepTransformer1DModel, layout.transformer)
     rename = _renaming(layout, "decoder.", ("encoder.", _NULL))
-    stored = fill_part(model, layout.sources.decoder, hardware, rename=rename)
-    return tuned(model), stored
+    stored = fill_part(model, layout.sources.transformer, hardware, rename=rename)
+    return as_network(model), stored
 
 
 def load_conditioner(layout: Layout, hardware: Hardware) -> Any:
-    model = outlined(AceStepConditionEncoder, layout.conditioner)
+    model = empty_model(AceStepConditionEncoder, layout.conditioner)
     del model.silence_latent  # of any length, and in a file of its own in the official layout
     rename = _renaming(layout, "encoder.", ("decoder.",))
     fill_part(model, layout.sources.conditioner, hardware, rename=rename, skip=("silence_latent",))
@@ -81,9 +80,9 @@ def _unflattened(name: str, tensor: Tensor) -> Tensor:
 
 def _load_vae(layout: Layout) -> Any:
     """With its weights as they are stored, for `vae` to rearrange."""
-    model = outlined(AutoencoderOobleck, layout.vae)
+    model = empty_model(AutoencoderOobleck, layout.vae)
     names = vae_names(read_part(layout.sources.vae))
-    stored = fill_part(model, layout.sources.vae, NOWHERE, rename=names.get, transform=_unflattened)
+    stored = fill_part(model, layout.sources.vae, META, rename=names.get, transform=_unflattened)
     model.load_state_dict(stored, assign=True)
     return model
 
@@ -98,7 +97,7 @@ def load_vae_decoder(layout: Layout, device: torch.device) -> vae.Stage:
 
 def check_weights(layout: Layout) -> None:
     """Refuse now what would otherwise fail after hours of encoding. The text's encoders are the first to load."""
-    load_decoder(layout, NOWHERE)
+    load_network(layout, META)
     _load_vae(layout)
     read_silence(layout)
 
@@ -118,7 +117,7 @@ def read_silence(layout: Layout) -> Tensor:
     """The latents of silence, [frames, channels]."""
     if not layout.folders.official:
         return _stored(layout.sources.conditioner, "silence_latent")
-    path = layout.folders.decoder / SILENCE
+    path = layout.folders.transformer / SILENCE
     try:
         silence = torch.load(path, map_location="cpu", weights_only=True)[0].T.float().contiguous()
         return silence.view(len(silence), layout.channels)

@@ -14,7 +14,7 @@ from ...runtime.hardware import Hardware
 from ...storage.cache import Entry
 from .conditioning import context_latents
 from .layout import Layout
-from .model import Decoder
+from .model import Network
 
 _PRETRAINING_DROPOUT = 0.15
 # No level of playback is over 0.1 from one of these, and they crowd where its steps do.
@@ -32,7 +32,9 @@ def random_window(latents: Entry, most: int, generator: torch.Generator) -> Tens
 
 def _pretraining_level(layout: Layout, u: Tensor) -> Tensor:
     """The larger of two logit-normal draws, as in the model's own training."""
-    return logit_normal(u.sqrt(), layout.decoder.get("timestep_mu", -0.4), layout.decoder.get("timestep_sigma", 1.0))
+    return logit_normal(
+        u.sqrt(), layout.transformer.get("timestep_mu", -0.4), layout.transformer.get("timestep_sigma", 1.0)
+    )
 
 
 def noise_level(draw: Draw, generator: torch.Generator, settings: AceStepSettings, layout: Layout) -> float:
@@ -55,11 +57,11 @@ def condition_dropout(settings: AceStepSettings, layout: Layout) -> float:
 
 
 def clip_loss(
-    model: Decoder, clean: Tensor, noise: Tensor, level: float, condition: Tensor, silence: Tensor, hardware: Hardware
+    network: Network, clean: Tensor, noise: Tensor, level: float, condition: Tensor, silence: Tensor, hardware: Hardware
 ) -> Tensor:
     """Flow matching on one clip, [frames, channels]."""
     noisy, target = noised_and_target(clean, noise, level)
     noisy, target, t, condition = map(hardware.put, (noisy, target, torch.tensor(level), condition))
     with hardware.autocast():
-        velocity = model(noisy, t, condition, context_latents(silence, len(clean)))
+        velocity = network(noisy, t, condition, context_latents(silence, len(clean)))
     return torch.nn.functional.mse_loss(velocity, target)

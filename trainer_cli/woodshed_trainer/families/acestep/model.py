@@ -55,7 +55,7 @@ class Block(AceStepTransformerBlock):
         return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
 
 
-class Decoder(AceStepTransformer1DModel):
+class Network(AceStepTransformer1DModel):
     """Takes one clip at a time: the model has no padding mask, so padding would change the result."""
 
     def forward(self, noisy: Tensor, t: Tensor, condition: Tensor, context: Tensor) -> Tensor:
@@ -86,9 +86,9 @@ class Decoder(AceStepTransformer1DModel):
         return patches.view(-1, noisy.shape[1])[: len(noisy)] + out.bias
 
 
-def tuned(stock: Any) -> Decoder:
-    """The same model, changed in place."""
-    stock.__class__ = Decoder
+def as_network(stock: Any) -> Network:
+    """Give diffusers' model these forward passes, in place."""
+    stock.__class__ = Network
     for block in stock.layers:
         block.__class__ = Block
     return stock

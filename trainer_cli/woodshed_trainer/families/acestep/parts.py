@@ -58,7 +58,7 @@ def _variant_folder(file: ModelFile, variant: str, gathering: Gathering) -> Path
     return gathering.from_hub(f"config and {SILENCE}", repo, folder, ["config.json", SILENCE])
 
 
-def _decoder(model: Path, gathering: Gathering) -> tuple[Path, Weights, str]:
+def _transformer(model: Path, gathering: Gathering) -> tuple[Path, Weights, str]:
     """The folder of its config, its weights, and the variant that a file is taken for."""
     if model.is_dir():
         return model, Weights(model), ""
@@ -104,9 +104,13 @@ def _is_text_folder(folder: Path) -> bool:
 
 def gather(gathering: Gathering) -> tuple[Folders, Sources, str]:
     """Where the configs and the weights lie, and the variant that a file is taken for."""
-    folder, decoder, variant = _decoder(gathering.model, gathering)
+    folder, transformer, variant = _transformer(gathering.model, gathering)
     vae_files = ["config.json", "diffusion_pytorch_model.safetensors"]
     vae_folder, vae = _sibling(_VAE, VAE, vae_files, gathering, _is_vae_folder, _is_vae)
     text_files = ["config.json", "tokenizer.json", "model.safetensors"]
     text_folder, text = _sibling(_TEXT_ENCODER, TEXT_ENCODER, text_files, gathering, _is_text_folder, _is_text_encoder)
-    return Folders(folder, folder, vae_folder, text_folder, text_folder), Sources(decoder, decoder, vae, text), variant
+    return (
+        Folders(folder, folder, vae_folder, text_folder, text_folder),
+        Sources(transformer, transformer, vae, text),
+        variant,
+    )

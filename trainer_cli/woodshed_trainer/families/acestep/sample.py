@@ -20,8 +20,9 @@ from ..sample_files import read_noise, write_latents
 from .adapter_file import playing_adapter
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
 from .costs import width
-from .layout import Layout, fetch
-from .load import load_decoder
+from .layout import Layout
+from .load import load_network
+from .locating import locate
 from .playback import Playback
 from .sampling import decode, generate
 from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text
@@ -58,27 +59,27 @@ def _latents(
     encoded = open_text_encoder(layout, hardware)(text)
     watch.check()
     condition = open_conditioner(layout, hardware)(encoded)
-    model, _ = load_decoder(layout, hardware)
+    network, _ = load_network(layout, hardware)
     if hardware.int8:
-        quantise_blocks(model.layers)
+        quantise_blocks(network.layers)
     watch.phase("load", 1, 1, request.model)
     made: list[Tensor] = []
 
-    def stepping(step: int) -> None:
+    def on_step(step: int) -> None:
         watch.phase("sample", len(made) * playback.steps + step, len(clips) * playback.steps)
         watch.check()
 
-    with playing_adapter(model, request.adapter, request.strength) if request.adapter else nullcontext():
+    with playing_adapter(network, request.adapter, request.strength) if request.adapter else nullcontext():
         for clip in clips:
-            made.append(generate(model, layout, hardware, clip, condition, playback, stepping))
-    stepping(0)
+            made.append(generate(network, layout, hardware, clip, condition, playback, on_step))
+    on_step(0)
     return torch.stack(made).view(noise.shape)
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if not (undecoded := request.out.suffix.lower() == ".safetensors"):
         check_writable(request.out)
-    layout = fetch(request.model, watch)
+    layout, _ = locate(request.model, watch)
     watch.note(layout.whereabouts)
     hardware = for_sampling(hardware, request.precision, width(layout))
     if request.noise:
@@ -98,7 +99,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     warn_of_cuts({text: "this sample"}, layout, watch)
 
     latents = _latents(request, layout, hardware, watch, noise, text)[..., :frames, :]
-    gc.collect()  # so that the decoder goes before the VAE comes
+    gc.collect()  # so that the network goes before the VAE comes
     release_memory()
     if undecoded:
         warn_of_sample(request, watch, latents)

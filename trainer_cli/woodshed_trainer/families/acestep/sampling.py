@@ -14,7 +14,7 @@ from ...runtime.watch import Watch
 from .conditioning import context_latents
 from .layout import Layout
 from .load import load_vae_decoder, read_null, read_silence
-from .model import Decoder
+from .model import Network
 from .playback import Playback
 
 
@@ -28,24 +28,24 @@ def dcw(x: Tensor, denoised: Tensor, t: Tensor, low: float = 0.05, high: float =
 
 @torch.no_grad()
 def generate(
-    model: Decoder,
+    network: Network,
     layout: Layout,
     hardware: Hardware,
     noise: Tensor,
     condition: Tensor,
     playback: Playback,
-    stepping: Callable[[int], None],
+    on_step: Callable[[int], None],
 ) -> Tensor:
-    """The latents that `noise`, [frames, channels], leads to. `stepping` hears of each pass, and may raise."""
+    """The latents that `noise`, [frames, channels], leads to. `on_step` is called before each pass, and may raise."""
     context = context_latents(read_silence(layout), len(noise))
     levels = playback.schedule()
     x, condition, null, context, levels = map(hardware.put, (noise, condition, read_null(layout), context, levels))
     momentum = MomentumBuffer(-0.75)
 
     def velocity(step: int, t: Tensor, rows: Tensor) -> Tensor:
-        stepping(step)
+        on_step(step)
         with hardware.autocast():
-            return model(x, t, rows, context)
+            return network(x, t, rows, context)
 
     for step, (t, following) in enumerate(pairwise(levels)):
         heading = velocity(step, t, condition)

@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep_files import SILENCE, Folders
 
 from .keys import to_official
 from .layout import Config, read_layout
-from .load import outlined
+from .load import empty_model
 from .text import END, INSTRUMENTAL, Text, lyrics_text, prompt_text
 
 
@@ -29,7 +29,7 @@ class Dimensions:
 
 
 def true_size(layers: int | None = None) -> Dimensions:
-    """The 2B model. `layers` sets the decoder's depth, and caps that of the encoders."""
+    """The 2B model. `layers` sets the network's depth, and caps that of the encoders."""
     return Dimensions(
         variant={
             "hidden_size": 2048,
@@ -102,7 +102,7 @@ def write_checkpoint(folder: Path, dimensions: Dimensions, variant: str = "base"
     audio = {"audio_channels": 2, "sampling_rate": 48000, "decoder_input_channels": channels}
     qwen = {"model_type": "qwen3", "architectures": ["Qwen3Model"], "rope_theta": 1000000, "dtype": "bfloat16"}
     for path, content in {
-        folders.decoder / "config.json": common | latents | dimensions.variant,
+        folders.transformer / "config.json": common | latents | dimensions.variant,
         folders.vae / "config.json": {"_class_name": "AutoencoderOobleck"} | audio | dimensions.vae,
         folders.text_encoder / "config.json": qwen | dimensions.text_encoder,
         folders.tokenizer / "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": END},
@@ -113,7 +113,7 @@ def write_checkpoint(folder: Path, dimensions: Dimensions, variant: str = "base"
     layout = read_layout(folders)
     metadata = {"format": "pt"}
 
-    vae = random_weights(outlined(AutoencoderOobleck, layout.vae))
+    vae = random_weights(empty_model(AutoencoderOobleck, layout.vae))
     vae["encoder.conv2.bias"][channels:] = -4  # a narrow posterior, so that latents say more of the song than of chance
     vae["encoder.conv1.weight_g"] *= 4  # music lies far below unit size
     save_file(vae, folders.vae / "diffusion_pytorch_model.safetensors", metadata)
@@ -121,12 +121,12 @@ def write_checkpoint(folder: Path, dimensions: Dimensions, variant: str = "base"
         text_encoder = Qwen3Model(Qwen3Config.from_dict(layout.text_encoder))
     save_file(random_weights(text_encoder), folders.text_encoder / "model.safetensors", metadata)
 
-    decoder = random_weights(outlined(AceStepTransformer1DModel, layout.decoder), seed=1)
-    conditioner = random_weights(outlined(AceStepConditionEncoder, layout.conditioner), seed=2)
+    decoder = random_weights(empty_model(AceStepTransformer1DModel, layout.transformer), seed=1)
+    conditioner = random_weights(empty_model(AceStepConditionEncoder, layout.conditioner), seed=2)
     weights = {"null_condition_emb": conditioner.pop("null_condition_emb")}
     for prefix, part in (("decoder", decoder), ("encoder", conditioner)):
         weights |= {f"{prefix}.{to_official(name)}": weight for name, weight in part.items()}
-    save_file(weights, folders.decoder / "model.safetensors", metadata)
+    save_file(weights, folders.transformer / "model.safetensors", metadata)
     silence = torch.randn(1, channels, 15000, generator=torch.Generator().manual_seed(3)) / 10
-    torch.save(silence, folders.decoder / SILENCE)
-    return folders.decoder
+    torch.save(silence, folders.transformer / SILENCE)
+    return folders.transformer

@@ -1,8 +1,7 @@
-"""The memory and time that a UNet takes: from its dimensions, and from a short probe."""
+"""Memory and arithmetic, from the UNet's dimensions alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from diffusers import UNet2DModel
@@ -14,32 +13,27 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.settings import DdpmSettings
 
-from ...data.pictures.viewing import on_canvas, read_picture
-from ...modeling import timing
 from ...runtime.hardware import Hardware
-from ...runtime.watch import Watch, now
-from ..base import Needs, Speeds
-from .layout import Design
-from .model import at_once, predict, tune
-from .sampling import SAMPLING_STEPS
+from ..base import Needs
+from .layout import Layout
+from .model import at_once
 
 # A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
 SHARES = 8
 # Measured. Tensors of many sizes leave holes in a heap that is never trimmed, and recomputing leaves more.
 _HEAP_SLACK = 1.1
 _HEAP_FREED = 0.6
-_PROBE_FLOPS = 250e9  # of a forward pass
 
 
 @dataclass(frozen=True)
-class _Layer:
+class LayerCost:
     module: nn.Module
     kept: float  # values kept for the backward pass, for one picture
     spared: float  # those of them that recomputing it frees
     flops: float  # forward
 
 
-def _layers(unet: UNet2DModel, canvas: Canvas) -> Iterator[_Layer]:
+def layer_costs(unet: UNet2DModel, canvas: Canvas) -> Iterator[LayerCost]:
     deepest = len(unet.down_blocks) - 1
     stages = [*enumerate(unet.down_blocks), (deepest, unet.mid_block), *enumerate(unet.up_blocks[::-1])]
     for level, stage in stages:
@@ -48,18 +42,20 @@ def _layers(unet: UNet2DModel, canvas: Canvas) -> Iterator[_Layer]:
             weights = sum(weight.numel() for weight in module.parameters() if weight.ndim == 4)
             if isinstance(module, ResnetBlock2D):  # before and after each norm and each activation
                 kept = 3 * (module.in_channels + module.out_channels) * pixels
-                yield _Layer(module, kept, kept - module.in_channels * pixels, 2 * weights * pixels)
+                yield LayerCost(module, kept, kept - module.in_channels * pixels, 2 * weights * pixels)
             elif isinstance(module, Attention):
                 width = module.inner_dim
-                yield _Layer(module, 6 * width * pixels, 0, (8 * width + 4 * pixels) * width * pixels)
+                yield LayerCost(module, 6 * width * pixels, 0, (8 * width + 4 * pixels) * width * pixels)
             elif name.endswith("samplers.0") and weights:
-                yield _Layer(module, module.channels * max(pixels, canvas.pixels / 4**level), 0, 2 * weights * pixels)
-    yield _Layer(unet.conv_out, 3 * unet.conv_out.in_channels * canvas.pixels, 0, 0)
+                yield LayerCost(
+                    module, module.channels * max(pixels, canvas.pixels / 4**level), 0, 2 * weights * pixels
+                )
+    yield LayerCost(unet.conv_out, 3 * unet.conv_out.in_channels * canvas.pixels, 0, 0)
 
 
 def blocks_to_recompute(unet: UNet2DModel, canvas: Canvas, shares: int) -> Iterator[nn.Module]:
     """The largest blocks, until they free that many shares."""
-    layers = sorted((layer for layer in _layers(unet, canvas) if layer.spared), key=lambda layer: -layer.spared)
+    layers = sorted((layer for layer in layer_costs(unet, canvas) if layer.spared), key=lambda layer: -layer.spared)
     wanted = sum(layer.spared for layer in layers) * shares / SHARES
     for layer in layers:
         if wanted >= 1:
@@ -67,12 +63,12 @@ def blocks_to_recompute(unet: UNet2DModel, canvas: Canvas, shares: int) -> Itera
             yield layer.module
 
 
-def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
+def needs(layout: Layout, settings: DdpmSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
     with torch.device("meta"):
-        unet = UNet2DModel.from_config(design.config)
-    canvas = design.canvas
+        unet = UNet2DModel.from_config(layout.config)
+    canvas = layout.canvas
     parameters = unet.num_parameters()
-    layers = list(_layers(unet, canvas))
+    layers = list(layer_costs(unet, canvas))
     batch = min(settings.batch_size, len(items))
     size = 4 if hardware.dtype == torch.float32 else 3  # under autocast, norms still keep float32
     slack, freed = (_HEAP_SLACK, _HEAP_FREED) if hardware.device.type == "cpu" else (1, 1)
@@ -96,42 +92,3 @@ def needs(design: Design, settings: DdpmSettings, hardware: Hardware, items: Seq
         cache=len(items) * (3 * canvas.pixels + 4096),
         download=download,
     )
-
-
-def probe(
-    design: Design, settings: DdpmSettings, hardware: Hardware, watch: Watch, count: int, uncached: Sequence[Item]
-) -> Speeds:
-    """Time the whole UNet, on fewer or smaller pictures if a true pass would take long."""
-    began = now()
-    unet = UNet2DModel.from_config(design.config).to(hardware.device)
-    load = 3 * (now() - began)  # the average and the base model are built too
-    tune(unet)
-
-    def flops(canvas: Canvas) -> float:
-        return sum(layer.flops for layer in _layers(unet, canvas))
-
-    small = design.canvas
-    while flops(small) > _PROBE_FLOPS and small.most_levels > len(unet.down_blocks):
-        small = Canvas(small.width // 2, small.height // 2)
-
-    def seconds(pictures: int) -> tuple[float, float]:
-        """Forward, and backward if gradients are on."""
-        timed = min(at_once(pictures, small, hardware.device), max(1, int(_PROBE_FLOPS / flops(small))))
-        x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
-        timesteps = torch.ones(timed, dtype=torch.long, device=x.device)
-        watch.check()
-        forward, backward = timing.pass_seconds(hardware, lambda: predict(unet, x, timesteps), rounds=2)
-        scale = pictures * flops(design.canvas) / (timed * flops(small))
-        return scale * forward, scale * backward
-
-    batch = min(settings.batch_size, count)
-    forward, backward = (part * settings.batch_size / batch for part in seconds(batch))
-    with torch.no_grad():
-        preview = seconds(settings.preview_count)[0] * (settings.preview_steps or SAMPLING_STEPS)
-
-    some = uncached[:: max(1, len(uncached) // 8)]
-    began = now()
-    for item in some:
-        on_canvas(read_picture(Path(item.path), 2 * max(design.canvas)).image, design.canvas, settings.resize_mode)
-    encode = (now() - began) * len(uncached) / max(1, len(some))
-    return Speeds(forward=forward, backward=backward, encode=encode, load=load, preview=preview)

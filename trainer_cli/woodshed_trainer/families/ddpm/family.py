@@ -5,44 +5,34 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
 from diffusers import UNet2DModel
 from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 
-from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.items import Item
 from woodshed_schemas.pictures.bridge import saved_state
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from ...data.draw import Draw
-from ...data.pictures.viewing import BadPicture, on_canvas, read_picture
 from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
-from ...storage.cache import Advance, Cache, Entry, Job, Tensors
+from ...storage.cache import Cache
 from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
-from ..export_files import save_readme
-from . import costs, load, sample
-from .layout import Design, choose_design, continued_checkpoint, starting_unet
-from .model import at_once, tune
-from .sampling import SAMPLING_STEPS, ddim, denoising_errors, grid
+from . import costs, export, load, previews, sample
+from .encoding import Encodings
+from .layout import Layout, choose_layout, continued_checkpoint
+from .load import starting_unet
+from .locating import bytes_to_download, locate
+from .loss import denoising_errors, training_example
+from .model import as_network, at_once
+from .sampling import SAMPLING_STEPS
+from .speeds import measure_speeds
 
 _NARROW_FLOPS = 1e11  # in a pass; a smaller one spends its time outside the convolutions
-_README = """# {title}
-
-A DDPM of {canvas} pictures, trained with Woodshed for {step} steps from {origin}. In this folder:
-
-    woodshed sample --model . --out picture.png
-
-Or with diffusers alone:
-
-    from diffusers import DDPMPipeline
-    DDPMPipeline.from_pretrained(".")().images[0].save("picture.png")
-"""
 
 
 def average_decay(step: int, limit: float) -> float:
@@ -53,7 +43,7 @@ def average_decay(step: int, limit: float) -> float:
 class Ddpm(Family[DdpmSettings]):
     optimizer_file = "optimizer.bin"
 
-    design: Design
+    layout: Layout
     unet: UNet2DModel
     average: UNet2DModel  # `unet` itself, if averaging is off
     current: UNet2DModel  # the one that losses and previews come from
@@ -61,14 +51,13 @@ class Ddpm(Family[DdpmSettings]):
     def __init__(self, settings: DdpmSettings, hardware: Hardware, watch: Watch) -> None:
         super().__init__(settings, hardware, watch)
         self.pretrained: Path | None = None
-        self.entries: dict[str, Entry] = {}
 
     def fetch(self) -> str:
         if self.settings.model in self.settings.short_names:
             # A checkpoint holds every weight, so it may be continued without the model that it began from.
             checkpoint = continued_checkpoint(self.settings)
             return (checkpoint and saved_state(checkpoint).get("model")) or "random weights"
-        self.pretrained = load.locate(self.settings.model, self.watch)
+        self.pretrained = locate(self.settings.model, self.watch)
         load.unet_config(self.pretrained)
         load.read_schedule(self.pretrained)
         unet = unet_folder(self.pretrained)
@@ -76,56 +65,42 @@ class Ddpm(Family[DdpmSettings]):
         files = [unet / "config.json", load.schedule_file(self.pretrained), *weights]
         return fingerprint(files, self.watch, self.settings.cache)
 
-    def _choose_design(self, items: Sequence[Item]) -> None:
+    def _choose_layout(self, items: Sequence[Item]) -> None:
         if not hasattr(self, "design"):
             model = self.settings.model
-            configs = None if model in self.settings.short_names else load.locate(model, self.watch, weights=False)
-            self.design = choose_design(self.settings, items, configs)
+            configs = None if model in self.settings.short_names else locate(model, self.watch, weights=False)
+            self.layout = choose_layout(self.settings, items, configs)
 
     def needs(self, items: Sequence[Item]) -> Needs:
-        self._choose_design(items)
+        self._choose_layout(items)
         model = self.settings.model
         here = self.pretrained or model in self.settings.short_names
-        download = 0 if here else load.bytes_to_download(model, self.watch)
-        return costs.needs(self.design, self.settings, self.hardware, items, download)
+        download = 0 if here else bytes_to_download(model, self.watch)
+        return costs.needs(self.layout, self.settings, self.hardware, items, download)
 
     def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
         return "bf16" if self.needs(items).flops >= _NARROW_FLOPS else "fp32"
 
-    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
-        self._choose_design(items)
+    def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
+        self._choose_layout(items)
         self._choose_arithmetic()
-        uncached = [item for item in items if not self._entry(item, cache).path.exists()]
-        return costs.probe(self.design, self.settings, self.hardware, self.watch, len(items), uncached)
-
-    def _entry(self, item: Item, cache: Cache) -> Entry:
-        return cache.entry("pictures", item.digest, self.design.canvas, self.settings.resize_mode)
+        encodings = Encodings(self.layout.canvas, self.settings.resize_mode, cache)
+        uncached = [item for item in items if not encodings.entry(item).path.exists()]
+        return measure_speeds(self.layout, self.settings, self.hardware, self.watch, len(items), uncached)
 
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
-        self._choose_design(items)
-        canvas = self.design.canvas
-
-        def resize(item: Item, advance: Advance) -> Tensors:
-            try:
-                image = read_picture(Path(item.path), at_least=2 * max(canvas)).image
-            except BadPicture as error:
-                raise WoodshedError(f"{item.name} changed after the scan, and now {error}; start again.") from None
-            return {"picture": torch.from_numpy(np.array(on_canvas(image, canvas, self.settings.resize_mode)))}
-
-        self.entries |= {item.digest: self._entry(item, cache) for item in items}
-        cache.fill({Job(self.entries[item.digest], item.name): item for item in items}, lambda: resize)
-
-    def _picture(self, item: Item) -> Tensor:
-        return self.entries[item.digest].read("picture").permute(2, 0, 1) / 127.5 - 1
+        self._choose_layout(items)
+        self.encodings = Encodings(self.layout.canvas, self.settings.resize_mode, cache)
+        self.encodings.encode(items)
 
     def load(self, recompute: int) -> nn.Module:
         self._choose_arithmetic()
         self.current = self.average = self.unet = self._starting_unet().train()
         if self.settings.ema_decay:
             self.average = copy.deepcopy(self.unet).requires_grad_(False).eval()
-        for block in costs.blocks_to_recompute(self.unet, self.design.canvas, recompute):
+        for block in costs.blocks_to_recompute(self.unet, self.layout.canvas, recompute):
             frozen.recompute(block)
-        canvas = self.design.canvas
+        canvas = self.layout.canvas
         levels = len(self.unet.down_blocks)
         self.watch.note(f"Training a UNet of {self.unet.num_parameters():,} parameters on a canvas of {canvas}.")
         if self.pretrained and len(load.unet_config(self.pretrained)["block_out_channels"]) > levels:
@@ -142,16 +117,16 @@ class Ddpm(Family[DdpmSettings]):
             torch.set_float32_matmul_precision("high")
 
     def _starting_unet(self) -> UNet2DModel:
-        unet = starting_unet(self.design.config, self.pretrained, self.settings.seed).to(self.hardware.device)
-        tune(unet)
+        unet = starting_unet(self.layout.config, self.pretrained, self.settings.seed).to(self.hardware.device)
+        as_network(unet)
         return unet
 
     def blocks(self) -> Sequence[nn.Module]:
         return [module for module in self.unet.modules() if isinstance(module, ResnetBlock2D)]
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
-        schedule = self.design.schedule
-        count = at_once(len(draws), self.design.canvas, self.hardware.device)
+        schedule = self.layout.schedule
+        count = at_once(len(draws), self.layout.canvas, self.hardware.device)
         for start in range(0, len(draws), count):
             # On a CPU one batch can outlast a stop's grace. Ranks may differ in their parts, so can't agree here.
             if start and not (torch.distributed.is_available() and torch.distributed.is_initialized()):
@@ -162,15 +137,8 @@ class Ddpm(Family[DdpmSettings]):
             yield Loss(errors, timesteps / (len(schedule) - 1))
 
     def _example(self, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
-        picture = self._picture(draw.item)
-        generator = draw.generator()
-        levels = len(self.design.schedule)
-        noise = torch.randn(picture.shape, generator=generator)
-        if draw.level is not None:
-            return picture, noise, torch.tensor(round(draw.level * (levels - 1)))
-        timestep = torch.randint(levels, (), generator=generator)
-        mirrored = self.settings.flip and torch.rand((), generator=generator) < 0.5
-        return picture.flip(2) if mirrored else picture, noise, timestep
+        picture = self.encodings.picture(draw.item)
+        return training_example(picture, draw, len(self.layout.schedule), flip=self.settings.flip)
 
     @torch.no_grad()
     def updated(self, step: int) -> None:
@@ -195,28 +163,26 @@ class Ddpm(Family[DdpmSettings]):
         return self._using(unet)
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-        def advance(done: int, total: int) -> None:
-            self.watch.phase("preview", done, total)
-            self.watch.check()
-
-        settings = self.settings
-        width, height = self.design.canvas
-        generator = torch.Generator().manual_seed(settings.preview_seed)
-        noise = torch.randn(settings.preview_count, 3, height, width, generator=generator)
-        steps = settings.preview_steps or SAMPLING_STEPS
-        pictures = ddim(self.current, self.design.schedule, self.hardware, noise, steps, advance)
-        yield Rendering("preview", picture=grid(pictures), features=[_features(picture) for picture in pictures])
+        yield previews.render(
+            self.current,
+            self.layout,
+            self.hardware,
+            self.watch,
+            count=self.settings.preview_count,
+            steps=self.settings.preview_steps or SAMPLING_STEPS,
+            seed=self.settings.preview_seed,
+        )
 
     def preview_cost(self, items: Sequence[Item]) -> float:
         forwards = (self.settings.preview_steps or SAMPLING_STEPS) * self.settings.preview_count
         return forwards / (3 * min(self.settings.batch_size, len(items)))
 
     def features(self, item: Item) -> Tensor:
-        return _features(self._picture(item))
+        return previews.features(self.encodings.picture(item))
 
     def save(self, model: nn.Module, folder: Path, step: int) -> None:
         """In Accelerate's layout, which makes the checkpoint a pipeline of the unaveraged weights as well."""
-        load.write_pipeline(folder, self.unet, self.design.schedule)
+        export.write_pipeline(folder, self.unet, self.layout.schedule)
         if self.average is not self.unet:
             self.average.save_pretrained(folder / "unet_ema")
         # A LambdaLR's state. Woodshed's own rate follows from the step alone.
@@ -230,14 +196,12 @@ class Ddpm(Family[DdpmSettings]):
             self.average.load_state_dict(load.read_weights(averaged if averaged.is_dir() else folder / "unet"))
 
     def export(self, folder: Path, step: int) -> None:
-        load.write_pipeline(folder, self.average, self.design.schedule)
+        export.write_pipeline(folder, self.average, self.layout.schedule)
         origin = Path(self.settings.model).name if self.pretrained else "random weights"
-        title = " ".join((self.settings.title or "Picture model").split())
-        text = _README.format(title=title, canvas=self.design.canvas, step=step, origin=origin)
-        save_readme(folder, [text.rstrip()])
+        export.write_readme(folder, self.settings.title, self.layout.canvas, step, origin)
 
     def finished(self, run: Path) -> None:
-        load.publish(run / "adapter", run)
+        export.publish(run / "adapter", run)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
@@ -245,12 +209,7 @@ class Ddpm(Family[DdpmSettings]):
 
     @classmethod
     def convert(cls, request: ExportRequest, source: Path, settings: DdpmSettings, watch: Watch) -> Written:
-        return sample.convert(request, source)
-
-
-def _features(picture: Tensor) -> Tensor:
-    """Coarse, so that leftover grain does not hide a copy."""
-    return nn.functional.adaptive_avg_pool2d(picture.clamp(-1, 1), 32).reshape(1, -1)
+        return export.convert(request, source)
 
 
 FAMILY = Ddpm

@@ -1,12 +1,10 @@
 """Which UNet a run trains: a checkpoint's, a pretrained pipeline's, or a new one sized to the canvas."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from diffusers import DDPMScheduler, UNet2DModel
+from diffusers import DDPMScheduler
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
@@ -14,14 +12,14 @@ from woodshed_schemas.pictures.canvas import Canvas, canvas_for, saved_canvas
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
-from .load import Config, read_schedule, read_weights, schedule_file, unet_config
+from .load import Config, read_schedule, schedule_file, unet_config
 
 # Of `channels`, by level. Equal from the fourth on, so that a deep UNet can lose levels and keep all else.
 _WIDTHS = (1, 2, 2, 4, 4, 4)
 
 
 @dataclass(frozen=True)
-class Design:
+class Layout:
     config: Config
     canvas: Canvas
     schedule: DDPMScheduler
@@ -36,7 +34,7 @@ def continued_checkpoint(settings: DdpmSettings) -> Path | None:
     return None
 
 
-def choose_design(settings: DdpmSettings, items: Sequence[Item], pretrained: Path | None) -> Design:
+def choose_layout(settings: DdpmSettings, items: Sequence[Item], pretrained: Path | None) -> Layout:
     checkpoint = continued_checkpoint(settings)
     source = checkpoint or pretrained
     own = saved_canvas(unet_folder(source)) if source else None
@@ -52,7 +50,7 @@ def choose_design(settings: DdpmSettings, items: Sequence[Item], pretrained: Pat
     config["sample_size"] = canvas.width if canvas.width == canvas.height else [canvas.height, canvas.width]
     scheduled = checkpoint if checkpoint and schedule_file(checkpoint).is_file() else pretrained
     schedule = read_schedule(scheduled) if scheduled else DDPMScheduler(beta_schedule=settings.beta_schedule)
-    return Design(config, canvas, schedule)
+    return Layout(config, canvas, schedule)
 
 
 def _canvas(settings: DdpmSettings, items: Sequence[Item], own: Canvas | None) -> Canvas:
@@ -86,19 +84,3 @@ def _within(config: Config, levels: int) -> Config:
         "down_block_types": config["down_block_types"][:levels],
         "up_block_types": config["up_block_types"][-levels:],
     }
-
-
-def starting_unet(config: Config, pretrained: Path | None, seed: int) -> UNet2DModel:
-    """The model at step 0, the same whenever it is asked for."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        unet = UNet2DModel.from_config(config)
-        if not pretrained:
-            return unet
-        saved = read_weights(unet_folder(pretrained))
-    dropped = len(unet_config(pretrained)["block_out_channels"]) - len(config["block_out_channels"])
-    for name, weight in unet.state_dict().items():
-        stored = saved.get(re.sub(r"(?<=^up_blocks\.)\d+", lambda index: str(int(index[0]) + dropped), name))
-        if stored is not None and stored.shape == weight.shape:  # always, unless levels were dropped
-            weight.copy_(stored)
-    return unet

@@ -1,57 +1,19 @@
-"""A DDPMPipeline on disk: finding one, reading it strictly, and writing one."""
+"""Reading a DDPMPipeline strictly."""
 
 import json
-import os
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
-import diffusers
 import torch
 from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file, new_folder
 from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
-from ...runtime.watch import Watch
-from ...storage.hub import download, local_copy, repo_files, still_to_download
-from ..gathering import whereabouts
-
 Config = dict[str, Any]
-
-_INDEX = "model_index.json"
-_WEIGHTS = (UNET_WEIGHTS, "diffusion_pytorch_model.bin")  # the better first
-_CONFIGS = (_INDEX, "config.json", "unet/config.json", "scheduler_config.json", "scheduler/scheduler_config.json")
-
-
-def _hub_weights(repo: str, watch: Watch) -> list[str]:
-    """The one weights file to fetch."""
-    files = repo_files(repo, watch)
-    names = (f"{folder}{name}" for folder in ("unet/", "") for name in _WEIGHTS)
-    return [name for name in names if name in files][:1]
-
-
-def _is_whole(folder: Path) -> bool:
-    unet = unet_folder(folder)
-    configs = unet / "config.json", schedule_file(folder)
-    return all(config.is_file() for config in configs) and any((unet / name).is_file() for name in _WEIGHTS)
-
-
-def _here(model: str) -> Path | None:
-    return Path(model) if os.path.isdir(model) else local_copy(model, _is_whole)
-
-
-def locate(model: str, watch: Watch, *, weights: bool = True) -> Path:
-    folder = _here(model) or download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
-    if weights:
-        watch.note(whereabouts({"model": folder}))
-    return folder
-
-
-def bytes_to_download(model: str, watch: Watch) -> int:
-    return 0 if _here(model) else sum(still_to_download(model, _hub_weights(model, watch), watch).values())
+INDEX = "model_index.json"
 
 
 def _read_config(path: Path) -> Config:
@@ -102,26 +64,17 @@ def read_weights(unet: Path) -> dict[str, torch.Tensor]:
     return loaded.state_dict()
 
 
-def write_pipeline(folder: Path, unet: UNet2DModel, schedule: DDPMScheduler) -> None:
-    unet.save_pretrained(folder / "unet", max_shard_size="1000GB")
-    schedule.save_pretrained(folder / "scheduler")
-    index = {
-        "_class_name": "DDPMPipeline",
-        "_diffusers_version": diffusers.__version__,
-        "scheduler": ["diffusers", "DDPMScheduler"],
-        "unet": ["diffusers", "UNet2DModel"],
-    }
-    (folder / _INDEX).write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
-
-
-def publish(source: Path, run: Path) -> None:
-    """Make `run` itself the pipeline in `source`. The index comes last, as it marks a whole pipeline."""
-    for part in ("unet", "scheduler"):
-        with new_folder(run / part) as scratch:
-            for file in (source / part).iterdir():
-                try:
-                    os.link(file, scratch / file.name)
-                except OSError:  # a file system without hard links
-                    shutil.copyfile(file, scratch / file.name)
-    with new_file(run / _INDEX) as scratch:
-        shutil.copyfile(source / _INDEX, scratch)
+def starting_unet(config: Config, pretrained: Path | None, seed: int) -> UNet2DModel:
+    """The model at step 0, the same whenever it is asked for."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        unet = UNet2DModel.from_config(config)
+        if not pretrained:
+            return unet
+        saved = read_weights(unet_folder(pretrained))
+    dropped = len(unet_config(pretrained)["block_out_channels"]) - len(config["block_out_channels"])
+    for name, weight in unet.state_dict().items():
+        stored = saved.get(re.sub(r"(?<=^up_blocks\.)\d+", lambda index: str(int(index[0]) + dropped), name))
+        if stored is not None and stored.shape == weight.shape:  # always, unless levels were dropped
+            weight.copy_(stored)
+    return unet

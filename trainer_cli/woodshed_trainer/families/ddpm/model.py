@@ -13,7 +13,7 @@ _LEAST_CHANNELS = 32
 _CPU_PIXELS = 16 * 64 * 64
 
 
-class TunedConv(nn.Conv2d):
+class WinogradConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         count, _, height, width = x.shape
         plain = x.device.type == "cpu" and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
@@ -22,7 +22,7 @@ class TunedConv(nn.Conv2d):
         return super().forward(x)
 
 
-class TunedResnet(ResnetBlock2D):
+class Block(ResnetBlock2D):
     """Stays channels-last, which the stock block undoes at its shortcut."""
 
     def forward(self, x: Tensor, temb: Tensor) -> Tensor:
@@ -35,14 +35,15 @@ class TunedResnet(ResnetBlock2D):
         return hidden + (x if self.conv_shortcut is None else self.conv_shortcut(x))
 
 
-def tune(unet: nn.Module) -> None:
+def as_network(unet: nn.Module) -> None:
+    """Give diffusers' model these forward passes, in place."""
     for module in unet.modules():
         if type(module) is ResnetBlock2D:
-            module.__class__ = TunedResnet
+            module.__class__ = Block
         elif type(module) is nn.Conv2d:
             plain = (module.kernel_size, module.stride, module.padding) == ((3, 3), (1, 1), (1, 1))
             if plain and min(module.in_channels, module.out_channels) >= _LEAST_CHANNELS:
-                module.__class__ = TunedConv
+                module.__class__ = WinogradConv
 
 
 def predict(unet: nn.Module, noisy: Tensor, timesteps: Tensor) -> Tensor:

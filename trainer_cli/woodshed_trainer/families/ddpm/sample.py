@@ -1,25 +1,24 @@
-"""`woodshed sample` and `woodshed export` for pictures."""
+"""`woodshed sample`."""
 
-import shutil
 from pathlib import Path
 
 import torch
 from diffusers import UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.files import new_file
 from woodshed_schemas.items import SUFFIXES
 from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.requests import SampleRequest, Written
 from woodshed_schemas.settings.ddpm import NO_INT8, DdpmSettings, unet_folder
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
-from .layout import starting_unet
-from .load import locate, read_schedule, read_weights, unet_config
-from .model import tune
+from .load import read_schedule, read_weights, starting_unet, unet_config
+from .locating import locate
+from .model import as_network
 from .sampling import SAMPLING_STEPS, ddim, grid
 
 _FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "seconds", "guidance", "shift", "dcw")
@@ -36,7 +35,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         watch.warn(f"A DDPM is unconditional, so it takes no notice of {', '.join(unused)}.")
     folder, unet = _unet(request, watch)
     noise = _noise(request, saved_canvas(unet_folder(folder)) or Canvas(64, 64), len(unet.down_blocks))
-    tune(unet.to(hardware.device).eval())
+    as_network(unet.to(hardware.device).eval())
 
     def advance(done: int, total: int) -> None:
         watch.phase("preview", done, total)
@@ -86,12 +85,3 @@ def _noise(request: SampleRequest, canvas: Canvas, levels: int) -> torch.Tensor:
             f"The noise is {list(noise.shape)}; give [n, 3, height, width], with sides that {unit} divides.", "noise"
         )
     return noise
-
-
-def convert(request: ExportRequest, source: Path) -> Written:
-    if request.target != "diffusers":
-        raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
-    request.out.parent.mkdir(parents=True, exist_ok=True)
-    with new_folder(request.out) as scratch:
-        shutil.copytree(source, scratch, dirs_exist_ok=True)
-    return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")

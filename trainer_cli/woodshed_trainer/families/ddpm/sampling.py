@@ -1,4 +1,4 @@
-"""The objective of Ho et al. (2020) and the DDIM sampler of Song et al. (2021)."""
+"""The DDIM sampler of Song et al. (2021)."""
 
 from collections.abc import Callable
 
@@ -13,21 +13,6 @@ from ...runtime.hardware import Hardware
 from .model import at_once, predict
 
 SAMPLING_STEPS = 50
-
-
-def denoising_errors(
-    unet: nn.Module, schedule: DDPMScheduler, hardware: Hardware, pictures: Tensor, noise: Tensor, timesteps: Tensor
-) -> Tensor:
-    """Each picture's mean squared error. The inputs are on the CPU, and the pictures within -1..1."""
-    kind = schedule.config.prediction_type
-    if kind == "v_prediction":
-        target = schedule.get_velocity(pictures, noise, timesteps)
-    else:
-        target = pictures if kind == "sample" else noise
-    noisy = schedule.add_noise(pictures, noise, timesteps)
-    with hardware.autocast():
-        output = predict(unet, hardware.put(noisy), hardware.put(timesteps))
-    return (output - hardware.put(target)).square().mean((1, 2, 3))
 
 
 @torch.no_grad()

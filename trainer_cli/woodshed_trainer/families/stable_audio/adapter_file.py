@@ -37,7 +37,7 @@ _UNREADABLE = (OSError, RuntimeError, EOFError, pickle.UnpicklingError, zipfile.
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
 
 
-def _halved(tensor: Tensor) -> Tensor:
+def _as_fp16(tensor: Tensor) -> Tensor:
     limit = torch.finfo(torch.float16).max
     return tensor.clamp(-limit, limit).half()
 
@@ -49,7 +49,7 @@ def swapped_in(adapters: Adapters, weights: Weights | None = None, source: objec
     exact = [parameter.data for parameter in parameters]
     try:
         for parameter in parameters:
-            parameter.data = _halved(parameter.data).float()
+            parameter.data = _as_fp16(parameter.data).float()
         if weights is not None:
             adapters.load(weights, source)
         yield
@@ -87,7 +87,7 @@ def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings,
     }
     both = "bora" in settings.adapter
     tensors = {
-        layer + JOINT + (name if both else re.sub("^magnitude_.", "magnitude", name)): _halved(tensor)
+        layer + JOINT + (name if both else re.sub("^magnitude_.", "magnitude", name)): _as_fp16(tensor)
         for layer, own in adapters.weights().items()
         for name, tensor in own.items()
     }

@@ -18,7 +18,7 @@ from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..base import Needs
 from ..part_weights import dtype_by_size
-from . import autoencoder, model, previews
+from . import model, previews, vae
 from .encoding import polarities, short_windows, window_frames
 from .layout import Half, Layout
 from .load import LOWERED, stored_precision
@@ -41,8 +41,8 @@ class Costs:
         self.download = download
         self.recipe = Recipe.of(settings)
         self.window = window_frames(settings, layout)
-        self.network = model.outline(layout)
-        self.autoencoder = autoencoder.outline(layout)
+        self.network = model.empty_model(layout)
+        self.vae = vae.empty_model(layout)
         self.adapted = choose(self.network.layers(), settings.include, settings.effective_exclude)
         self.config = self.network.transformer.config
         self.blocks = self.network.transformer.transformer_blocks
@@ -59,7 +59,7 @@ class Costs:
         try:
             stored = stored_precision(self.layout)
         except SettingsError:  # not downloaded yet
-            in_file = [self.network, self.autoencoder] if self.layout.official else [self.network]
+            in_file = [self.network, self.vae] if self.layout.official else [self.network]
             stored = dtype_by_size(self.layout.listed_bytes, sum(_count(part.parameters()) for part in in_file))
         return held_as(stored, self.hardware, LOWERED[self.settings.base_precision])
 
@@ -102,7 +102,7 @@ class Costs:
 
     def preview_passes(self, items: Sequence[Item]) -> float:
         forwards, decodes = self.preview_counts()
-        stage = self.autoencoder.decoder.blocks[0]
+        stage = self.vae.decoder.blocks[0]
         decoding = 2 * _count(stage.parameters()) * (stage.stride + 1) * self.preview_frames
         one_pass = 2.2 * self.settings.batch_size * fmean(self.forward_flops(self.mean_frames(i)) for i in items)
         return (forwards * self.forward_flops(self.preview_frames) + decodes * decoding) / one_pass
@@ -130,7 +130,7 @@ class Costs:
     def _coding(self, part: nn.Module, half: Half) -> int:
         """One half of the autoencoder at work: a tile's widest moment, and SAME-L's attention mask."""
         stage = part.get_submodule("blocks.0")
-        tokens = autoencoder.tiling(half)[0] * (self.layout.autoencoder["encoder_strides"][0] + 1)
+        tokens = vae.tiling(half)[0] * (self.layout.vae["encoder_strides"][0] + 1)
         width = stage.get_parameter("new_tokens").shape[-1]
         return self._resident(part) + 4 * tokens * (24 * width + (0 if half.chunk else 4 * tokens))
 
@@ -139,7 +139,7 @@ class Costs:
             layout, _ = locate(self.settings.teacher or "", Watch(), weights=False)
         except SettingsError:  # it will be warned of when its turn comes
             return 0
-        return self._resident(model.outline(layout))
+        return self._resident(model.empty_model(layout))
 
     def needs(self, items: Sequence[Item]) -> Needs:
         layout = self.layout
@@ -155,7 +155,7 @@ class Costs:
         text = _TEXT_ENCODER * (self.config.cond_token_dim / 768) ** 2
         teacher = max(text, self._teacher()) if settings.teacher else 0
         # Evaluating holds a rounded copy of the adapter.
-        preview = self._coding(self.autoencoder.decoder, layout.decoder) + 4 * trainable + teacher
+        preview = self._coding(self.vae.decoder, layout.decoder) + 4 * trainable + teacher
         exact = self.adapted.values() if self.recipe.magnitudes else ()
         return Needs(
             trainable=trainable,
@@ -164,7 +164,7 @@ class Costs:
             kept_block=kept,
             recomputed_block=row,
             scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels),
-            encode=int(max(text, self._coding(self.autoencoder.encoder, layout.encoder))),
+            encode=int(max(text, self._coding(self.vae.encoder, layout.encoder))),
             preview=int(preview),
             flops=2.2 * settings.batch_size * self.forward_flops(frames),
             saved=4 * trainable,

@@ -19,14 +19,14 @@ from ...data.order import derive
 from ...data.songs.audio import read_blocks
 from ...data.songs.latents import SILENCE, read_latents
 from ...runtime.hardware import Hardware
-from ...storage.cache import Advance, Cache, Entry, Job, Tensors
+from ...storage.cache import Advance, Cache, Entry, Task, Tensors
 from ...storage.fingerprint import fingerprint
-from .autoencoder import Coder, load_coder, tiling
 from .inpainting import MaskKind, inpaint_mask
 from .layout import Layout
 from .load import LOWERED
 from .loss import Clip
 from .text import load_text_encoder, prompt_with
+from .vae import Coder, load_coder, tiling
 
 Song = tuple[Item | None, int]  # with its polarity; None is silence
 
@@ -68,7 +68,9 @@ def encode_song(coder: Coder, blocks: Iterable[Tensor], advance: Advance) -> Ten
     return {"latents": torch.cat(pieces)[:-reach], "valid": torch.tensor(math.ceil(samples / layout.frame))}
 
 
-class Clips:
+class Encodings:
+    """The songs' latents and the prompts' rows, in the cache."""
+
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, cache: Cache) -> None:
         self.layout = layout
         self.settings = settings
@@ -92,25 +94,25 @@ class Clips:
     def encode(self, items: Sequence[Item]) -> None:
         layout = self.layout
         settings = self.settings
-        given = {Job(self.song_entry(item), item.name): item for item in items if item.kind == "latents"}
-        self.cache.fill(given, lambda: self._given)
+        given = {Task(self.song_entry(item), item.name): item for item in items if item.kind == "latents"}
+        self.cache.fill(given, lambda: self._read_given)
 
         prompts = {prompt_of(item, settings): item.name for item in items}
         if settings.preview_prompt is not None:
             prompts.setdefault(settings.preview_prompt, "the preview prompt")
-        texts = {Job(self.text_entry(prompt), name): prompt for prompt, name in prompts.items()}
+        texts = {Task(self.text_entry(prompt), name): prompt for prompt, name in prompts.items()}
         self.cache.fill(texts, self._open_text_encoder)
-        if cut := [job.source for job in texts if job.entry.read("tokens") > layout.text_tokens]:
+        if cut := [task.source for task in texts if task.entry.read("tokens") > layout.text_tokens]:
             others = f" and {len(cut) - 1} more" if cut[1:] else ""
             self.cache.watch.warn(
                 f"The model reads only the first {layout.text_tokens} tokens of a prompt, so that of {cut[0]}{others} "
                 "is cut short; put what matters first."
             )
 
-        songs: dict[Job, Song] = {Job(self.song_entry(None), "silence"): (None, 1)}
+        songs: dict[Task, Song] = {Task(self.song_entry(None), "silence"): (None, 1)}
         for item in (item for item in items if item.kind == "audio"):
             for polarity in polarities(item, settings):
-                songs[Job(self.song_entry(item, polarity), item.name, item.seconds or 1)] = (item, polarity)
+                songs[Task(self.song_entry(item, polarity), item.name, item.seconds or 1)] = (item, polarity)
         self.cache.fill(songs, self._open_encoder)
 
     def _open_text_encoder(self) -> Callable[[str, Advance], Tensors]:
@@ -131,7 +133,7 @@ class Clips:
 
         return encode
 
-    def _given(self, item: Item, advance: Advance) -> Tensors:
+    def _read_given(self, item: Item, advance: Advance) -> Tensors:
         latents = read_latents(item).float()
         if latents.shape[1] != self.layout.channels:
             raise SettingsError(

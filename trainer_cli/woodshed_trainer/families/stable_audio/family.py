@@ -30,15 +30,14 @@ from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
-from .encoding import Clips, prompt_of
-from .load import LOWERED
+from .encoding import Encodings, prompt_of
+from .load import LOWERED, load_network
 from .locating import locate
 from .loss import Clip, clip_loss
-from .model import load_network
-from .probe import probe
 from .readme import write_readme
 from .sample import sample
 from .sampling import STEPS, schedule
+from .speeds import measure_speeds
 
 # No level of playback is over 0.1 from one of these, and they crowd where its steps do: half are above 0.9.
 _VALIDATION_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
@@ -55,8 +54,8 @@ class StableAudio(Family[StableAudioSettings]):
     def needs(self, items: Sequence[Item]) -> Needs:
         return self._costs.needs(items)
 
-    def probe(self, items: Sequence[Item], cache: Cache) -> Speeds:
-        return probe(self._costs, items, cache)
+    def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
+        return measure_speeds(self._costs, items, cache)
 
     def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
         return "int8" if self._costs.config.embed_dim >= NARROWEST_MODEL else "fp32"
@@ -91,8 +90,8 @@ class StableAudio(Family[StableAudioSettings]):
         return read_adapter(path, "init_adapter")
 
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
-        self.clips = Clips(self.layout, self.settings, self.hardware, cache)
-        self.clips.encode(items)
+        self.encodings = Encodings(self.layout, self.settings, self.hardware, cache)
+        self.encodings.encode(items)
         self._example = prompt_of(items[0], self.settings)
 
     def load(self, recompute: int) -> torch.nn.Module:
@@ -100,7 +99,7 @@ class StableAudio(Family[StableAudioSettings]):
         recipe = Recipe.of(self.settings)
         self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
         names = list(choose(self.network.layers(), settings.include, settings.effective_exclude))
-        self.adapters = adapt(self.network, names, recipe, self.clips.cache)
+        self.adapters = adapt(self.network, names, recipe, self.encodings.cache)
         if self._start:
             self.adapters.load(self._start.rescaled(recipe.scale), self._start.file, "init_adapter")
             self._start = None
@@ -114,7 +113,7 @@ class StableAudio(Family[StableAudioSettings]):
     def level(self, draw: Draw, generator: torch.Generator, clip: Clip) -> float:
         settings = self.settings
         layout = self.layout
-        frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.clips.window
+        frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.encodings.window
         shift = partial(shift_by_length, length=frames, options=settings.distribution_shift_options or layout.shift)
         played = Played(schedule(STEPS, layout.frames_in(clip.seconds), layout.sampling_shift)[:-1], share=0.5)
         return draw_level(draw, generator, settings, trunc_logit_normal, played, shift)
@@ -124,10 +123,10 @@ class StableAudio(Family[StableAudioSettings]):
 
     def _clip(self, draw: Draw) -> Clip:
         if draw.level is not None:
-            window = min(self.clips.window, self.layout.frames_in(draw.most_seconds)) if draw.most_seconds else None
-            return self.clips.cut(draw.item, Random(draw.seed), augment=False, window=window)
-        return self.clips.cut(
-            draw.item, Random(draw.seed), augment=True, window=self.clips.drawn_window(draw), mask=None
+            window = min(self.encodings.window, self.layout.frames_in(draw.most_seconds)) if draw.most_seconds else None
+            return self.encodings.cut(draw.item, Random(draw.seed), augment=False, window=window)
+        return self.encodings.cut(
+            draw.item, Random(draw.seed), augment=True, window=self.encodings.drawn_window(draw), mask=None
         )
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
@@ -144,10 +143,10 @@ class StableAudio(Family[StableAudioSettings]):
             yield loss
 
     def effort(self, item: Item) -> float:
-        return min(item.seconds or math.inf, self.layout.seconds_in(self.clips.window))
+        return min(item.seconds or math.inf, self.layout.seconds_in(self.encodings.window))
 
     def draw_effort(self, draw: Draw) -> float:
-        return min(self.effort(draw.item), self.layout.seconds_in(self.clips.drawn_window(draw)))
+        return min(self.effort(draw.item), self.layout.seconds_in(self.encodings.drawn_window(draw)))
 
     @contextmanager
     def _without_dropout(self, weights: AbstractContextManager[None]) -> Iterator[None]:
@@ -167,10 +166,10 @@ class StableAudio(Family[StableAudioSettings]):
         return self._without_dropout(swapped_in(self.adapters, weights, saved.file))
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-        return previews.render(self.network, self.clips, items, base=base)
+        return previews.render(self.network, self.encodings, items, base=base)
 
     def features(self, item: Item) -> torch.Tensor:
-        return self.clips.features(item)
+        return self.encodings.features(item)
 
     def export(self, folder: Path, step: int) -> None:
         write_adapter(folder / ADAPTER, self.adapters, self.settings, list(self.network.layers()))

@@ -17,7 +17,7 @@ NETWORK: Renames = (
     ("model.model.transformer.memory_tokens", "transformer.memory_tokens"),
     ("model.model.", "transformer."),
 )
-AUTOENCODER: Renames = (
+VAE: Renames = (
     ("pretransform.model.encoder.layers.0.", "encoder.blocks.0."),
     ("pretransform.model.encoder.layers.2.", "encoder.proj."),
     ("pretransform.model.decoder.layers.1.", "decoder.proj."),
@@ -25,7 +25,7 @@ AUTOENCODER: Renames = (
     ("pretransform.model.bottleneck.scaling_factor", "bottleneck.scale"),
     ("pretransform.model.", ""),
 )
-_IN_AUTOENCODER = ((".pre_norm.", ".norm_attn."), (".ff_norm.", ".norm_ff."), (".self_attn.", ".attn."))
+_IN_VAE = ((".pre_norm.", ".norm_attn."), (".ff_norm.", ".norm_ff."), (".self_attn.", ".attn."))
 # Computed afresh in float32, since a file in half precision has rounded them; or unused.
 _NOT_LOADED = re.compile(r"(inv_freq|\bfreqs|noise_scaling_factor)$")
 
@@ -57,12 +57,12 @@ def network_key(name: str) -> str:
     return _renamed(name, _back(NETWORK), _back(_FEED_FORWARD))
 
 
-def autoencoder_name(key: str) -> str:
-    return _renamed(key, AUTOENCODER, _FEED_FORWARD + _IN_AUTOENCODER)
+def vae_name(key: str) -> str:
+    return _renamed(key, VAE, _FEED_FORWARD + _IN_VAE)
 
 
-def autoencoder_key(name: str) -> str:
-    return _renamed(name, _back(AUTOENCODER), _back(_FEED_FORWARD + _IN_AUTOENCODER))
+def vae_key(name: str) -> str:
+    return _renamed(name, _back(VAE), _back(_FEED_FORWARD + _IN_VAE))
 
 
 def layer_name(key: str) -> str:

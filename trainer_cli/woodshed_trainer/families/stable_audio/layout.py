@@ -51,7 +51,7 @@ class Layout:
     text_folder: Path
     objective: Objective
     transformer: Config  # the arguments of diffusers' classes
-    autoencoder: Config
+    vae: Config
     encoder: Half
     decoder: Half
     longest: int  # frames
@@ -68,12 +68,12 @@ class Layout:
 
     @property
     def rate(self) -> int:
-        return self.autoencoder["sampling_rate"]
+        return self.vae["sampling_rate"]
 
     @property
     def frame(self) -> int:
         """Samples in a latent frame."""
-        return self.autoencoder["patch_size"] * self.autoencoder["encoder_strides"][0]
+        return self.vae["patch_size"] * self.vae["encoder_strides"][0]
 
     @property
     def channels(self) -> int:
@@ -158,7 +158,7 @@ def _official(folder: Path, text_folder: Path, objective: Objective) -> Layout:
             "timestep_features_dim": dit.get("timestep_features_dim", 256),
             "use_differential_attention": dit["attn_kwargs"].get("differential", False),
         },
-        autoencoder={f"encoder_{n}": encoder[n] for n in ("channels", "c_mults", "strides", "transformer_depths")}
+        vae={f"encoder_{n}": encoder[n] for n in ("channels", "c_mults", "strides", "transformer_depths")}
         | {
             "patch_size": coder["pretransform"]["config"]["patch_size"],
             "latent_dim": coder["latent_dim"],
@@ -189,9 +189,9 @@ def conditioner_config(config: Config, name: str) -> Config:
     return {entry["id"]: entry["config"] for entry in config["model"]["conditioning"]["configs"]}[name]
 
 
-def _decoder_taps(vae: Path) -> int:
+def _decoder_taps(folder: Path) -> int:
     """diffusers' config can't tell SAME-S from SAME-L. The decoder's last convolution can."""
-    for path in sorted(vae.glob("*.safetensors")):
+    for path in sorted(folder.glob("*.safetensors")):
         try:
             with safe_open(path, "pt") as file:
                 return file.get_slice("decoder.blocks.0.mapping.weight_v").get_shape()[-1]
@@ -201,16 +201,16 @@ def _decoder_taps(vae: Path) -> int:
 
 
 def _diffusers(folder: Path, objective: Objective) -> Layout:
-    dit, duration, vae = (
+    dit, duration, vae_config = (
         {name: value for name, value in read_config(folder / part / "config.json").items() if name[0] != "_"}
         for part in DIFFUSERS_PARTS[:3]
     )
     _require(dit, patch_size=1)
     _require(duration, fourier_dim=256, min_freq=0.5, max_freq=10000)
-    _require(vae, audio_channels=2)
-    (_,) = vae["encoder_strides"]
+    _require(vae_config, audio_channels=2)
+    (_,) = vae_config["encoder_strides"]
     taps = _decoder_taps(folder / "vae")
-    chunk = 2 if taps == 3 or not vae.get("sliding_window") else 0
+    chunk = 2 if taps == 3 or not vae_config.get("sliding_window") else 0
     tokens = read_config(folder / "tokenizer" / "tokenizer_config.json").get("model_max_length", 256)
     return Layout(
         folder,
@@ -218,7 +218,7 @@ def _diffusers(folder: Path, objective: Objective) -> Layout:
         folder / "text_encoder",
         objective,
         transformer=dit,
-        autoencoder=vae,
+        vae=vae_config,
         encoder=Half(chunk, shifted=True),
         decoder=Half(chunk, shifted=True, taps=taps),
         longest=4096 if dit["use_differential_attention"] else 1300,  # as released; this layout does not record it

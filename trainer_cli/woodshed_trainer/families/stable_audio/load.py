@@ -10,16 +10,17 @@ from ...modeling.mapped import read_weights
 from ...runtime.hardware import Hardware
 from . import keys
 from .layout import Layout
+from .model import Network, empty_model
 
 LOWERED = {"stored": None, "bf16": torch.bfloat16, "fp16": torch.float16}
-_AUTOENCODER = "pretransform.model."
+_VAE = "pretransform.model."
 
 
 def _network_weights(layout: Layout) -> dict[str, Tensor]:
     """Mapped, under the names that they have in memory."""
     stored = read_weights(layout.weights("transformer"))
     if layout.official:
-        named = {keys.network_name(key): weight for key, weight in stored.items() if not key.startswith(_AUTOENCODER)}
+        named = {keys.network_name(key): weight for key, weight in stored.items() if not key.startswith(_VAE)}
     else:
         duration = read_weights(layout.weights("duration_embedder"))
         named = {f"transformer.{key}": weight for key, weight in stored.items()}
@@ -42,18 +43,18 @@ def layer_weights(layout: Layout) -> dict[str, Tensor]:
     return {keys.layer_name(keys.network_key(name)): _in_official_order(layout, name, w) for name, w in named}
 
 
-def fill_network(network: nn.Module, layout: Layout, hardware: Hardware, storage: torch.dtype | None) -> None:
+def load_network(layout: Layout, hardware: Hardware, storage: torch.dtype | None = None) -> Network:
+    network = empty_model(layout)
     fill(network, _network_weights(layout), hardware, transform=partial(_in_official_order, layout), storage=storage)
+    return network
 
 
-def fill_autoencoder(
-    model: nn.Module, without: str, layout: Layout, hardware: Hardware, storage: torch.dtype | None
-) -> None:
+def fill_vae(model: nn.Module, without: str, layout: Layout, hardware: Hardware, storage: torch.dtype | None) -> None:
     """`model` lacks its encoder or its decoder, which `without` names."""
 
     def rename(key: str) -> str | None:
-        name = keys.autoencoder_name(key) if layout.official else key
-        own = key.startswith(_AUTOENCODER) or not layout.official
+        name = keys.vae_name(key) if layout.official else key
+        own = key.startswith(_VAE) or not layout.official
         return name if own and keys.is_loaded(name) and not name.startswith(f"{without}.") else None
 
     def transform(name: str, weight: Tensor) -> Tensor:

@@ -18,10 +18,8 @@ from ...modeling.attention import attend
 from ...modeling.frozen import empty
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
 from ...modeling.products import arithmetic
-from ...runtime.hardware import Hardware
 from . import keys
 from .layout import Layout
-from .load import fill_network
 
 _DURATION_FEATURES = 256
 
@@ -130,13 +128,7 @@ class Network(nn.Module):
         return dit.postprocess_conv(output.T).T + output
 
 
-def outline(layout: Layout) -> Network:
+def empty_model(layout: Layout) -> Network:
     """With no weights."""
     with empty():
         return Network(layout)
-
-
-def load_network(layout: Layout, hardware: Hardware, storage: torch.dtype | None = None) -> Network:
-    network = outline(layout)
-    fill_network(network, layout, hardware, storage)
-    return network

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from random import Random
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,16 +16,16 @@ from woodshed_schemas.settings import StableAudioSettings
 
 from ...runtime.hardware import release_memory
 from ..base import Rendering
-from .autoencoder import Coder, load_coder
-from .encoding import Clips, prompt_of, window_frames
+from .encoding import Encodings, prompt_of, window_frames
 from .inpainting import MaskKind
 from .layout import Layout
-from .load import LOWERED
+from .load import LOWERED, load_network
 from .locating import locate
 from .loss import Clip
-from .model import Network, load_network
+from .model import Network
 from .sampling import Sampler, Solver, generate, generated_frames, schedule
 from .text import load_text_encoder
+from .vae import Coder, load_coder
 
 STEPS = 20  # unless `preview_steps` says otherwise; the teacher always takes these
 _RING_SECONDS = 2  # played past a clip's duration
@@ -34,6 +35,12 @@ _RING_SECONDS = 2  # played past a clip's duration
 class Demo:
     prompt: str
     clip: Clip
+
+
+class Playback(NamedTuple):
+    solver: Solver
+    steps: int
+    guidance: float
 
 
 def masks(settings: StableAudioSettings) -> list[MaskKind | None]:
@@ -52,18 +59,22 @@ def duration(settings: StableAudioSettings, layout: Layout) -> int:
     return math.ceil(min(settings.preview_seconds, layout.seconds_in(window_frames(settings, layout))))
 
 
-def demos(clips: Clips, items: Sequence[Item]) -> list[Demo]:
-    settings = clips.settings
-    layout = clips.layout
-    random = Random(clips.settings.preview_seed)
+def demos(encodings: Encodings, items: Sequence[Item]) -> list[Demo]:
+    settings = encodings.settings
+    layout = encodings.layout
+    random = Random(encodings.settings.preview_seed)
     seconds = duration(settings, layout)
     prompt = prompt_of(items[0], settings) if settings.preview_prompt is None else settings.preview_prompt
-    nothing = Clip(torch.zeros(0, layout.channels), 0, torch.zeros(0, dtype=torch.bool), clips.text(prompt), seconds)
+    nothing = Clip(
+        torch.zeros(0, layout.channels), 0, torch.zeros(0, dtype=torch.bool), encodings.text(prompt), seconds
+    )
     found = [Demo(prompt, nothing)]
-    window = max(1, min(clips.window, seconds * layout.rate // layout.frame))
+    window = max(1, min(encodings.window, seconds * layout.rate // layout.frame))
     for index, kind in enumerate(masks(settings)):
         item = items[index % len(items)]
-        found.append(Demo(prompt_of(item, settings), clips.cut(item, random, augment=False, window=window, mask=kind)))
+        found.append(
+            Demo(prompt_of(item, settings), encodings.cut(item, random, augment=False, window=window, mask=kind))
+        )
     return [replace(demo, clip=_with_headroom(demo.clip, layout)) for demo in found]
 
 
@@ -82,13 +93,13 @@ def _kept_seconds(kept: Tensor, layout: Layout, offset: float) -> Iterator[tuple
 
 
 def _render(
-    name: str, network: Network, decoder: Coder, clips: Clips, shown: Sequence[Demo], how: tuple[Solver, int, float]
+    name: str, network: Network, decoder: Coder, encodings: Encodings, shown: Sequence[Demo], playback: Playback
 ) -> Rendering:
-    settings = clips.settings
-    hardware = clips.hardware
-    watch = clips.cache.watch
+    settings = encodings.settings
+    hardware = encodings.hardware
+    watch = encodings.cache.watch
     layout = network.layout
-    solver, steps, guidance = how
+    solver, steps, guidance = playback
     generator = torch.Generator().manual_seed(settings.preview_seed)
     features = []
     done = 0
@@ -115,30 +126,30 @@ def _render(
     return Rendering(name, prompts, torch.cat(audio, 1).numpy(), layout.rate, kept, features=features)
 
 
-def render(network: Network, clips: Clips, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
-    settings = clips.settings
-    shown = demos(clips, items)
-    decoder = load_coder(clips.layout, "decoder", clips.hardware, LOWERED[settings.base_precision])
+def render(network: Network, encodings: Encodings, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
+    settings = encodings.settings
+    shown = demos(encodings, items)
+    decoder = load_coder(encodings.layout, "decoder", encodings.hardware, LOWERED[settings.base_precision])
     for scale in dict.fromkeys(settings.demo_cfg_scales):
-        how: tuple[Solver, int, float] = ("euler", settings.preview_steps or STEPS, scale)
-        yield _render(f"demo_cfg_{scale:g}", network, decoder, clips, shown, how)
+        playback = Playback("euler", settings.preview_steps or STEPS, scale)
+        yield _render(f"demo_cfg_{scale:g}", network, decoder, encodings, shown, playback)
     if base and settings.teacher:
         try:
-            yield _teach(settings.teacher, decoder, clips, shown)
+            yield _render_teacher(settings.teacher, decoder, encodings, shown)
         except Exception as error:  # a diagnostic must not cost the previews, let alone the run
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-            clips.cache.watch.warn(f"The teacher's preview failed ({cause}); training is unaffected.")
+            encodings.cache.watch.warn(f"The teacher's preview failed ({cause}); training is unaffected.")
 
 
-def _teach(teacher: str, decoder: Coder, clips: Clips, shown: Sequence[Demo]) -> Rendering:
+def _render_teacher(teacher: str, decoder: Coder, encodings: Encodings, shown: Sequence[Demo]) -> Rendering:
     """The same demos from another model, with its own text encoder and this model's decoder."""
-    layout, _ = locate(teacher, clips.cache.watch)
-    if layout.channels != clips.layout.channels:
-        raise ValueError(f"its latents have {layout.channels} channels, not {clips.layout.channels}")
-    encode = load_text_encoder(layout, clips.hardware)
+    layout, _ = locate(teacher, encodings.cache.watch)
+    if layout.channels != encodings.layout.channels:
+        raise ValueError(f"its latents have {layout.channels} channels, not {encodings.layout.channels}")
+    encode = load_text_encoder(layout, encodings.hardware)
     shown = [replace(demo, clip=replace(demo.clip, text=encode(demo.prompt)["rows"])) for demo in shown]
     del encode
     release_memory()
-    network = load_network(layout, clips.hardware, LOWERED[clips.settings.base_precision])
-    how: tuple[Solver, int, float] = ("dpmpp", STEPS, clips.settings.demo_cfg_scales[0])
-    return replace(_render("demo_teacher_target", network, decoder, clips, shown, how), features=())
+    network = load_network(layout, encodings.hardware, LOWERED[encodings.settings.base_precision])
+    playback = Playback("dpmpp", STEPS, encodings.settings.demo_cfg_scales[0])
+    return replace(_render("demo_teacher_target", network, decoder, encodings, shown, playback), features=())

@@ -24,13 +24,13 @@ from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
 from . import comfyui
 from .adapter_file import Saved, apply_saved, read_adapter
-from .autoencoder import load_coder
 from .layout import Layout
-from .load import layer_weights
+from .load import layer_weights, load_network
 from .locating import locate
-from .model import Condition, Network, load_network
+from .model import Condition, Network
 from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import load_text_encoder, prompt_with
+from .vae import load_coder
 
 
 def _given_noise(path: Path, layout: Layout) -> Tensor:

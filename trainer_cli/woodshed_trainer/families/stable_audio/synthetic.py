@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from woodshed_schemas.settings.stable_audio_files import CONFIG, TEXT_FOLDER, WEIGHTS
 
-from . import autoencoder, keys, text
+from . import keys, text, vae
 from .layout import Config, read_layout
-from .model import outline
+from .model import empty_model
 
 
 @dataclass(frozen=True)
@@ -140,13 +140,13 @@ def write_checkpoint(folder: Path, size: Dimensions) -> Path:
     tokenizer.save(str(texts / "tokenizer.json"))
 
     layout = read_layout(folder)
-    encoder = random_weights(text.outline(layout), torch.bfloat16)
+    encoder = random_weights(text.empty_model(layout), torch.bfloat16)
     save_file({f"model.{name}": weight for name, weight in encoder.items()}, texts / WEIGHTS, {"format": "pt"})
     del encoder
-    coder = random_weights(autoencoder.outline(layout))
+    coder = random_weights(vae.empty_model(layout))
     coder["encoder.blocks.0.mapping.weight_g"] *= 8  # music lies far below unit size
     coder["bottleneck.scale"] *= 4
-    weights = {keys.autoencoder_key(name): weight for name, weight in coder.items()}
-    weights |= {keys.network_key(name): weight for name, weight in random_weights(outline(layout)).items()}
+    weights = {keys.vae_key(name): weight for name, weight in coder.items()}
+    weights |= {keys.network_key(name): weight for name, weight in random_weights(empty_model(layout)).items()}
     save_file(weights, folder / WEIGHTS)
     return folder

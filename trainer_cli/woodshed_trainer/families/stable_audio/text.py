@@ -26,7 +26,7 @@ def prompt_with(prompt: str, bpm: float | None = None, keyscale: str | None = No
     return ", ".join(filter(None, [prompt.rstrip(" ,."), *parts])) if parts else prompt
 
 
-def outline(layout: Layout) -> Any:
+def empty_model(layout: Layout) -> Any:
     """The encoder, with no weights."""
     from transformers import T5GemmaConfig, T5GemmaEncoderModel  # a run whose prompts are cached is spared these
 
@@ -38,7 +38,7 @@ def outline(layout: Layout) -> Any:
 
 
 def load_encoder(layout: Layout, hardware: Hardware) -> Any:
-    model = outline(layout)
+    model = empty_model(layout)
     unused = ("model.decoder.", "decoder.", "lm_head.", "spiece_model")
     fill_part(model, layout.text_weights, hardware, rename=lambda key: key.removeprefix("model."), skip=unused)
     return model

@@ -5,21 +5,22 @@ from diffusers import AceStepTransformer1DModel
 from torch import Tensor, nn
 
 from ...modeling.stock import stream
-from ..checkup import SOUND_SECONDS, SongExaminer
+from ...runtime.hardware import META
+from ..doctor_hooks import SOUND_SECONDS, SongHooks
 from .family import AceStep
-from .load import NOWHERE, load_decoder, load_vae_encoder, outlined
+from .load import empty_model, load_network, load_vae_encoder
 from .sampling import decode
 from .vae import posterior
 
 
-class AceStepExaminer(SongExaminer[AceStep]):
+class AceStepHooks(SongHooks[AceStep]):
     @property
     def clip(self) -> str:
         return f"clip of {SOUND_SECONDS} s"
 
     @property
     def network(self) -> nn.Module:
-        return self.family.model
+        return self.family.network
 
     @property
     def sample_rate(self) -> int | None:
@@ -38,10 +39,10 @@ class AceStepExaminer(SongExaminer[AceStep]):
 
     def stock_prediction(self, *arguments: Tensor) -> Tensor:
         noisy, t, condition, context = (argument.float().cpu()[None] for argument in arguments)
-        _, stored = load_decoder(self.family.layout, NOWHERE)
-        stock = outlined(AceStepTransformer1DModel, self.family.layout.decoder)
+        _, stored = load_network(self.family.layout, META)
+        stock = empty_model(AceStepTransformer1DModel, self.family.layout.transformer)
         stream(stock, stored.__getitem__, self.family.watch.check)
         return stock(noisy, t, t, condition, context).sample[0]
 
 
-EXAMINER = AceStepExaminer
+HOOKS = AceStepHooks

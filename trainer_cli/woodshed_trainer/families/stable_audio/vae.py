@@ -12,7 +12,7 @@ from ...diffusion.tiling import tiled
 from ...modeling.frozen import empty
 from ...runtime.hardware import Hardware
 from .layout import Half, Layout
-from .load import fill_autoencoder
+from .load import fill_vae
 
 Part = Literal["encoder", "decoder"]
 
@@ -25,10 +25,10 @@ def tiling(half: Half) -> tuple[int, int]:
     return (24 * half.chunk, half.chunk) if half.chunk else (128, 16)
 
 
-def outline(layout: Layout) -> AutoencoderSAME:
+def empty_model(layout: Layout) -> AutoencoderSAME:
     """Both halves, with no weights."""
     with empty(), warnings.catch_warnings(action="ignore", category=FutureWarning):  # the files use the old weight_norm
-        model = AutoencoderSAME(**layout.autoencoder)
+        model = AutoencoderSAME(**layout.vae)
         for stage, half in ((model.encoder.blocks[0], layout.encoder), (model.decoder.blocks[0], layout.decoder)):
             if half.taps > 1 and stage.in_channels != stage.out_channels:
                 mapping = nn.Conv1d(stage.in_channels, stage.out_channels, half.taps, padding="same")
@@ -123,8 +123,8 @@ class Coder:
 
 
 def load_coder(layout: Layout, part: Part, hardware: Hardware, storage: torch.dtype | None = None) -> Coder:
-    model = outline(layout)
+    model = empty_model(layout)
     other = "decoder" if part == "encoder" else "encoder"
     delattr(model, other)
-    fill_autoencoder(model, other, layout, hardware, storage)
+    fill_vae(model, other, layout, hardware, storage)
     return Coder(layout, part, model, hardware)

@@ -14,10 +14,10 @@ from ...modeling.frozen import fill
 from ...modeling.products import quantise_blocks
 from ...storage.cache import Cache
 from ..base import Speeds
-from . import autoencoder
+from . import vae
 from .costs import Costs
-from .encoding import Clips, polarities, prompt_of
-from .model import Condition, Network, outline
+from .encoding import Encodings, polarities, prompt_of
+from .model import Condition, Network, empty_model
 from .synthetic import random_weights
 
 _READ_RATE = 1.5e9  # bytes of a model a second, from the disk's cache into use
@@ -27,7 +27,7 @@ _TEXT_FLOPS = 7e9  # of one prompt in the released text encoder
 
 
 def _sliced(costs: Costs, depth: int) -> Network:
-    model = outline(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
+    model = empty_model(replace(costs.layout, transformer=costs.layout.transformer | {"depth": depth}))
     fill(model, random_weights(model, costs.held), costs.hardware)
     # The last blocks' choice of layers stands for every block's.
     above = len(costs.blocks) - depth
@@ -61,14 +61,14 @@ def _passes(costs: Costs, frames: int, depth: int) -> torch.Tensor:
 def _coding(costs: Costs) -> float:
     """Seconds for each frame of a long signal, in either direction."""
     layout = costs.layout
-    (depth,) = costs.layout.autoencoder["encoder_transformer_depths"]
+    (depth,) = costs.layout.vae["encoder_transformer_depths"]
     timed = min(depth, 2 if layout.encoder.chunk else 1)
-    sliced = replace(layout, autoencoder=layout.autoencoder | {"encoder_transformer_depths": [timed]})
-    model = autoencoder.outline(sliced)
+    sliced = replace(layout, vae=layout.vae | {"encoder_transformer_depths": [timed]})
+    model = vae.empty_model(sliced)
     del model.decoder
     fill(model, random_weights(model, costs.held), costs.hardware)
-    coder = autoencoder.Coder(sliced, "encoder", model, costs.hardware)
-    size, margin = autoencoder.tiling(layout.encoder)
+    coder = vae.Coder(sliced, "encoder", model, costs.hardware)
+    size, margin = vae.tiling(layout.encoder)
     tile = torch.randn(2, size * layout.frame)
     return timing.usual_seconds(costs.hardware, lambda: list(coder([tile]))) * depth / timed / (size - 2 * margin)
 
@@ -81,7 +81,7 @@ def _decomposing(costs: Costs) -> float:
     return square * sum((n / side) ** 3 * (0.75 + 0.25 * m / n) for n, m in shapes)
 
 
-def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
+def measure_speeds(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
     layout = costs.layout
     settings = costs.settings
     depth = len(costs.blocks)
@@ -91,16 +91,16 @@ def probe(costs: Costs, items: Sequence[Item], cache: Cache) -> Speeds:
     forward, backward, preview = (around + (_passes(costs, frames, timed) - around) * depth / timed).tolist()
     coding = _coding(costs)
 
-    clips = Clips(layout, settings, costs.hardware, cache)
+    encodings = Encodings(layout, settings, costs.hardware, cache)
     songs = [
         item.seconds or 0
         for item in items
         for polarity in polarities(item, settings)
-        if item.kind == "audio" and (costs.download or not clips.song_entry(item, polarity).path.exists())
+        if item.kind == "audio" and (costs.download or not encodings.song_entry(item, polarity).path.exists())
     ]
     prompts = {prompt_of(item, settings) for item in items}
-    texts = sum(bool(costs.download) or not clips.text_entry(prompt).path.exists() for prompt in prompts)
-    tail = 2 * autoencoder.tiling(layout.encoder)[1]
+    texts = sum(bool(costs.download) or not encodings.text_entry(prompt).path.exists() for prompt in prompts)
+    tail = 2 * vae.tiling(layout.encoder)[1]
     encode = sum((layout.frames_in(seconds) + tail) * coding + seconds / _DECODE_SPEED for seconds in songs)
     if texts:
         width = costs.config.cond_token_dim / 768

@@ -18,12 +18,12 @@ F = TypeVar("F", bound=Family[Any])
 SOUND_SECONDS = 10  # the shortest piece that ACE-Step's own app makes
 
 
-def examiner_class(family: str) -> "type[Examiner[Any]]":
-    return importlib.import_module(f"{__package__}.{family}.checkup").EXAMINER
+def hooks_class(family: str) -> "type[DoctorHooks[Any]]":
+    return importlib.import_module(f"{__package__}.{family}.doctor_hooks").HOOKS
 
 
-class Examiner(ABC, Generic[F]):
-    """The checks listen in on the calls that training makes, `network(noisy, timestep, ...)`."""
+class DoctorHooks(ABC, Generic[F]):
+    """The checks record the calls that training makes, `network(noisy, timestep, ...)`."""
 
     settings: ClassVar[Mapping[str, Any]]  # where the checks depart from a default run
 
@@ -66,7 +66,7 @@ class Examiner(ABC, Generic[F]):
         """What diffusers' own class makes of the network's arguments, from the files, in float32 on the CPU."""
 
 
-class SongExaminer(Examiner[F]):
+class SongHooks(DoctorHooks[F]):
     """For flow models of a VAE's latents."""
 
     # At the default rate, with no warm-up, the first steps could overshoot.

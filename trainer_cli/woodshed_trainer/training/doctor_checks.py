@@ -21,7 +21,7 @@ from woodshed_schemas.units import size
 from ..data.draw import Draw
 from ..data.songs.audio import read_blocks
 from ..families.base import Family
-from ..families.checkup import Examiner, SongExaminer
+from ..families.doctor_hooks import DoctorHooks, SongHooks
 from ..modeling.products import quantise_blocks
 from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
@@ -72,9 +72,9 @@ def _spectrum(sound: Tensor) -> Tensor:
 class Checks:
     """To be called in the order written. Each keeps what later ones need, and those skip if it has not."""
 
-    def __init__(self, examiner: Examiner[Any], item: Item, folder: Path) -> None:
-        self.examiner, self.item, self.folder = examiner, item, folder
-        self.family: Family[Any] = examiner.family
+    def __init__(self, hooks: DoctorHooks[Any], item: Item, folder: Path) -> None:
+        self.hooks, self.item, self.folder = hooks, item, folder
+        self.family: Family[Any] = hooks.family
         self.clip = ""
         self.seconds_per_clip: float | None = None
         self._draws = [Draw(item, position, position, level) for position, level in enumerate(LEVELS)]
@@ -85,17 +85,17 @@ class Checks:
     def files(self) -> Outcome:
         self.family.fetch()
         self.family.encode([self.item], Cache(self.family.settings.cache, self.family.watch))
-        self.examiner.check_weights()
-        self.clip = self.examiner.clip
+        self.hooks.check_weights()
+        self.clip = self.hooks.clip
         return Outcome(True, "every part has all of its weights, in the right shapes, and no others")
 
     def vae(self) -> Outcome:
-        if not isinstance(self.examiner, SongExaminer):
+        if not isinstance(self.hooks, SongHooks):
             raise Skip("this model works on pixels, and has no VAE")
-        if not (rate := self.examiner.sample_rate):
+        if not (rate := self.hooks.sample_rate):
             raise Skip("the files were not found")
         sound = torch.from_numpy(np.concatenate(list(read_blocks(self.item.path, rate)), axis=1))
-        returned = self.examiner.through_vae(sound)
+        returned = self.hooks.through_vae(sound)
         length = min(sound.shape[1], returned.shape[1])
         error = _distance(_spectrum(returned[:, :length]), _spectrum(sound[:, :length]))
         text = f"a test sound returns with its spectrum {error:.0%} off (at most {_VAE_LIMIT:.0%} passes)"
@@ -117,7 +117,7 @@ class Checks:
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 
     def base_loss(self) -> Outcome:
-        loss, limit = self._measured_base().loss, self.examiner.loss_limit
+        loss, limit = self._measured_base().loss, self.hooks.loss_limit
         zero = self._base_loss_times(0)
         text = f"{loss:.4g}, or {loss / zero:.1%} of the loss of predicting zero (at most {limit:.0%} passes)"
         return Outcome(loss <= limit * zero, text, {"loss": loss, "zero_loss": zero, "limit": limit})
@@ -132,12 +132,12 @@ class Checks:
 
         def loss_under(mistake: str) -> float:
             def call(forward: Callable[..., Any], noisy: Tensor, timestep: Any, *others: Any) -> Any:
-                return forward(noisy, self.examiner.wrong_timesteps(timestep)[mistake], *others)
+                return forward(noisy, self.hooks.wrong_timesteps(timestep)[mistake], *others)
 
             return self._measure(call).loss
 
         with self.family.evaluating(base=True):
-            wrong = {mistake: loss_under(mistake) for mistake in self.examiner.wrong_timesteps(base.arguments[0][1])}
+            wrong = {mistake: loss_under(mistake) for mistake in self.hooks.wrong_timesteps(base.arguments[0][1])}
         ratios = ", ".join(f"{loss / base.loss:.2f} if {mistake}" for mistake, loss in wrong.items())
         text = f"a wrong one multiplies the loss by {ratios} (at least {_TIMESTEP_LEAST} passes)"
         figures = {"loss": base.loss, **{mistake.replace(" ", "_"): loss for mistake, loss in wrong.items()}}
@@ -148,7 +148,7 @@ class Checks:
     @torch.no_grad()
     def tuned_pass(self) -> Outcome:
         base, hardware = self._measured_base(), self.family.hardware
-        error = _distance(self._predictions(base)[0], self.examiner.stock_prediction(*base.arguments[0]))
+        error = _distance(self._predictions(base)[0], self.hooks.stock_prediction(*base.arguments[0]))
         # A GPU rounds float32 convolutions to TF32.
         limit = 0.1 if hardware.precision != "fp32" else 1e-3 if hardware.device.type == "cpu" else 1e-2
         text = f"its output is {error:.1e} from that of stock diffusers in float32 (at most {limit:.0e} passes)"
@@ -207,14 +207,14 @@ class Checks:
 
         def replay(*_: Any) -> Any:
             output = copy.deepcopy(next(outputs))
-            self.examiner.prediction(output).mul_(factor)
+            self.hooks.prediction(output).mul_(factor)
             return output
 
         with self.family.evaluating(base=True):
             return self._measure(replay).loss
 
     def _predictions(self, measured: Measured) -> Tensor:
-        return torch.stack([self.examiner.prediction(output).float().cpu() for output in measured.outputs])
+        return torch.stack([self.hooks.prediction(output).float().cpu() for output in measured.outputs])
 
     @torch.no_grad()
     def _measure(self, call: Callable[..., Any] = operator.call) -> Measured:
@@ -228,7 +228,7 @@ class Checks:
             outputs.append(call(forward, *given))
             return outputs[-1]
 
-        with _intercepted(self.examiner.network, recorded):
+        with _intercepted(self.hooks.network, recorded):
             losses = [loss.values.item() for draw in self._draws for loss in self.family.losses([draw])]
         return Measured(fmean(losses), arguments, outputs)
 

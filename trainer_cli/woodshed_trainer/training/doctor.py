@@ -15,12 +15,12 @@ from woodshed_schemas.settings import FAMILIES, validated
 
 from ..data.scan import usable
 from ..families import family_class
-from ..families.checkup import examiner_class
+from ..families.doctor_hooks import hooks_class
 from ..modeling.rates import in_int8
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 from ..runtime.wire import describe
-from .checks import Checks, Outcome, Skip
+from .doctor_checks import Checks, Outcome, Skip
 
 Kind = Literal["mechanical", "quality"]
 
@@ -43,16 +43,16 @@ def prepare(request: CheckupRequest, folder: Path, watch: Watch) -> Checks:
     device = hardware.choose(request.device, request.precision)
     if request.precision == "int8":
         device = in_int8(device)
-    examiner = examiner_class(request.family)
+    hooks = hooks_class(request.family)
     given = request.model_dump(exclude={"folder"}) | {"data": folder / "data", "cache": folder / "cache"}
-    settings = validated(FAMILIES[request.family], {**given, **examiner.settings, "batch_size": 1, "preview_every": 0})
+    settings = validated(FAMILIES[request.family], {**given, **hooks.settings, "batch_size": 1, "preview_every": 0})
     settings.data.mkdir()
-    examiner.write_item(settings.data)
+    hooks.write_item(settings.data)
     (item,) = usable(settings, Watch()).items  # silent, since its advice would be about the made-up item
-    return Checks(examiner(family_class(request.family)(settings, device, watch)), item, folder)
+    return Checks(hooks(family_class(request.family)(settings, device, watch)), item, folder)
 
 
-def examine(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[ModelCheckup]:
+def run_checks(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[ModelCheckup]:
     """Yields the answer before each check, and once more with its verdict."""
     checks = prepare(request, folder, watch)
     device = checks.family.hardware

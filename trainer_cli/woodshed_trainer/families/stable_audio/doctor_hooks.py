@@ -11,13 +11,12 @@ from torch.nn import functional
 from ...modeling.frozen import empty
 from ...modeling.stock import stream
 from ...runtime.hardware import CPU
-from ..checkup import SongExaminer
+from ..doctor_hooks import SongHooks
 from . import keys
-from .autoencoder import load_coder
 from .family import StableAudio
 from .layout import Layout
-from .load import layer_weights
-from .model import load_network
+from .load import layer_weights, load_network
+from .vae import load_coder
 
 
 def _stock_transformer(layout: Layout) -> Any:
@@ -32,10 +31,10 @@ def _stock_transformer(layout: Layout) -> Any:
     return stock
 
 
-class StableAudioExaminer(SongExaminer[StableAudio]):
+class StableAudioHooks(SongHooks[StableAudio]):
     @property
     def clip(self) -> str:
-        return f"clip of {self.family.layout.seconds_in(self.family.clips.window):.2g} s"
+        return f"clip of {self.family.layout.seconds_in(self.family.encodings.window):.2g} s"
 
     def check_weights(self) -> None:
         load_network(self.family.layout, CPU)
@@ -79,4 +78,4 @@ class StableAudioExaminer(SongExaminer[StableAudio]):
         return stock(latents, torch.tensor([t]), context[None], duration, unpadded[None], nothing_given).sample[0].T
 
 
-EXAMINER = StableAudioExaminer
+HOOKS = StableAudioHooks

@@ -1,0 +1,100 @@
+"""From a model's name to its files: on this computer, in the hub's cache, or downloaded."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings import AceStepSettings
+from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders
+from woodshed_schemas.settings.weight_files import STEMS
+
+from ...runtime.watch import Watch
+from ...storage import hub
+from ..gathering import Gathering, gathered
+from .layout import Layout, read_layout
+from .parts import gather
+
+_WEIGHTS = [f"{stem}{end}" for stem in STEMS for end in (".safetensors*", "-*.safetensors")]
+_ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
+
+
+def _repo(model: str) -> str:
+    # The other variants have repositories of this name, so people expect turbo to have one.
+    return MAIN_REPO if model == "ACE-Step/acestep-v15-turbo" else AceStepSettings.short_names.get(model) or model
+
+
+def _hub_layout(repo: str, files: list[str]) -> tuple[list[str], Folders]:
+    """The repository that holds each part, and the part's folder within it."""
+    if "condition_encoder/config.json" in files:
+        return [repo] * 5, Folders.of_diffusers(Path())
+    variants = sorted(Path(name).parent for name in files if Path(name).name == SILENCE)
+    if not variants:
+        raise SettingsError(f"{repo} holds no ACE-Step 1.5 model; name one that does, such as acestep.", "model")
+    shared = repo if {f"{VAE}/config.json", f"{TEXT_ENCODER}/config.json"} <= set(files) else MAIN_REPO
+    return [repo, repo, shared, shared, shared], Folders.of_official(variants[0], Path())
+
+
+def _wanted(repos: list[str], parts: Folders, names: list[str]) -> dict[str, list[str]]:
+    """Patterns by repository. They leave out the planning language model, the covers' parts and all code."""
+    wanted: dict[str, list[str]] = {}
+    for repo, part in zip(repos, parts, strict=True):
+        wanted.setdefault(repo, []).extend((part / name).as_posix() for name in names)
+    return wanted
+
+
+def _placed(repos: list[str], parts: Folders, roots: dict[str, Path]) -> Folders:
+    return Folders(*(roots[repo] / part for repo, part in zip(repos, parts, strict=True)))
+
+
+def _here(model: str) -> Folders | None:
+    """A folder, or snapshots that hold the model in full and so need no connection."""
+    if Path(model).is_absolute():
+        return Folders.around(Path(model))
+    repo = _repo(model)
+    for root in hub.snapshots(repo):
+        files = [path.relative_to(root).as_posix() for path in root.rglob("*")]
+        for shared in hub.snapshots(MAIN_REPO) or [root]:
+            with suppress(SettingsError):
+                folders = _placed(*_hub_layout(repo, files), {MAIN_REPO: shared, repo: root})
+                folders.check()
+                return folders
+    return None
+
+
+def _configs_from_hub(model: str, watch: Watch) -> tuple[Layout, int]:
+    files = hub.repo_files(_repo(model), watch)
+    repos, parts = _hub_layout(_repo(model), list(files))
+    folders = _placed(repos, parts, hub.download_all(_wanted(repos, parts, ["config.json"]), watch))
+    lacking = [hub.still_to_download(repo, patterns, watch) for repo, patterns in _wanted(repos, parts, _ALL).items()]
+    layout = replace(read_layout(folders, model), listed_bytes=hub.weight_bytes(files, parts.transformer))
+    return layout, sum(sum(sizes.values()) for sizes in lacking)
+
+
+def _download(model: str, watch: Watch) -> Folders:
+    repos, parts = _hub_layout(_repo(model), list(hub.repo_files(_repo(model), watch)))
+    return _placed(repos, parts, hub.download_all(_wanted(repos, parts, _ALL), watch))
+
+
+def _is_in_part(model: str) -> bool:
+    """Whether it is one file, or a variant's folder without its siblings."""
+    path = Path(model)
+    return path.is_absolute() and (not path.is_dir() or bool(Folders.around(path).absent))
+
+
+def _gather(gathering: Gathering) -> Layout:
+    folders, sources, variant = gather(gathering)
+    return replace(read_layout(folders, variant or gathering.model.name), sources=sources, assumed=variant)
+
+
+def locate(model: str, watch: Watch, *, weights: bool = True) -> tuple[Layout, int]:
+    """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
+    if _is_in_part(model):
+        return gathered(Path(model), watch, _gather, whole=weights)
+    folders = _here(model)
+    if not (folders or weights):
+        return _configs_from_hub(model, watch)
+    folders = folders or _download(model, watch)
+    if weights:
+        folders.check()
+    return read_layout(folders, model), 0

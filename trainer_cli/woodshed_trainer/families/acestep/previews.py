@@ -1,0 +1,49 @@
+"""The preview: the opening of one training song, from the same noise at every step."""
+
+from collections.abc import Sequence
+
+import torch
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import AceStepSettings
+
+from ..base import Rendering
+from .choices import Window, window_of
+from .encoding import Encodings
+from .layout import Layout
+from .model import Network
+from .playback import Playback
+from .sampling import decode, generate
+from .text import opening
+
+
+def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
+    """A whole song's words would be rushed in a few seconds, so a preview has its opening lines."""
+    seconds = min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
+    if item.lyrics and item.seconds:
+        item = item.model_copy(update={"lyrics": opening(item.lyrics, seconds / item.seconds)})
+    return window_of(item, layout, seconds, settings.empty_lyrics)
+
+
+def example(items: Sequence[Item]) -> Item:
+    """The song whose labels stand for all: the first with a caption."""
+    return next((item for item in items if item.caption), items[0])
+
+
+def render(
+    network: Network, encodings: Encodings, clip: Window, prompt: str, playback: Playback, seed: int, *, base: bool
+) -> Rendering:
+    layout = encodings.layout
+    watch = encodings.cache.watch
+    noise = torch.randn(clip.frames, layout.channels, generator=torch.Generator().manual_seed(seed))
+
+    def on_step(step: int) -> None:
+        watch.phase("preview", step, playback.steps + 1, "the base model" if base else "the adapter")
+        watch.check()
+
+    condition = encodings.condition(clip.text).read("rows")
+    latents = generate(network, layout, encodings.hardware, noise, condition, playback, on_step)
+    on_step(playback.steps)
+    audio = decode(latents, layout, encodings.hardware, watch)
+    on_step(playback.steps + 1)
+    return Rendering("sample", prompt, audio, layout.sample_rate, features=[latents])

@@ -1,0 +1,69 @@
+"""The DDPMPipeline that a run leaves, and `woodshed export`."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import diffusers
+from diffusers import DDPMScheduler, UNet2DModel
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.requests import ExportRequest, Written
+
+from ..export_files import save_readme
+from .load import INDEX
+
+_README = """# {title}
+
+A DDPM of {canvas} pictures, trained with Woodshed for {step} steps from {origin}. In this folder:
+
+    woodshed sample --model . --out picture.png
+
+Or with diffusers alone:
+
+    from diffusers import DDPMPipeline
+    DDPMPipeline.from_pretrained(".")().images[0].save("picture.png")
+"""
+
+
+def write_pipeline(folder: Path, unet: UNet2DModel, schedule: DDPMScheduler) -> None:
+    unet.save_pretrained(folder / "unet", max_shard_size="1000GB")
+    schedule.save_pretrained(folder / "scheduler")
+    index = {
+        "_class_name": "DDPMPipeline",
+        "_diffusers_version": diffusers.__version__,
+        "scheduler": ["diffusers", "DDPMScheduler"],
+        "unet": ["diffusers", "UNet2DModel"],
+    }
+    (folder / INDEX).write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
+
+
+def publish(source: Path, run: Path) -> None:
+    """Make `run` itself the pipeline in `source`. The index comes last, as it marks a whole pipeline."""
+    for part in ("unet", "scheduler"):
+        with new_folder(run / part) as scratch:
+            for file in (source / part).iterdir():
+                try:
+                    os.link(file, scratch / file.name)
+                except OSError:  # a file system without hard links
+                    shutil.copyfile(file, scratch / file.name)
+    with new_file(run / INDEX) as scratch:
+        shutil.copyfile(source / INDEX, scratch)
+
+
+def write_readme(folder: Path, title: str | None, canvas: Canvas, step: int, origin: str) -> None:
+    title = " ".join((title or "Picture model").split())
+    text = _README.format(title=title, canvas=canvas, step=step, origin=origin)
+    save_readme(folder, [text.rstrip()])
+
+
+def convert(request: ExportRequest, source: Path) -> Written:
+    if request.target != "diffusers":
+        raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
+    request.out.parent.mkdir(parents=True, exist_ok=True)
+    with new_folder(request.out) as scratch:
+        shutil.copytree(source, scratch, dirs_exist_ok=True)
+    return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")
