@@ -9,6 +9,7 @@ from woodshed_schemas.inputs.descriptions import COMMON, by_owner, sample_sectio
 from woodshed_schemas.inputs.flags import flag
 from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES
+from woodshed_schemas.settings.changes import Change
 
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
 
@@ -29,6 +30,10 @@ def _takes(schema: Mapping[str, Any]) -> str:
     )
 
 
+def _label(change: Change) -> str:
+    return change.name.lower().replace("_", " ")
+
+
 def markdown() -> str:
     lines = [
         "# Settings",
@@ -44,15 +49,28 @@ def markdown() -> str:
     ]
     for kind in FAMILIES.values():
         lines += [f"| `{name}` | {repo or 'none: starts from scratch'} |" for name, repo in kind.short_names.items()]
+    lines += [
+        "",
+        "The last column of each table says what it means to change that setting when a run is resumed. Every change",
+        "but the first kind makes a new run, whose folder is given with `--out`.",
+        "",
+        "| On resume | Meaning |",
+        "|---|---|",
+        *(f"| {_label(change)} | {change.value} |" for change in Change),
+    ]
     models: list[type[BaseModel]] = [*FAMILIES.values(), SampleRequest]
     schemas = {kind: kind.model_json_schema()["properties"] for kind in models}
-    for title, settings in (training_sections() | sample_sections()).items():
-        lines += ["", f"## {title}", "", "| Flag | Meaning | Takes | Default |", "|---|---|---|---|"]
+    training = training_sections()
+    for title, settings in (training | sample_sections()).items():
+        columns = ["Flag", "Meaning", "Takes", "Default", *(["On resume"] if title in training else [])]
+        lines += ["", f"## {title}", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
         for one in settings:
             takes = by_owner({label: _takes(schemas[kind][one.name]) for label, kind in one.owners.items()})
             some = one.name in COMMON and SampleRequest not in one.owners.values() and len(one.owners) < len(FAMILIES)
             meaning = one.description + (f" Only for {' and '.join(one.owners)}." if some else "")
-            cells = (f"`{flag(one.name)}`", meaning, takes, one.default)
+            cells = [f"`{flag(one.name)}`", meaning, takes, one.default]
+            if title in training:
+                cells.append(_label(one.change))
             lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     return "\n".join(lines) + "\n"
 

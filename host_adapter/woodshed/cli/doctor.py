@@ -14,6 +14,7 @@ from rich.text import Text
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.printing import printable
 from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
 from woodshed_schemas.settings import validated
 from woodshed_schemas.units import duration, size
@@ -21,7 +22,7 @@ from woodshed_schemas.units import duration, size
 from ..jobs.commands import CommandStopped, ask, hub_files
 from .private import redacted, redactor
 from .progress import side_progress
-from .screen import near, print_json, printable, say, table
+from .screen import near, print_json, say, table
 
 Question = Callable[..., Checkup]
 

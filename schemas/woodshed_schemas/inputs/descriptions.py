@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from ..requests import SampleRequest
 from ..settings import FAMILIES
+from ..settings.changes import Change, change_of
 from .flags import fields_of
 
 # What most runs need. These come first in `--help`, and are what an assistant's tools offer.
@@ -30,6 +31,11 @@ class Setting:
     @property
     def description(self) -> str:
         return next(iter(self.owners.values())).model_fields[self.name].description or ""
+
+    @property
+    def change(self) -> Change:
+        """Only a training setting has one."""
+        return change_of(next(iter(self.owners.values())), self.name)
 
     @property
     def choices(self) -> list[str]:

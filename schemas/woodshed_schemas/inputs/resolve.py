@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
 from ..requests import SampleRequest
 from ..run import OR_RESUME, RunFolder, stored_values
 from ..settings import FAMILIES, Settings, validated
+from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
 from .local_model import model_in_file, model_in_folder
@@ -135,6 +136,18 @@ def check_output(out: Path | None, root: Path | None = None) -> Path:
     return out
 
 
+def _making_a_new_run(before: Settings, after: Settings) -> list[str]:
+    """The settings that differ, other than those that may change in place."""
+    changed = [name for name, value in after if value != getattr(before, name, value)]
+    return [name for name in changed if change_of(type(after), name) is not Change.IN_PLACE]
+
+
+def refuse_fixed(kind: type[Settings], changed: Iterable[str]) -> None:
+    for name in changed:
+        if change_of(kind, name) is Change.FIXED:
+            raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+
+
 def begun(asked: Settings) -> RunFolder | None:
     """For `--resume auto`: the run that these same settings began earlier, if there is one."""
     if asked.out is None:
@@ -144,7 +157,7 @@ def begun(asked: Settings) -> RunFolder | None:
     if not asked.out.exists():
         return None
     stored = RunFolder(asked.out).read_settings()
-    if differing := [name for name, value in asked if value != getattr(stored, name, value)]:
+    if differing := _making_a_new_run(stored, asked):
         named = ", ".join(f"{name} {getattr(stored, name)} (now {getattr(asked, name)})" for name in differing)
         remedy = "give the same settings, or another output folder"
         raise SettingsError(f"{asked.out} was started with {named}; {remedy}.", differing[0])
@@ -160,21 +173,19 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
         values |= dict.fromkeys(LENGTHS)
     if "data" not in given and not os.path.exists(before.data):
         raise SettingsError(
-            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with data "
-            "and a new folder with out.",
+            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with data.",
             "data",
         )
     after = resolve_settings(values | given, hub_files)
-    changed = [name for name, value in after if value != getattr(before, name, value)]
-    for name in {"family", *before.structural} & set(changed):
-        raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+    changed = _making_a_new_run(before, after)
+    refuse_fixed(type(after), changed)
     if after.out == before.out:
         if changed:
             raise SettingsError(
                 f"Changing {changed[0]} makes a new run, so that {run.path} stays as it is; give it a folder with out.",
                 "out",
             )
-        return before
+        return after
     if not run.has_saved():  # so the new run begins where that one would have
         return after
     # Changed data was accepted for one continuation, not for those that follow it.

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import DdpmSettings
+from ..settings.changes import Change, settings_with
 from ..settings.migrations import migrated
 from .canvas import UNET_WEIGHTS, Canvas
 
 # The app's users expect every picture to be trained on, so some are held out only where they won't be missed.
 FEWEST_FOR_HOLDOUT = 50
 _RESUMABLE = ("unet/config.json", f"unet/{UNET_WEIGHTS}", "optimizer.bin", "scheduler.bin")
-_CARRIED = (*DdpmSettings.structural, "holdout", "seed", "flip", "ema_decay")  # the app has no say in these
+_NOT_THE_APPS = ("holdout", "seed", "flip", "ema_decay")  # a run may change these, but the app has no way to give them
 
 
 def is_resumable(checkpoint: Path) -> bool:
@@ -46,4 +47,5 @@ def resuming(checkpoint: Path, canvas: Canvas) -> dict[str, Any]:
     model = before.get("model", "ddpm")
     # The checkpoint has every weight. The model that it began from is only the "before" of a comparison.
     gone = os.path.isabs(model) and not Path(model, "model_index.json").is_file()
-    return values | {name: before[name] for name in _CARRIED if name in before} | {"model": "ddpm" if gone else model}
+    carried = {*settings_with(DdpmSettings, Change.FIXED), *_NOT_THE_APPS} - {"family"}
+    return values | {name: before[name] for name in before if name in carried} | {"model": "ddpm" if gone else model}

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ..units import counted
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
+from .changes import Fixed, Measurements
 from .common import Commas
 from .model_file import ModelFile
 from .songs import Guide, MostSteps, Passes, SongSettings
@@ -29,7 +30,6 @@ class AceStepSettings(SongSettings):
     hub_hint: ClassVar = r"ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0
-    structural: ClassVar[tuple[str, ...]] = (*SongSettings.structural, "targets")
 
     clip_seconds: float | None = Field(
         None,
@@ -38,19 +38,19 @@ class AceStepSettings(SongSettings):
         description="Length of a training window; a shorter song is used whole. "
         "Default: 60, though ACE-Step trains sung songs whole.",
     )
-    sung_clip_seconds: float | None = Field(
+    sung_clip_seconds: Measurements[float | None] = Field(
         None,
         ge=0,
         le=LONGEST_SECONDS,
         description="A longer window for sung songs, so that they train whole. "
         "Default: what memory and `hours` allow, unless `clip_seconds` is given.",
     )
-    empty_lyrics: bool = Field(
+    empty_lyrics: Measurements[bool] = Field(
         False, description="Give no lyrics for unlabelled or cut songs, as stored runs of format 1 do."
     )
     default_passes: Passes = 300
     max_default_steps: MostSteps = 30_000
-    targets: Annotated[tuple[Target, ...], Commas] = Field(
+    targets: Fixed[Annotated[tuple[Target, ...], Commas]] = Field(
         ("attention",),
         min_length=1,
         description="What to adapt in each block: attention, self_attn, cross_attn, mlp, or a name such as q_proj.",

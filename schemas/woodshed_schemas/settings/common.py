@@ -19,6 +19,19 @@ from pydantic import (
 )
 
 from ..errors import SettingsError
+from .changes import (
+    Arithmetic,
+    Fixed,
+    Holdout,
+    InPlace,
+    Length,
+    Measurements,
+    Optimizer,
+    OptimizerOptions,
+    Origin,
+    Previews,
+    Training,
+)
 from .model_file import ModelFile
 
 
@@ -93,8 +106,6 @@ class Settings(Checked):
     medium: ClassVar[Literal["songs", "pictures"]]
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
-    # The settings that give the trained weights their shape and meaning, so no continuation may change them.
-    structural: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
@@ -111,91 +122,95 @@ class Settings(Checked):
         """Whether a hub repository with these files is this family's."""
         raise NotImplementedError
 
-    family: str = Field(description="The kind of model; detected from `model`.")
-    data: Location = Field(description="The folder of songs or pictures.")
-    out: Location | None = Field(None, description="The run folder to create.")
-    model: Model
+    family: Fixed[str] = Field(description="The kind of model; detected from `model`.")
+    data: InPlace[Location] = Field(description="The folder of songs or pictures.")
+    out: Origin[Location | None] = Field(None, description="The run folder to create.")
+    model: Origin[Model]
 
-    steps: int | None = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
-    epochs: int | None = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
-    hours: float | None = Field(None, gt=0, le=10**4, description="Length, as time to fit the run into.")
-    max_hours: float | None = Field(
+    steps: Length[int | None] = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
+    epochs: Length[int | None] = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
+    hours: Length[float | None] = Field(None, gt=0, le=10**4, description="Length, as time to fit the run into.")
+    max_hours: Training[float | None] = Field(
         None, gt=0, le=10**4, description="Save and stop, resumably, this long after each start."
     )
 
-    lr: Rate = 3e-4
-    schedule: Schedule = "cosine"
-    warmup_steps: WarmupSteps = None
-    inverse_gamma: float = Field(1, gt=0, description="inverse schedule: its time scale, in steps.")
-    inverse_power: float = Field(1, ge=0, description="inverse schedule: its exponent.")
-    inverse_warmup: float = Field(0, ge=0, lt=1, description="inverse schedule: base of its warm-up.")
-    final_lr: float = Field(0, ge=0, le=1, description="The rate that a falling schedule stays above.")
-    optimizer: str = Field(
+    lr: Training[Rate] = 3e-4
+    schedule: Training[Schedule] = "cosine"
+    warmup_steps: Training[WarmupSteps] = None
+    inverse_gamma: Training[float] = Field(1, gt=0, description="inverse schedule: its time scale, in steps.")
+    inverse_power: Training[float] = Field(1, ge=0, description="inverse schedule: its exponent.")
+    inverse_warmup: Training[float] = Field(0, ge=0, lt=1, description="inverse schedule: base of its warm-up.")
+    final_lr: Training[float] = Field(0, ge=0, le=1, description="The rate that a falling schedule stays above.")
+    optimizer: Optimizer[str] = Field(
         "adamw",
         pattern=r"^[A-Za-z_][\w.]*$",
         description="adamw, adam, adafactor, sgd, another name in torch.optim, or a class path.",
     )
-    optimizer_args: dict[str, Any] = Field({}, description="More arguments for the optimizer, as JSON.")
-    betas: Betas = (0.9, 0.999)
-    weight_decay: WeightDecay = 0.01
-    max_grad_norm: ClipNorm = 1.0
-    batch_size: BatchSize = 1
-    accumulate: Accumulate = 4
-    seed: Seed = 42
+    optimizer_args: OptimizerOptions[dict[str, Any]] = Field(
+        {}, description="More arguments for the optimizer, as JSON."
+    )
+    betas: OptimizerOptions[Betas] = (0.9, 0.999)
+    weight_decay: OptimizerOptions[WeightDecay] = 0.01
+    max_grad_norm: Training[ClipNorm] = 1.0
+    batch_size: Training[BatchSize] = 1
+    accumulate: Training[Accumulate] = 4
+    seed: Measurements[Seed] = 42
 
-    holdout: int | None = Field(
+    holdout: Holdout[int | None] = Field(
         None, ge=0, le=10**6, description="Items kept out to measure learning. Default: some, given five."
     )
-    validate_every: int | None = Field(
+    validate_every: Training[int | None] = Field(
         None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 a run."
     )
-    preview_every: int | None = Field(
+    preview_every: Training[int | None] = Field(
         None,
         ge=0,
         le=10**9,
         description="Steps between previews; 0 for none. Default: within a tenth of the run.",
     )
-    preview_every_epochs: int | None = Field(
+    preview_every_epochs: Training[int | None] = Field(
         None, ge=1, le=10**7, description="Epochs between previews, in place of `preview_every`."
     )
-    preview_seed: int = Field(0, ge=0, lt=2**63, description="Fixes the noise that previews start from.")
-    preview_steps: int | None = Field(
+    preview_seed: Previews[int] = Field(0, ge=0, lt=2**63, description="Fixes the noise that previews start from.")
+    preview_steps: Previews[int | None] = Field(
         None, ge=1, le=1000, description="Sampling steps of a preview. Default: the model's own."
     )
-    save_every: int | None = Field(None, ge=1, le=10**9, description="Steps between checkpoints.")
-    save_every_epochs: int | None = Field(None, ge=1, le=10**7, description="Epochs between checkpoints.")
-    export_every_epochs: int | None = Field(
+    save_every: Training[int | None] = Field(None, ge=1, le=10**9, description="Steps between checkpoints.")
+    save_every_epochs: Training[int | None] = Field(None, ge=1, le=10**7, description="Epochs between checkpoints.")
+    export_every_epochs: Training[int | None] = Field(
         None, ge=1, le=10**7, description="Epochs between updates of adapter/. Default: only at the end."
     )
-    save_minutes: float = Field(10, gt=0, le=1440, description="The most work that a power cut may cost.")
-    keep_checkpoints: int = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
-    loggers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas] = Field(
+    save_minutes: Training[float] = Field(10, gt=0, le=1440, description="The most work that a power cut may cost.")
+    keep_checkpoints: Training[int] = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
+    loggers: Training[Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas]] = Field(
         (), description="Loggers besides metrics.csv: tensorboard, wandb."
     )
 
-    resume_from: Location | None = Field(None, description="Another run, or a checkpoint, to continue from.")
-    completed_epochs: int | None = Field(
+    resume_from: Origin[Location | None] = Field(None, description="Another run, or a checkpoint, to continue from.")
+    completed_epochs: Origin[int | None] = Field(
         None, ge=0, le=10**7, description="Epochs behind `resume_from`, if another trainer wrote it."
     )
-    accept_changed_data: bool = Field(False, description="Continue `resume_from` although the data differs.")
+    accept_changed_data: Training[bool] = Field(False, description="Continue `resume_from` although the data differs.")
 
-    cache: Location | None = Field(None, description="Where encoded items are kept. Default: the user's cache.")
-    device: Device = "auto"
-    devices: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
+    cache: InPlace[Location | None] = Field(
+        None, description="Where encoded items are kept. Default: the user's cache."
+    )
+    device: InPlace[Device] = "auto"
+    devices: Training[Annotated[int, Field(ge=1, le=1024)] | Literal["auto"]] = Field(
         1, description="Devices to train on: a number, or auto for every GPU."
     )
-    strategy: Literal["replicate", "fsdp"] = Field(
+    strategy: Training[Literal["replicate", "fsdp"]] = Field(
         "replicate", description="With several devices: copy the frozen model to each, or shard it."
     )
-    precision: Precision = "auto"
-    measure_precision: bool = Field(
+    precision: Arithmetic[Precision] = "auto"
+    measure_precision: Arithmetic[bool] = Field(
         True, description="Let auto time this CPU. Without it, auto takes bf16 only with AMX or a GPU that has it."
     )
-    memory: float | None = Field(
+    memory: InPlace[float | None] = Field(
         None, gt=0, le=10**5, description="Budget for the trainer's peak, in GiB. Default: what is free."
     )
-    threads: int | None = Field(None, ge=1, le=1024, description="CPU threads. Default: the cores on offer.")
-    training_intensity: int = Field(100, ge=10, le=100, description="Percentage of the time spent computing.")
+    threads: InPlace[int | None] = Field(None, ge=1, le=1024, description="CPU threads. Default: the cores on offer.")
+    training_intensity: Training[int] = Field(100, ge=10, le=100, description="Percentage of the time spent computing.")
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

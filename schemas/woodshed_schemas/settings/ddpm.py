@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import SettingsError
+from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
 
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
@@ -24,7 +25,6 @@ class DdpmSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "pictures"
     short_names: ClassVar = {"ddpm": None}
     hub_hint: ClassVar = r"ddpm"
-    structural: ClassVar = ("resolution", "aspect", "width", "height", "channels", "levels", "beta_schedule")
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
@@ -49,31 +49,39 @@ class DdpmSettings(Settings):
     batch_size: BatchSize = 16
     accumulate: Accumulate = 1
 
-    resolution: Side | None = Field(
+    resolution: Fixed[Side | None] = Field(
         None, description="Pictures: the canvas's long side. Default: a pretrained model's own, else 64."
     )
-    aspect: str | None = Field(
+    aspect: Fixed[str | None] = Field(
         None,
         pattern=r"^(auto|[1-9]\d{0,3}:[1-9]\d{0,3})$",
         description="Pictures: the canvas's shape, such as 16:9, or auto for their median. Default: square.",
     )
-    width: Side | None = Field(None, description="Pictures: the exact canvas, with height, in place of resolution.")
-    height: Side | None = Field(None, description="Pictures: the exact canvas, with width.")
-    resize_mode: ResizeMode = Field("fill", description="Pictures: fill crops, fit pads with black, stretch distorts.")
-    flip: bool = Field(False, description="Pictures: mirror half of them at random.")
-    workers: int = Field(4, ge=1, le=64, description="Pictures: threads that read them during the scan.")
+    width: Fixed[Side | None] = Field(
+        None, description="Pictures: the exact canvas, with height, in place of resolution."
+    )
+    height: Fixed[Side | None] = Field(None, description="Pictures: the exact canvas, with width.")
+    resize_mode: Measurements[ResizeMode] = Field(
+        "fill", description="Pictures: fill crops, fit pads with black, stretch distorts."
+    )
+    flip: Training[bool] = Field(False, description="Pictures: mirror half of them at random.")
+    workers: Training[int] = Field(4, ge=1, le=64, description="Pictures: threads that read them during the scan.")
 
-    channels: int = Field(64, ge=8, le=256, multiple_of=8, description="A new UNet's width at its first level.")
-    levels: int | None = Field(None, ge=2, le=6, description="A new UNet's depth. Default: what suits the canvas.")
-    beta_schedule: Literal["linear", "scaled_linear", "squaredcos_cap_v2"] = Field(
+    channels: Fixed[int] = Field(64, ge=8, le=256, multiple_of=8, description="A new UNet's width at its first level.")
+    levels: Fixed[int | None] = Field(
+        None, ge=2, le=6, description="A new UNet's depth. Default: what suits the canvas."
+    )
+    beta_schedule: Fixed[Literal["linear", "scaled_linear", "squaredcos_cap_v2"]] = Field(
         "linear", description="A new UNet's noise schedule. A pretrained one keeps its own."
     )
-    ema_decay: float = Field(
+    ema_decay: Training[float] = Field(
         0.9999, ge=0, lt=1, description="The decay that a UNet's averaged weights warm up to; 0 for no averaging."
     )
-    preview_count: int = Field(4, ge=1, le=64, description="Pictures in a preview grid.")
-    title: str | None = Field(None, max_length=200, description="Pictures: the model's name, for its README.")
-    tf32: bool = Field(False, description="Pictures: let an NVIDIA GPU round fp32 matrix products to TF32.")
+    preview_count: Previews[int] = Field(4, ge=1, le=64, description="Pictures in a preview grid.")
+    title: Training[str | None] = Field(None, max_length=200, description="Pictures: the model's name, for its README.")
+    tf32: Measurements[bool] = Field(
+        False, description="Pictures: let an NVIDIA GPU round fp32 matrix products to TF32."
+    )
 
     @model_validator(mode="after")
     def _one_canvas(self) -> Self:

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
+from .changes import Fixed, Labels, Length, Measurements, Previews, Training
 from .common import Commas, Location, Settings
 
 AdapterKind = Annotated[
@@ -41,50 +42,51 @@ class Guide(BaseModel):
 
 class SongSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "songs"
-    structural: ClassVar[tuple[str, ...]] = ("adapter", "rank", "alpha", "include", "exclude", "lokr_factor")
     plain_text: ClassVar[Literal["lyrics", "caption"]]  # what `song.txt` means to this family
     alpha_per_rank: ClassVar[float]
 
-    trigger: str | None = Field(None, max_length=200, description="A tag to put in every caption.")
-    tag_position: Literal["prepend", "append", "replace"] | None = Field(
+    trigger: Labels[str | None] = Field(None, max_length=200, description="A tag to put in every caption.")
+    tag_position: Labels[Literal["prepend", "append", "replace"] | None] = Field(
         None, description="Where the trigger goes. Default: as the dataset JSON says, else prepend."
     )
-    genre_ratio: int | None = Field(
+    genre_ratio: Labels[int | None] = Field(
         None, ge=0, le=100, description="Percentage of songs prompted by genre instead of caption."
     )
-    estimate: bool = Field(True, description="Estimate a missing BPM and key from the sound.")
-    tagged_labels: bool = Field(True, description="Read ai-toolkit's tags, such as CAPTION, in a song's text file.")
-    clip_seconds: float | None = None
-    default_passes: Passes = 100
-    max_default_steps: MostSteps = 3000
+    estimate: Labels[bool] = Field(True, description="Estimate a missing BPM and key from the sound.")
+    tagged_labels: Labels[bool] = Field(
+        True, description="Read ai-toolkit's tags, such as CAPTION, in a song's text file."
+    )
+    clip_seconds: Measurements[float | None] = None
+    default_passes: Length[Passes] = 100
+    max_default_steps: Length[MostSteps] = 3000
 
-    adapter: AdapterKind = "lora"
-    rank: Rank = 64
-    alpha: Alpha = None
-    dropout: Dropout = 0.1
-    lokr_factor: int = Field(8, ge=1, le=256, description="LoKr: the largest side of its small factor.")
-    include: Patterns = Field((), description="Adapt only the layers whose official names hold one of these.")
-    exclude: Patterns = Field((), description="Leave out the layers whose official names hold one of these.")
-    init_adapter: Location | None = Field(None, description="An existing adapter to start from.")
+    adapter: Fixed[AdapterKind] = "lora"
+    rank: Fixed[Rank] = 64
+    alpha: Fixed[Alpha] = None
+    dropout: Training[Dropout] = 0.1
+    lokr_factor: Fixed[int] = Field(8, ge=1, le=256, description="LoKr: the largest side of its small factor.")
+    include: Fixed[Patterns] = Field((), description="Adapt only the layers whose official names hold one of these.")
+    exclude: Fixed[Patterns] = Field((), description="Leave out the layers whose official names hold one of these.")
+    init_adapter: Measurements[Location | None] = Field(None, description="An existing adapter to start from.")
 
-    timestep_sampler: TimestepSampler = "playback"
-    mean_logsnr: float = Field(-1.2, ge=-20, le=20, description="log_snr sampler: the mean.")
-    std_logsnr: float = Field(2, gt=0, le=20, description="log_snr sampler: the standard deviation.")
-    min_logsnr: float = Field(-6, ge=-20, le=20, description="log_snr_uniform sampler: the lower end.")
-    max_logsnr: float = Field(5, ge=-20, le=20, description="log_snr_uniform sampler: the upper end.")
-    p_one_shot: float = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
-    ot_coupling: Coupling = False
-    cfg_dropout_prob: float | None = Field(
+    timestep_sampler: Training[TimestepSampler] = "playback"
+    mean_logsnr: Training[float] = Field(-1.2, ge=-20, le=20, description="log_snr sampler: the mean.")
+    std_logsnr: Training[float] = Field(2, gt=0, le=20, description="log_snr sampler: the standard deviation.")
+    min_logsnr: Training[float] = Field(-6, ge=-20, le=20, description="log_snr_uniform sampler: the lower end.")
+    max_logsnr: Training[float] = Field(5, ge=-20, le=20, description="log_snr_uniform sampler: the upper end.")
+    p_one_shot: Training[float] = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
+    ot_coupling: Training[Coupling] = False
+    cfg_dropout_prob: Training[float | None] = Field(
         None, ge=0, le=1, description="Share of clips trained with no prompt. Default: 0.15, or 0 for turbo."
     )
-    validation_levels: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas] = Field(
+    validation_levels: Measurements[Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas]] = Field(
         (), max_length=64, description="Noise levels of the held-out loss. Default: eight that span playback's."
     )
 
-    preview_prompt: str | None = Field(
+    preview_prompt: Previews[str | None] = Field(
         None, max_length=4000, description="The caption for previews. Default: a training song's."
     )
-    preview_seconds: float = Field(10, ge=0.2, le=240, description="Length of a preview, at most a window's.")
+    preview_seconds: Previews[float] = Field(10, ge=0.2, le=240, description="Length of a preview, at most a window's.")
 
     @property
     def effective_alpha(self) -> float:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
+from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
 from .model_file import ModelFile
 from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, Guide, Rank, SongSettings
@@ -103,7 +104,6 @@ class StableAudioSettings(SongSettings):
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0
-    structural: ClassVar[tuple[str, ...]] = (*SongSettings.structural, "adapt_duration")
 
     lr: Rate = 1e-4
     schedule: Schedule = "constant"
@@ -118,59 +118,67 @@ class StableAudioSettings(SongSettings):
     dropout: Dropout = 0
     cfg_dropout_prob: ConditionDropout = 0.1
 
-    prompt_labels: Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas] = Field(
+    prompt_labels: Measurements[Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas]] = Field(
         ("bpm", "keyscale"), description="The labels that are added to a prompt that lacks them: bpm, keyscale."
     )
-    short_window_prob: float = Field(
+    short_window_prob: Training[float] = Field(
         0.5, ge=0, le=1, description="Share of clips from a shorter window, down to a sixth, so that durations vary."
     )
-    adapt_duration: bool = Field(
+    adapt_duration: Fixed[bool] = Field(
         False, description="Adapt the duration embedder too. With `include` or `init_adapter`, those decide."
     )
-    polarity_flip: bool = Field(True, description="Invert half of the clips. It doubles the encoding.")
-    base_precision: Literal["stored", "bf16", "fp16"] = Field(
+    polarity_flip: Training[bool] = Field(True, description="Invert half of the clips. It doubles the encoding.")
+    base_precision: Measurements[Literal["stored", "bf16", "fp16"]] = Field(
         "stored", description="Round the frozen weights to this type, to save memory."
     )
 
-    distribution_shift_options: Annotated[dict[str, Any], AfterValidator(checked_shift)] = Field(
+    distribution_shift_options: Training[Annotated[dict[str, Any], AfterValidator(checked_shift)]] = Field(
         {}, description='The shift of noise levels, as JSON such as {"type": "flux"}. Default: the model\'s.'
     )
-    use_effective_length_for_schedule: bool = Field(True, description="Shift by a clip's duration, not the window's.")
-    mask_padding_attention: bool = Field(True, description="Hide the padding after a short song from the model.")
-    silence_extension_scale_seconds: float = Field(
+    use_effective_length_for_schedule: Training[bool] = Field(
+        True, description="Shift by a clip's duration, not the window's."
+    )
+    mask_padding_attention: Measurements[bool] = Field(
+        True, description="Hide the padding after a short song from the model."
+    )
+    silence_extension_scale_seconds: Training[float] = Field(
         4, ge=0, le=380, description="Mean length of the silence that is learned after a short song."
     )
-    mask_loss_weight: float = Field(1, ge=0, le=100, description="Weight of the loss on frames that were given.")
-    loss_normalization: Literal["none", "timestep", "sample", "sample_channel"] = Field(
+    mask_loss_weight: Measurements[float] = Field(
+        1, ge=0, le=100, description="Weight of the loss on frames that were given."
+    )
+    loss_normalization: Measurements[Literal["none", "timestep", "sample", "sample_channel"]] = Field(
         "none", description="Divide the error by the target's variance in each frame, clip or channel."
     )
-    loss_norm_eps: float = Field(1e-6, gt=0, le=1, description="Added to that variance.")
+    loss_norm_eps: Measurements[float] = Field(1e-6, gt=0, le=1, description="Added to that variance.")
 
-    mask_type_probabilities: Annotated[tuple[_Share, ...], Commas, AfterValidator(_sums_to_one)] = Field(
+    mask_type_probabilities: Training[Annotated[tuple[_Share, ...], Commas, AfterValidator(_sums_to_one)]] = Field(
         (0.1, 0.8, 0.1),
         min_length=3,
         max_length=4,
         description="Shares of inpainting masks: segments, full, causal and, optionally, spans.",
     )
-    max_mask_segments: int = Field(10, ge=1, le=1000, description="Segments mask: the most segments.")
-    max_spans: int = Field(4, ge=1, le=100, description="Spans mask: the most spans.")
-    span_count_weights: Annotated[tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Commas] = Field(
+    max_mask_segments: Training[int] = Field(10, ge=1, le=1000, description="Segments mask: the most segments.")
+    max_spans: Training[int] = Field(4, ge=1, le=100, description="Spans mask: the most spans.")
+    span_count_weights: Training[Annotated[tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Commas]] = Field(
         (4, 2, 1, 1), min_length=1, description="Spans mask: the odds of 1, 2, ... spans; the last repeats."
     )
-    mask_ratio_range: Annotated[tuple[_Share, _Share], Commas, AfterValidator(_rising)] = Field(
+    mask_ratio_range: Training[Annotated[tuple[_Share, _Share], Commas, AfterValidator(_rising)]] = Field(
         (0.2, 1.0), description="Spans mask: the least and the greatest share to hide."
     )
 
-    demo_cfg_scales: Annotated[tuple[Annotated[float, Field(ge=0, le=100)], ...], Commas] = Field(
+    demo_cfg_scales: Previews[Annotated[tuple[Annotated[float, Field(ge=0, le=100)], ...], Commas]] = Field(
         (2, 4, 7), min_length=1, max_length=8, description="Guidance scales; each gets a preview."
     )
-    apg_scale: float = Field(1, ge=0, le=1, description="Previews: 1 is projected guidance, 0 is plain.")
-    num_demos: _Demos = Field(0, description="Inpainting previews with masks drawn as in training.")
-    num_random_segments: _Demos = Field(0, description="Inpainting previews with a segments mask.")
-    num_full_mask: _Demos = Field(0, description="Inpainting previews with everything hidden.")
-    num_causal: _Demos = Field(0, description="Inpainting previews that continue a song's opening.")
-    num_random_spans: _Demos = Field(0, description="Inpainting previews with a spans mask.")
-    teacher: Model | None = Field(None, description="Another Stable Audio 3 model that renders the previews once.")
+    apg_scale: Previews[float] = Field(1, ge=0, le=1, description="Previews: 1 is projected guidance, 0 is plain.")
+    num_demos: Previews[_Demos] = Field(0, description="Inpainting previews with masks drawn as in training.")
+    num_random_segments: Previews[_Demos] = Field(0, description="Inpainting previews with a segments mask.")
+    num_full_mask: Previews[_Demos] = Field(0, description="Inpainting previews with everything hidden.")
+    num_causal: Previews[_Demos] = Field(0, description="Inpainting previews that continue a song's opening.")
+    num_random_spans: Previews[_Demos] = Field(0, description="Inpainting previews with a spans mask.")
+    teacher: Previews[Model | None] = Field(
+        None, description="Another Stable Audio 3 model that renders the previews once."
+    )
 
     @model_validator(mode="before")
     @classmethod

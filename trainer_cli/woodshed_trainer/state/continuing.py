@@ -9,24 +9,15 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_folder
+from woodshed_schemas.inputs.resolve import refuse_fixed
 from woodshed_schemas.items import Item
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.settings.common import LENGTHS
+from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
 
 from ..runtime.watch import Watch
 from .checkpoints import State, weights_checksum
 
-_PLACES = {"out", "data", "model", "cache", "resume_from", "completed_epochs"}  # where things lie, not what they are
-_DEFAULT_LENGTH = {"default_passes", "max_default_steps"}
-# Changing only these leaves held-out losses comparable with those measured before.
-_TRAINING_ONLY = {
-    *LENGTHS, "max_hours", "lr", "schedule", "warmup_steps", "inverse_gamma", "inverse_power", "inverse_warmup",
-    "final_lr", "optimizer", "optimizer_args", "betas", "weight_decay", "max_grad_norm", "batch_size", "accumulate",
-    "validate_every", "preview_every", "preview_every_epochs", "save_every", "save_every_epochs", "save_minutes",
-    "keep_checkpoints", "loggers", "accept_changed_data", "device", "devices", "strategy", "memory", "threads",
-    "training_intensity", "dropout", "export_every_epochs", "workers", "title", *_DEFAULT_LENGTH,
-}  # fmt: skip
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
 
@@ -42,8 +33,16 @@ def _digests(items: Sequence[Item]) -> dict[str, tuple[str, str]]:
 
 
 def changed_settings(state: State, settings: Settings) -> set[str]:
-    now = _as_stored(settings)
-    return {name for name in now.keys() - _PLACES if state.settings.get(name, now[name]) != now[name]}
+    """Those of the recipe: where things lie, and on what machine, is no part of it."""
+    differing = {name for name, value in _as_stored(settings).items() if state.settings.get(name, value) != value}
+    return differing - set(settings_with(type(settings), Change.IN_PLACE, Change.ORIGIN))
+
+
+def changes_since(state: State, settings: Settings) -> set[Change]:
+    changes = {change_of(type(settings), name) for name in changed_settings(state, settings)}
+    if state.arithmetic and state.arithmetic.int8 and settings.strategy == "fsdp":  # int8 weights can't be sharded
+        changes.add(Change.PRECISION)
+    return changes
 
 
 def _data_changes(before: dict[str, tuple[str, str]], now: dict[str, tuple[str, str]], relabelled: bool) -> list[str]:
@@ -69,19 +68,18 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
     """
     carried = {"progress": saved.progress, "history": saved.history, "model": saved.model}
     state = fresh.model_copy(update=carried).model_copy(deep=True)
-    progress, changed = state.progress, changed_settings(saved, settings)
+    progress = state.progress
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0
         return state
     if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
         progress.epoch, progress.offset, progress.rounds = settings.completed_epochs or 0, 0, 0  # the caller's count
-    for name in changed & {"family", *settings.structural}:
-        raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+    refuse_fixed(type(settings), sorted(changed_settings(saved, settings)))
+    changes = changes_since(saved, settings)
 
-    if not changed & {"precision", "measure_precision", "strategy"}:
+    if Change.PRECISION not in changes:
         state.arithmetic = saved.arithmetic
-    relabelled = bool(changed & {"trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels"})
-    if data := _data_changes(saved.items, state.items, relabelled):
+    if data := _data_changes(saved.items, state.items, relabelled=Change.LABELS in changes):
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
         if later or not settings.accept_changed_data:
             raise SettingsError(
@@ -92,7 +90,7 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:
         state.fitted = saved.fitted
-    if "holdout" not in changed:  # or the measure would be of songs that it has already trained on
+    if Change.HOLDOUT not in changes:  # or the measure would be of songs that it has already trained on
         state.held_out = [name for name in saved.held_out if name in state.items]
         if len(state.held_out) == len(state.items):
             state.held_out = []
@@ -100,20 +98,27 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
     if data or state.held_out != saved.held_out:
         progress.offset = 0
-    if data or changed or state.ranks != saved.ranks:
+    if data or changes or state.ranks != saved.ranks:
         progress.rounds = 0  # the part-done step was of other passes, and is made again
-    if data or changed - _TRAINING_ONLY:
-        state.history.probes, state.history.measurements, state.history.previews = [], [], []
-        state.history.copies = []
+    if data or changes & REMEASURED:
+        state.history.forget_measurements()
+    if data or changes & {*REMEASURED, Change.PREVIEWS}:
+        state.history.forget_previews()
 
     finished = progress.step >= saved.progress.total_steps > 0
-    if changed & {*LENGTHS, *_DEFAULT_LENGTH} or (
+    if Change.LENGTH in changes or (
         finished and settings.resume_from and settings.hours and saved.settings["out"] != str(settings.out)
     ):
         progress.hours_start, progress.total_steps = progress.seconds, 0
         if finished:  # its schedule has run down to nothing, so the extension gets one of its own
             progress.schedule_start = progress.step
     return state
+
+
+def record_settings(run: RunFolder, settings: Settings) -> None:
+    """Keep what was changed in place. Call it once nothing refuses that, so that a mistake leaves no trace."""
+    if run.settings_file.exists() and run.read_settings() != settings:
+        run.write_settings(settings)
 
 
 def check_model(state: State, fingerprint: str, settings: Settings) -> None:

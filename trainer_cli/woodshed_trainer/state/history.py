@@ -68,6 +68,14 @@ class History(BaseModel):
     copies: list[Copy] = []
     uses: dict[str, int] = {}  # how often each item was trained on
 
+    def forget_measurements(self) -> None:
+        self.probes = []
+        self.measurements = []
+
+    def forget_previews(self) -> None:
+        self.previews = []
+        self.copies = []
+
     def add_step(self, step: int, loss: float, errors: list[tuple[float, float]], items: list[str]) -> None:
         for name in items:
             self.uses[name] = self.uses.get(name, 0) + 1

@@ -13,6 +13,7 @@ from woodshed_schemas.files import recover
 from woodshed_schemas.items import Item
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.changes import Change
 from woodshed_schemas.units import size
 
 from ..data.order import Order, choose_held_out, derive, split
@@ -108,6 +109,7 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
         budget.require_disk(settings, fit, cache.folder)
     else:
         budget.require_one_save(run.path, fit, found[0])
+    ranks.lead(lambda: continuing.record_settings(run, settings))
     state.threads = torch.get_num_threads() if device.device.type == "cpu" else None
     if found and found[1].threads and state.threads not in (None, found[1].threads):
         watch.warn(
@@ -181,12 +183,12 @@ def _load(job: Context, found: Found) -> Stepper:
     stepper = Stepper(family, models[0], ranks)
     if found:
         folder, saved = found
-        changed = continuing.changed_settings(saved, settings)
+        changes = continuing.changes_since(saved, settings)
         family.restore(stepper.model, folder)
-        if "optimizer" in changed:
+        if Change.OPTIMIZER in changes:
             job.watch.note(f"The optimizer is now {settings.optimizer}, so its state starts afresh.")
         else:
-            keep_settings = not saved.settings or bool(changed & {"betas", "weight_decay", "optimizer_args"})
+            keep_settings = not saved.settings or Change.OPTIMIZER_OPTIONS in changes
             optimizers.restore(stepper.optimizer, folder / family.optimizer_file, keep_settings=keep_settings)
         if job.state.progress.rounds:
             stepper.restore_partial(folder)
