@@ -51,7 +51,7 @@ def _stored(file: Path) -> tuple[dict[str, Any], bool]:
     with suppress(ValueError, TypeError):
         records = {**from_json(text, allow_partial=True)}
         return records | dict.fromkeys(list(records)[-1:]), False  # the last may lack some of its settings
-    return {}, not os.path.lexists(file)
+    return {}, not os.path.lexists(file)  # unless it was removed as we looked
 
 
 def _entry(root: Path, job_id: str, record: object) -> Entry:
@@ -86,7 +86,7 @@ def locked_queue(root: Path) -> Iterator[Entries]:
         _, whole = _stored(file)
         queue = read_queue(root)
         if not whole:  # it is kept, because it may show which jobs were lost
-            file.replace(root / _SET_ASIDE)
+            write_text(root / _SET_ASIDE, read_text(file))  # a copy, so that readers never find the queue gone
             write_text(file, _text(queue))
         before = _text(queue)
         try:
