@@ -6,10 +6,16 @@ import pytest
 import torch
 from torch import nn
 
-from woodshed_trainer.modeling import frozen, int8
+from woodshed_trainer.modeling import frozen, int8_kernels
 from woodshed_trainer.modeling.products import quantise, unquantised
 
-pytestmark = pytest.mark.skipif(not int8.available(), reason="this build of torch has no int8 kernels")
+pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
+
+
+@pytest.fixture(params=["this CPU's", "any CPU's"])
+def kernels(request, monkeypatch):
+    if request.param == "any CPU's":
+        monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
 
 
 def layer_of(inputs, outputs):
@@ -35,9 +41,20 @@ def errors(layer, x, gradient, dtype=torch.float32):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("inputs", "outputs"), [(256, 640), (96, 40), (257, 3)])
-def test_both_directions_are_within_a_few_percent_at_any_width(inputs, outputs, dtype):
+def test_both_directions_are_within_a_few_percent_at_any_width(inputs, outputs, dtype, kernels):
     layer = layer_of(inputs, outputs)
     assert all(1e-3 < e < 0.03 for e in errors(layer, torch.randn(2, 9, inputs), torch.randn(2, 9, outputs), dtype))
+
+
+@pytest.mark.parametrize("sizes", [(1, 64, 96), (5, 1, 64), (5, 64, 1), (1, 1, 1), (7, 33, 20)])
+def test_the_integer_products_are_exact_even_with_a_side_of_one(sizes, kernels):
+    count, inputs, outputs = sizes
+    torch.manual_seed(0)
+    weight = torch.randint(-63, 64, (outputs, inputs), dtype=torch.int8)
+    x, gradient = (torch.randint(-126, 127, (count, side), dtype=torch.int8) for side in (inputs, outputs))
+    matrix = int8_kernels.integer_matrix(weight)
+    assert torch.equal(matrix.times_transposed(x, torch.ones(outputs), torch.float32), x.float() @ weight.float().T)
+    assert torch.equal(matrix.times(gradient, torch.float32), gradient.float() @ weight.float())
 
 
 def test_outlying_channels_do_not_drown_the_others():
@@ -76,10 +93,10 @@ def test_the_unquantised_weight_is_still_there_to_be_played():
 def test_without_vnni_the_weights_are_narrowed_so_that_no_sum_overflows():
     program = """
 import torch
-from woodshed_trainer.modeling import int8
+from woodshed_trainer.modeling import int8, int8_kernels
 weight, x = torch.zeros(64, 256), torch.zeros(4, 256)
 weight[0, ::64] = x[:, ::64] = 1  # turned, every one of these is at the top of its range
-print(int8.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(weight))[0, 0].item(), 2))
+print(int8_kernels.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(weight))[0, 0].item(), 2))
 """
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     assert subprocess.check_output([sys.executable, "-c", program], env=capped, text=True).split() == ["63", "4.0"]

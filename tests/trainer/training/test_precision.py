@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE, train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.modeling import int8, products, rates
+from woodshed_trainer.modeling import int8_kernels, products, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.skipif(not int8.available(), reason="this build of torch has no int8 kernels")
+pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
 
 
 def state(run):

@@ -31,7 +31,7 @@ class _DroppedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         x, weight = ctx.saved_tensors
-        kept = _kept(x, *ctx.mask)
+        kept = _kept(x, *ctx.mask).to(x.dtype)
         gradient = gradient * ctx.gain
         for_x = (gradient @ weight.to(gradient.dtype)).mul_(kept) if ctx.needs_input_grad[0] else None
         for_weight = None

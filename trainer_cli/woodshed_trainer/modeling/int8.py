@@ -1,4 +1,4 @@
-"""Products with a frozen weight in 8-bit integers, forward and backward, on oneDNN's kernels.
+"""Products with a frozen weight in 8-bit integers, forward and backward.
 
 A few channels of a trained model are far larger than the rest, and would leave the others almost no levels. So the
 weight's rows and columns are brought to one length, by r and c, and both sides are turned by a Hadamard matrix H, which
@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from .int8_kernels import integer_matrix, weight_levels
 
 _SPREAD = 64
 _ROWS_AT_ONCE = 4 * _SPREAD  # of a weight being rounded, so that the work stays in the processor's cache
@@ -44,37 +46,16 @@ def _turned(x: Tensor) -> Tensor:
     return (blocks @ _hadamard(size, x.dtype)).view(x.shape)
 
 
-def _integer_product(rows: Tensor, matrix: Tensor, column_scales: Tensor, dtype: torch.dtype) -> Tensor:
-    """Of int8 `rows`, which it overwrites."""
-    # Signed input would get oneDNN's reference kernel, which is thousands of times slower.
-    unsigned = rows.view(torch.uint8).bitwise_xor_(128)
-    no_offsets = torch.zeros(len(column_scales), dtype=torch.long)
-    return torch.ops.onednn.qlinear_pointwise(
-        unsigned, 1.0, 128, matrix, column_scales, no_offsets, None, 1.0, 0, dtype, "none", [], ""
-    )
+def _largest(rows: Tensor) -> Tensor:
+    """Each row's greatest magnitude. Without their signs, floats sort as their bits do, and integers compare faster."""
+    bits = rows.view(torch.int16 if rows.itemsize == 2 else torch.int32)
+    return (bits & torch.iinfo(bits.dtype).max).amax(1, keepdim=True).view(rows.dtype)
 
 
-@cache
-def weight_levels() -> int:
-    """127, or 63 where larger weights overflow: without VNNI, pairs of products are summed in 16 bits."""
-    largest = torch.full((_SPREAD, _SPREAD), 127, dtype=torch.int8)
-    sums = _integer_product(largest.clone(), largest.to_mkldnn(), torch.ones(_SPREAD), torch.float32)
-    return 127 if sums.eq(_SPREAD * 127**2).all() else 63
-
-
-def available() -> bool:
-    """Some builds of torch, such as that for Apple silicon, come without the kernels."""
-    try:
-        return bool(weight_levels())
-    except (AttributeError, RuntimeError):
-        return False
-
-
-def _rounded_product(rows: Tensor, matrix: Tensor, column_scales: Tensor) -> Tensor:
-    """`rows`, which it overwrites, times the integer `matrix`."""
-    scales = rows.abs().amax(1, keepdim=True).div_(_INPUT_LEVELS).clamp_min_(_TINY)
-    integers = rows.div_(scales).round_().to(torch.int8)
-    return _integer_product(integers, matrix, column_scales, rows.dtype).mul_(scales)
+def _rounded(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+    """`rows`, which it overwrites, as integers and each row's scale."""
+    scales = _largest(rows).div_(levels).clamp_min_(_TINY)
+    return rows.div_(scales).round_().to(torch.int8), scales
 
 
 def _lengths(matrix: Tensor, axis: int) -> Tensor:
@@ -90,27 +71,28 @@ class Int8Weight:
         self.row_lengths = _lengths(balanced, 1)
         self.column_lengths = _lengths(balanced.div_(self.row_lengths[:, None]), 0)
         spread = _spread(outputs)
-        integers = torch.empty(outputs, inputs, dtype=torch.int8)
-        scales = []
-        for part, rounded in zip(balanced.split(_ROWS_AT_ONCE), integers.split(_ROWS_AT_ONCE), strict=True):
+        parts = []
+        for part in balanced.split(_ROWS_AT_ONCE):
             blocks = _turned(part.div_(self.column_lengths)).view(-1, spread, inputs)
-            turned = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
-            scales.append(turned.abs().amax(1, keepdim=True).div_(weight_levels()).clamp_min_(_TINY))
-            rounded.copy_(turned.div_(scales[-1]).round_())
-        self.matrix = integers.to_mkldnn().transpose(0, 1)  # [inputs, outputs], as the forward product reads it
-        self.scales = torch.cat(scales)[:, 0] / (spread * _spread(inputs))
+            parts.append(_rounded((_hadamard(spread, torch.float32) @ blocks).flatten(0, 1), weight_levels()))
+        integers, scales = map(torch.cat, zip(*parts, strict=True))
+        self.matrix = integer_matrix(integers)
+        self.scales = scales[:, 0] / (spread * _spread(inputs))
 
     def forward(self, x: Tensor) -> Tensor:
         """x Wᵀ, in the precision of `x`."""
-        rows = _turned(x * self.column_lengths.to(x.dtype)).view(-1, x.shape[-1])
-        product = _rounded_product(rows, self.matrix, self.scales)
+        turned = _turned(x * self.column_lengths.to(x.dtype))
+        rows, scales = _rounded(turned.view(-1, x.shape[-1]), _INPUT_LEVELS)
+        product = self.matrix.times_transposed(rows, self.scales, x.dtype).mul_(scales)
+        # Not in place, which would return a view, to which an adapter may not add.
         return _turned(product.view(*x.shape[:-1], -1)) * self.row_lengths.to(x.dtype)
 
     def backward(self, gradient: Tensor) -> Tensor:
         """gradient W."""
         dtype = gradient.dtype
-        rows = _turned(gradient * self.row_lengths.to(dtype)).view(-1, gradient.shape[-1]).mul_(self.scales.to(dtype))
-        product = _rounded_product(rows, self.matrix.transpose(0, 1), torch.ones(len(self.column_lengths)))
+        turned = _turned(gradient * self.row_lengths.to(dtype)).mul_(self.scales.to(dtype))
+        rows, scales = _rounded(turned.view(-1, gradient.shape[-1]), _INPUT_LEVELS)
+        product = self.matrix.times(rows, dtype).mul_(scales)
         return _turned(product.view(*gradient.shape[:-1], -1)).mul_(self.column_lengths.to(dtype))
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 
 from ..runtime.hardware import Hardware
-from . import int8
+from . import int8, int8_kernels
 
 NARROWEST_MODEL = 512  # in a narrower model, rounding the inputs costs more than the products save
 _WORTHWHILE = 1.25  # times as fast as the next wider arithmetic
@@ -80,7 +80,7 @@ def speedups() -> Speedups:
     torch.set_num_threads(1)
     try:
         found = Speedups(bf16=_speedup(partial(_in_floats, torch.bfloat16)), int8=0)
-        return replace(found, int8=_speedup(partial(_in_int8, found.floats))) if int8.available() else found
+        return replace(found, int8=_speedup(partial(_in_int8, found.floats))) if int8_kernels.available() else found
     finally:
         torch.set_num_threads(threads)
 
@@ -89,7 +89,7 @@ def in_int8(hardware: Hardware) -> Hardware:
     """With the faster of the floating-point types for all that is not a frozen product."""
     if hardware.device.type != "cpu":
         raise SettingsError("int8 is for CPUs; leave precision on auto, or set device to cpu.", "precision")
-    if not int8.available():
+    if not int8_kernels.available():
         raise SettingsError("This build of PyTorch has no int8 kernels; leave precision on auto.", "precision")
     return replace(hardware, dtype=speedups().floats, int8=True)
 
