@@ -14,12 +14,13 @@ from woodshed_trainer.diffusion.objectives import denoised, noised_and_target
 from woodshed_trainer.diffusion.shifts import shift_by_length
 from woodshed_trainer.diffusion.tiling import tiled
 from woodshed_trainer.diffusion.timesteps import Played, draw_level
+from woodshed_trainer.families.song_settings import level_sampler
 
 CASES = json.loads((REFERENCE / "stable-audio" / "cases.json").read_text(encoding="utf-8"))
 
 
 def levels(count, shift=lambda t: t, level=None, **values):
-    chosen = StableAudioSettings(family="stable_audio", data="songs", model="stable-audio", **values)
+    chosen = level_sampler(StableAudioSettings(family="stable_audio", data="songs", model="stable-audio", **values))
     generator = torch.Generator().manual_seed(0)
     return torch.tensor(
         [draw_level(Draw(None, 0, n, level), generator, chosen, torch.sqrt, Played([], 0), shift) for n in range(count)]

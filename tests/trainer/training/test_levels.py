@@ -11,6 +11,7 @@ from tests.trainer.families.stable_audio.cases import prepared, write_songs
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.loss import condition_dropout, noise_level, validation_levels
+from woodshed_trainer.families.song_settings import level_sampler
 from woodshed_trainer.families.stable_audio.loss import Clip
 from woodshed_trainer.families.stable_audio.sampling import STEPS, schedule
 from woodshed_trainer.runtime.watch import Watch
@@ -43,21 +44,21 @@ def assert_covered(played, trained, validated):
 )
 def test_turbo_trains_evenly_on_its_own_levels_and_is_always_prompted(name, official, tmp_path):
     layout = layout_of(name, tmp_path)
-    counts = Counter(noise_level(draw, draw.generator(), DEFAULTS, layout) for draw in DRAWS)
+    counts = Counter(noise_level(draw, draw.generator(), level_sampler(DEFAULTS), layout) for draw in DRAWS)
     assert sorted(counts) == pytest.approx(official, abs=1e-6)
     assert list(counts.values()) == pytest.approx([125] * 8, abs=35)
     assert validation_levels(layout) == pytest.approx(official, abs=1e-6)
-    assert condition_dropout(DEFAULTS, layout) == 0
-    assert condition_dropout(DEFAULTS.model_copy(update={"cfg_dropout_prob": 0.2}), layout) == 0.2
+    assert condition_dropout(DEFAULTS.cfg_dropout_prob, layout) == 0
+    assert condition_dropout(0.2, layout) == 0.2
 
 
 @pytest.mark.parametrize(("name", "steps"), [("base", 32), ("sft", 50)])
 def test_guided_variants_train_on_every_level_of_their_playback(name, steps, tmp_path):
     layout = layout_of(name, tmp_path)
-    trained = [noise_level(draw, draw.generator(), DEFAULTS, layout) for draw in DRAWS]
+    trained = [noise_level(draw, draw.generator(), level_sampler(DEFAULTS), layout) for draw in DRAWS]
     assert len(layout.playback.levels()) == steps
     assert_covered(layout.playback.levels(), trained, validation_levels(layout))
-    assert condition_dropout(DEFAULTS, layout) == 0.15
+    assert condition_dropout(DEFAULTS.cfg_dropout_prob, layout) == 0.15
 
 
 def test_stable_audio_trains_on_every_level_of_its_playback(tmp_path):

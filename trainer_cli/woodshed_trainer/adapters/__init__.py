@@ -1,7 +1,7 @@
 """Every kind of adapter, for any model made of Linear and Conv1d layers.
 
     layers = choose({official(name): layer for name, layer in adaptable(model).items()}, include, exclude)
-    adapters = attach(layers, Recipe.of(settings))  # after `frozen.fill`; a layer is still called as `layer(x)`
+    adapters = attach(layers, Recipe("lora", rank=8, alpha=8))  # after `frozen.fill`; a layer is still `layer(x)`
     model.train()                                   # dropout follows the model's mode
 
 Layers go by the family's official names throughout. A layer's tensors are named as in `kinds`.

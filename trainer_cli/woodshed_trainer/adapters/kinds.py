@@ -12,13 +12,10 @@ With W the frozen weight as [out, in] and Z = W + strength * scale * change, a l
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from peft.tuners.lokr.layer import factorization
 from torch import Tensor
-
-from woodshed_schemas.settings.songs import SongSettings
 
 Tensors = dict[str, Tensor]
 Shape = Sequence[int]  # of a layer's weight
@@ -34,10 +31,6 @@ class Recipe:
     alpha: float
     dropout: float = 0
     lokr_factor: int = 8
-
-    @classmethod
-    def of(cls, settings: SongSettings) -> Self:
-        return cls(settings.adapter, settings.rank, settings.effective_alpha, settings.dropout, settings.lokr_factor)
 
     @property
     def scale(self) -> float:

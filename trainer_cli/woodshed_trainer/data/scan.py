@@ -16,7 +16,7 @@ def scan(settings: Settings, watch: Watch) -> Inspection:
     from .pictures.scan import scan_pictures
 
     assert isinstance(settings, DdpmSettings)
-    return scan_pictures(settings, watch)
+    return scan_pictures(settings.data, settings.workers, watch)
 
 
 def usable(settings: Settings, watch: Watch) -> Inspection:

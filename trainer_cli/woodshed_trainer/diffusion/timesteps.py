@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from woodshed_schemas.settings import SongSettings
-
 from ..data.draw import Draw
 
 
@@ -51,6 +49,18 @@ def sobol(position: int, seed: int) -> Tensor:
     return torch.tensor(point / 2 ** len(directions), dtype=torch.float64)
 
 
+class LevelSampler(NamedTuple):
+    """Which sampler draws the levels, with the parameters of those that have any."""
+
+    name: str
+    seed: int  # of the Sobol sequence
+    one_shot_share: float  # of draws that are pure noise
+    mean_logsnr: float
+    std_logsnr: float
+    min_logsnr: float
+    max_logsnr: float
+
+
 class Played(NamedTuple):
     """The levels that playback visits, and the share of draws that the `playback` sampler spreads evenly over them."""
 
@@ -61,7 +71,7 @@ class Played(NamedTuple):
 def draw_level(
     draw: Draw,
     generator: torch.Generator,
-    settings: SongSettings,
+    sampler: LevelSampler,
     own: Callable[[Tensor], Tensor],
     played: Played,
     shift: Callable[[Tensor], Tensor] = lambda t: t,
@@ -69,22 +79,22 @@ def draw_level(
     """The draw's level: a validation draw's as given; else one shot, a played level, or one sampled and shifted.
 
     `own` is the quantile function that the `model` sampler stands for. The larger of two draws of a
-    sampler is that sampler at `u.sqrt()`. The generator advances equally whatever the settings.
+    sampler is that sampler at `u.sqrt()`. The generator advances equally whatever the sampler.
     """
     u, one_shot = torch.rand(2, generator=generator, dtype=torch.float64)
     if draw.level is not None:
         return draw.level
-    if one_shot < settings.p_one_shot:
+    if one_shot < sampler.one_shot_share:
         return 1.0
-    if settings.timestep_sampler == "playback" and u < played.share:
+    if sampler.name == "playback" and u < played.share:
         return played.levels[int(u / played.share * len(played.levels))]
     samplers: dict[str, Callable[[], Tensor]] = {
         "playback": lambda: own((u - played.share) / (1 - played.share)),
         "model": lambda: own(u),
-        "uniform": lambda: sobol(draw.position, settings.seed),
+        "uniform": lambda: sobol(draw.position, sampler.seed),
         "logit_normal": lambda: logit_normal(u),
         "trunc_logit_normal": lambda: trunc_logit_normal(u),
-        "log_snr": lambda: log_snr(u, settings.mean_logsnr, settings.std_logsnr),
-        "log_snr_uniform": lambda: log_snr_uniform(u, settings.min_logsnr, settings.max_logsnr),
+        "log_snr": lambda: log_snr(u, sampler.mean_logsnr, sampler.std_logsnr),
+        "log_snr_uniform": lambda: log_snr_uniform(u, sampler.min_logsnr, sampler.max_logsnr),
     }
-    return float(shift(samplers[settings.timestep_sampler]()))
+    return float(shift(samplers[sampler.name]()))

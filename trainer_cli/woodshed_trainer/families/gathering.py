@@ -139,7 +139,7 @@ def check_fit(file: Path, config: Path, sizes: Mapping[str, tuple[Any, Any]]) ->
             )
 
 
-def whereabouts(parts: Mapping[str, Path]) -> str:
+def describe_sources(parts: Mapping[str, Path]) -> str:
     """One sentence that says where each part lies, by its title."""
     titles: dict[Path, list[str]] = {}
     for title, path in parts.items():

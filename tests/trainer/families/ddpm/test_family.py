@@ -38,7 +38,10 @@ def data(tmp_path_factory):
 
 def loaded(recompute=0, **values):
     settings = resolve_settings(values, no_hub)
-    family, items = family_module.Ddpm(settings, CPU, Watch()), scan_pictures(settings, Watch()).items
+    family, items = (
+        family_module.Ddpm(settings, CPU, Watch()),
+        scan_pictures(settings.data, settings.workers, Watch()).items,
+    )
     family.fetch()
     family.encode(items, Cache(None, Watch()))
     family.load(recompute)

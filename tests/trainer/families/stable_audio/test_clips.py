@@ -12,7 +12,7 @@ import torch
 from tests.trainer.families.stable_audio.cases import TENSORS, close, prepared, settings, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
+from woodshed_trainer.families.stable_audio.inpainting import Masking, inpaint_mask
 from woodshed_trainer.families.stable_audio.text import prompt_with
 from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU
@@ -82,7 +82,7 @@ def test_without_attention_masking_the_padding_stays_and_is_given(chords):
 
 @pytest.mark.parametrize("kind", ["segments", "full", "causal", "spans"])
 def test_every_mask_leaves_something_to_learn(kind):
-    random, chosen = Random(0), settings(max_spans=6)
+    random, chosen = Random(0), Masking.of(settings(max_spans=6))
     for valid in (1, 2, 3, 9) * 50:
         assert not inpaint_mask(valid, valid, random, chosen, kind).all()
 

@@ -11,10 +11,10 @@ from woodshed_trainer.diffusion.objectives import noised_and_target
 from woodshed_trainer.diffusion.shifts import shift_by_length
 from woodshed_trainer.families.stable_audio.adapter_file import apply_saved, read_adapter
 from woodshed_trainer.families.stable_audio.encoding import encode_song
-from woodshed_trainer.families.stable_audio.inpainting import inpaint_mask
+from woodshed_trainer.families.stable_audio.inpainting import Masking, inpaint_mask
 from woodshed_trainer.families.stable_audio.layout import read_layout
 from woodshed_trainer.families.stable_audio.load import load_network
-from woodshed_trainer.families.stable_audio.loss import Clip, clip_loss
+from woodshed_trainer.families.stable_audio.loss import Clip, Weighting, clip_loss
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate, schedule
 from woodshed_trainer.families.stable_audio.text import load_text_encoder
 from woodshed_trainer.families.stable_audio.vae import load_coder
@@ -51,7 +51,7 @@ def output(network, clip, index):
 
 def loss_of(network, clip, index, t=None, **values):
     noise, t = TENSORS["in.noise"][index].T[: len(clip.latents)], float(TENSORS["in.t"][index] if t is None else t)
-    return clip_loss(network, clip, noise, t, LAYOUT.objective, settings(**values), CPU)
+    return clip_loss(network, clip, noise, t, LAYOUT.objective, Weighting.of(settings(**values)), CPU)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,6 @@ def test_the_sample_command(tmp_path, index, guidance, name):
     [("segments", "random_segments"), ("full", "full_mask"), ("causal", "causal_mask"), ("spans", "random_spans")],
 )
 def test_share_that_each_mask_hides(kind, name):
-    random, chosen, shares = Random(0), settings(), CASES["inpaint_hidden_share"]
+    random, chosen, shares = Random(0), Masking.of(settings()), CASES["inpaint_hidden_share"]
     masks = torch.stack([inpaint_mask(shares["frames"], shares["frames"], random, chosen, kind) for _ in range(3000)])
     close((~masks).float().mean(), shares[name], 0.02)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..songs.findings import Findings
-from .book import Book, Rank
 from .dataset import Dataset, as_dataset
 from .matching import Names
+from .sources import LabelSources, Rank
 from .tables import Record, lines_of, read_table
 from .tagged import is_tagged, tagged_fields
 from .text import Unreadable, read_text
@@ -32,13 +32,18 @@ def read_json(path: Path, limit: int, findings: Findings) -> Any:
     return parse_json(read_text(path, limit, warn), warn)
 
 
+class TextRules(NamedTuple):
+    plain_text: str  # the label that a song.txt holds
+    tagged: bool  # whether tags within a text file are read as labels
+
+
 class LabelReader:
-    def __init__(self, names: Names, book: Book, findings: Findings, plain_text: str, tagged: bool) -> None:
+    def __init__(self, names: Names, label_sources: LabelSources, findings: Findings, rules: TextRules) -> None:
         self._names = names
-        self._book = book
+        self._label_sources = label_sources
         self._findings = findings
-        self._plain_text = plain_text
-        self._tagged = tagged
+        self._plain_text = rules.plain_text
+        self._tagged = rules.tagged
 
     def read(self, path: Path) -> Dataset | None:
         """Read any label file. A dataset JSON is handed back, since it can add songs."""
@@ -84,7 +89,9 @@ class LabelReader:
         fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label or self._plain_text, text)]
         labels = read_labels(fields, warn)
         for song in songs:
-            self._book.add(song, Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT, self._findings.name(path), labels)
+            self._label_sources.add(
+                song, Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT, self._findings.name(path), labels
+            )
 
     def _unmatched(self, path: Path) -> None:
         if remedy := _UNSUPPORTED.get(path.suffix.lower()):
@@ -122,7 +129,7 @@ class LabelReader:
             raise Unreadable('it holds no labels; write them as {"caption": "...", "bpm": 120}')
         labels = read_labels(value.items(), self._findings.about(path))
         for song in songs:
-            self._book.add(song, Rank.SONG_JSON, self._findings.name(path), labels)
+            self._label_sources.add(song, Rank.SONG_JSON, self._findings.name(path), labels)
 
     def _table(self, path: Path) -> None:
         warn = self._findings.about(path)
@@ -159,7 +166,7 @@ class LabelReader:
             read.items(), names, self._names.meant(names, path.parent), strict=True
         ):
             if len(songs) == 1:
-                self._book.add(songs[0], Rank.TABLE, f"{table}, {place}", labels)
+                self._label_sources.add(songs[0], Rank.TABLE, f"{table}, {place}", labels)
             elif songs:
                 findings.ambiguous(path, place, name, songs)
             else:

@@ -3,10 +3,10 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 
 from woodshed_schemas.items import Item
-from woodshed_schemas.settings.songs import SongSettings
 
 from ..songs.findings import Findings
 from .values import Labels
@@ -14,24 +14,34 @@ from .values import Labels
 Labelled = Sequence[tuple[Item, Labels]]
 
 
-def write_prompts(songs: Labelled, settings: SongSettings, findings: Findings) -> None:
-    by_genre = _drawn_for_genre(songs, settings.genre_ratio)
+@dataclass(frozen=True)
+class PromptRules:
+    """What the user asked for. Where a value is None, a song's own labels decide."""
+
+    trigger: str | None
+    tag_position: str | None
+    genre_ratio: int | None
+    plain_text: str  # what a song.txt is taken for
+
+
+def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> None:
+    by_genre = _drawn_for_genre(songs, rules.genre_ratio)
     for item, labels in songs:
-        trigger = (settings.trigger or labels.get("trigger", "")).strip()
-        position = settings.tag_position or labels.get("tag_position", "prepend")
+        trigger = (rules.trigger or labels.get("trigger", "")).strip()
+        position = rules.tag_position or labels.get("tag_position", "prepend")
         wish = labels.get("prompt_override", "genre" if item.name in by_genre else "caption")
         text = ((item.genre if wish == "genre" else None) or item.caption or item.genre or "").strip()
         item.prompt = _tagged(text, trigger, position) or ("instrumental music" if item.instrumental else "music")
         if not item.caption and not (trigger and position == "replace"):
-            sidecar = "song.txt" if settings.plain_text == "caption" else "song.caption.txt"
+            sidecar = "song.txt" if rules.plain_text == "caption" else "song.caption.txt"
             if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
                 sidecar += ", since this model takes a plain song.txt for lyrics"
             stand_in = "their genre" if item.genre else repr(item.prompt)
             message = f"Songs with no caption are prompted with {stand_in}: {{}}; describe each in its own {sidecar}."
             findings.gather(message, item.name)
-    if settings.genre_ratio and not by_genre:
+    if rules.genre_ratio and not by_genre:
         findings.warn("genre_ratio changes no prompt, since too few songs have both a genre and a caption.")
-    if settings.tag_position and not settings.trigger and not any("trigger" in labels for _, labels in songs):
+    if rules.tag_position and not rules.trigger and not any("trigger" in labels for _, labels in songs):
         findings.warn("tag_position changes no prompt, since there is no trigger; give one.")
 
 

@@ -14,7 +14,6 @@ from scipy.spatial import KDTree
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import SUFFIXES, Inspection, Item, Skipped, walk
 from woodshed_schemas.pictures.canvas import picture_files
-from woodshed_schemas.settings import DdpmSettings
 
 from ...runtime.watch import Watch
 from .viewing import BadPicture, read_picture
@@ -32,14 +31,13 @@ class _Found:
     warning: str | None
 
 
-def scan_pictures(settings: DdpmSettings, watch: Watch) -> Inspection:
+def scan_pictures(folder: Path, workers: int | None, watch: Watch) -> Inspection:
     """Decode every picture to its end, since nothing less finds one that was cut off."""
-    folder = settings.data
-    files = picture_files(settings.data)
+    files = picture_files(folder)
     if len(files) > MAX_PICTURES:
         raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
     results: list[_Found | Skipped] = []
-    with ThreadPoolExecutor(settings.workers) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         try:
             for path, result in zip(files, pool.map(lambda path: _examine(path, folder), files), strict=True):
                 results.append(result)

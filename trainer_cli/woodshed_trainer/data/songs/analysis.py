@@ -12,7 +12,7 @@ from ..labels.tags import read_tags
 from .audio import checked_blocks, resampled
 from .decoders import Recording, Unusable, open_recording
 from .duplicates import timbre
-from .facts import Memory
+from .facts import FactCache
 
 MIN_SECONDS = 0.1
 SILENCE = 1e-3  # -60 dB
@@ -40,15 +40,15 @@ def can_estimate() -> bool:
 
 
 class Song:
-    """A recording, decoded only when the memory lacks what is asked for. Raises Unusable."""
+    """A recording, decoded only when the cache lacks what is asked for. Raises Unusable."""
 
-    def __init__(self, path: Path, memory: Memory, check: Callable[[], None]) -> None:
+    def __init__(self, path: Path, fact_cache: FactCache, check: Callable[[], None]) -> None:
         self._path = path
-        self._memory = memory
+        self._fact_cache = fact_cache
         self._check = check
         self._excerpt: np.ndarray | None = None
-        self.digest = memory.digest(path, self._vet)
-        self.facts = memory.recall(Facts, self.digest, self._listen)
+        self.digest = fact_cache.digest(path, self._check_header)
+        self.facts = fact_cache.get_or_make(Facts, self.digest, self._analyse)
         if self.facts.unusable:
             raise Unusable(path, self.facts.unusable)
 
@@ -58,14 +58,14 @@ class Song:
 
         if self.facts.seconds < _ESTIMATE_SECONDS[0]:
             return Estimates()
-        return self._memory.recall(Estimates, self.digest, estimate)
+        return self._fact_cache.get_or_make(Estimates, self.digest, estimate)
 
-    def _vet(self) -> None:
+    def _check_header(self) -> None:
         """What its header rules out is refused before the file is even hashed."""
         with open_recording(self._path) as recording:
             checked_blocks(recording, self._path)
 
-    def _listen(self) -> Facts:
+    def _analyse(self) -> Facts:
         samples = 0
         swing = 0.0
 

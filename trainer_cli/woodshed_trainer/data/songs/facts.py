@@ -25,18 +25,18 @@ class _Stamp(BaseModel):
     trusted: bool
 
 
-class Memory:
+class FactCache:
     def __init__(self, cache: Path | None, check: Callable[[], None]) -> None:
         self._folder = cache_folder(cache) / "scans"
         self._check = check
 
-    def recall(self, kind: type[M], key: object, learn: Callable[[], M]) -> M:
+    def get_or_make(self, kind: type[M], key: object, make: Callable[[], M]) -> M:
         if (known := self._read(kind, key)) is None:
-            self._write(key, known := learn())
+            self._write(key, known := make())
         return known
 
-    def digest(self, path: Path, vet: Callable[[], None] = lambda: None) -> str:
-        """The file's SHA-256, read again unless its times prove it unchanged. `vet` may refuse it first."""
+    def digest(self, path: Path, precheck: Callable[[], None] = lambda: None) -> str:
+        """The file's SHA-256, read again unless its times prove it unchanged. `precheck` may refuse it first."""
         key = os.fsencode(os.path.realpath(path))
         status = path.stat()
         stat = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
@@ -44,7 +44,7 @@ class Memory:
         if known and known.stat == stat and known.trusted:
             return known.digest
         if not known or known.stat != stat:
-            vet()
+            precheck()
         # No program can set the change time back, but Windows has none; and an edit within the same tick
         # of the file system's clock, which is two seconds on some, would leave it as it is.
         tick = 0.05 if status.st_ctime_ns % 10**7 else 2.0

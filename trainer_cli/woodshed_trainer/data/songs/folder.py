@@ -9,13 +9,12 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, LabelFile, is_readable, walk
-from woodshed_schemas.settings.songs import SongSettings
 
 from ...storage.cache_folder import FACTS_SUFFIX
-from ..labels.book import Book, Rank
 from ..labels.dataset import Dataset, as_dataset
-from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, read_json
+from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, TextRules, read_json
 from ..labels.matching import Names, located
+from ..labels.sources import LabelSources, Rank
 from ..labels.text import Unreadable
 from .findings import Findings, printable
 from .latents import SILENCE
@@ -33,16 +32,15 @@ class _Files:
     labels: list[Path] = field(default_factory=list)
 
 
-def find_songs(settings: SongSettings, book: Book, findings: Findings) -> list[Path]:
-    """The recordings, or else the tensors, to examine. Their label files are read into `book`."""
-    data = settings.data
+def find_songs(data: Path, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
+    """The recordings, or else the tensors, to examine. Their label files are read into `label_sources`."""
     if not is_readable(data):
         raise SettingsError(f"{data} can't be used: {_FORBIDDEN}.", "data")
     if data.is_file():
-        songs = _from_json(settings, book, findings)
+        songs = _from_json(data, rules, label_sources, findings)
     else:
         files = _list(data, findings)
-        songs = _from_folder(files, settings, book, findings)
+        songs = _from_folder(files, rules, label_sources, findings)
         _note_outside([*songs, *files.labels], findings)
     _refuse_beyond(MAX_SONGS, len(songs), "songs", data)
     return sorted({song for song in songs if _is_ordinary(song, findings)}, key=findings.name)
@@ -78,7 +76,7 @@ def _list(folder: Path, findings: Findings) -> _Files:
     return files
 
 
-def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Findings) -> list[Path]:
+def _from_folder(files: _Files, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
     tensors = [path for path in files.tensors if path.name != SILENCE]
     for path in tensors if files.songs else ():
         findings.gather("Tensors are used only from a folder with no audio, so these are not: {}.", findings.name(path))
@@ -87,7 +85,7 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
     folders = {path.parent for path in tensors}
     # What describes an array is read with it, unless it is a song's file too.
     described = {path.with_suffix(".json") for path in tensors if path.suffix.lower() == ".npy"}
-    reader = LabelReader(names, book, findings, settings.plain_text, settings.tagged_labels)
+    reader = LabelReader(names, label_sources, findings, rules)
     for path in files.labels:
         findings.check()
         _note_label_file(path, findings)
@@ -97,12 +95,11 @@ def _from_folder(files: _Files, settings: SongSettings, book: Book, findings: Fi
             if not files.songs:
                 _follow_manifest(path, songs, names, findings)
         elif dataset := reader.read(path):
-            songs = songs + _follow_dataset(dataset, names, book, findings) if files.songs else songs
+            songs = songs + _follow_dataset(dataset, names, label_sources, findings) if files.songs else songs
     return list(dict.fromkeys(songs))
 
 
-def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[Path]:
-    data = settings.data
+def _from_json(data: Path, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
     _note_label_file(data, findings)
     try:
         value = read_json(data, MAX_TABLE, findings)
@@ -115,9 +112,9 @@ def _from_json(settings: SongSettings, book: Book, findings: Findings) -> list[P
     present = [path for path in stated if is_readable(path) and os.path.isfile(path)]
     # Only a dataset that was moved is worth a search, of which nothing else is reported.
     nearby = [] if present == stated else _list(data.parent, Findings(data.parent, findings.check)).songs
-    songs = _follow_dataset(dataset, Names([*present, *nearby]), book, findings)
+    songs = _follow_dataset(dataset, Names([*present, *nearby]), label_sources, findings)
     _note_outside(songs, findings)
-    reader = LabelReader(Names(songs), book, findings, settings.plain_text, settings.tagged_labels)
+    reader = LabelReader(Names(songs), label_sources, findings, rules)
     for folder in sorted({song.parent for song in songs if is_readable(song.parent)}):
         for path in sorted(folder.glob("*")):
             if path != data and path.suffix.lower() in LABEL_SUFFIXES and reader.is_sidecar(path) and is_readable(path):
@@ -133,7 +130,7 @@ def _note_label_file(path: Path, findings: Findings) -> None:
             findings.label_files[findings.name(path)] = LabelFile(path=path, digest=digest)
 
 
-def _follow_dataset(dataset: Dataset, names: Names, book: Book, findings: Findings) -> list[Path]:
+def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources, findings: Findings) -> list[Path]:
     """The songs that it names. Its paths are absolute, so a copied folder's own songs are looked at first."""
     songs = []
     source = findings.name(dataset.path)
@@ -155,7 +152,7 @@ def _follow_dataset(dataset: Dataset, names: Names, book: Book, findings: Findin
         elif not sample.labeled:
             findings.skip(song, f'{source} marks it as not labelled; set "labeled" to true to use it')
         else:
-            book.add(song, Rank.DATASET, f"{source}, {sample.place}", sample.labels)
+            label_sources.add(song, Rank.DATASET, f"{source}, {sample.place}", sample.labels)
             songs.append(song)
     return songs
 

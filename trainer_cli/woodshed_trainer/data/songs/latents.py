@@ -17,7 +17,7 @@ from ..labels.text import Unreadable, read_text
 from ..labels.typed_json import parse_json
 from ..labels.values import MAX_TEXT, label_named
 from .decoders import Unusable
-from .facts import Memory
+from .facts import FactCache
 from .findings import printable
 
 if TYPE_CHECKING:
@@ -41,14 +41,14 @@ def read_latents(item: Item) -> "torch.Tensor":
     return torch.from_numpy(_load(Path(item.path))[0])
 
 
-def examine(path: Path, memory: Memory) -> Encoded:
+def examine(path: Path, fact_cache: FactCache) -> Encoded:
     """Raises Unusable."""
 
-    def vet() -> None:
+    def precheck() -> None:
         if path.stat().st_size > MAX_BYTES:
             raise Unusable(path, f"it is over the limit of {MAX_BYTES // 2**30} GiB for one song; move it away")
 
-    def learn() -> Encoded:
+    def make() -> Encoded:
         latents, metadata = _load(path)
         fields = {
             name: printable(str(value))[: MAX_TEXT + 1]
@@ -62,10 +62,10 @@ def examine(path: Path, memory: Memory) -> Encoded:
             origin=fields.get("audio_path") or fields.get("path") or "",
         )
 
-    key = [memory.digest(path, vet)]
+    key = [fact_cache.digest(path, precheck)]
     if path.suffix.lower() == ".npy":
-        key.append(memory.digest(_description(path)))
-    return memory.recall(Encoded, key, learn)
+        key.append(fact_cache.digest(_description(path)))
+    return fact_cache.get_or_make(Encoded, key, make)
 
 
 def _load(path: Path) -> tuple[np.ndarray, dict[Any, Any]]:

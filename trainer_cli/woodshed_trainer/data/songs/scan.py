@@ -12,13 +12,14 @@ from woodshed_schemas.items import Inspection, Item
 from woodshed_schemas.settings.songs import SongSettings
 
 from ...runtime.watch import Watch
-from ..labels.book import Book, Rank
-from ..labels.prompts import write_prompts
+from ..labels.files import TextRules
+from ..labels.prompts import PromptRules, write_prompts
+from ..labels.sources import LabelSources, Rank
 from ..labels.values import Labels, read_labels
 from . import duplicates, latents
 from .analysis import EXCERPT_RATE, Song, can_estimate, read_excerpt
 from .decoders import Unusable
-from .facts import Memory
+from .facts import FactCache
 from .findings import Findings, listed
 from .folder import find_songs
 
@@ -38,22 +39,25 @@ class _Same(RootModel[bool]):
 def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all."""
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
-    book = Book(findings)
-    memory = Memory(settings.cache, watch.check)
-    paths = find_songs(settings, book, findings)
+    label_sources = LabelSources(findings)
+    fact_cache = FactCache(settings.cache, watch.check)
+    paths = find_songs(settings.data, TextRules(settings.plain_text, settings.tagged_labels), label_sources, findings)
     found = []
     for done, path in enumerate(paths):
         watch.phase("scan", done, len(paths), findings.name(path))
         watch.check()
-        examine = _tensor if path.suffix.lower() in latents.FORMATS else _recording
         try:
-            found.append(examine(path, settings, book, memory, findings))
+            if path.suffix.lower() in latents.FORMATS:
+                found.append(_tensor(path, settings.family, label_sources, fact_cache, findings))
+            else:
+                found.append(_recording(path, label_sources, fact_cache, findings, estimate=settings.estimate))
         except Unusable as error:
             findings.skip(path, error.reason)
         except OSError as error:
             findings.skip(path, f"it can't be read ({error.strerror}); check it and its permissions")
-    _group(found, memory, findings)
-    write_prompts([(one.item, one.labels) for one in found], settings, findings)
+    _group(found, fact_cache, findings)
+    rules = PromptRules(settings.trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
+    write_prompts([(one.item, one.labels) for one in found], rules, findings)
     watch.phase("scan", len(paths), len(paths))
     return Inspection(
         items=[one.item for one in found],
@@ -64,14 +68,18 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     )
 
 
-def _recording(path: Path, settings: SongSettings, book: Book, memory: Memory, findings: Findings) -> _Found:
-    song = Song(path, memory, findings.check)
+def _recording(
+    path: Path, label_sources: LabelSources, fact_cache: FactCache, findings: Findings, *, estimate: bool
+) -> _Found:
+    song = Song(path, fact_cache, findings.check)
     name = findings.name(path)
     if song.facts.damage:
         findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.")
-    book.add(path, Rank.TAG, "embedded tag", read_labels(song.facts.tags.items(), findings.about(path, "its tags")))
-    labels, sources = book.settle(path)
-    if settings.estimate and not labels.keys() >= {"bpm", "keyscale"}:
+    label_sources.add(
+        path, Rank.TAG, "embedded tag", read_labels(song.facts.tags.items(), findings.about(path, "its tags"))
+    )
+    labels, sources = label_sources.merged(path)
+    if estimate and not labels.keys() >= {"bpm", "keyscale"}:
         if not can_estimate():
             findings.warn("BPM and key are not estimated, since sonara is not installed; `pip install sonara`.")
         else:
@@ -83,16 +91,18 @@ def _recording(path: Path, settings: SongSettings, book: Book, memory: Memory, f
     return _Found(item, labels, timbre=song.facts.timbre)
 
 
-def _tensor(path: Path, settings: SongSettings, book: Book, memory: Memory, findings: Findings) -> _Found:
+def _tensor(
+    path: Path, wanted_family: str, label_sources: LabelSources, fact_cache: FactCache, findings: Findings
+) -> _Found:
     family = latents.FORMATS[path.suffix.lower()].family
-    if family != settings.family:
+    if family != wanted_family:
         short_name = family.replace("_", "-")
         raise Unusable(path, f"{path.suffix} latents are for {short_name} models; give one as the model, or use audio")
-    encoded = latents.examine(path, memory)
+    encoded = latents.examine(path, fact_cache)
     name = findings.name(path)
     source = name if path.suffix.lower() == ".pt" else findings.name(path.with_suffix(".json"))
-    book.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
-    labels, sources = book.settle(path)
+    label_sources.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
+    labels, sources = label_sources.merged(path)
     item = _item(path, name, labels, sources, digest=encoded.digest, seconds=encoded.seconds, kind="latents")
     return _Found(item, labels, origin=encoded.origin)
 
@@ -103,8 +113,8 @@ def _item(path: Path, name: str, labels: Labels, sources: dict[str, str], **fact
     return Item.model_validate(fields | own | facts)
 
 
-def _group(found: list[_Found], memory: Memory, findings: Findings) -> None:
-    group_of = duplicates.groups((one.item.digest for one in found), _links(found, memory, findings))
+def _group(found: list[_Found], fact_cache: FactCache, findings: Findings) -> None:
+    group_of = duplicates.groups((one.item.digest for one in found), _links(found, fact_cache, findings))
     members = defaultdict(list)
     for one in found:
         one.item.group = group_of(one.item.digest)
@@ -117,7 +127,7 @@ def _group(found: list[_Found], memory: Memory, findings: Findings) -> None:
             )
 
 
-def _links(found: list[_Found], memory: Memory, findings: Findings) -> Iterator[tuple[str, str]]:
+def _links(found: list[_Found], fact_cache: FactCache, findings: Findings) -> Iterator[tuple[str, str]]:
     """Pairs of digests that are one recording."""
     first_from: dict[str, str] = {}
     for one in found:
@@ -128,7 +138,7 @@ def _links(found: list[_Found], memory: Memory, findings: Findings) -> Iterator[
         for other in others:
             findings.check()
             first, second = sorted((distinct[index].item, distinct[other].item), key=lambda item: item.digest)
-            if memory.recall(_Same, (first.digest, second.digest), partial(_compare, first, second)).root:
+            if fact_cache.get_or_make(_Same, (first.digest, second.digest), partial(_compare, first, second)).root:
                 yield first.digest, second.digest
 
 

@@ -18,6 +18,7 @@ from ...modeling import frozen
 from ...runtime.hardware import Hardware
 from ..base import Needs
 from ..part_weights import dtype_by_size, read_part
+from ..song_settings import adapter_recipe
 from . import vae
 from .adapter_file import network_layers
 from .choices import Window, adapted_layers, block_of, window
@@ -84,13 +85,15 @@ def flops_by_frames(layout: Layout) -> Callable[[int], float]:
     return cache(partial(forward_flops, empty_model(AceStepTransformer1DModel, layout.transformer), rows=0))
 
 
-def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: int, rows: int, on: Hardware) -> int:
+def _kept(
+    model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: int, rows: int, hardware: Hardware
+) -> int:
     """Bytes that a block keeps for the backward pass, on average over those that have one."""
     config = model.config
-    size = on.dtype.itemsize
+    size = hardware.dtype.itemsize
     query, key = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     # Before the norm, then as attention reads them: where shared heads are repeated, half the blocks read three chunks.
-    own_keys, cross_keys = (3 * key, 3 * key) if on.device.type == "cpu" else (key + 4 * query, key + 2 * query)
+    own_keys, cross_keys = (3 * key, 3 * key) if hardware.device.type == "cpu" else (key + 4 * query, key + 2 * query)
     frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys + 2 * config.intermediate_size))
     inputs = {}
     adapter_part = 0
@@ -104,47 +107,50 @@ def _kept(model: Any, layers: dict[str, Any], recipe: adapters.Recipe, tokens: i
     return frozen_part + rows * cross_keys * size + (adapter_part + sum(inputs.values())) // blocks
 
 
-def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequence[Item], download: int) -> Needs:
+def _text_encoding_bytes(layout: Layout, conditioner: Any, itemsize: int, rows: int) -> int:
+    """The largest of the three encoders, which are in memory one at a time, with its activations."""
+    lyrics = parameter_count(conditioner.lyric_encoder)
+    timbre = parameter_count(conditioner.timbre_encoder)
+    activations = 4 * 8 * max(rows, TIMBRE_FRAMES) * conditioner.config.hidden_size
+    return itemsize * max(text_encoder_size(layout), lyrics, timbre) + activations
+
+
+def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
     model = empty_model(AceStepTransformer1DModel, layout.transformer)
-    recipe = adapters.Recipe.of(settings)
+    recipe = adapter_recipe(settings)
     layers = adapted_layers(model, settings)
     config = model.config
     windows = [window(item, layout, settings) for item in items]
     frames = max(each.frames for each in windows)
     rows = max(condition_rows(each.text) for each in windows)
     tokens = -(-frames // config.patch_size)
-    held = frozen.held_as(stored_dtype(layout), on).itemsize
+    held = frozen.held_as(stored_dtype(layout), hardware).itemsize
     shapes = [layer.weight.shape for layer in layers.values()]
     trainable = adapters.parameter_count(recipe, shapes)
-    weights = frozen.resident_bytes(model, model.layers, held, on, layers.values() if recipe.magnitudes else ())
+    weights = frozen.resident_bytes(model, model.layers, held, hardware, layers.values() if recipe.magnitudes else ())
     bases = recipe.needs_bases * sum(4 * recipe.rank * sum(shape) for shape in shapes)
 
     widened = 4 * config.hidden_size * max(config.intermediate_size, 6 * config.hidden_size)
-    working = tokens * (4 * config.intermediate_size * on.dtype.itemsize + 6 * 4 * config.hidden_size)
+    working = tokens * (4 * config.intermediate_size * hardware.dtype.itemsize + 6 * 4 * config.hidden_size)
     conditioner = empty_model(AceStepConditionEncoder, layout.conditioner)
-    autoencoder = vae.peak_bytes(empty_model(AutoencoderOobleck, layout.vae).encoder)
-    text_models = (
-        text_encoder_size(layout),
-        parameter_count(conditioner.lyric_encoder),
-        parameter_count(conditioner.timbre_encoder),
-    )
-    texts = held * max(text_models) + 2 * widened + 4 * 8 * max(rows, TIMBRE_FRAMES) * conditioner.config.hidden_size
+    vae_peak = vae.peak_bytes(empty_model(AutoencoderOobleck, layout.vae).encoder)
+    texts = _text_encoding_bytes(layout, conditioner, held, rows) + 2 * widened
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
-    last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * on.dtype.itemsize
+    text_cache = sum(4 * text_width * condition_rows(each.text) for each in windows)
+    last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * hardware.dtype.itemsize
     return Needs(
         trainable=trainable,
         weights=weights + bases,
         blocks=len(model.layers) - min(map(block_of, layers)),
-        kept_block=_kept(model, layers, recipe, tokens, rows, on),
+        kept_block=_kept(model, layers, recipe, tokens, rows, hardware),
         recomputed_block=tokens * (4 * config.hidden_size + last_input),
         scratch=widened + working,
-        encode=max(texts, autoencoder + 3 * 8 * layout.channels * max(song_frames)),
-        preview=autoencoder,
+        encode=max(texts, vae_peak + 3 * 8 * layout.channels * max(song_frames)),
+        preview=vae_peak,
         flops=2 * forward_flops(model, frames, rows) + sum(adapters.flops(recipe, shape, tokens) for shape in shapes),
         saved=4 * trainable,
-        cache=8 * layout.channels * sum(song_frames)
-        + sum(4 * text_width * condition_rows(each.text) for each in windows),
+        cache=8 * layout.channels * sum(song_frames) + text_cache,
         download=download,
     )
 
@@ -152,7 +158,11 @@ def needs(layout: Layout, settings: AceStepSettings, on: Hardware, items: Sequen
 def typical_clip(layout: Layout, settings: AceStepSettings, items: Sequence[Item]) -> tuple[int, int]:
     """The frames and the condition rows of an average clip."""
     windows = [window(item, layout, settings) for item in items]
-    rows = (1 - condition_dropout(settings, layout)) * sum(condition_rows(each.text) for each in windows) / len(windows)
+    rows = (
+        (1 - condition_dropout(settings.cfg_dropout_prob, layout))
+        * sum(condition_rows(each.text) for each in windows)
+        / len(windows)
+    )
     return round(sum(each.frames for each in windows) / len(windows)), max(1, round(rows))
 
 

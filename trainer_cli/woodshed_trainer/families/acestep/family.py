@@ -23,6 +23,7 @@ from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
+from ..song_settings import adapter_recipe, level_sampler
 from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, window
@@ -45,7 +46,7 @@ class AceStep(Family[AceStepSettings]):
 
     def fetch(self) -> str:
         self.layout, _ = locate(self.settings.model, self.watch)
-        self.watch.note(self.layout.whereabouts)
+        self.watch.note(self.layout.sources_note)
         check_weights(self.layout)
         self.frames_per_second = self.layout.frame_rate
         self.digests = Digests.of(self.layout, self.watch, self.settings.cache)
@@ -117,7 +118,7 @@ class AceStep(Family[AceStepSettings]):
     def _adapted(self, hardware: Hardware) -> tuple[Network, adapters.Adapters]:
         network, stored = load_network(self.layout, hardware)
         layers = adapted_layers(network, self.settings)
-        recipe = adapters.Recipe.of(self.settings)
+        recipe = adapter_recipe(self.settings)
         bases = None
         if recipe.needs_bases:
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
@@ -147,11 +148,10 @@ class AceStep(Family[AceStepSettings]):
         clips = [self._clean(draw, generator) for draw, generator in zip(draws, generators, strict=True)]
         training = all(draw.level is None for draw in draws)
         noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
+        dropout = condition_dropout(self.settings.cfg_dropout_prob, self.layout)
         for draw, generator, clean, noise in zip(draws, generators, clips, noises, strict=True):
-            level = noise_level(draw, generator, self.settings, self.layout)
-            unprompted = (
-                torch.rand((), generator=generator) < condition_dropout(self.settings, self.layout) and training
-            )
+            level = noise_level(draw, generator, level_sampler(self.settings), self.layout)
+            unprompted = torch.rand((), generator=generator) < dropout and training
             condition = self.null if unprompted else self.encodings.condition(self._window(draw.item).text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))

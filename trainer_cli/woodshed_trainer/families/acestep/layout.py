@@ -7,7 +7,7 @@ from typing import Any
 from woodshed_schemas.settings.acestep_files import Folders, Sources, read_json
 from woodshed_schemas.settings.model_file import Weights
 
-from ..gathering import whereabouts
+from ..gathering import describe_sources
 from .playback import Playback, variant_playback
 
 Config = dict[str, Any]
@@ -32,7 +32,7 @@ class Layout:
     listed_bytes: int = 0  # of the network's weight files as the hub lists them, until they are here
 
     @property
-    def whereabouts(self) -> str:
+    def sources_note(self) -> str:
         sources = self.sources
         folders = self.folders
         model = f"model (taken for acestep-v15-{self.assumed})" if self.assumed else "model"
@@ -41,7 +41,7 @@ class Layout:
             parts["config and silence"] = folders.transformer
         if folders.text_encoder != sources.text_encoder.path:
             parts["tokenizer"] = folders.tokenizer
-        return whereabouts(parts)
+        return describe_sources(parts)
 
     @property
     def channels(self) -> int:

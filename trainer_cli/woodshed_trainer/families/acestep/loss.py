@@ -5,11 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from woodshed_schemas.settings import AceStepSettings
-
 from ...data.draw import Draw
 from ...diffusion.objectives import noised_and_target
-from ...diffusion.timesteps import Played, draw_level, logit_normal
+from ...diffusion.timesteps import LevelSampler, Played, draw_level, logit_normal
 from ...runtime.hardware import Hardware
 from ...storage.cache import Entry
 from .conditioning import context_latents
@@ -37,10 +35,10 @@ def _pretraining_level(layout: Layout, u: Tensor) -> Tensor:
     )
 
 
-def noise_level(draw: Draw, generator: torch.Generator, settings: AceStepSettings, layout: Layout) -> float:
+def noise_level(draw: Draw, generator: torch.Generator, sampler: LevelSampler, layout: Layout) -> float:
     """Turbo was distilled on the levels that it plays. The others may be played at any, so they keep their own too."""
     played = Played(layout.playback.levels(), share=1 if layout.turbo else 0.5)
-    return draw_level(draw, generator, settings, partial(_pretraining_level, layout), played)
+    return draw_level(draw, generator, sampler, partial(_pretraining_level, layout), played)
 
 
 def validation_levels(layout: Layout) -> tuple[float, ...]:
@@ -49,10 +47,10 @@ def validation_levels(layout: Layout) -> tuple[float, ...]:
     return _GUIDED_VALIDATION
 
 
-def condition_dropout(settings: AceStepSettings, layout: Layout) -> float:
+def condition_dropout(asked: float | None, layout: Layout) -> float:
     """Guidance needs the model to work unprompted too. Turbo plays without it."""
-    if settings.cfg_dropout_prob is not None:
-        return settings.cfg_dropout_prob
+    if asked is not None:
+        return asked
     return 0 if layout.turbo else _PRETRAINING_DROPOUT
 
 

@@ -80,7 +80,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if not (undecoded := request.out.suffix.lower() == ".safetensors"):
         check_writable(request.out)
     layout, _ = locate(request.model, watch)
-    watch.note(layout.whereabouts)
+    watch.note(layout.sources_note)
     hardware = for_sampling(hardware, request.precision, width(layout))
     if request.noise:
         noise = _given_noise(request.noise, layout)

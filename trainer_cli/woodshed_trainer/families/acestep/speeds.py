@@ -14,6 +14,7 @@ from ...modeling import frozen, timing
 from ...modeling.products import quantise_blocks
 from ...runtime.hardware import Hardware
 from ..base import Speeds
+from ..song_settings import adapter_recipe
 from . import vae
 from .adapter_file import network_layers
 from .choices import Window, adapted_layers, block_of
@@ -39,7 +40,7 @@ _LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
 def _time_network(
-    layout: Layout, settings: AceStepSettings, on: Hardware, frames: int, rows: int, preview: Window
+    layout: Layout, settings: AceStepSettings, hardware: Hardware, frames: int, rows: int, preview: Window
 ) -> list[float]:
     """A clip's forward and backward pass and a preview's pass: two blocks, one of each kind, scaled to all."""
     from .synthetic import random_weights  # it imports transformers
@@ -49,25 +50,25 @@ def _time_network(
     depth = len(whole.layers)
     model = empty_model(AceStepTransformer1DModel, layout.transformer | {"num_hidden_layers": min(depth, 2)})
     stored = stored_dtype(layout)
-    frozen.fill(model, {name: weight.to(stored) for name, weight in random_weights(model).items()}, on)
+    frozen.fill(model, {name: weight.to(stored) for name, weight in random_weights(model).items()}, hardware)
     kinds = {name.split(".", 2)[2] for name in names}
     layers = {name: layer for name, layer in network_layers(model).items() if name.split(".", 2)[-1] in kinds}
-    recipe = adapters.Recipe.of(settings)
+    recipe = adapter_recipe(settings)
     adapters.attach(layers, recipe, adapters.random_bases(layers, recipe.rank))
-    if on.int8:
+    if hardware.int8:
         quantise_blocks(model.layers)
     as_network(model).train()
 
     def one_pass(frames: int, rows: int) -> torch.Tensor:
         sizes = (frames, layout.channels), (rows, model.condition_embedder.in_features), (frames, 2 * layout.channels)
-        noisy, condition, context = (torch.randn(size, device=on.device) for size in sizes)
-        return model(noisy.requires_grad_(), torch.tensor(0.5, device=on.device), condition, context)
+        noisy, condition, context = (torch.randn(size, device=hardware.device) for size in sizes)
+        return model(noisy.requires_grad_(), torch.tensor(0.5, device=hardware.device), condition, context)
 
     def times() -> torch.Tensor:
-        forward, backward = timing.pass_seconds(on, lambda: one_pass(frames, rows))
+        forward, backward = timing.pass_seconds(hardware, lambda: one_pass(frames, rows))
         with torch.no_grad():
             preview_pass, _ = timing.pass_seconds(
-                on, lambda: one_pass(preview.frames, condition_rows(preview.text) // 2)
+                hardware, lambda: one_pass(preview.frames, condition_rows(preview.text) // 2)
             )
         return torch.tensor([forward, backward, preview_pass])
 
@@ -79,22 +80,22 @@ def _time_network(
     return (ends + (sliced - ends).clamp(min=0) / count * blocks).tolist()
 
 
-def _time_vae(layout: Layout, on: Hardware, dtype: torch.dtype) -> tuple[float, float]:
+def _time_vae(layout: Layout, hardware: Hardware, dtype: torch.dtype) -> tuple[float, float]:
     """Loading it, and encoding a second of audio."""
     from .synthetic import random_weights
 
     stock = empty_model(AutoencoderOobleck, layout.vae).encoder
     stock.load_state_dict(random_weights(stock), assign=True)
     loaded: list[vae.Stage] = []
-    loading = timing.seconds(on, lambda: loaded.append(vae.encoder(stock, on.device, dtype)))
+    loading = timing.seconds(hardware, lambda: loaded.append(vae.encoder(stock, hardware.device, dtype)))
     audio = torch.randn(_VAE_TIMED_SECONDS * layout.sample_rate, 2).split(layout.sample_rate)
-    return loading, timing.seconds(on, lambda: list(loaded[0](audio))) / _VAE_TIMED_SECONDS
+    return loading, timing.seconds(hardware, lambda: list(loaded[0](audio))) / _VAE_TIMED_SECONDS
 
 
 def measure_speeds(
     layout: Layout,
     settings: AceStepSettings,
-    on: Hardware,
+    hardware: Hardware,
     items: Sequence[Item],
     playback: Playback,
     uncached: tuple[Sequence[Text], Sequence[Item]],
@@ -103,10 +104,10 @@ def measure_speeds(
     texts, songs = uncached
     frames, rows = typical_clip(layout, settings, items)
     preview = preview_window(example(items), layout, settings)
-    timed = min(frames, _CPU_TIMED_FRAMES) if on.device.type == "cpu" else frames
+    timed = min(frames, _CPU_TIMED_FRAMES) if hardware.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
-        forward, backward, preview_pass = _time_network(layout, settings, on, timed, rows, preview)
-        vae_load, vae_second = _time_vae(layout, on, on.encoding)
+        forward, backward, preview_pass = _time_network(layout, settings, hardware, timed, rows, preview)
+        vae_load, vae_second = _time_vae(layout, hardware, hardware.encoding)
     longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
     forward *= longer
     backward *= longer
@@ -121,13 +122,13 @@ def measure_speeds(
         encode += 1 + 2 * work * forward / forward_flops(model, frames + 100, rows)
     passes = playback.steps * (2 if playback.guidance > 1 else 1)
     both = empty_model(AutoencoderOobleck, layout.vae)
-    in_fp32 = 1 if on.encoding == torch.float32 else 2  # the decoder always is
+    in_fp32 = 1 if hardware.encoding == torch.float32 else 2  # the decoder always is
     decoding_second = in_fp32 * vae_second * vae.flops_per_frame(both.decoder) / vae.flops_per_frame(both.encoder)
     short_pass = (forward + backward) * min(1, layout.frames(timing.CHECK_SECONDS) / frames)
     return Speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=encode,
-        load=2 * parameter_count(model) / _LOAD_RATE + timing.quantising_seconds(on, model.layers, short_pass),
+        load=2 * parameter_count(model) / _LOAD_RATE + timing.quantising_seconds(hardware, model.layers, short_pass),
         preview=passes * preview_pass + vae_load + decoding_second * preview.frames / layout.frame_rate,
     )

@@ -8,7 +8,7 @@ from woodshed_schemas.settings.ddpm import unet_folder
 
 from ...runtime.watch import Watch
 from ...storage.hub import download, local_copy, repo_files, still_to_download
-from ..gathering import whereabouts
+from ..gathering import describe_sources
 from .load import INDEX, schedule_file
 
 _WEIGHTS = (UNET_WEIGHTS, "diffusion_pytorch_model.bin")  # the better first
@@ -35,7 +35,7 @@ def _here(model: str) -> Path | None:
 def locate(model: str, watch: Watch, *, weights: bool = True) -> Path:
     folder = _here(model) or download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
     if weights:
-        watch.note(whereabouts({"model": folder}))
+        watch.note(describe_sources({"model": folder}))
     return folder
 
 

@@ -12,12 +12,13 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...adapters import Recipe, activation_bytes, adaptable, choose, parameter_count
+from ...adapters import activation_bytes, adaptable, choose, parameter_count
 from ...modeling.frozen import held_as, resident_bytes
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..base import Needs
 from ..part_weights import dtype_by_size
+from ..song_settings import adapter_recipe
 from . import model, previews, vae
 from .encoding import polarities, short_windows, window_frames
 from .layout import Half, Layout
@@ -39,7 +40,7 @@ class Costs:
         self.settings = settings
         self.hardware = hardware
         self.download = download
-        self.recipe = Recipe.of(settings)
+        self.recipe = adapter_recipe(settings)
         self.window = window_frames(settings, layout)
         self.network = model.empty_model(layout)
         self.vae = vae.empty_model(layout)

@@ -21,7 +21,7 @@ from ...data.songs.latents import SILENCE, read_latents
 from ...runtime.hardware import Hardware
 from ...storage.cache import Advance, Cache, Entry, Task, Tensors
 from ...storage.fingerprint import fingerprint
-from .inpainting import MaskKind, inpaint_mask
+from .inpainting import Masking, MaskKind, inpaint_mask
 from .layout import Layout
 from .load import LOWERED
 from .loss import Clip
@@ -49,7 +49,7 @@ def polarities(item: Item, settings: StableAudioSettings) -> tuple[int, ...]:
 
 
 def encode_song(coder: Coder, blocks: Iterable[Tensor], advance: Advance) -> Tensors:
-    """The `latents` run on past the `valid` frames, until the silence after the song no longer hears it."""
+    """The `latents` run on past the `valid` frames, until the silence after the song is no longer affected by it."""
     layout = coder.layout
     _, reach = tiling(coder.half)
     samples = 0
@@ -193,4 +193,5 @@ class Encodings:
             latents = torch.cat([latents, silence[torch.arange(len(latents), frames) % len(silence)]])
         dropped = augment and random.random() < settings.cfg_dropout_prob
         text = None if dropped else self.text(prompt_of(item, settings))
-        return Clip(latents, valid, inpaint_mask(valid, frames, random, settings, mask), text, seconds)
+        kept = inpaint_mask(valid, frames, random, Masking.of(settings), mask)
+        return Clip(latents, valid, kept, text, seconds)

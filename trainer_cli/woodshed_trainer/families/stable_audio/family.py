@@ -15,7 +15,7 @@ from woodshed_schemas.settings import StableAudioSettings
 from woodshed_schemas.settings.stable_audio import refuse_distilled
 from woodshed_schemas.settings.stable_audio_files import ADAPTER, BASES, DIFFUSERS_PARTS
 
-from ...adapters import Recipe, choose
+from ...adapters import choose
 from ...data.draw import Draw
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
@@ -27,13 +27,14 @@ from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
+from ..song_settings import adapter_recipe, level_sampler
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
 from .encoding import Encodings, prompt_of
 from .load import LOWERED, load_network
 from .locating import locate
-from .loss import Clip, clip_loss
+from .loss import Clip, Weighting, clip_loss
 from .readme import write_readme
 from .sample import sample
 from .sampling import STEPS, schedule
@@ -46,7 +47,7 @@ _VALIDATION_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0)
 class StableAudio(Family[StableAudioSettings]):
     @cached_property
     def _costs(self) -> Costs:
-        bases = Recipe.of(self.settings).needs_bases
+        bases = adapter_recipe(self.settings).needs_bases
         layout, download = locate(self.settings.model, self.watch, weights=False, bases=bases)
         refuse_distilled(self.settings.model, layout.folder)
         return Costs(layout, self.settings, self.hardware, download)
@@ -69,7 +70,7 @@ class StableAudio(Family[StableAudioSettings]):
         bases = self._costs.recipe.needs_bases
         self._start = self._starting_adapter()
         self.layout = layout = locate(settings.model, watch, bases=bases)[0]
-        watch.note(layout.whereabouts)
+        watch.note(layout.sources_note)
         self.frames_per_second = 1 / layout.seconds_in(1)
         if settings.clip_seconds > (longest := layout.seconds_in(layout.longest)):
             watch.note(f"Windows are {longest:.3g} s, this model's longest, instead of {settings.clip_seconds:g} s.")
@@ -96,7 +97,7 @@ class StableAudio(Family[StableAudioSettings]):
 
     def load(self, recompute: int) -> torch.nn.Module:
         settings = self.settings
-        recipe = Recipe.of(self.settings)
+        recipe = adapter_recipe(self.settings)
         self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
         names = list(choose(self.network.layers(), settings.include, settings.effective_exclude))
         self.adapters = adapt(self.network, names, recipe, self.encodings.cache)
@@ -116,7 +117,7 @@ class StableAudio(Family[StableAudioSettings]):
         frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.encodings.window
         shift = partial(shift_by_length, length=frames, options=settings.distribution_shift_options or layout.shift)
         played = Played(schedule(STEPS, layout.frames_in(clip.seconds), layout.sampling_shift)[:-1], share=0.5)
-        return draw_level(draw, generator, settings, trunc_logit_normal, played, shift)
+        return draw_level(draw, generator, level_sampler(settings), trunc_logit_normal, played, shift)
 
     def validation_levels(self) -> Sequence[float]:
         return self.settings.validation_levels or _VALIDATION_LEVELS
@@ -139,7 +140,9 @@ class StableAudio(Family[StableAudioSettings]):
         noises = coupled_noise([clip.latents for clip in clips], generators, settings.ot_coupling and training)
         for clip, noise, t in zip(clips, noises, levels, strict=True):
             with self.hardware.autocast():
-                loss = clip_loss(self.network, clip, noise, t, self.layout.objective, settings, self.hardware)
+                loss = clip_loss(
+                    self.network, clip, noise, t, self.layout.objective, Weighting.of(settings), self.hardware
+                )
             yield loss
 
     def effort(self, item: Item) -> float:
@@ -162,7 +165,7 @@ class StableAudio(Family[StableAudioSettings]):
 
     def exported(self, folder: Path) -> AbstractContextManager[None]:
         saved = read_adapter(folder)
-        weights = saved.rescaled(Recipe.of(self.settings).scale)
+        weights = saved.rescaled(adapter_recipe(self.settings).scale)
         return self._without_dropout(swapped_in(self.adapters, weights, saved.file))
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:

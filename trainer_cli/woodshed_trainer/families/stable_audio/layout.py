@@ -22,7 +22,7 @@ from woodshed_schemas.settings.stable_audio_files import (
 from woodshed_schemas.settings.weight_files import weight_files
 
 from ...diffusion.objectives import Objective
-from ..gathering import whereabouts
+from ..gathering import describe_sources
 
 Config = dict[str, Any]
 # Not tokenizer.model, which ComfyUI's file holds as a tensor, and which transformers reads only with more libraries.
@@ -88,13 +88,13 @@ class Layout:
         return self.text_file or Weights(self.text_folder)
 
     @property
-    def whereabouts(self) -> str:
+    def sources_note(self) -> str:
         repo = self.file and repo_of(self.file)
         parts = {f"model (taken for {repo})" if repo else "model": self.file or self.folder}
         parts["text encoder"] = self.text_weights.path
         if self.file:
             parts |= {"config": self.folder, "tokenizer": self.text_folder}
-        return whereabouts(parts)
+        return describe_sources(parts)
 
     def frames_in(self, seconds: float) -> int:
         return max(1, math.ceil(int(seconds * self.rate) / self.frame))

@@ -1,6 +1,7 @@
 """One clip's training loss. Counts come from the masks on the CPU, so a GPU is never waited for."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -32,6 +33,25 @@ class Clip:
         return Condition(text, self.seconds, given)
 
 
+@dataclass(frozen=True)
+class Weighting:
+    """How much each frame counts in the loss."""
+
+    padding_masked: bool  # whether attention is kept from the padding
+    given_weight: float  # of the frames that were given, beside 1 for those to be generated
+    normalization: str  # over what the target's variance is taken, or `none`
+    variance_eps: float
+
+    @classmethod
+    def of(cls, settings: StableAudioSettings) -> Self:
+        return cls(
+            settings.mask_padding_attention,
+            settings.mask_loss_weight,
+            settings.loss_normalization,
+            settings.loss_norm_eps,
+        )
+
+
 def _variance(target: Tensor, signal: Tensor, normalization: str) -> Tensor:
     if normalization == "timestep":
         return target.var(1, correction=0, keepdim=True)
@@ -44,15 +64,15 @@ def clip_loss(
     noise: Tensor,
     t: float,
     objective: Objective,
-    settings: StableAudioSettings,
+    weighting: Weighting,
     hardware: Hardware,
 ) -> Loss:
     noised, target = noised_and_target(clip.latents, noise, t, objective)
     valid = torch.arange(len(target)) < clip.valid
     signal = valid & ~clip.kept
     context = valid & clip.kept
-    masked = settings.mask_padding_attention
-    weight = settings.mask_loss_weight
+    masked = weighting.padding_masked
+    weight = weighting.given_weight
 
     # Every figure is a weighted sum of the frames' errors: one row of weights each.
     parts = torch.stack([signal, ~signal, context & masked & (weight > 0), valid]).float()
@@ -64,8 +84,8 @@ def clip_loss(
         total = total / total.sum().clamp(min=1e-8)
         parts = parts / parts.sum(1, keepdim=True).clamp(min=1)
     scale = torch.ones(len(target), 1)
-    if settings.loss_normalization != "none" and signal.any():
-        variance = _variance(target, signal, settings.loss_normalization) + settings.loss_norm_eps
+    if weighting.normalization != "none" and signal.any():
+        variance = _variance(target, signal, weighting.normalization) + weighting.variance_eps
         scale = torch.where(signal[:, None], 1 / variance, 1)
 
     output = network(hardware.put(noised), t, clip.condition(hardware))

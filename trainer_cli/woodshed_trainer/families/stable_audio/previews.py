@@ -62,7 +62,7 @@ def duration(settings: StableAudioSettings, layout: Layout) -> int:
 def demos(encodings: Encodings, items: Sequence[Item]) -> list[Demo]:
     settings = encodings.settings
     layout = encodings.layout
-    random = Random(encodings.settings.preview_seed)
+    random = Random(settings.preview_seed)
     seconds = duration(settings, layout)
     prompt = prompt_of(items[0], settings) if settings.preview_prompt is None else settings.preview_prompt
     nothing = Clip(
@@ -72,9 +72,8 @@ def demos(encodings: Encodings, items: Sequence[Item]) -> list[Demo]:
     window = max(1, min(encodings.window, seconds * layout.rate // layout.frame))
     for index, kind in enumerate(masks(settings)):
         item = items[index % len(items)]
-        found.append(
-            Demo(prompt_of(item, settings), encodings.cut(item, random, augment=False, window=window, mask=kind))
-        )
+        clip = encodings.cut(item, random, augment=False, window=window, mask=kind)
+        found.append(Demo(prompt_of(item, settings), clip))
     return [replace(demo, clip=_with_headroom(demo.clip, layout)) for demo in found]
 
 

@@ -127,7 +127,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
     saved = (comfyui.find_file(request.adapter) or read_adapter(request.adapter)) if request.adapter else None
     layout, _ = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases)
-    watch.note(layout.whereabouts)
+    watch.note(layout.sources_note)
     hardware = for_sampling(hardware, request.precision, layout.transformer["embed_dim"])
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
     if undecoded:

@@ -11,7 +11,6 @@ from tests.support import RECORDINGS, needs_recordings
 from tests.trainer.families.ddpm.support import draw_pictures
 from woodshed_schemas.items import Item
 from woodshed_schemas.pictures.canvas import Canvas, canvas_for
-from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.data.pictures.viewing import on_canvas, read_picture
 from woodshed_trainer.runtime.watch import Watch
@@ -20,7 +19,7 @@ RED, BLUE, WHITE, BLACK = (255, 0, 0), (0, 0, 255), (255, 255, 255), (0, 0, 0)
 
 
 def scan(folder):
-    return scan_pictures(DdpmSettings(family="ddpm", model="ddpm", data=folder), Watch())
+    return scan_pictures(folder, 4, Watch())
 
 
 def halves(left=RED, right=BLUE, mode="RGB"):

@@ -28,7 +28,7 @@ class _Claim:
     labels: Labels
 
 
-class Book:
+class LabelSources:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._claims: dict[Path, list[_Claim]] = defaultdict(list)
@@ -36,7 +36,7 @@ class Book:
     def add(self, song: Path, rank: Rank, source: str, labels: Labels) -> None:
         self._claims[song].append(_Claim(rank, source, {k: v for k, v in labels.items() if k != "file"}))
 
-    def settle(self, song: Path) -> tuple[Labels, dict[str, str]]:
+    def merged(self, song: Path) -> tuple[Labels, dict[str, str]]:
         """The song's labels, and where each came from."""
         name = self._findings.name(song)
         winners = dict[str, _Claim]()
