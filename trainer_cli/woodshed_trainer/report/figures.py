@@ -62,7 +62,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
     found = measured(account)
 
     def changes(keys: list[str]) -> dict[str, Change]:
-        parts = by_part(keys, found.base, found.best) if found else {}
+        parts = by_part(keys, found.base, found.kept or found.best) if found else {}
         return {str(key): Change(base_loss=before, best_loss=after) for key, (before, after) in parts.items()}
 
     return Report(

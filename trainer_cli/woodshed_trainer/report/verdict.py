@@ -51,6 +51,7 @@ class Measured:
     trained: list[Measurement]  # only the file's, if the file is not what was trained
     best: Measurement
     file_agrees: bool | None
+    kept: Measurement | None  # of the step in best/, which is the best one unless that folder was lost
 
 
 def measured(account: Account) -> Measured | None:
@@ -60,18 +61,19 @@ def measured(account: Account) -> Measured | None:
     base, *trained = account.history.measurements
     best = min(trained, key=lambda m: m.loss)
     file = account.reloaded
-    if file is None:
-        return Measured(base, trained, best, None)
+    kept = account.history.best_kept()
+    if file is None or kept is None:
+        return Measured(base, trained, best, None, kept)
     if exact := account.exact_base:  # int8 moves every step's loss about as it moves the base's
         offsets = np.subtract(exact.losses, base.losses)
         trained = [Measurement(step=m.step, losses=(offsets + m.losses).tolist()) for m in trained]
-        best = min(trained, key=lambda m: m.loss)
         base = exact
-    if not _same(file, best, base, account.precision):
-        return Measured(base, [file], file, False) if math.isfinite(file.loss) else None
+    by_step = {m.step: m for m in trained}
+    if not _same(file, by_step[kept.step], base, account.precision):
+        return Measured(base, [file], file, False, file) if math.isfinite(file.loss) else None
     if exact:
-        return Measured(base, [file if m is best else m for m in trained], file, True)
-    return Measured(base, trained, best, True)
+        by_step[kept.step] = file
+    return Measured(base, list(by_step.values()), by_step[best.step], True, by_step[kept.step])
 
 
 def _same(file: Measurement, memory: Measurement, base: Measurement, precision: str) -> bool:
@@ -85,6 +87,8 @@ def _same(file: Measurement, memory: Measurement, base: Measurement, precision: 
 def judge(account: Account) -> Verdict:
     found = measured(account)
     verdict = _unmeasured(account) if found is None else _by_loss(account, found)
+    if found and found.kept is not found.best:
+        verdict = _without_best(account, found, verdict)
     if account.history.copies:
         verdict = _copying(account, verdict)
     if verdict.file_agrees is False and account.precision == "int8":
@@ -131,8 +135,12 @@ def _unmeasured(account: Account) -> Verdict:
     )
 
 
+def _evidence(account: Account) -> Evidence:
+    return Evidence(account.history.probes, {item.name: item.group for item in account.held_out})
+
+
 def _by_loss(account: Account, found: Measured) -> Verdict:
-    evidence = Evidence(account.history.probes, {item.name: item.group for item in account.held_out})
+    evidence = _evidence(account)
     gain = evidence.gain(found.base, found.trained)
     kind, headline, finding, advice = (_gained if gain.real else _not_gained)(account, found, evidence, gain)
     winner = min(found.base, found.best, key=lambda m: m.loss)
@@ -205,6 +213,25 @@ def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gai
         finding = f"{_compared(account, best, gain)} That could be chance."
         advice = "Try more steps, and a larger --holdout for a sharper test."
     return "no_effect", "It had no measurable effect.", finding, f"{unproven} {advice}"
+
+
+def _without_best(account: Account, found: Measured, by_loss: Verdict) -> Verdict:
+    """What the run learned stands, but the advice must be about the weights that are still there."""
+    kept, step = found.kept, found.best.step
+    lost = f"The weights of step {step:,} were lost with an earlier best/."
+    if kept is None:
+        advice = f"{lost} That folder is written again at the next measurement."
+        return by_loss.model_copy(update={"advice": advice, "keep": None, "best_folder_step": None})
+    since = [m for m in found.trained if m.step > account.history.lost_through]
+    gain = _evidence(account).gain(found.base, since)
+    if gain.real:
+        advice = f"Keep best/ (step {kept.step:,}), whose error is {percent(gain.share)} lower than the base model's."
+    else:
+        advice = f"best/ now holds step {kept.step:,}, which is no proven gain on the base model."
+    if by_loss.keep:
+        advice += f" To have step {step:,} again, repeat the run."
+    keep = "best" if gain.real else None
+    return by_loss.model_copy(update={"advice": f"{lost} {advice}", "keep": keep, "best_folder_step": kept.step})
 
 
 def _compared(account: Account, best: Measurement, gain: Gain) -> str:

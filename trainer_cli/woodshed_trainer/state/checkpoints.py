@@ -52,6 +52,14 @@ class Arithmetic(BaseModel):
         return "int8" if self.int8 and self.int8_layers != [] else self.floats
 
 
+class StoredLabels(BaseModel):
+    """What tells an edited label from one that is now read differently."""
+
+    files: dict[str, str] = {}  # each label file's digest
+    trained: dict[str, dict[str, Any]] = {}  # each item's labels
+    readings: dict[str, str] = {}  # digests of the labels as last read, where those are not the ones trained on
+
+
 class State(BaseModel):
     format_version: int = FORMAT_VERSION
     progress: Progress = Progress()
@@ -63,10 +71,11 @@ class State(BaseModel):
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
+    labels: StoredLabels | None = None  # None in format 1
     held_out: list[str] = []
 
 
-def _checksum(path: Path) -> int:
+def checksum(path: Path) -> int:
     value = 0
     with path.open("rb") as file:
         while block := file.read(2**22):
@@ -74,13 +83,17 @@ def _checksum(path: Path) -> int:
     return value
 
 
+def checksums(folder: Path) -> dict[str, int]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): checksum(file) for file in files}
+
+
 def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], keep: int) -> Path:
     path = run.checkpoint(state.progress.step)
     with new_folder(path) as folder:
         write_tensors(folder)
         (folder / _STATE).write_text(json.dumps(state.model_dump(mode="json")), encoding="ascii")
-        files = sorted(file for file in folder.rglob("*") if file.is_file())
-        sums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+        sums = checksums(folder)
         (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=1), encoding="ascii")
     if not run.saved_mark.exists():
         write_text(run.saved_mark, "")
@@ -92,7 +105,7 @@ def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], k
 
 def weights_checksum(exported: Path) -> int:
     """Tells one step's export from another's."""
-    return zlib.crc32(json.dumps([_checksum(file) for file in sorted(exported.rglob("*.safetensors"))]).encode())
+    return zlib.crc32(json.dumps([checksum(file) for file in sorted(exported.rglob("*.safetensors"))]).encode())
 
 
 def read_state(folder: Path) -> State:
@@ -105,7 +118,7 @@ def _verified(folder: Path) -> State:
         step = folder.name.rpartition("-")[2]  # Accelerate's layout, from another trainer
         return State(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
     for name, expected in json.loads((folder / _CHECKSUMS).read_bytes()).items():
-        if _checksum(folder / name) != expected:
+        if checksum(folder / name) != expected:
             raise ValueError(f"{name} has changed since it was saved")
     return read_state(folder)
 

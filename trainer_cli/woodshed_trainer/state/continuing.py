@@ -2,13 +2,10 @@
 
 import hashlib
 import json
-import shutil
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection, Container, Sequence
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_folder
 from woodshed_schemas.inputs.resolve import refuse_fixed
 from woodshed_schemas.items import Item
 from woodshed_schemas.run import RunFolder
@@ -16,7 +13,7 @@ from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
 
 from ..runtime.watch import Watch
-from .checkpoints import State, weights_checksum
+from .checkpoints import State
 
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
@@ -25,11 +22,8 @@ def _as_stored(settings: Settings) -> dict[str, Any]:
     return json.loads(json.dumps(settings.model_dump(), default=str))
 
 
-def _digests(items: Sequence[Item]) -> dict[str, tuple[str, str]]:
-    def labels(item: Item) -> str:
-        return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS]).encode()).hexdigest()[:16]
-
-    return {item.name: (item.digest, labels(item)) for item in items}
+def labels_digest(item: Item) -> str:
+    return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS]).encode()).hexdigest()[:16]
 
 
 def changed_settings(state: State, settings: Settings) -> set[str]:
@@ -45,26 +39,35 @@ def changes_since(state: State, settings: Settings) -> set[Change]:
     return changes
 
 
-def _data_changes(before: dict[str, tuple[str, str]], now: dict[str, tuple[str, str]], relabelled: bool) -> list[str]:
+def reads_labels_afresh(saved: State, settings: Settings, *, later: bool) -> bool:
+    return Change.LABELS in changes_since(saved, settings) or (settings.accept_changed_data and not later)
+
+
+def _data_changes(
+    before: dict[str, tuple[str, str]], now: dict[str, tuple[str, str]], relabelled: Container[str]
+) -> list[str]:
     changes = [f"{name} is gone" for name in sorted(before.keys() - now.keys())]
     changes += [f"{name} is new" for name in sorted(now.keys() - before.keys())]
     for name in sorted(before.keys() & now.keys()):
         if before[name][0] != now[name][0]:
             changes.append(f"{name} has changed")
-        elif before[name][1] != now[name][1] and not relabelled:
+        elif before[name][1] != now[name][1] and name not in relabelled:
             changes.append(f"the labels of {name} have changed")
     return changes
 
 
 def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> State:
-    return State(settings=_as_stored(settings), ranks=ranks, items=_digests(items), held_out=sorted(held_out))
+    digests = {item.name: (item.digest, labels_digest(item)) for item in items}
+    return State(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
 
 
-def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, later: bool = False) -> State:
+def carry_on(
+    saved: State, fresh: State, settings: Settings, watch: Watch, *, later: bool = False, reread: Collection[str] = ()
+) -> State:
     """The state to continue with. If nothing has changed, it equals the saved one.
 
     `fresh` is how a new run would `begin` now. `later` is whether this run has saved by itself, since taking
-    over from another.
+    over from another. The labels of `reread` differ although their files don't.
     """
     carried = {"progress": saved.progress, "history": saved.history, "model": saved.model}
     state = fresh.model_copy(update=carried).model_copy(deep=True)
@@ -79,7 +82,8 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
 
     if Change.PRECISION not in changes:
         state.arithmetic = saved.arithmetic
-    if data := _data_changes(saved.items, state.items, relabelled=Change.LABELS in changes):
+    relabelled = state.items if Change.LABELS in changes else reread
+    if data := _data_changes(saved.items, state.items, relabelled):
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
         if later or not settings.accept_changed_data:
             raise SettingsError(
@@ -98,9 +102,12 @@ def carry_on(saved: State, fresh: State, settings: Settings, watch: Watch, *, la
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
     if data or state.held_out != saved.held_out:
         progress.offset = 0
-    if data or changes or state.ranks != saved.ranks:
+    if data or reread or changes or state.ranks != saved.ranks:
         progress.rounds = 0  # the part-done step was of other passes, and is made again
-    if data or changes & REMEASURED:
+    reread_held_out = any(name in reread for name in state.held_out)
+    if reread_held_out:
+        watch.warn("What is held out has other labels now, so the held-out history and best/ start afresh.")
+    if data or reread_held_out or changes & REMEASURED:
         state.history.forget_measurements()
     if data or changes & {*REMEASURED, Change.PREVIEWS}:
         state.history.forget_previews()
@@ -127,22 +134,3 @@ def check_model(state: State, fingerprint: str, settings: Settings) -> None:
             f"The base model {settings.model} differs from the one that this run began on; put that one back.", "model"
         )
     state.model = fingerprint
-
-
-def bring_along(source: RunFolder, run: RunFolder, state: State) -> None:
-    """Copy what the history refers to from the run being continued, and forget what can't be had."""
-    history = state.history
-    if len(history.measurements) > 1 and not run.best.exists():
-        if source.best.is_dir() and history.best_checksum in (None, weights_checksum(source.best)):
-            with new_folder(run.best) as folder:
-                shutil.copytree(source.best, folder, dirs_exist_ok=True)
-        else:
-            history.measurements = history.measurements[:1]
-
-    def have(name: str | None) -> bool:
-        if name and not (run.path / name).exists() and (source.path / name).is_file():
-            Path(run.path, name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(source.path / name, run.path / name)
-        return name is None or (run.path / name).exists()
-
-    history.previews = [preview for preview in history.previews if have(preview.path) and have(preview.spectrogram)]

@@ -63,14 +63,22 @@ class History(BaseModel):
     bucket_counts: list[int] = [0] * BUCKETS
     probes: list[Probe] = []
     measurements: list[Measurement] = []
-    best_checksum: int | None = None  # of best/ as it was then; a run may go on to replace it
+    best_files: dict[str, int] = {}  # checksums of best/ as it was then; a run may go on to replace it
+    best_checksum: int | None = None  # format 1 has this instead, of the weights alone
+    lost_through: int = 0  # best/ was lost, so the weights of no step up to this one are kept
     previews: list[PreviewFile] = []
     copies: list[Copy] = []
     uses: dict[str, int] = {}  # how often each item was trained on
 
+    def best_kept(self) -> Measurement | None:
+        """That of the step in best/."""
+        kept = [measured for measured in self.measurements[1:] if measured.step > self.lost_through]
+        return min(kept, key=lambda measured: measured.loss, default=None)
+
     def forget_measurements(self) -> None:
         self.probes = []
         self.measurements = []
+        self.lost_through = 0
 
     def forget_previews(self) -> None:
         self.previews = []

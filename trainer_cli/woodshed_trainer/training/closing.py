@@ -11,13 +11,13 @@ from .context import Context
 def check_exported(job: Context) -> Reloaded | None:
     """None where nothing is held out; a file that differs from the model is then only a warning."""
     with unquantised(frozen_layers(job.family.blocks())):
-        if len(job.state.history.measurements) > 1 and job.run.best.is_dir():
-            return _measure_best(job)
+        if best := job.state.history.best_kept():
+            return _measure_best(job, best.step)
         _compare_with_memory(job)
     return None
 
 
-def _measure_best(job: Context) -> Reloaded:
+def _measure_best(job: Context, best_step: int) -> Reloaded:
     family, history = job.family, job.state.history
 
     def measure(step: int) -> Measurement:
@@ -25,7 +25,7 @@ def _measure_best(job: Context) -> Reloaded:
         return Measurement(step=step, losses=losses)
 
     with family.exported(job.run.best):
-        file = measure(min(history.measurements[1:], key=lambda measured: measured.loss).step)
+        file = measure(best_step)
     if not family.hardware.int8:
         return Reloaded(file)
     with family.evaluating(base=True):

@@ -213,8 +213,7 @@ class Loop:
         if by_steps or (epoch_over and settings.save_every_epochs and progress.epoch % settings.save_every_epochs == 0):
             self.saver.save()
         if epoch_over and settings.export_every_epochs and progress.epoch % settings.export_every_epochs == 0:
-            self.saver.export(job.run.adapter)
-            job.ranks.lead(lambda: job.family.finished(job.run.path))
+            self.saver.export_adapter()
         self.saver.refresh_report(news=progress.step <= 1)
         if not last and self.watch.stop_due(epoch_over=epoch_over):
             raise Stop
@@ -245,7 +244,8 @@ class Loop:
                 raise self._base_not_finite()
             self.watch.warn(f"The held-out loss at step {step} was not finite.")
             return
-        best = not base and all(measured.loss < earlier.loss for earlier in history.measurements[1:])
+        kept = history.best_kept()
+        best = not base and (kept is None or measured.loss < kept.loss)
         if best:
             self.saver.export_best()
         history.measurements.append(measured)
@@ -259,6 +259,7 @@ class Loop:
 
     def _close(self) -> Done:
         job, run = self.job, self.job.run
+        self.saver.restore_best(run)
         self.saver.save()
         self.saver.export(run.adapter)
         reloaded = closing.check_exported(job)

@@ -1,25 +1,28 @@
 """What a run writes as it goes: checkpoints, the exported folders and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from safetensors import SafetensorError
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Checkpoint, Summary
 from woodshed_schemas.files import new_folder
-from woodshed_schemas.run import State
-from woodshed_schemas.units import size
+from woodshed_schemas.run import RunFolder, State
+from woodshed_schemas.units import counted, size
 
 from ..report import write_report
 from ..report.verdict import Verdict
 from ..runtime.watch import now
-from ..state import checkpoints
+from ..state import checkpoints, derived
 from ..state.history import Account, Reloaded
 from .budget import free_space
 from .context import Context
 from .stepping import Stepper
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -45,6 +48,7 @@ class Saver:
         self._saved = self._standing() if checkpoint else None
         self._saved_at = self._reported_at = now()
         self._report_seconds = 0.0
+        self._best_is_saved = checkpoint is not None  # whether best/ is still the one that the checkpoint knows
 
     def _standing(self) -> tuple[int, ...]:
         progress = self.job.state.progress
@@ -70,9 +74,11 @@ class Saver:
             with _writing(job, path, job.fit.checkpoint):
                 keep = job.settings.keep_checkpoints
                 checkpoints.write(job.run, job.state, lambda to: self.stepper.save(to, progress.step, partial), keep)
+            derived.drop_saved_best(job.run)
 
         job.ranks.lead(write)
         self.checkpoint, self._saved, self._saved_at, job.times.save = path, self._standing(), now(), now() - began
+        self._best_is_saved = True
         job.watch.phase("save", 1, 1, path.name)
         job.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
 
@@ -88,8 +94,47 @@ class Saver:
 
     def export_best(self) -> None:
         job = self.job
+        if self._best_is_saved:
+            self._lead_writes(job.run.best, lambda: derived.keep_saved_best(job.run))
+        self._best_is_saved = False
         self.export(job.run.best)
-        job.state.history.best_checksum = job.ranks.lead(lambda: checkpoints.weights_checksum(job.run.best))
+        job.ranks.lead(lambda: derived.record_best(job.run, job.state.history))
+
+    def export_adapter(self) -> None:
+        job = self.job
+        self.export(job.run.adapter)
+        job.ranks.lead(lambda: job.family.finished(job.run.path))
+
+    def restore_derived(self, source: RunFolder) -> None:
+        """Bring what lies outside the checkpoint into line with it. `source` is the run that it came from."""
+        job, history = self.job, self.job.state.history
+        self.restore_best(source)
+        if lost := self._lead_writes(job.run.previews, lambda: derived.restore_previews(source, job.run, history)):
+            job.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
+        history.previews = job.ranks.gather(history.previews)[0]
+        if job.state.progress.step and job.ranks.lead(job.run.adapter.exists):  # it may be damaged, or of a later step
+            self.export_adapter()
+
+    def restore_best(self, source: RunFolder) -> None:
+        job, history, step = self.job, self.job.state.history, self.job.state.progress.step
+        best = history.best_kept()
+        if self._lead_writes(job.run.best, lambda: derived.restore_best(source, job.run, history)) or best is None:
+            return
+        problem = f"best/ should hold step {best.step}, but is missing, damaged or of another step"
+        if best.step == step:
+            job.watch.warn(f"{problem}; it is written again from the checkpoint.")
+        else:
+            history.lost_through = step - 1
+            job.watch.warn(f"{problem}; that step's weights are lost, so it will hold the best from step {step} on.")
+        if history.best_kept():  # the present step, whose weights are at hand
+            self.export_best()
+
+    def _lead_writes(self, path: Path, work: Callable[[], T]) -> T:
+        def write() -> T:
+            with _writing(self.job, path, 0):
+                return work()
+
+        return self.job.ranks.lead(write)
 
     def summary(self) -> Summary:
         job, progress = self.job, self.job.state.progress

@@ -10,12 +10,13 @@ import torch
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
-from woodshed_schemas.items import Item
+from woodshed_schemas.items import Inspection, Item
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import Change
 from woodshed_schemas.units import size
 
+from ..data import stored_labels
 from ..data.order import Order, choose_held_out, derive, split
 from ..data.scan import usable
 from ..families import family_class
@@ -63,6 +64,7 @@ def train(settings: Settings, watch: Watch, began: float | None = None) -> Done 
 
     own = found is not None and found[0].parent == run.path and found[1].settings == job.state.settings
     saver = Saver(job, stepper, found[0] if found and own else None)
+    saver.restore_derived(RunFolder(found[0].parent) if found else run)
     if found and not own:  # from here on the run stands by itself, whatever becomes of its source
         saver.save()
     with ExitStack() as stack:
@@ -77,10 +79,7 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     scans, fingerprints = [], []
     ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
     inspection = ranks.gather(scans)[0][0]
-    chosen = choose_held_out(inspection.items, settings.holdout, settings.seed)
-    state = continuing.begin(settings, inspection.items, chosen, ranks.size)
-    if found:
-        state = continuing.carry_on(found[1], state, settings, watch, later=run.saved_mark.exists())
+    state, inspection.items = _state_now(settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists())
     trained, held_out = split(inspection.items, state.held_out)
     order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
 
@@ -147,6 +146,21 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     )
 
 
+def _state_now(
+    settings: Settings, inspection: Inspection, found: Found, ranks: int, watch: Watch, *, later: bool
+) -> tuple[State, list[Item]]:
+    """The state to start from, and the items with the labels that belong to it."""
+    labelled = stored_labels.Labelled(inspection.items)
+    if found and not continuing.reads_labels_afresh(found[1], settings, later=later):
+        labelled = stored_labels.as_trained(inspection, found[1], found[0], watch)
+    chosen = choose_held_out(labelled.items, settings.holdout, settings.seed)
+    state = continuing.begin(settings, labelled.items, chosen, ranks)
+    state.labels = stored_labels.record(inspection, labelled.items)
+    if found:
+        state = continuing.carry_on(found[1], state, settings, watch, later=later, reread=labelled.reread)
+    return state, labelled.items
+
+
 def _arithmetic(
     settings: Settings, items: Sequence[Item], stored: Arithmetic | None, ranks: Ranks, watch: Watch
 ) -> Arithmetic:
@@ -192,8 +206,6 @@ def _load(job: Context, found: Found) -> Stepper:
             optimizers.restore(stepper.optimizer, folder / family.optimizer_file, keep_settings=keep_settings)
         if job.state.progress.rounds:
             stepper.restore_partial(folder)
-        ranks.lead(lambda: continuing.bring_along(RunFolder(folder.parent), job.run, job.state))
-        job.state.history = ranks.gather(job.state.history)[0]
         job.watch.note(f"Continuing from step {saved.progress.step}.")
     if job.arithmetic.int8:
         ranks.apart(job.watch, lambda: _quantise(job, stepper.parameters))

@@ -1,0 +1,66 @@
+"""Telling an edited label from one that is now read better, for a run that stored only a digest of its labels."""
+
+from contextlib import suppress
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+
+from woodshed_schemas.events import parse_event
+from woodshed_schemas.inputs.text import decoded
+from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.run import RunFolder
+
+from ...state.continuing import labels_digest
+from .text import plain
+
+# What the release that wrote format 1 chose from, for a file that is not Unicode.
+_FORMER_ENCODINGS = (
+    "cp1252", "mac_roman", "cp1250", "cp850", "cp932", "gb18030", "cp950", "cp949", "euc_jp",
+    "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874",
+)  # fmt: skip
+
+
+def former_reading(item: Item, read: Inspection, digest: str) -> Item | None:
+    """The item as another guess at its files' encodings would label it, if that gives the stored digest."""
+    names = {name for source in item.sources.values() for name in (source, source.rpartition(", ")[0])}
+    files = [read.label_files[name] for name in names & read.label_files.keys()]
+    encodings = {_legacy_encoding(file.path, file.digest) for file in files} - {""}
+    prompts: list[dict[str, str]] = [{}]
+    lyrics: list[dict[str, str]] = [{}]
+    for now, former in product(encodings, _FORMER_ENCODINGS):
+        for label in ("caption", "genre"):
+            if text := (getattr(item, label) or "").strip():
+                then = _misread(text, now, former)
+                prompts.append({label: then, "prompt": item.prompt.replace(text, then.strip())})
+        if item.lyrics:
+            lyrics.append({"lyrics": _misread(item.lyrics, now, former)})
+    candidates = (item.model_copy(update=prompt | words) for prompt, words in product(prompts, lyrics))
+    return next((candidate for candidate in candidates if labels_digest(candidate) == digest), None)
+
+
+@lru_cache(16)
+def _legacy_encoding(path: Path, digest: str) -> str:
+    """Empty for Unicode. One table may label every song, so it is remembered, by its content."""
+    with suppress(OSError, ValueError):
+        text, encoding = decoded(path.read_bytes())
+        return "" if text.isascii() or encoding.startswith("utf") else encoding
+    return ""
+
+
+def _misread(text: str, now: str, former: str) -> str:
+    return plain(text.encode(now, "replace").decode(former, "replace"))
+
+
+def older_than_run(read: Inspection, checkpoint: Path) -> bool:
+    """Whether no label file was written, removed or renamed since the run began.
+
+    The run's first event gives that time. The checkpoint's own is later than the scan, and a copy renews it.
+    """
+    files = [file.path for file in read.label_files.values()]
+    folders = {file.parent for file in files}
+    # A table that was removed may have lain in any folder above its songs.
+    folders |= {folder for item in read.items for folder in Path(item.path).parents[: item.name.count("/") + 1]}
+    with suppress(OSError), RunFolder(checkpoint.parent).events_file.open("rb") as lines:
+        first = parse_event(lines.readline())
+        return first is not None and all(path.stat().st_mtime < first.time for path in (*files, *folders))
+    return False

@@ -1,0 +1,75 @@
+"""A run goes on with the labels that it began with, for as long as their files stay as they are.
+
+A later version may read the same files better. That is no change of the data, and must not stop a resume.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from woodshed_schemas.items import Inspection, Item
+
+from ..runtime.watch import Watch
+from ..state.checkpoints import State, StoredLabels
+from ..state.continuing import labels_digest
+from .labels import format_1
+from .songs.findings import listed
+
+_OF_THE_FILE = {"path", "name", "digest", "group", "kind", "seconds", "width", "height"}  # an item's other fields
+
+
+@dataclass(frozen=True)
+class Labelled:
+    items: list[Item]
+    reread: frozenset[str] = frozenset()  # their files are unchanged, but the labels that were trained on are unknown
+
+
+def record(read: Inspection, trained: Sequence[Item]) -> StoredLabels:
+    labels = {item.name: item.model_dump(mode="json", exclude=_OF_THE_FILE, exclude_defaults=True) for item in trained}
+    return StoredLabels(
+        files=_digests(read),
+        trained={name: own for name, own in labels.items() if own},
+        readings={
+            now.name: labels_digest(now)
+            for now, then in zip(read.items, trained, strict=True)
+            if labels_digest(now) != labels_digest(then)
+        },
+    )
+
+
+def as_trained(read: Inspection, saved: State, checkpoint: Path, watch: Watch) -> Labelled:
+    """The items with the labels that the run has trained on. One whose labels were edited stays as it was read."""
+    known = [item for item in read.items if item.name in saved.items and saved.items[item.name][0] == item.digest]
+    differing = {item.name: item for item in known if labels_digest(item) != saved.items[item.name][1]}
+    reread: frozenset[str] = frozenset()
+    if saved.labels:
+        restored = _from_record(known, saved.labels, saved.labels.files == _digests(read))
+    else:
+        found = (format_1.former_reading(item, read, saved.items[name][1]) for name, item in differing.items())
+        restored = {item.name: item for item in found if item}
+        if differing.keys() - restored.keys() and format_1.older_than_run(read, checkpoint):
+            reread = frozenset(differing.keys() - restored.keys())
+    if names := sorted(differing.keys() & restored.keys()):
+        watch.warn(
+            f"The labels of {listed(names)} are now read differently, though their files are unchanged. This run keeps "
+            "the earlier reading; for the new one, continue into a new folder with accept_changed_data."
+        )
+    if reread:
+        watch.warn(
+            f"The labels of {listed(sorted(reread))} are now read differently, though their files are older than "
+            "this run. It goes on with the new reading."
+        )
+    return Labelled([restored.get(item.name, item) for item in read.items], reread)
+
+
+def _from_record(items: Sequence[Item], stored: StoredLabels, same_files: bool) -> dict[str, Item]:
+    restored = {}
+    for item in items:
+        trained = Item.model_validate(item.model_dump(include=_OF_THE_FILE) | stored.trained.get(item.name, {}))
+        if same_files or labels_digest(item) in (labels_digest(trained), stored.readings.get(item.name)):
+            restored[item.name] = trained
+    return restored
+
+
+def _digests(read: Inspection) -> dict[str, str]:
+    return {name: file.digest for name, file in read.label_files.items()}
