@@ -1,6 +1,9 @@
 """The errors that reach a person as one sentence, and the exit codes that go with them."""
 
 from enum import IntEnum
+from typing import Any
+
+NO_CHECKPOINT = "no_checkpoint"  # the `cause` of an error after which there is nothing to resume from
 
 
 class Exit(IntEnum):
@@ -14,9 +17,20 @@ class WoodshedError(Exception):
     """A failure whose message names the cause and the remedy, so it needs no traceback."""
 
 
+class NoCheckpointError(WoodshedError):
+    """A run that has saved has no whole checkpoint left."""
+
+
 class SettingsError(WoodshedError, ValueError):
     """A request refused before any work was done. `argument` is the setting to change."""
 
     def __init__(self, message: str, argument: str | None = None) -> None:
         super().__init__(message)
         self.argument = argument
+
+
+def with_cause(record: Any, text: str) -> Any:
+    """An error event or a status. Those of format 1 have no `cause`, so the words in their field `text` must tell."""
+    if isinstance(record, dict) and "cause" not in record and "has no whole checkpoint" in str(record.get(text)):
+        return record | {"cause": NO_CHECKPOINT}
+    return record

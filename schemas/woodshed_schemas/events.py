@@ -4,7 +4,9 @@ import json
 import time
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from .errors import with_cause
 
 PREFIX = "PROGRESS_JSON:"
 REQUESTED = "a stop was requested"  # the usual `reason` of `stopped`
@@ -133,6 +135,12 @@ class Error(BaseEvent):
     message: str = ""
     refused: bool = False  # the request was at fault, and no training was done
     argument: str | None = None
+    cause: str | None = None  # for programs: `no_checkpoint`, or None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        return with_cause(fields, "message")
 
 
 Event = Phase | Pace | Step | EpochEnd | Validation | Checkpoint | Preview | Note | Warn | Done | Stopped | Error

@@ -52,12 +52,24 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def follow_umask(*paths: Path) -> None:
+    """Give the tensor files among `paths` the mode of any new file. safetensors makes them for their owner alone."""
+    for path in paths:
+        if path.suffix == ".safetensors":
+            with suppress(OSError):  # some file systems have no modes
+                (ordinary := scratch_beside(path)).touch()
+                mode = ordinary.stat().st_mode  # asking for the umask would change it, for every thread
+                ordinary.unlink()
+                path.chmod(mode)
+
+
 @contextmanager
 def new_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch name, which takes the place of `path` once it is whole."""
     scratch = scratch_beside(path)
     try:
         yield scratch
+        follow_umask(scratch)
         if durable:
             sync(scratch)
         rename(scratch, path)
@@ -101,6 +113,7 @@ def new_folder(path: Path, *, if_held: Path | None = None) -> Iterator[Path]:
     scratch.mkdir()
     try:
         yield scratch
+        follow_umask(*scratch.rglob("*"))
         for inner in (*scratch.rglob("*"), scratch):
             sync(inner)
         try:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from .errors import SettingsError
+from .errors import SettingsError, with_cause
 from .files import check_unused, is_shortage, write_text
 from .settings import FAMILIES, Settings, validated
 from .settings.migrations import migrated
@@ -19,7 +19,6 @@ from .settings.paths import model_settings, path_settings
 
 FORMAT_VERSION = 2
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
-NO_CHECKPOINT = "has no whole checkpoint"  # in the error after which there is nothing to resume from
 OR_RESUME = "choose another output folder, or resume it"  # the remedy for a run folder that exists
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
 _CONTENT = re.compile(r"adapter|best|previews|report\.html|checkpoint-\d+")
@@ -46,6 +45,7 @@ class Status(BaseModel):
     guard_pid: int | None = None  # None when the script runs with no host
     guard_created: float | None = None
     error: str | None = None
+    cause: str | None = None  # of the error, as its event gives it
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
     folder: str | None = None  # where its trainer knows the run to be, which tells a folder that was moved meanwhile
@@ -54,6 +54,11 @@ class Status(BaseModel):
     clip_and_save_seconds: float = 0  # what a stop must allow for
     events_from: int = 0  # the byte of events.jsonl at which the latest start's events begin
     updated: float = Field(default_factory=time.time)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        return with_cause(fields, "error")
 
 
 @dataclass(frozen=True)
@@ -143,6 +148,13 @@ class RunFolder:
         with suppress(OSError), self.events_file.open("rb") as lines:  # a copy may leave hidden files behind
             return any(line.startswith(b'{"event": "checkpoint"') for line in lines)
         return False
+
+    def lacks_results(self) -> bool:
+        """Whether a finished run has lost files that its last checkpoint can give again."""
+        results = (self.adapter, self.report_html, self.report_json)
+        return any((path / "state.json").is_file() for path in self.checkpoints()) and not all(
+            map(Path.exists, results)
+        )
 
     def claim(self, settings: Settings) -> None:
         """Create the folder and record its settings. Of several that race, one succeeds."""

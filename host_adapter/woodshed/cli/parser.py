@@ -95,7 +95,10 @@ def _unknown(what: str, word: str, known: Collection[str], prog: str) -> Setting
 def _add_training(parser: Parser, command: str) -> None:
     if command == "resume":
         parser.usage = "%(prog)s RUN [--out NEW] [settings]"
-        parser.description = f"{parser.description} Changed settings need --out NEW, and leave RUN as it is."
+        parser.description = (
+            f"{parser.description} --memory, --device, --threads, --cache and a moved --data change in place. "
+            "Other changes need --out NEW, and leave RUN as it is."
+        )
     else:
         parser.usage = f"%(prog)s DATA {'--out RUN ' * (command == 'train')}[--model MODEL] [settings]"
         text = "A folder of songs or pictures, or a dataset JSON."

@@ -13,6 +13,7 @@ from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import REQUESTED, Summary
 from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES
+from woodshed_schemas.settings.changes import in_place_values
 from woodshed_schemas.units import duration, size
 
 from ..jobs.commands import hub_files
@@ -28,10 +29,10 @@ _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 def train(
     as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
 ) -> Exit:
-    if resume and (run := begun(resolve_settings(values, hub_files))):
-        if woodshed.status(run).state == "done":
+    if resume and (run := begun(asked := resolve_settings(values, hub_files))):
+        if woodshed.status(run).state == "done" and not run.lacks_results():
             return _follow(lambda: woodshed.attach(run), as_json, last_only=True)
-        return _resume(run.path, as_json, detach, python)
+        return _resume(run.path, as_json, detach, python, **in_place_values(asked))
     return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach)
 
 

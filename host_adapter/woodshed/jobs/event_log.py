@@ -69,7 +69,7 @@ def final_event(run: RunFolder, start: int, end: int) -> FinalEvent | None:
 
 def ended_by(final: FinalEvent, status: Status) -> Status:
     if isinstance(final, Error):
-        return status.model_copy(update={"state": "failed", "error": final.message})
+        return status.model_copy(update={"state": "failed", "error": final.message, "cause": final.cause})
     return status.model_copy(update={"state": final.event, "error": None, "global_step": final.global_step})
 
 

@@ -66,7 +66,7 @@ def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -
     """A run's true status, with the files and the verdict that it has so far. `warnings` names damaged records."""
     run = RunFolder(path)
     status = woodshed.status(path)
-    checkpoint = newest_checkpoint(run, status.error)
+    checkpoint = newest_checkpoint(run, status.cause)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
     warnings = []
     model = None

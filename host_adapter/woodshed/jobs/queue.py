@@ -11,6 +11,7 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.settings import FAMILIES, Settings, validated
+from woodshed_schemas.settings.changes import in_place_values
 
 from .limits import Limits
 from .options import options_of
@@ -63,20 +64,27 @@ class JobQueue:
         if not self._change_waiting(job_id, "paused", ("queued",)):
             self._attach(job_id).pause(release=release)
 
-    def resume(self, job_id: str) -> None:
+    def resume(self, job_id: str, changes: dict[str, Any]) -> None:
         with locked_queue(self.root) as queue:
             if self._is_live(job_id):
                 queue.pop(job_id, None)
             state = self._status(queue, job_id)["state"]
             entry = queue.get(job_id)
-            if state == "done":
+            if state == "done" and not RunFolder(self.root / job_id).lacks_results():
                 raise SettingsError(f"The job {job_id} is done; use start_training for another.", "job_id")
             if state == "stopping":
                 raise SettingsError(f"The job {job_id} is still stopping; resume it once it has stopped.", "job_id")
             if entry and state != "queued":
-                self._enqueue(queue, job_id, Entry(settings=entry.settings, seen=entry.seen))
+                self._enqueue(
+                    queue, job_id, Entry(settings=entry.settings, changes=entry.changes | changes, seen=entry.seen)
+                )
             elif state in FINAL_STATES:
-                self._enqueue(queue, job_id, Entry(settings=None, seen=last_change(self.root / job_id)))
+                self._enqueue(
+                    queue, job_id, Entry(settings=None, changes=changes, seen=last_change(self.root / job_id))
+                )
+            elif changes:
+                name = next(iter(changes))
+                raise SettingsError(f"The job {job_id} is {state}, so its {name} can't change; stop it first.", name)
             elif state == "paused":
                 self._check_paused(job_id)
                 self._attach(job_id).resume()
@@ -158,6 +166,10 @@ class JobQueue:
                 settings = validated(kind, {**entry.settings, "out": out})
             else:
                 raise SettingsError(f"Its family {family[:80]!r} is not one that this version knows.")
+            if others := entry.changes.keys() - in_place_values(settings).keys():
+                raise SettingsError(f"Its {min(others)[:80]} can't change in place.")
+            if entry.changes:
+                settings = validated(type(settings), settings.model_dump() | entry.changes)
             self.limits.check(settings)
         except SettingsError as error:
             raise SettingsError(f"The job {job_id} can't run within this server's limits: {error}", "job_id") from None
@@ -176,9 +188,11 @@ class JobQueue:
         """Detached, because an MCP client kills its server soon after hanging up."""
         how: dict[str, Any] = {"detach": True, "python": self.python, "env": self.limits.environment}
         if entry.settings:
-            woodshed.start(**{**entry.settings, "out": self.root / job_id}, output_root=self.root, **how)
+            woodshed.start(
+                **{**entry.settings, **entry.changes, "out": self.root / job_id}, output_root=self.root, **how
+            )
         else:
-            woodshed.resume(self.root / job_id, **how)
+            woodshed.resume(self.root / job_id, **entry.changes, **how)
 
     def _advance(self, queue: Entries) -> None:
         for job_id in _queued_ids(queue):

@@ -20,6 +20,7 @@ class Entry(BaseModel):
     """A job that has not been launched. Only a queued one is ever picked."""
 
     settings: dict[str, Any] | None  # None carries on a run that exists
+    changes: dict[str, Any] = {}  # of that run's settings, in place
     state: Literal["queued", "paused", "stopped", "failed"] = "queued"
     error: str | None = None
     since: float = Field(default_factory=time.time, allow_inf_nan=False)

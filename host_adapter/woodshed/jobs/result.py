@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from woodshed_schemas.errors import Exit
+from woodshed_schemas.errors import NO_CHECKPOINT, Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
-from woodshed_schemas.run import NO_CHECKPOINT, RunFolder, State, Status
+from woodshed_schemas.run import RunFolder, State, Status
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Result:
         return {"done": Exit.DONE, "stopped": Exit.STOPPED}.get(self.state, Exit.FAILED)
 
 
-def newest_checkpoint(run: RunFolder, error: str | None) -> Path | None:
-    return None if NO_CHECKPOINT in (error or "") else max(run.checkpoints()[-1:], default=None)
+def newest_checkpoint(run: RunFolder, cause: str | None) -> Path | None:
+    return None if cause == NO_CHECKPOINT else max(run.checkpoints()[-1:], default=None)
 
 
 def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> Result:
@@ -50,7 +50,7 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
         run=run.path,
         global_step=status.global_step,
         completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
-        checkpoint=newest_checkpoint(run, status.error)
+        checkpoint=newest_checkpoint(run, status.cause)
         or existing(None if isinstance(final, Error) else final.checkpoint),
         adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
         best=existing(done.best) or existing(run.best),

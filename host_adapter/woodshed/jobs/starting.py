@@ -1,16 +1,18 @@
 """Starting, finding and continuing jobs. Whatever can be refused is refused before anything is created."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.inputs.flags import as_flags
 from woodshed_schemas.inputs.resolve import check_inside, check_output, continuation, resolve_settings
 from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder, Status
 from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.changes import in_place_values
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
 from .apart import detaching_warning
@@ -74,7 +76,8 @@ def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
 def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     """Wake a paused run, or restart one that stopped, failed or was interrupted. Takes `start`'s keywords.
 
-    Changed settings, or more steps for a finished run, go to a new folder named by `out`.
+    `memory`, `device`, `threads`, `cache` and the place of `data` may change in place. Other changes, or more steps
+    for a finished run, go to a new folder named by `out`.
     """
     folder = run_folder(run)
     options, changes = split_options(keywords)
@@ -86,7 +89,10 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     in_place = settings is None or settings.out == folder.path
     if in_place:
         check_inside(folder.path, host.root, "run")
+    moved = _changed_in_place(folder, settings) if in_place else {}
     if state == "paused" and in_place:
+        for name in moved:
+            raise _only_paused(folder, name)
         _refuse_other_options(folder, now, {name: getattr(host, name) for name in options})
         job = attach(folder, on_event=host.on_event)
         job.resume()
@@ -95,11 +101,23 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
         raise SettingsError(ALREADY_RUNNING.format(folder.path), "run")
     if not in_place:
         return _begin(host, settings)
-    if state == "done":
+    if state == "done" and not folder.lacks_results():
         raise SettingsError(
             f"{folder.path} is finished; to train it further, give more steps and a new folder with out.", "out"
         )
-    return _launch(host, folder, [], seen)
+    return _launch(host, folder, [], seen, as_flags(moved))
+
+
+def _changed_in_place(run: RunFolder, settings: Settings | None) -> dict[str, Any]:
+    """The trainer gets them as flags, and stores them once it has accepted them."""
+    if settings is None:
+        return {}
+    stored = run.read_settings()
+    return {name: value for name, value in in_place_values(settings).items() if value != getattr(stored, name)}
+
+
+def _only_paused(run: RunFolder, name: str) -> SettingsError:
+    return SettingsError(f"{run.path} is only paused, so its {name} can't change; stop it, then resume it.", name)
 
 
 def _status_and_its_text(run: RunFolder) -> tuple[str, Status]:
@@ -116,9 +134,7 @@ def _refuse_other_options(run: RunFolder, now: Status, asked: dict[str, Any]) ->
     own = HostOptions.checked(**options_of(now) or {})
     for name in sorted(asked.keys() - {"on_event", "output_root"}):
         if asked[name] != getattr(own, name) and (name != "detach" or (asked[name] and now.guard_pid)):
-            raise SettingsError(
-                f"{run.path} is only paused, so its {name} can't change; stop it, then resume it.", name
-            )
+            raise _only_paused(run, name)
 
 
 def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: dict[str, Any]) -> Job:
@@ -170,10 +186,10 @@ def _begin(host: HostOptions, settings: Settings) -> Job:
     return _launch(host, run, created, "")
 
 
-def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: str) -> Job:
+def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: str, flags: Sequence[str] = ()) -> Job:
     names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
     guard_config = GuardConfig(
-        argv=[*trainer_argv(host.python), "--spec", str(run.settings_file), "--supervised"],
+        argv=[*trainer_argv(host.python), "--spec", str(run.settings_file), "--supervised", *flags],
         environment={**trainer_environment(host.python), **host.env},
         timeouts=Timeouts(host.grace, host.silence_warning, host.silence_limit),
         host_pid=os.getpid(),

@@ -41,6 +41,11 @@ class JobId(Checked):
     job_id: str = _name("From start_training or list_jobs.")
 
 
+class Moved(Checked):
+    data: str | None = _name("Where the same data now lies, if it has moved.", default=None)
+    cache: str | None = _name("A folder's name under the output root, for encoded items.", default=None)
+
+
 class PauseJob(JobId):
     release: bool = Field(False, description="Also save, and give the memory back until resume_job.")
 
@@ -109,7 +114,9 @@ TOOLS = {
     ),
     "pause_job": Tool("Freeze a job until resume_job. Nothing is lost.", PauseJob),
     "resume_job": Tool(
-        "Wake a paused job, or carry on a stopped, failed or interrupted one from its last save.", JobId
+        "Wake a paused job, or carry on a stopped, failed or interrupted one from its last save. "
+        "A job that is not paused may be given other memory, device, threads, cache or data.",
+        _with_settings("ResumeJob", (Moved, JobId), frozenset({"memory", "device", "threads"})),
     ),
     "stop_job": Tool("Ask a job to save and end, or take it out of the queue. resume_job carries it on.", StopJob),
     "list_jobs": Tool("Every job under the output root, newest first.", Page, read_only=True),

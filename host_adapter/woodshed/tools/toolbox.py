@@ -133,8 +133,14 @@ class Toolbox:
         self._queue.pause(job_id := self._limits.job_id(job_id, "job_id"), release)
         return self._job_summary(job_id)
 
-    def _resume_job(self, job_id: str) -> Result:
-        self._queue.resume(job_id := self._limits.job_id(job_id, "job_id"))
+    def _resume_job(self, job_id: str, **values: Any) -> Result:
+        limits = self._limits
+        changes = {name: value for name, value in values.items() if value is not None}
+        if "data" in changes:
+            changes["data"] = limits.source(changes["data"], "data")
+        if "cache" in changes:  # it is written to, which a readable folder never is
+            changes["cache"] = str(limits.root / limits.job_id(changes["cache"], "cache"))
+        self._queue.resume(job_id := limits.job_id(job_id, "job_id"), changes)
         return self._job_summary(job_id)
 
     def _stop_job(self, job_id: str, after_epoch: bool, force: bool) -> Result:

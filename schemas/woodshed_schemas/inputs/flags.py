@@ -3,7 +3,7 @@
 import argparse
 import json
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin
 
@@ -28,6 +28,10 @@ class Parser(argparse.ArgumentParser):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    return [f"{flag(name)}={value}" for name, value in values.items() if value is not None]
 
 
 def fields_of(models: Iterable[type[BaseModel]]) -> dict[str, FieldInfo]:

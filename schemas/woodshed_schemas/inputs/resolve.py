@@ -157,7 +157,10 @@ def begun(asked: Settings) -> RunFolder | None:
     if not asked.out.exists():
         return None
     stored = RunFolder(asked.out).read_settings()
-    if differing := _making_a_new_run(stored, asked):
+    differing = _making_a_new_run(stored, asked)
+    if asked.data != stored.data and os.path.exists(stored.data):  # not moved, so likely another job's by mistake
+        differing.append("data")
+    if differing:
         named = ", ".join(f"{name} {getattr(stored, name)} (now {getattr(asked, name)})" for name in differing)
         remedy = "give the same settings, or another output folder"
         raise SettingsError(f"{asked.out} was started with {named}; {remedy}.", differing[0])

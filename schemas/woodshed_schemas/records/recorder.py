@@ -113,6 +113,8 @@ class Recorder:
         """Record the end, and return all that a host needs to know of it even if the folder is lost."""
         self.add(final)
         self.status |= {**status, "seconds_left": None}
+        if "cause" in final and isinstance(final["cause"], str | None):
+            self.status["cause"] = final["cause"]
         self._events.flush()
         here = self.folder.whereabouts() == "here"
         with suppress(OSError):

@@ -2,7 +2,7 @@
 
 from enum import Enum
 from functools import cache
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -55,3 +55,7 @@ def change_of(kind: type[BaseModel], name: str) -> Change:
 
 def settings_with(kind: type[BaseModel], *changes: Change) -> list[str]:
     return [name for name in kind.model_fields if change_of(kind, name) in changes]
+
+
+def in_place_values(settings: BaseModel) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in settings_with(type(settings), Change.IN_PLACE)}

@@ -98,9 +98,17 @@ def test_the_host_learns_the_cause_even_when_the_guard_can_write_nothing(start):
     assert woodshed.status(job.run.path).state == "interrupted"
 
 
-def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start):
-    job = start("save(3); emit('error', message='It has no whole checkpoint to resume from.')")
-    assert job.wait(LONG).checkpoint is describe(job.run.path)["checkpoint"] is None
+@pytest.mark.parametrize(
+    ("fields", "offered"),
+    [
+        ("message='In any words.', cause='no_checkpoint'", False),
+        ("message='It has no whole checkpoint to resume from.'", False),  # as format 1 says it
+        ("message='The song has no whole checkpoint.wav is gone.', cause=None", True),
+    ],
+)
+def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start, fields, offered):
+    job = start(f"save(3); emit('error', {fields})")
+    assert bool(job.wait(LONG).checkpoint) is bool(describe(job.run.path)["checkpoint"]) is offered
 
 
 def test_a_guard_on_a_slow_disk_still_reads_the_last_events(start, monkeypatch):

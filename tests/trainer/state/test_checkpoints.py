@@ -11,7 +11,7 @@ import pytest
 from tests.host.scripted import posix
 from tests.support import ROOT, contents, train_here
 from tests.trainer.conftest import largest_difference, named
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import NoCheckpointError, SettingsError, WoodshedError
 from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.run import RunFolder
 
@@ -31,10 +31,10 @@ def test_a_damaged_newest_checkpoint_is_passed_over_with_a_warning(stopped, unbr
 def test_with_no_whole_checkpoint_a_resume_is_an_error_and_never_a_fresh_start(stopped):
     shutil.rmtree(stopped / "checkpoint-3")
     (stopped / "checkpoint-4" / "optimizer.safetensors").unlink()
-    with pytest.raises(WoodshedError, match="no whole checkpoint"):
+    with pytest.raises(NoCheckpointError, match="no whole checkpoint"):
         train_here(out=stopped)
     shutil.rmtree(stopped / "checkpoint-4")
-    with pytest.raises(WoodshedError, match="no whole checkpoint"):
+    with pytest.raises(NoCheckpointError, match="no whole checkpoint"):
         train_here(out=stopped)
 
 
@@ -102,7 +102,7 @@ def test_a_copy_without_its_hidden_files_is_no_fresh_start_either(stopped):
     (stopped / ".saved").unlink()
     for checkpoint in RunFolder(stopped).checkpoints():
         shutil.rmtree(checkpoint)
-    with pytest.raises(WoodshedError, match="no whole checkpoint"):
+    with pytest.raises(NoCheckpointError, match="no whole checkpoint"):
         train_here(out=stopped)
 
 

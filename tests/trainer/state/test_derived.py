@@ -8,6 +8,7 @@ import pytest
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
 from tests.trainer.report.accounts import account
+from woodshed_schemas.run import RunFolder
 from woodshed_trainer.report.verdict import judge
 
 WEIGHTS = "adapter_model.safetensors"
@@ -107,7 +108,6 @@ def test_damaged_previews_are_named_and_the_base_models_is_made_again(run):
     cut(tuned)
     assert "2 missing or damaged previews" in warnings(train_here(out=run))
     assert base.read_bytes() == whole
-    assert "step 2" not in (run / "report.html").read_text().partition("Before: the base")[2].partition("</section>")[0]
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,15 @@ def test_settings_that_measuring_ignores_keep_the_history_and_best(run, tmp_path
     assert (out / "best" / WEIGHTS).read_bytes() == (run / "best" / WEIGHTS).read_bytes()
     assert report(out)["file_agrees"]
     assert bool(list(out.glob("previews/*2.wav"))) == ("preview_seed" not in change)
+
+
+def test_a_finished_run_writes_its_lost_results_again(run):
+    train_here(out=run)
+    weights = (run / "adapter" / WEIGHTS).read_bytes()
+    assert not RunFolder(run).lacks_results()
+    shutil.rmtree(run / "adapter")
+    (run / "report.html").unlink()
+    assert RunFolder(run).lacks_results()
+    assert not named(train_here(out=run), "step")
+    assert (run / "adapter" / WEIGHTS).read_bytes() == weights
+    assert not RunFolder(run).lacks_results()

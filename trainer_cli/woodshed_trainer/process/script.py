@@ -6,20 +6,23 @@ import os
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.flags import Parser, add_flags, read_settings_file, with_file
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import FAMILIES, Settings
+from woodshed_schemas.settings import FAMILIES, Settings, validated
+from woodshed_schemas.settings.changes import Change, settings_with
 
 from ..runtime import torchrun
 from ..runtime.awake import awake
 from ..runtime.watch import Stop, Watch
 from ..runtime.wire import Ending, describe, exit_code, stop_on_signals, take_stdout
 from . import commands, standalone
+
+_IN_PLACE = set(settings_with(Settings, Change.IN_PLACE))
 
 
 def _parser() -> Parser:
@@ -29,8 +32,16 @@ def _parser() -> Parser:
     parser.add_argument("--resume", choices=["auto"], help="Continue the run in --out, if there is one.")
     parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--command", choices=commands.COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--data", dest="moved_data", metavar="PATH", help="With a run's settings: its data's new place."
+    )
     add_flags(parser, FAMILIES.values(), skip={"data"})
     return parser
+
+
+def _settings_of(run: RunFolder, changes: dict[str, Any]) -> Settings:
+    stored = run.read_settings()
+    return validated(type(stored), stored.model_dump() | changes) if changes else stored
 
 
 def _train(settings: Settings, watch: Watch) -> Ending:
@@ -49,13 +60,15 @@ def _run(argv: list[str], watch: Watch, folder: standalone.StandaloneRun) -> End
     if command := flags.pop("command", None):
         values = json.load(sys.stdin.buffer) if str(spec) == "-" else read_settings_file(spec) if spec else {}
         return commands.run(command, values | flags, watch)
-    if spec and spec.name == "settings.json" and (supervised or not flags):
+    if "moved_data" in flags:
+        flags["data"] = flags.pop("moved_data")
+    if spec and spec.name == "settings.json" and (supervised or flags.keys() <= _IN_PLACE):
         run = RunFolder(spec.absolute().parent)
         if supervised:
             watch.stop_file = run.stop_file
-            return _train(run.read_settings(), watch)
+            return _train(_settings_of(run, flags), watch)
         if run.events_file.exists():  # a run's own settings: carry that run on, wherever it now lies
-            settings = run.read_settings()
+            settings = _settings_of(run, flags)
             return folder.open(settings, resume=True) or _train(settings, watch)
     settings = resolve_settings(with_file(spec, flags), commands.hub_files)
     return folder.open(settings, resume=bool(resume)) or _train(settings, watch)

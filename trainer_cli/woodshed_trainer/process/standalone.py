@@ -66,7 +66,7 @@ class StandaloneRun:
             created = [str(path) for path in (run.path, *run.path.parents) if not path.exists()]
             run.claim(settings)
             self._created = created
-        elif run.events_file.exists():
+        elif run.events_file.exists() and not run.lacks_results():
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
                     return run.relocated(ending)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import PREFIX, Done, Error, Stopped, parse_event
+from woodshed_schemas.inputs.flags import as_flags
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.changes import in_place_values
 
 from .watch import Watch
 from .wire import Ending
@@ -48,6 +50,7 @@ def launch(settings: Settings, count: int, watch: Watch) -> Ending:
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command += [f"--nproc-per-node={count}", "--signals-to-handle=SIGQUIT"]
     command += [str(Path(__file__).parents[1] / "__main__.py"), "--supervised", "--spec", str(run.settings_file)]
+    command += as_flags(in_place_values(settings))  # the file has them only once the ranks have accepted them
     environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
     ending: Ending | None = None
     over = threading.Event()

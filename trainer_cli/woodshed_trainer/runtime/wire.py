@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.errors import NO_CHECKPOINT, Exit, NoCheckpointError, SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped
 
 from .watch import Watch
@@ -45,9 +45,9 @@ def stop_on_signals(watch: Watch, *, second_interrupt_forces: bool) -> None:
 def describe(error: Exception) -> Error:
     """One sentence for the user. What was not foreseen also leaves its traceback in the log."""
     if isinstance(error, SettingsError):
-        return Error(message=str(error), refused=True, argument=error.argument)
+        return Error(message=str(error), refused=True, argument=error.argument, cause=None)
     if isinstance(error, WoodshedError):
-        return Error(message=str(error))
+        return Error(message=str(error), cause=NO_CHECKPOINT if isinstance(error, NoCheckpointError) else None)
     with suppress(OSError):
         traceback.print_exception(error)
     text = (str(error).strip() or "no reason given").splitlines()[0].rstrip(".")

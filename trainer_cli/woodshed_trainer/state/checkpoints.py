@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import NoCheckpointError, SettingsError
 from woodshed_schemas.files import new_folder, scratch_beside, write_text
-from woodshed_schemas.run import FORMAT_VERSION, NO_CHECKPOINT, RunFolder, stored_values
+from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
 
 from ..runtime.watch import Watch
 from .history import History
@@ -148,7 +148,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
             damaged.rename(aside)
         return folder, state
     if origin is not run or run.has_saved():
-        raise WoodshedError(
-            f"{origin.path} {NO_CHECKPOINT} to resume from; restore one from a backup, or train a new run."
+        raise NoCheckpointError(
+            f"{origin.path} has no whole checkpoint to resume from; restore one from a backup, or train a new run."
         )
     return None
