@@ -12,8 +12,9 @@ def _private_cache(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+    if marker := item.get_closest_marker("gpu"):
         import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+        (kind,) = marker.args or ("cuda",)
+        if not torch.get_device_module(kind).is_available():
+            pytest.skip(f"needs a device of the kind {kind}")

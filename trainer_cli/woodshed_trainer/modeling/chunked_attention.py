@@ -68,3 +68,8 @@ class _Attention(torch.autograd.Function):
 def chunked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """On [batch, time, heads, size], all of one precision. `mask` is added to the scores of every head."""
     return _Attention.apply(query, key, value, mask)
+
+
+def working_bytes(tokens: int, heads: int, window: int = 0) -> int:
+    """The backward pass holds a part's scores four times over, in float32 at most. A `Band` is a single part."""
+    return 4 * 4 * heads * tokens * max(_QUERIES, 3 * window)

@@ -96,7 +96,9 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
 def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None = None) -> torch.dtype:
     """The precision in which a Linear weight is kept: `storage` can lower it, and never widens it."""
     # Autocast would round it at every use. In int8 it is seldom used, and a copy would stay in memory.
-    if (hardware.dtype == torch.bfloat16 and not hardware.int8) or stored.itemsize == 1:
+    if hardware.dtype != torch.float32 and not hardware.int8:
+        return hardware.dtype
+    if stored.itemsize == 1:
         return torch.bfloat16
     if stored.itemsize == 2:
         return stored

@@ -14,6 +14,8 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.weight_files import REMEDY, weight_files
 
+from ..runtime.shortage import out_of_memory
+
 _MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
 
 
@@ -23,7 +25,9 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     for file in weight_files(path):
         try:
             weights |= load_file(file, backend="mmap")
-        except (OSError, SafetensorError):
+        except (OSError, SafetensorError) as error:
+            if out_of_memory(error):
+                raise
             raise SettingsError(f"{file} is damaged or can't be read; {REMEDY}", "model") from None
     _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
     return weights

@@ -68,7 +68,12 @@ def sample(values: Values, watch: Watch) -> BaseModel:
     from ..runtime import hardware
 
     hardware.tune_process()
-    return family_class(request.family).sample(request, hardware.choose(request.device, request.precision), watch)
+    chosen = hardware.choose(request.device, request.precision)
+    if request.device == "auto" and chosen.device.type == "cpu" and (unused := hardware.unused_gpu()):
+        watch.warn(unused)
+    if request.precision != "fp16":
+        chosen = chosen.without_fp16()
+    return family_class(request.family).sample(request, chosen, watch)
 
 
 def export(values: Values, watch: Watch) -> BaseModel:

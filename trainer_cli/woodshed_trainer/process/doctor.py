@@ -47,21 +47,18 @@ def _with_model(checkup: Checkup, request: CheckupRequest, watch: Watch) -> Chec
 
 
 def _devices() -> Iterator[Finding]:
-    for index in range(torch.cuda.device_count()):
-        card = torch.cuda.get_device_properties(index)
-        yield Finding(topic="Device", text=f"cuda:{index}, {card.name}, {card.total_memory / _GIB:.1f} GiB")
+    for kind in hardware.CARDS:
+        calls = torch.get_device_module(kind)
+        for index in range(calls.device_count() if calls.is_available() else 0):
+            card = calls.get_device_properties(index)
+            yield Finding(topic="Device", text=f"{kind}:{index}, {card.name}, {card.total_memory / _GIB:.1f} GiB")
     chosen = hardware.choose()
     text = f"training runs on {chosen.device} in {chosen.precision}, with {hardware.usable_cores()} CPU cores"
     if chosen.device.type != "cpu":
         yield Finding(topic="Device", text=text)
         return
-    if not shutil.which("nvidia-smi"):
-        remedy = "With no GPU a music model takes hours; `woodshed plan` says how many, and --hours sets them."
-    elif torch.version.cuda:
-        remedy = f"PyTorch sees no NVIDIA card; update the driver for CUDA {torch.version.cuda}, or unhide the card."
-    else:
-        remedy = "An NVIDIA driver is here, but this PyTorch is for CPUs; install its CUDA build."
-    yield Finding(topic="Device", text=text, level="lack", remedy=remedy)
+    no_gpu = "With no GPU a music model takes hours; `woodshed plan` says how many, and --hours sets them."
+    yield Finding(topic="Device", text=text, level="lack", remedy=hardware.unused_gpu() or no_gpu)
 
 
 def _enough(topic: str, free: int, wanted_gib: int, where: str, remedy: str) -> Finding:

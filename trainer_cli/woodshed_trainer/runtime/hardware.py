@@ -3,9 +3,11 @@
 import ctypes
 import math
 import os
+import re
 import sys
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +16,16 @@ import torch
 
 from woodshed_schemas.errors import SettingsError
 
+from . import nvidia
+
+Floats = Literal["fp32", "bf16", "fp16"]
+FLOATS: dict[Floats, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CARDS = ("cuda", "xpu")  # the kinds with memory of their own, which torch manages through the same calls
+
 _CGROUP = Path("/sys/fs/cgroup")
+_HEADROOM = 0.1  # of a GPU's memory, for the desktop and the driver; on Windows a full card spills over and crawls
+_MOST_HEADROOM = 2 * 2**30
+_mps_peak = 0  # torch.mps keeps no peak of its own
 
 
 @dataclass(frozen=True)
@@ -29,11 +40,20 @@ class Hardware:
         return "int8" if self.int8 else self.float_precision
 
     @property
-    def float_precision(self) -> Literal["fp32", "bf16"]:
-        return "bf16" if self.dtype == torch.bfloat16 else "fp32"
+    def float_precision(self) -> Floats:
+        return next(name for name, dtype in FLOATS.items() if dtype == self.dtype)
+
+    @property
+    def is_card(self) -> bool:
+        return self.device.type in CARDS
+
+    def without_fp16(self) -> "Hardware":
+        """For work that nothing would do again if it overflowed, such as what goes into the cache."""
+        return replace(self, dtype=torch.float32) if self.dtype == torch.float16 else self
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        narrow = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if narrow else torch.bfloat16, enabled=narrow)
 
     def put(self, tensor: torch.Tensor) -> torch.Tensor:
         """Copy to the device. From pinned memory the copy overlaps the work before it, with no wait."""
@@ -43,18 +63,36 @@ class Hardware:
 
     def synchronize(self) -> None:
         if self.device.type != "cpu":
-            torch.accelerator.synchronize()
+            torch.get_device_module(self.device).synchronize()
+        if self.device.type == "mps":
+            _note_mps_peak()
 
     def free_memory(self) -> int:
-        """What this process may grow to: what it holds now, and what is unused."""
-        if self.device.type == "cuda":
-            return torch.cuda.mem_get_info(self.device)[0] + torch.cuda.memory_reserved(self.device)
+        """What this process may grow to: what it holds now and what is unused, less a GPU's headroom."""
+        if self.is_card:
+            calls = torch.get_device_module(self.device)
+            unused, total = calls.mem_get_info(self.device)
+            headroom = min(int(_HEADROOM * total), _MOST_HEADROOM)
+            return max(0, unused + calls.memory_reserved(self.device) - headroom)
         free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+        if self.device.type == "mps":  # Metal's own limit already leaves the system its share
+            return min(free + torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory())
         return min([free, *_cgroup("memory.max"), *_cgroup("memory/memory.limit_in_bytes")])
 
+    def cap_memory(self, budget: int) -> None:
+        """Have a GPU's allocator refuse what is past both the budget and the free memory, and not swap."""
+        if self.is_card:
+            calls = torch.get_device_module(self.device)
+            share = max(budget, self.free_memory()) / calls.mem_get_info(self.device)[1]
+            calls.set_per_process_memory_fraction(min(1.0, share), self.device)
+        elif self.device.type == "mps":  # by default it allows 1.7 times Metal's limit, and 2 at most
+            torch.mps.set_per_process_memory_fraction(min(2.0, max(1.0, budget / torch.mps.recommended_max_memory())))
+
     def peak_memory(self) -> int:
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_reserved(self.device)
+        if self.is_card:
+            return torch.get_device_module(self.device).max_memory_reserved(self.device)
+        if self.device.type == "mps":
+            return _note_mps_peak()
         if sys.platform == "win32":
             return psutil.Process().memory_info().peak_wset
         if sys.platform == "linux":  # ru_maxrss would start from the peak of the process that forked this one
@@ -66,6 +104,13 @@ class Hardware:
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
 META = Hardware(torch.device("meta"), torch.float32)  # loading onto this checks names and shapes, and reads no more
+
+
+def _note_mps_peak() -> int:
+    """The allocator keeps what a pass has freed, so a look after each pass sees its height."""
+    global _mps_peak
+    _mps_peak = max(_mps_peak, torch.mps.driver_allocated_memory())
+    return _mps_peak
 
 
 def _cgroup(name: str) -> list[int]:
@@ -89,23 +134,64 @@ def usable_cores() -> int:
 
 def native_bf16(device: torch.device) -> bool:
     """Emulated bf16 is over ten times slower than fp32, so merely running it is not enough."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_amx_tile_supported()
+    if device.type in CARDS:
+        return torch.get_device_module(device).is_bf16_supported(including_emulation=False)
+    if device.type == "mps":
+        return not re.search(r"\bM[12]\b", torch.backends.mps.get_name())
+    return torch.cpu._is_amx_tile_supported()
+
+
+@cache
+def fault(device: torch.device) -> str | None:
+    """Why the device can't compute. torch lists a card even when it has no kernels for it."""
+    try:
+        ones = torch.ones(8, 8, device=device)
+        total = (ones @ ones).sum().item()
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0].rstrip(".")
+    return None if total == 512 else "a small product came out wrong"
+
+
+def _gpu(name: str) -> torch.device | None:
+    device = torch.device(name)
+    calls = torch.get_device_module(device)
+    if device.type in CARDS and device.index is None:
+        device = torch.device(device.type, int(os.environ.get("LOCAL_RANK", 0)))
+    return device if calls.is_available() and (device.index or 0) < calls.device_count() else None
+
+
+def _gpus() -> list[torch.device]:
+    """This process's own of each kind, the likeliest to be fast first."""
+    return [device for kind in (*CARDS, "mps") if (device := _gpu(kind))]
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return next((device for device in _gpus() if not fault(device)), CPU.device)
+    device = CPU.device if name == "cpu" else _gpu(name)
+    if device and not fault(device):
+        return device
+    cause = f" ({fault(device)})" if device else ""
+    advice = nvidia.unused_card() if name.startswith("cuda") and (device or not _gpus()) else None
+    message = f"This machine has no usable {name} device{cause}; leave device on auto. {advice or ''}"
+    raise SettingsError(message.strip(), "device")
+
+
+def unused_gpu() -> str | None:
+    """For when `auto` has come to the CPU: why a GPU that is here was passed over, and what to do."""
+    faults = [f"The {device} device failed a trial ({fault(device)})." for device in _gpus() if fault(device)]
+    advice = nvidia.unused_card() or ("The CPU is used; check its driver and PyTorch's build." if faults else "")
+    return " ".join([*faults, advice]) or None
 
 
 def choose(device: str = "auto", precision: str = "auto") -> Hardware:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    chosen = torch.device(next(kind for kind in present if present[kind]) if device == "auto" else device)
-    if chosen.type == "cuda" and chosen.index is None:
-        chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    if not present[chosen.type] or (chosen.type == "cuda" and chosen.index >= torch.cuda.device_count()):
-        raise SettingsError(f"This machine has no usable {device} device; leave device on auto.", "device")
-    if chosen.type == "cuda":
-        torch.cuda.set_device(chosen)
-    if_native = precision == "auto" or (precision == "mixed" and chosen.type != "cpu")
-    bf16 = precision == "bf16" or (if_native and native_bf16(chosen))
-    return Hardware(chosen, torch.bfloat16 if bf16 else torch.float32)
+    chosen = _device(device)
+    if chosen.type in CARDS:
+        torch.get_device_module(chosen).set_device(chosen)
+    on_gpu = chosen.type != "cpu"
+    if precision == "auto" or (precision == "mixed" and on_gpu):
+        return Hardware(chosen, torch.bfloat16 if native_bf16(chosen) else torch.float16 if on_gpu else torch.float32)
+    return Hardware(chosen, next((dtype for name, dtype in FLOATS.items() if name == precision), torch.float32))
 
 
 def tune_process(threads: int | None = None) -> None:
@@ -121,8 +207,12 @@ def tune_process(threads: int | None = None) -> None:
 def release_memory() -> None:
     """Give freed memory back to the system, between phases that use it differently."""
     _glibc("malloc_trim", 0)
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
+    for calls in map(torch.get_device_module, CARDS):
+        if calls.is_initialized():
+            calls.empty_cache()
+    if torch.backends.mps.is_available():
+        _note_mps_peak()
+        torch.mps.empty_cache()
 
 
 def _glibc(function: str, *arguments: int) -> None:

@@ -43,6 +43,8 @@ def device_count(settings: Settings) -> int:
 
 def launch(settings: Settings, count: int, watch: Watch) -> Ending:
     """Run the ranks and pass on the first one's events. However they end, there is one ending."""
+    from accelerate.utils import check_cuda_p2p_ib_support
+
     from .hardware import usable_cores
 
     assert settings.out
@@ -52,6 +54,10 @@ def launch(settings: Settings, count: int, watch: Watch) -> Ending:
     command += [str(Path(__file__).parents[1] / "__main__.py"), "--supervised", "--spec", str(run.settings_file)]
     command += as_flags(in_place_values(settings))  # the file has them only once the ranks have accepted them
     environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
+    if sys.platform == "win32":  # torch is built without libuv there, which torchrun would ask for
+        environment.setdefault("USE_LIBUV", "0")
+    if not check_cuda_p2p_ib_support():  # an RTX 40-series card on an old driver, which Accelerate otherwise refuses
+        environment |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
     ending: Ending | None = None
     over = threading.Event()
 

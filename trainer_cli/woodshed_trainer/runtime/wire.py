@@ -11,6 +11,7 @@ from contextlib import suppress
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit, NoCheckpointError, SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped
 
+from .shortage import out_of_memory, page_file_full
 from .watch import Watch
 
 Ending = Done | Stopped | Error
@@ -51,10 +52,18 @@ def describe(error: Exception) -> Error:
     with suppress(OSError):
         traceback.print_exception(error)
     text = (str(error).strip() or "no reason given").splitlines()[0].rstrip(".")
+    if page_file_full(error):
+        return Error(
+            message="Windows' page file is too small for this model; close other programs, or enlarge it under "
+            "Advanced system settings, Performance, Virtual memory."
+        )
     if isinstance(error, ImportError):
         return Error(message=f"The trainer can't import what it needs ({text}); run `woodshed doctor`.")
-    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
-        return Error(message="The trainer ran out of memory; set a lower memory budget, or shorter clips.")
+    if out_of_memory(error):
+        return Error(
+            message="The trainer ran out of memory; close other programs, or set a lower memory budget or shorter "
+            "clips, or on a GPU try --device cpu."
+        )
     if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in text:
         return Error(message="The disk is full; free some space and resume, as the last checkpoint stands.")
     return Error(message=f"The trainer failed with {type(error).__name__}: {text}.")

@@ -5,14 +5,15 @@ import shutil
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from woodshed_schemas.errors import NoCheckpointError, SettingsError
-from woodshed_schemas.files import new_folder, scratch_beside, write_text
+from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
 from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
 
+from ..runtime.hardware import Floats
 from ..runtime.watch import Watch
 from .history import History
 
@@ -31,6 +32,8 @@ class Progress(BaseModel):
     settled: bool = False  # whether what follows the last step (validation, preview, epoch_end) is done
     schedule_start: int = 0  # an extended run's schedule begins again here
     skipped_in_a_row: int = 0
+    loss_scale: float | None = None  # in fp16 only; the saved gradients of a part-done step are scaled by it
+    steps_at_scale: int = 0
     seconds: float = 0  # over every start, pauses left out
     hours_start: float = 0  # the `seconds` from which the `hours` setting counts
     training_seconds: float = 0  # in steps alone
@@ -41,8 +44,8 @@ class Arithmetic(BaseModel):
     """What the `precision` setting came to on the machine that began the run."""
 
     device: str  # its kind
-    floats: Literal["fp32", "bf16"]
-    encoding: Literal["fp32", "bf16"]  # of ACE-Step's VAE
+    floats: Floats
+    encoding: Floats  # of ACE-Step's VAE
     int8: bool = False
     int8_layers: list[str] | None = None  # those that passed the check of the gradient; None until it is made
     reason: str = ""
@@ -88,7 +91,7 @@ def checksums(folder: Path) -> dict[str, int]:
     return {file.relative_to(folder).as_posix(): checksum(file) for file in files}
 
 
-def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], keep: int) -> Path:
+def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None]) -> Path:
     path = run.checkpoint(state.progress.step)
     with new_folder(path) as folder:
         write_tensors(folder)
@@ -97,10 +100,16 @@ def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None], k
         (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=1), encoding="ascii")
     if not run.saved_mark.exists():
         write_text(run.saved_mark, "")
-    for old in run.checkpoints()[:-keep]:
-        if old != path:  # renamed first, so that a kill leaves no half of one under its name
-            shutil.rmtree(old.rename(scratch_beside(old)), ignore_errors=True)
     return path
+
+
+def prune(run: RunFolder, keep: int, newest: Path, watch: Watch) -> None:
+    for old in run.checkpoints()[:-keep]:
+        try:
+            if old != newest:
+                remove_folder(old)
+        except PermissionError:
+            watch.warn(f"{old.name} is held by another program; removing it is tried again at each save.")
 
 
 def weights_checksum(exported: Path) -> int:
@@ -145,7 +154,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
             continue
         for damaged in candidates[:index] if origin is run else ():  # or they would outrank the ones to come
             shutil.rmtree(aside := damaged.with_name(f"damaged-{damaged.name}"), ignore_errors=True)
-            damaged.rename(aside)
+            rename(damaged, aside)
         return folder, state
     if origin is not run or run.has_saved():
         raise NoCheckpointError(

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.files import new_file, new_folder, rename, replace_folder
 from woodshed_schemas.run import RunFolder
 
 from .checkpoints import checksum, checksums, weights_checksum
@@ -16,15 +16,34 @@ _SAVED_BEST = ".saved-best"
 _UNUSED_BEST = "unused-best"
 
 
+def waiting_best(run: RunFolder) -> Path:
+    """Where a better adapter waits while another program won't let go of best/."""
+    return run.path / "best-waiting"
+
+
+def newest_best(run: RunFolder) -> Path:
+    return waiting_best(run) if waiting_best(run).is_dir() else run.best
+
+
+def drop_waiting_best(run: RunFolder) -> None:
+    shutil.rmtree(waiting_best(run), ignore_errors=True)
+
+
+def place_waiting_best(run: RunFolder) -> None:
+    with suppress(PermissionError):
+        if waiting_best(run).is_dir():
+            replace_folder(waiting_best(run), run.best)
+
+
 def record_best(run: RunFolder, history: History) -> None:
     """The README is left out, since its owner may well edit it."""
-    history.best_files = {name: value for name, value in checksums(run.best).items() if name != "README.md"}
+    history.best_files = {name: value for name, value in checksums(newest_best(run)).items() if name != "README.md"}
     history.best_checksum = None
 
 
 def keep_saved_best(run: RunFolder) -> None:
-    if run.best.is_dir():
-        _copy(run.best, run.path / _SAVED_BEST)
+    if newest_best(run).is_dir():
+        _copy(newest_best(run), run.path / _SAVED_BEST)
 
 
 def drop_saved_best(run: RunFolder) -> None:
@@ -33,16 +52,18 @@ def drop_saved_best(run: RunFolder) -> None:
 
 def restore_best(source: RunFolder, run: RunFolder, history: History) -> bool:
     """Make best/ what the history says it is, from `source` if need be. Where that fails, there is no best/."""
+    if not (history.best_kept() and _is_best(waiting_best(run), history)):
+        drop_waiting_best(run)
     if history.best_kept():
-        for folder in (run.best, run.path / _SAVED_BEST, source.best, source.path / _SAVED_BEST):
+        for folder in (newest_best(run), run.path / _SAVED_BEST, newest_best(source), source.path / _SAVED_BEST):
             if _is_best(folder, history):
-                if folder != run.best:
-                    _copy(folder, run.best)
+                if folder != newest_best(run):
+                    _copy(folder, run.best, if_held=waiting_best(run))
                 record_best(run, history)
                 return True
     if run.best.exists() and (history.best_kept() or history.best_files or history.best_checksum):
         shutil.rmtree(run.path / _UNUSED_BEST, ignore_errors=True)
-        run.best.rename(run.path / _UNUSED_BEST)
+        rename(run.best, run.path / _UNUSED_BEST)
     elif history.probes:  # it is of steps after the checkpoint, which are about to be made again
         shutil.rmtree(run.best, ignore_errors=True)
     history.best_files = {}
@@ -60,8 +81,8 @@ def _is_best(folder: Path, history: History) -> bool:
     return False
 
 
-def _copy(source: Path, target: Path) -> None:
-    with new_folder(target) as folder:
+def _copy(source: Path, target: Path, *, if_held: Path | None = None) -> None:
+    with new_folder(target, if_held=if_held) as folder:
         shutil.copytree(source, folder, dirs_exist_ok=True)
 
 

@@ -14,6 +14,7 @@ from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.units import size
 
 from ..families.base import Family, Needs
+from ..runtime.hardware import CPU
 from ..runtime.watch import Watch
 from . import optimizers
 
@@ -46,7 +47,7 @@ def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, 
 
 
 def _free_memory(family: Family[Any], sharing: int) -> int:
-    return family.hardware.free_memory() // (1 if family.hardware.device.type == "cuda" else sharing)
+    return family.hardware.free_memory() // (1 if family.hardware.is_card else sharing)
 
 
 def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
@@ -72,10 +73,15 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
         other = type(family)(settings.model_copy(update=changes), family.hardware, Watch())
         return tightest(other, items, ranks, sharing).peak
 
+    def fits_on_cpu() -> bool:
+        return tightest(type(family)(settings, CPU, Watch()), items, ranks, sharing).has_room
+
     fitted = tightest(family, items, ranks, sharing)
     lowest, budget = fitted.peak, fitted.budget
     if lowest > budget:
-        limit = "the memory budget is" if settings.memory else "this machine has free only"
+        on_gpu = family.hardware.device.type != "cpu"
+        owner = family.hardware.device if on_gpu else "this machine"
+        limit = "the memory budget is" if settings.memory else f"{owner} has free only"
         remedy = _smaller(settings, lambda changes: peak_with(changes) <= budget)
         raise SettingsError(
             f"This run needs {size(lowest)} at least and {limit} {size(budget)}; "
@@ -83,7 +89,8 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
                 f"it would fit with {remedy}."
                 if remedy
                 else f"no settings fit that, so allow {size(lowest * _MARGIN)} of memory or choose a smaller model."
-            ),
+            )
+            + (" It fits as it is with --device cpu, which is far slower." if on_gpu and fits_on_cpu() else ""),
             "memory",
         )
     if settings.memory and lowest > (free := _free_memory(family, sharing)):

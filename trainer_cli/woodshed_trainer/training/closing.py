@@ -3,6 +3,7 @@
 import math
 
 from ..modeling.products import frozen_layers, unquantised
+from ..state.derived import newest_best
 from ..state.history import Measurement, Reloaded
 from . import validation
 from .context import Context
@@ -24,7 +25,7 @@ def _measure_best(job: Context, best_step: int) -> Reloaded:
         losses = validation.measure(family, job.ranks, job.held_out, history.probes, "check")
         return Measurement(step=step, losses=losses)
 
-    with family.exported(job.run.best):
+    with family.exported(newest_best(job.run)):
         file = measure(best_step)
     if not family.hardware.int8:
         return Reloaded(file)

@@ -36,6 +36,7 @@ STEPS = 3
 _VAE_LIMIT = 0.6  # silence scores 1, and an unrelated sound more
 _SIGN_LEAST = 1.25  # any loss within 0.8 of predicting zero gives 1.5
 _TIMESTEP_LEAST = 1.05
+_LOSS_SCALE = 256  # in fp16; low, since nothing here lowers it after an overflow
 _FALL_LEAST = 1e-4  # above what rounding moves a loss by
 _EXPORT_LIMIT = 0.05  # of the change that training made; an export that lost it scores 1
 
@@ -161,14 +162,15 @@ class Checks:
         with family.evaluating():
             before = self._measure().loss
         stepper, seconds = Stepper(family, self._model, Ranks()), []
+        scale = _LOSS_SCALE if family.hardware.dtype == torch.float16 else 1
         for step in range(1, STEPS + 1):
             for draw in self._draws:
                 family.watch.check()
                 began = now()
-                stepper.accumulate([draw], self._draws)
+                stepper.accumulate([draw], self._draws, scale)
                 family.hardware.synchronize()
                 seconds.append(now() - began)
-            if not stepper.update(family.settings.lr).applied:
+            if not stepper.update(family.settings.lr, scale).applied:
                 return Outcome(False, f"the loss or a gradient of step {step} is not finite")
             family.updated(step)
         self.seconds_per_clip = float(np.median(seconds))  # the first pass is slow, as it finds its kernels and pages

@@ -2,6 +2,7 @@
 
 import math
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 
@@ -10,8 +11,9 @@ from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validat
 
 from ..data.draw import Draw
 from ..runtime.watch import Stop, now
+from ..state.derived import newest_best
 from ..state.history import Measurement
-from . import closing, previewing, validation
+from . import closing, previewing, scaling, validation
 from .context import Context
 from .saving import Saver
 from .schedules import learning_rate
@@ -51,7 +53,11 @@ class Loop:
                 checkpoint=str(self.saver.checkpoint),
                 reason=self.watch.reason or "another rank was asked to stop",
             )
-        except Exception:
+        except scaling.Overflow:  # every rank sees it, so they can save together
+            self.saver.save()
+            raise
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # or the failed pass would still fill the device
             self._salvage()
             self.saver.refresh_report("failed")
             raise
@@ -84,7 +90,12 @@ class Loop:
         start = progress.schedule_start
         lr = learning_rate(self.settings, progress.step - start, progress.total_steps - start)
         self._updating = True
-        update = self.stepper.update(lr)
+        update = self.stepper.update(lr, progress.loss_scale or 1)
+        if progress.loss_scale:
+            scaling.adjust(progress, update.loss, applied=update.applied)
+            if not update.applied:  # the same step comes next, at the lower scale
+                self._updating = False
+                return
         epoch = progress.epoch + 1
         self._advance(len(draws), update)
         if update.applied:
@@ -106,9 +117,11 @@ class Loop:
         try:
             # A family may give up a long pass, but not at the cost of those before it.
             with self.watch.unstoppable() if progress.rounds else nullcontext():
-                self.stepper.accumulate(mine, draws)
+                self.stepper.accumulate(mine, draws, progress.loss_scale or 1)
+                self.job.family.hardware.synchronize()  # or a GPU's pass would seem to take no time
         except BaseException:  # the gradients are now of no whole number of passes
             progress.rounds = 0
+            self.stepper.optimizer.zero_grad()
             raise
         progress.rounds += 1
         times.one_pass = now() - began
@@ -213,7 +226,7 @@ class Loop:
         if by_steps or (epoch_over and settings.save_every_epochs and progress.epoch % settings.save_every_epochs == 0):
             self.saver.save()
         if epoch_over and settings.export_every_epochs and progress.epoch % settings.export_every_epochs == 0:
-            self.saver.export_adapter()
+            self.saver.update_adapter()
         self.saver.refresh_report(news=progress.step <= 1)
         if not last and self.watch.stop_due(epoch_over=epoch_over):
             raise Stop
@@ -227,7 +240,9 @@ class Loop:
         if not math.isfinite(loss):
             raise self._base_not_finite()
 
-    def _base_not_finite(self) -> WoodshedError:
+    def _base_not_finite(self) -> Exception:
+        if self.progress.loss_scale:
+            return scaling.Overflow()
         return validation.not_finite(self.stepper.model, self.settings.model, self.job.family.hardware.precision)
 
     def _validate(self, *, base: bool) -> None:
@@ -242,6 +257,8 @@ class Loop:
         if not math.isfinite(measured.loss):
             if base:
                 raise self._base_not_finite()
+            if self.progress.loss_scale:
+                raise scaling.Overflow
             self.watch.warn(f"The held-out loss at step {step} was not finite.")
             return
         kept = history.best_kept()
@@ -274,7 +291,7 @@ class Loop:
             global_step=self.progress.step,
             completed_epochs=self.progress.epoch,
             adapter=str(run.adapter),
-            best=str(run.best) if run.best.is_dir() else None,
+            best=str(newest_best(run)) if newest_best(run).is_dir() else None,
             checkpoint=str(self.saver.checkpoint),
             report=str(run.report_html),
             verdict=verdict,

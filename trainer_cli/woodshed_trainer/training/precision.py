@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import Settings
 
@@ -13,11 +11,9 @@ from ..families import family_class
 from ..families.base import Family
 from ..modeling import rates
 from ..runtime import hardware
-from ..runtime.hardware import Hardware
+from ..runtime.hardware import FLOATS, Hardware
 from ..runtime.watch import Watch
 from ..state.checkpoints import Arithmetic
-
-_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
 def choose(settings: Settings, items: Sequence[Item], watch: Watch) -> Arithmetic:
@@ -29,13 +25,23 @@ def choose(settings: Settings, items: Sequence[Item], watch: Watch) -> Arithmeti
         chosen = rates.in_int8(chosen)
     elif settings.precision == "auto" and measures:
         chosen, reason = _fastest(family_class(settings.family)(settings, hardware.CPU, watch), items)
+    elif settings.precision in ("auto", "mixed") and not settings.measure_precision:
+        chosen = _as_first_released(chosen)
     return Arithmetic(
         device=chosen.device.type,
         floats=chosen.float_precision,
-        encoding=chosen.float_precision if measures else "fp32",
+        encoding=chosen.without_fp16().float_precision if measures else "fp32",
         int8=chosen.int8,
         reason=reason,
     )
+
+
+def _as_first_released(chosen: Hardware) -> Hardware:
+    return Hardware(chosen.device, FLOATS["fp32"]) if chosen.device.type == "mps" else chosen.without_fp16()
+
+
+def widened(arithmetic: Arithmetic) -> Arithmetic:
+    return arithmetic.model_copy(update={"floats": "fp32", "reason": "since the model overflows fp16"})
 
 
 def _fastest(family: Family[Any], items: Sequence[Item]) -> tuple[Hardware, str]:
@@ -74,5 +80,7 @@ def describe(arithmetic: Arithmetic) -> str:
 
 def family_in(arithmetic: Arithmetic, settings: Settings, watch: Watch) -> Family[Any]:
     device = hardware.choose(settings.device).device
-    chosen = Hardware(device, _TYPES[arithmetic.floats], arithmetic.int8, _TYPES[arithmetic.encoding])
+    if settings.device == "auto" and device.type == "cpu" and (unused := hardware.unused_gpu()):
+        watch.warn(unused)
+    chosen = Hardware(device, FLOATS[arithmetic.floats], arithmetic.int8, FLOATS[arithmetic.encoding])
     return family_class(settings.family)(settings, chosen, watch)

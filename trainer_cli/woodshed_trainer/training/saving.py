@@ -15,6 +15,7 @@ from woodshed_schemas.units import counted, size
 
 from ..report import write_report
 from ..report.verdict import Verdict
+from ..runtime.shortage import out_of_memory
 from ..runtime.watch import now
 from ..state import checkpoints, derived
 from ..state.history import Account, Reloaded
@@ -25,19 +26,29 @@ from .stepping import Stepper
 T = TypeVar("T")
 
 
+class HeldError(WoodshedError):
+    """The system refused a write, as Windows does while another program has the file open."""
+
+
 @contextmanager
 def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
     saved = job.run.checkpoints()
-    remedy = f"make room and resume{f', as {saved[-1].name} still stands' if saved else ''}."
+    resume = f"and resume{f', as {saved[-1].name} still stands' if saved else ''}."
+    remedy = f"make room {resume}"
     if needed > (free := free_space(job.run.path)):
         raise WoodshedError(f"Saving {path.name} takes {size(needed)} and the disk has {size(free)} free; {remedy}")
     try:
         yield
     except (OSError, SafetensorError, RuntimeError) as error:  # torch.save reports a failed write as the last
+        if out_of_memory(error):
+            raise
         if not job.run.path.exists():
             gone = f"{job.run.path} was moved or deleted during the run; resume it where it now lies."
             raise WoodshedError(gone) from error
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        if isinstance(error, PermissionError):
+            remedy = f"close any program that has it open, check that you may write there, {resume}"
+            raise HeldError(f"{path} could not be written ({cause}); {remedy}") from error
         raise WoodshedError(f"{path} could not be written ({cause}); {remedy}") from error
 
 
@@ -62,6 +73,7 @@ class Saver:
 
     def save(self) -> None:
         job, progress = self.job, self.job.state.progress
+        job.ranks.lead(lambda: derived.place_waiting_best(job.run))
         if self._saved and self._standing() <= self._saved:  # less, if a step's passes were given up
             return
         began, path = now(), job.run.checkpoint(progress.step)
@@ -72,8 +84,8 @@ class Saver:
 
         def write() -> None:
             with _writing(job, path, job.fit.checkpoint):
-                keep = job.settings.keep_checkpoints
-                checkpoints.write(job.run, job.state, lambda to: self.stepper.save(to, progress.step, partial), keep)
+                checkpoints.write(job.run, job.state, lambda to: self.stepper.save(to, progress.step, partial))
+                checkpoints.prune(job.run, job.settings.keep_checkpoints, path, job.watch)
             derived.drop_saved_best(job.run)
 
         job.ranks.lead(write)
@@ -82,12 +94,12 @@ class Saver:
         job.watch.phase("save", 1, 1, path.name)
         job.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
 
-    def export(self, path: Path) -> None:
+    def export(self, path: Path, *, if_held: Path | None = None) -> None:
         job = self.job
         self.stepper.require_finite()
 
         def write() -> None:
-            with _writing(job, path, 4 * job.fit.needs.trainable), new_folder(path) as folder:
+            with _writing(job, path, 4 * job.fit.needs.trainable), new_folder(path, if_held=if_held) as folder:
                 job.family.export(folder, job.state.progress.step)
 
         job.ranks.lead(write)
@@ -97,13 +109,29 @@ class Saver:
         if self._best_is_saved:
             self._lead_writes(job.run.best, lambda: derived.keep_saved_best(job.run))
         self._best_is_saved = False
-        self.export(job.run.best)
+        job.ranks.lead(lambda: derived.drop_waiting_best(job.run))
+        self.export(job.run.best, if_held=derived.waiting_best(job.run))
         job.ranks.lead(lambda: derived.record_best(job.run, job.state.history))
+        self._warn_if_best_waits()
+
+    def _warn_if_best_waits(self) -> None:
+        if (waiting := derived.waiting_best(self.job.run)).exists():
+            self.job.watch.warn(
+                f"Another program holds best/, so the best adapter is in {waiting.name}/ for now; "
+                "close that program, and it takes its place at the next save."
+            )
 
     def export_adapter(self) -> None:
         job = self.job
         self.export(job.run.adapter)
         job.ranks.lead(lambda: job.family.finished(job.run.path))
+
+    def update_adapter(self) -> None:
+        """Before the last step, when adapter/ is not worth ending the run for."""
+        try:
+            self.export_adapter()
+        except HeldError:
+            self.job.watch.warn("Another program holds adapter/, so it is left as it was until the next export.")
 
     def restore_derived(self, source: RunFolder) -> None:
         """Bring what lies outside the checkpoint into line with it. `source` is the run that it came from."""
@@ -113,12 +141,13 @@ class Saver:
             job.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
         history.previews = job.ranks.gather(history.previews)[0]
         if job.state.progress.step and job.ranks.lead(job.run.adapter.exists):  # it may be damaged, or of a later step
-            self.export_adapter()
+            self.update_adapter()
 
     def restore_best(self, source: RunFolder) -> None:
         job, history, step = self.job, self.job.state.history, self.job.state.progress.step
         best = history.best_kept()
         if self._lead_writes(job.run.best, lambda: derived.restore_best(source, job.run, history)) or best is None:
+            self._warn_if_best_waits()
             return
         problem = f"best/ should hold step {best.step}, but is missing, damaged or of another step"
         if best.step == step:

@@ -1,8 +1,9 @@
 """One start of a run, from its settings to the loop: scan, plan, fetch, encode, load, restore."""
 
+import gc
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -26,8 +27,9 @@ from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
 from ..state.checkpoints import Arithmetic, State
 from ..storage.cache import Cache
-from . import budget, fitting, lengths, optimizers, precision, quantising, validation
+from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling, validation
 from .context import Context
+from .fallback import Fallback
 from .loggers import check_loggers, open_loggers
 from .loop import Loop
 from .saving import Saver
@@ -46,14 +48,24 @@ def train(settings: Settings, watch: Watch, began: float | None = None) -> Done 
     hardware.tune_process(settings.threads)
     ranks = join(settings.device)
     watch.agree = ranks.any
+    outcome = _start(settings, run, watch, ranks, began, Fallback())
+    while isinstance(outcome, Fallback):
+        gc.collect()  # the last model must be gone before free memory is measured
+        hardware.release_memory()
+        outcome = _start(settings, run, watch, ranks, now(), outcome)
+    return outcome
 
+
+def _start(
+    settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, began: float, given_up: Fallback
+) -> Done | Stopped | Fallback:
     def look() -> Found:
         recover(run.path)
         return checkpoints.newest(run, settings.resume_from, watch)
 
     found = ranks.lead(look)
     try:
-        job = _prepare(settings, run, watch, ranks, found, began)
+        job = _prepare(settings, run, watch, ranks, found, began, given_up)
         stepper = _load(job, found)
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
@@ -67,14 +79,25 @@ def train(settings: Settings, watch: Watch, began: float | None = None) -> Done 
     saver.restore_derived(RunFolder(found[0].parent) if found else run)
     if found and not own:  # from here on the run stands by itself, whatever becomes of its source
         saver.save()
-    with ExitStack() as stack:
-        if not ranks.leads:
-            return Loop(job, stepper, saver, lambda step, values: None).run()
-        loggers = stack.enter_context(open_loggers(settings, run, job.state.progress.step, watch=watch))
+    try:
+        return _loop(job, stepper, saver)
+    except Exception as error:
+        if not (further := fallback.after(error, job, given_up)):
+            raise
+    saver.refresh_report()
+    return further
+
+
+def _loop(job: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
+    if not job.ranks.leads:
+        return Loop(job, stepper, saver, lambda step, values: None).run()
+    with open_loggers(job.settings, job.run, job.state.progress.step, watch=job.watch) as loggers:
         return Loop(job, stepper, saver, loggers.log).run()
 
 
-def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float) -> Context:
+def _prepare(
+    settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float, given_up: Fallback
+) -> Context:
     """Everything that can be refused comes before the download and the encoding, which take long."""
     scans, fingerprints = [], []
     ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
@@ -87,6 +110,10 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     family_class(settings.family)
     watch.phase("load", 1, 1, "libraries")
     arithmetic = _arithmetic(settings, inspection.items, state.arithmetic, ranks, watch)
+    if given_up.fp32:
+        arithmetic = precision.widened(arithmetic)
+    watch.note(precision.describe(arithmetic))
+    scaling.begin(state.progress, fp16=arithmetic.floats == "fp16")
     state.arithmetic = arithmetic
     family = precision.family_in(arithmetic, settings, watch)
     device = family.hardware
@@ -125,7 +152,9 @@ def _prepare(settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, fou
     continuing.check_model(state, fingerprints[0], settings)
     if fit.needs.download:  # the weights were only listed, and hours may have changed how much memory is free
         fit = budget.fit(type(family)(family.settings, device, watch), inspection.items, ranks.size, sharing)
-    if fit.recompute:
+    if given_up.recompute > fit.recompute:
+        fit = replace(fit, recompute=given_up.recompute)
+    elif fit.recompute:
         watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
     ranks.apart(watch, lambda: family.encode(inspection.items, cache))
     origin = began - state.progress.seconds
@@ -171,9 +200,7 @@ def _arithmetic(
         chosen.append(precision.carry_on(stored, settings, watch) or precision.choose(settings, items, watch))
 
     ranks.apart(watch, choose)
-    arithmetic = ranks.gather(chosen[0])[0]
-    watch.note(precision.describe(arithmetic))
-    return arithmetic
+    return ranks.gather(chosen[0])[0]
 
 
 def _quantise(job: Context, parameters: Sequence[torch.Tensor]) -> None:
@@ -188,6 +215,7 @@ def _quantise(job: Context, parameters: Sequence[torch.Tensor]) -> None:
 def _load(job: Context, found: Found) -> Stepper:
     family, ranks, settings, models = job.family, job.ranks, job.settings, []
     job.watch.phase("load", 0, 1, settings.model)
+    family.hardware.cap_memory(job.fit.budget)
     torch.manual_seed(derive(settings.seed, "weights"))
     # Under FSDP every rank must gather the same blocks in the same order.
     recompute = max(ranks.gather(job.fit.recompute))

@@ -47,7 +47,7 @@ def round_losses(family: Family[Any], ranks: Ranks, draws: Sequence[Draw], spare
 
 
 class Stepper:
-    """Holds the model, its optimizer and a part-done step. It waits for the device once per update."""
+    """Holds the model, its optimizer and a part-done step. It reads from the device once per update."""
 
     def __init__(self, family: Family[Any], model: torch.nn.Module, ranks: Ranks) -> None:
         self.family, self.model, self.ranks = family, model, ranks
@@ -57,19 +57,23 @@ class Stepper:
         self._rows: list[torch.Tensor] = []  # [draws, 3]: loss, level, error
         self._metrics: dict[str, list[torch.Tensor]] = {}
 
-    def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw]) -> None:
+    def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw], scale: float = 1) -> None:
         """Add this rank's pass to the gradient of the mean loss over all the step's draws, `of`."""
         for loss, counts in round_losses(self.family, self.ranks, draws, of[0]):
-            (loss.values.sum() * (counts / len(of))).backward()
+            (loss.values.sum() * (counts * scale / len(of))).backward()
             if counts:
                 columns = (loss.values, loss.levels, loss.values if loss.errors is None else loss.errors)
                 self._rows.append(torch.stack([self.family.hardware.put(c.detach().float()) for c in columns], 1))
                 for name, value in loss.metrics.items():
                     self._metrics.setdefault(name, []).append(value.detach().float().reshape(()))
 
-    def update(self, lr: float) -> Update:
+    def update(self, lr: float, scale: float = 1) -> Update:
+        """`scale` is what `accumulate` was given."""
         self.ranks.sum_gradients(self.parameters)
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        if scale != 1:
+            torch._foreach_div_(gradients, scale)
+        norm = torch.nn.utils.get_total_norm(gradients)
         rows = [row for part in self.ranks.gather(self._own_rows().tolist()) for row in part]
         loss = math.fsum(row[0] for row in rows) / len(rows) if all(math.isfinite(row[0]) for row in rows) else math.nan
         metrics = {name: torch.stack(values).mean().item() for name, values in self._metrics.items()}

@@ -14,7 +14,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
-from ...modeling import frozen
+from ...modeling import chunked_attention, frozen
 from ...runtime.hardware import Hardware
 from ..base import Needs
 from ..part_weights import dtype_by_size, read_part
@@ -93,7 +93,7 @@ def _kept(
     size = hardware.dtype.itemsize
     query, key = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     # Before the norm, then as attention reads them: where shared heads are repeated, half the blocks read three chunks.
-    own_keys, cross_keys = (3 * key, 3 * key) if hardware.device.type == "cpu" else (key + 4 * query, key + 2 * query)
+    own_keys, cross_keys = (key + 4 * query, key + 2 * query) if hardware.is_card else (3 * key, 3 * key)
     frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys + 2 * config.intermediate_size))
     inputs = {}
     adapter_part = 0
@@ -132,6 +132,8 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
 
     widened = 4 * config.hidden_size * max(config.intermediate_size, 6 * config.hidden_size)
     working = tokens * (4 * config.intermediate_size * hardware.dtype.itemsize + 6 * 4 * config.hidden_size)
+    if hardware.device.type == "mps":
+        working += chunked_attention.working_bytes(tokens, config.num_attention_heads, config.sliding_window or 0)
     conditioner = empty_model(AceStepConditionEncoder, layout.conditioner)
     vae_peak = vae.peak_bytes(empty_model(AutoencoderOobleck, layout.vae).encoder)
     texts = _text_encoding_bytes(layout, conditioner, held, rows) + 2 * widened

@@ -66,7 +66,9 @@ class AceStep(Family[AceStepSettings]):
         texts = list(self._texts(items, layout))
         songs = list({item.digest: item for item in items}.values())
         if not download:
-            encodings = Encodings(layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware, cache)
+            encodings = Encodings(
+                layout, Digests.of(layout, self.watch, self.settings.cache), self.hardware.without_fp16(), cache
+            )
             texts = [text for text in texts if not encodings.condition(text).path.exists()]
             songs = [item for item in songs if not encodings.latents(item).path.exists()]
         return measure_speeds(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
@@ -102,7 +104,7 @@ class AceStep(Family[AceStepSettings]):
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
         texts = self._texts(items, self.layout)
         warn_of_cuts(texts, self.layout, self.watch)
-        self.encodings = Encodings(self.layout, self.digests, self.hardware, cache)
+        self.encodings = Encodings(self.layout, self.digests, self.hardware.without_fp16(), cache)
         self.example = self._example(items)
         if self._starting_adapter():  # so that one which does not fit is refused before the hours of encoding
             self._adapted(CPU)

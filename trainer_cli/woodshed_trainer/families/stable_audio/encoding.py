@@ -74,7 +74,7 @@ class Encodings:
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, cache: Cache) -> None:
         self.layout = layout
         self.settings = settings
-        self.hardware = hardware
+        self.hardware = hardware.without_fp16()
         self.cache = cache
         self.window = window_frames(settings, layout)
 

@@ -1,0 +1,33 @@
+"""What a run gives up after a full device or an overflow. It then starts again, as a resume would."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ..runtime.shortage import out_of_memory
+from .context import Context
+from .scaling import Overflow
+
+_TRIES = 3  # from no recomputed block to all of them; each try loads the model again
+
+
+@dataclass(frozen=True)
+class Fallback:
+    recompute: int = 0  # blocks, at least
+    fp32: bool = False
+
+
+def after(error: Exception, job: Context, so_far: Fallback) -> Fallback | None:
+    """None where nothing would help."""
+    if isinstance(error, Overflow):
+        job.watch.warn(f"This model overflows fp16, so the run goes on in fp32 from step {job.state.progress.step}.")
+        return replace(so_far, fp32=True)
+    blocks = job.fit.needs.blocks
+    # The other ranks would be waiting for this one in the middle of a step.
+    if not out_of_memory(error) or job.fit.recompute >= blocks or job.ranks.size > 1:
+        return None
+    recompute = min(blocks, job.fit.recompute + math.ceil(blocks / _TRIES))
+    job.watch.warn(
+        f"Memory ran out on {job.family.hardware.device}, so the step is made again with {recompute} of {blocks} "
+        "blocks recomputed, which is slower and gives the same weights."
+    )
+    return replace(so_far, recompute=recompute)
