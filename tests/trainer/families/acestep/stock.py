@@ -53,7 +53,7 @@ if __name__ == "__main__":
     stock.load_lora_weights(adapter, weight_name="adapter_model.safetensors")
     asked = {
         "prompt": "tune number 0",
-        "lyrics": "",
+        "lyrics": "[Instrumental]",
         "vocal_language": "unknown",
         "audio_duration": start.shape[1] / 25,
     }

@@ -159,7 +159,13 @@ def test_stock_diffusers_in_a_new_process_plays_what_the_trainer_computed(tmp_pa
     subprocess.run([sys.executable, stock.__file__, variant("base"), tmp_path / "adapter", noise, out], check=True)
     assert_close(load_file(out)["latents"][0], ours)
 
-    asked = {"prompt": "tune number 0", "lyrics": "", "steps": 3, "noise": noise, "out": tmp_path / "own.safetensors"}
+    asked = {
+        "prompt": "tune number 0",
+        "lyrics": "[Instrumental]",
+        "steps": 3,
+        "noise": noise,
+        "out": tmp_path / "own.safetensors",
+    }
     commands.sample({"model": variant("base"), "adapter": tmp_path / "adapter", **asked}, Watch())
     assert_close(load_file(asked["out"])["latents"][0], ours)
 
