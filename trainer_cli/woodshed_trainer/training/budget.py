@@ -127,8 +127,8 @@ def free_space(path: Path) -> int:
 
 
 def run_bytes(settings: Settings, fitted: Fit) -> int:
-    """The checkpoints kept and the one being written, adapter/ and best/."""
-    return (settings.keep_checkpoints + 1) * fitted.checkpoint + 2 * 4 * fitted.needs.trainable
+    """The checkpoints kept and the one being written, adapter/, best/ and the copy of best/ that a checkpoint knows."""
+    return (settings.keep_checkpoints + 1) * fitted.checkpoint + 3 * 4 * fitted.needs.trainable
 
 
 def require_one_save(run: Path, fitted: Fit, last: Path) -> None:

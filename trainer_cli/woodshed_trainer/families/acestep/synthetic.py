@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import Qwen3Config, Qwen3Model
 
+from woodshed_schemas.files import follow_umask
 from woodshed_schemas.settings.acestep_files import SILENCE, Folders
 
 from .keys import to_official
@@ -129,4 +130,5 @@ def write_checkpoint(folder: Path, dimensions: Dimensions, variant: str = "base"
     save_file(weights, folders.transformer / "model.safetensors", metadata)
     silence = torch.randn(1, channels, 15000, generator=torch.Generator().manual_seed(3)) / 10
     torch.save(silence, folders.transformer / SILENCE)
+    follow_umask(*folder.rglob("*.safetensors"))
     return folders.transformer

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor, nn
 
+from woodshed_schemas.files import follow_umask
 from woodshed_schemas.settings.stable_audio_files import CONFIG, TEXT_FOLDER, WEIGHTS
 
 from . import keys, text, vae
@@ -149,4 +150,5 @@ def write_checkpoint(folder: Path, size: Dimensions) -> Path:
     weights = {keys.vae_key(name): weight for name, weight in coder.items()}
     weights |= {keys.network_key(name): weight for name, weight in random_weights(empty_model(layout)).items()}
     save_file(weights, folder / WEIGHTS)
+    follow_umask(texts / WEIGHTS, folder / WEIGHTS)
     return folder
