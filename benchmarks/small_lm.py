@@ -1,0 +1,97 @@
+"""A pretrained language model on Woodshed's frozen layers, attention and adapters, and some text for it to learn.
+
+It stands in for the music models where an experiment needs real weights and must fit in minutes on a CPU.
+The text is Woodshed's own manual at a fixed commit; whole pages are held out, as whole songs are.
+"""
+
+import random
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from woodshed_schemas.settings.acestep import AceStepSettings
+from woodshed_trainer import adapters
+from woodshed_trainer.modeling import frozen, products
+from woodshed_trainer.modeling.attention import attend
+from woodshed_trainer.runtime.hardware import Hardware
+from woodshed_trainer.training import optimizers, schedules
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WINDOW = 128  # tokens in a full clip
+TRAINED = ("acestep", "adapters", "architecture", "assistants", "commands", "data", "python", "stable-audio")
+HELD_OUT = ("pictures", "report", "supervision")
+_COMMIT = "15d715a"
+
+
+def clips(pages: Sequence[str], count: int, seed: int = 0) -> Tensor:
+    """[count, WINDOW + 1] tokens, of which each but the first is predicted. No two clips predict the same one."""
+    tokenizer, found = AutoTokenizer.from_pretrained(MODEL), []
+    for page in pages:
+        command = ["git", "show", f"{_COMMIT}:docs/{page}.md"]
+        text = subprocess.check_output(command, cwd=Path(__file__).parent, encoding="utf-8")
+        found += torch.tensor(tokenizer(text).input_ids).unfold(0, WINDOW + 1, WINDOW)
+    if count > len(found):
+        raise SystemExit(f"The text has only {len(found)} clips; ask for fewer than {count}.")
+    return torch.stack(random.Random(seed).sample(found, count))
+
+
+def _attention(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
+    length = query.shape[2]
+    causal = torch.full((length, length), -torch.inf, dtype=products.arithmetic(query)).triu(1)
+    return attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), causal), None
+
+
+AttentionInterface.register("woodshed", _attention)
+logging.disable_progress_bar()
+
+
+class Learner:
+    """The model with a new adapter, and ACE-Step's default recipe but for `changes`."""
+
+    def __init__(self, hardware: Hardware, **changes: Any) -> None:
+        self.hardware = hardware
+        self.settings = AceStepSettings(family="acestep", data=Path(), model=MODEL, **changes)
+        self.model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16, attn_implementation="woodshed")
+        frozen.freeze(self.model, hardware)
+        torch.manual_seed(self.settings.seed)
+        layers = adapters.choose(adapters.adaptable(self.model), include=["self_attn"])
+        self.adapters = adapters.attach(layers, adapters.Recipe.of(self.settings))
+        self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        if hardware.int8:
+            products.quantise_blocks(self.model.model.layers)
+
+    def _losses(self, tokens: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            logits = self.model(tokens[:, :-1], use_cache=False).logits
+        losses = nn.functional.cross_entropy(logits.flatten(0, 1).float(), tokens[:, 1:].flatten(), reduction="none")
+        return losses.view(len(tokens), -1).mean(1)
+
+    @torch.no_grad()
+    def measure(self, tokens: Tensor) -> Tensor:
+        """Each clip's loss."""
+        self.model.eval()
+        return torch.cat([self._losses(part) for part in tokens.split(4)])
+
+    def gradient(self, tokens: Tensor) -> Tensor:
+        self.model.eval()
+        gradients = torch.autograd.grad(self._losses(tokens).mean(), self.parameters)
+        return torch.cat([gradient.flatten() for gradient in gradients])
+
+    def train(self, tokens: Tensor) -> int:
+        """Go once through the clips, and return the number of steps. Those of a step go as one batch, for speed."""
+        settings, batches = self.settings, tokens.split(self.settings.accumulate)
+        optimizer = optimizers.build(settings, self.parameters)
+        self.model.train()
+        for step, batch in enumerate(batches):
+            optimizer.param_groups[0]["lr"] = schedules.learning_rate(settings, step, len(batches))
+            self._losses(batch).mean().backward()
+            nn.utils.clip_grad_norm_(self.parameters, settings.max_grad_norm)
+            optimizer.step()
+            optimizer.zero_grad()
+        return len(batches)
