@@ -1,0 +1,103 @@
+"""Scarce hours are spent on more and smaller steps, and a plan says when they are too few."""
+
+import json
+
+import pytest
+
+from tests.support import train_here
+from tests.trainer.conftest import continue_into, named, stop_at
+from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families.base import Speeds
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime import watch
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.training import planning
+
+
+@pytest.fixture
+def pace(monkeypatch):
+    def script(seconds_a_clip):
+        speeds = Speeds(seconds_a_clip / 2, seconds_a_clip / 2, 0, 0, 0)
+        monkeypatch.setattr(AceStep, "probe", lambda self, items, cache: speeds)
+
+    monkeypatch.setattr(planning, "now", lambda: 0)
+    script(36)
+    return script
+
+
+@pytest.fixture
+def night(job, pace):
+    """Eight songs at 100 clips an hour. The default length is 200 steps, which at 4 clips each take 8 hours."""
+    return job | {"steps": None, "accumulate": None, "holdout": 0, "validate_every": None, "default_passes": 1}
+
+
+@pytest.mark.parametrize(
+    ("values", "accumulate", "steps"),
+    [
+        ({"hours": 9}, 4, 224),
+        ({"hours": 5}, 2, 249),
+        ({"hours": 3}, 1, 298),
+        ({"hours": 1}, 1, 98),
+        ({"hours": 1, "accumulate": 4}, None, 24),
+        ({"hours": 41, "default_passes": 10**4}, 4, 1024),
+        ({"steps": 10}, 4, 10),
+    ],
+)
+def test_accumulation_gives_way_until_the_hours_buy_enough_steps(night, values, accumulate, steps):
+    plan = commands.plan(night | values, Watch())
+    assert (plan.fitted.get("accumulate"), plan.steps) == (accumulate, steps)
+    assert (f"so it is {accumulate}" in plan.fitted_because) == (accumulate in (1, 2))
+
+
+def test_a_plan_names_the_hours_that_are_enough(night):
+    short = commands.plan(night | {"hours": 3}, Watch())
+    assert "3 hours is too little" in short.too_little_time
+    assert "About 9 hours would be enough" in short.too_little_time
+    enough = commands.plan(night | {"hours": short.enough_hours}, Watch())
+    assert (enough.too_little_time, enough.fitted_because) == ("", "")
+    assert enough.steps >= enough.default_steps
+
+
+def test_with_no_length_a_plan_says_whether_a_night_will_do(night, pace):
+    assert "A night of 8 hours is too little" in commands.plan(night, Watch()).too_little_time
+    assert not commands.plan(night | {"steps": 10**5}, Watch()).too_little_time
+    pace(30)
+    assert not commands.plan(night, Watch()).too_little_time
+
+
+def test_measuring_held_out_songs_is_counted_against_the_hours(night):
+    plan = commands.plan(night | {"hours": 2, "holdout": 4}, Watch())
+    assert plan.steps == 200 - 6 * 16 - 1, "six measurements of 32 forward passes, and the saves"
+    assert "Measuring takes 48% of the time" in plan.too_little_time
+
+
+def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp_path):
+    unbroken, run = tmp_path / "unbroken", tmp_path / "run"
+    values = night | {"hours": 5, "schedule": "constant", "warmup_steps": 0}
+    events = train_here(stop_at(unbroken, 3), **values, out=unbroken)
+    assert any("so it is 2" in note.message for note in named(events, "note"))
+    train_here(stop_at(run, 1), **values, out=run)
+    pace(0.01)
+    train_here(stop_at(run, 3), out=run)
+    state = json.loads((run / "checkpoint-3" / "state.json").read_text())
+    assert (state["fitted"], state["progress"]["position"]) == ({"accumulate": 2}, 6)
+    weights = [(folder / "checkpoint-3" / "weights.safetensors").read_bytes() for folder in (run, unbroken)]
+    assert weights[0] == weights[1]
+
+    continue_into(run, later := tmp_path / "later", accumulate=1)
+    train_here(stop_at(later, 4), out=later)
+    assert json.loads((later / "checkpoint-4" / "state.json").read_text())["progress"]["position"] == 7
+
+
+def test_the_hours_leave_time_for_the_last_measurement_and_the_closing_check(job, tmp_path, monkeypatch):
+    clock, real = watch.now.__self__, AceStep.losses
+
+    def losses(self, draws):
+        monkeypatch.setattr(clock, "_active", clock.now() + 100)
+        return real(self, draws)
+
+    monkeypatch.setattr(AceStep, "losses", losses)
+    values = {"steps": None, "hours": 1, "accumulate": 1, "validate_every": 1000, "validation_levels": [0.3, 0.7]}
+    began = watch.now()
+    train_here(**job | values | {"precision": "int8"}, out=tmp_path / "run")
+    assert 3200 < watch.now() - began <= 3600
