@@ -18,7 +18,7 @@ from woodshed_trainer.training import planning
 def pace(monkeypatch):
     def script(seconds_a_clip):
         speeds = Speeds(seconds_a_clip / 2, seconds_a_clip / 2, 0, 0, 0)
-        monkeypatch.setattr(AceStep, "probe", lambda self, items, cache: speeds)
+        monkeypatch.setattr(AceStep, "measure_speeds", lambda self, items, cache: speeds)
 
     monkeypatch.setattr(planning, "now", lambda: 0)
     script(36)
