@@ -54,7 +54,9 @@ def gains(precisions: Sequence[str], steps: int, scratch: Path) -> dict[str, flo
     base, found = _held_out_loss(_base()), {}
     for precision in precisions:
         run = RunFolder(scratch / precision)
-        woodshed.train(data=scratch / "pictures", out=run.path, cache=scratch / "cache", precision=precision, **settings)
+        woodshed.train(
+            data=scratch / "pictures", out=run.path, cache=scratch / "cache", precision=precision, **settings
+        )
         found[precision] = base - _held_out_loss(run.adapter)
     return found
 

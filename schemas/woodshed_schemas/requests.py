@@ -165,7 +165,10 @@ class Plan(BaseModel):
     default_steps: int = 0  # what `steps` is when no length is given
     official_guide: Guide | None = None
     clips: str = ""  # how the items are cut, where there is something to say
-    fitted: dict[str, float] = {}  # the settings that were left to this machine, as it would settle them
+    fitted: dict[str, int | float] = {}  # the settings that were left to this machine, as it would settle them
+    fitted_because: str = ""  # why any of those is less than it could be
+    enough_hours: float = 0  # for the default length
+    too_little_time: str = ""  # in words, if the hours given, or a night where no length is, are fewer than that
     trainable_parameters: int
     seconds_per_step: float
     prepare_seconds: float

@@ -61,7 +61,16 @@ WarmupSteps = Annotated[
     Field(ge=0, le=10**7, description="Steps of rising rate. Default: 100, or a tenth of a shorter run."),
 ]
 BatchSize = Annotated[int, Field(ge=1, le=4096, description="Clips or pictures per pass, per device.")]
-Accumulate = Annotated[int, Field(ge=1, le=4096, description="Passes per optimizer update, per device.")]
+USUAL_ACCUMULATE = 4
+Accumulate = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        le=4096,
+        description=f"Passes per optimizer update, per device. ACE-Step takes {USUAL_ACCUMULATE}, "
+        "or fewer where `hours` would buy too few steps.",
+    ),
+]
 WeightDecay = Annotated[float, Field(ge=0, le=1, description="Weight decay.")]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[tuple[Fraction, Fraction], Commas, Field(description="Adam's two decay rates.")]
@@ -153,7 +162,7 @@ class Settings(Checked):
     weight_decay: OptimizerOptions[WeightDecay] = 0.01
     max_grad_norm: Training[ClipNorm] = 1.0
     batch_size: Training[BatchSize] = 1
-    accumulate: Training[Accumulate] = 4
+    accumulate: Training[Accumulate] = None
     seed: Measurements[Seed] = 42
 
     holdout: Holdout[int | None] = Field(

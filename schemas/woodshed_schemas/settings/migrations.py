@@ -17,6 +17,7 @@ _SONGS_1 = {
 FORMAT_1: dict[str, dict[str, Any]] = {
     "acestep": {
         **_SONGS_1,
+        "accumulate": 4,
         "cfg_dropout_prob": 0.15,
         "clip_seconds": 60,
         "sung_clip_seconds": 0,

@@ -6,10 +6,10 @@ from tests.support import no_hub
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings.migrations import FORMAT_1
-from woodshed_trainer.data.order import Order
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.checkpoints import Progress
 from woodshed_trainer.training import lengths
+from woodshed_trainer.training.fitting import order_of
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from woodshed_trainer.training import lengths
 def test_a_run_with_no_length_says_its_own_and_the_guides(job, values, count, lyrics, steps, official):
     settings = resolve_settings({"data": job["data"], **values}, no_hub)
     items = [Item(path="", name=f"{n}", digest="", group="", seconds=210, lyrics=lyrics) for n in range(count)]
-    order, progress, events = Order(items, 0, settings.accumulate), Progress(), []
+    order, progress, events = order_of(settings, items, 1), Progress(), []
     lengths.set_length(progress, settings, items, order, Watch(events.append))
     assert (progress.total_steps, lengths.guide(settings, items, order).steps) == (steps, official)
     assert f"takes {steps} steps" in events[0].message

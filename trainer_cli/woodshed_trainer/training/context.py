@@ -62,7 +62,8 @@ class Context:
         return self.times.preview or self.family.preview_cost(self.trained) * self.times.one_pass
 
     def closing_seconds(self) -> float:
-        measuring = self.times.validation * closing_cost(self.family.hardware)
+        """The last step is always measured, however lately another was, and then comes the closing check."""
+        measuring = self.times.validation * (1 + closing_cost(self.family.hardware))
         return measuring + self.times.preview + 2 * self.times.save
 
     def validate_every(self) -> int:

@@ -1,20 +1,23 @@
 """`woodshed plan`: what a run will cost on this machine, before anything is downloaded or encoded."""
 
-import bisect
 import math
+from dataclasses import replace
 
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings
 
-from ..data.order import Order, choose_held_out, split
+from ..data.order import choose_held_out, split
 from ..data.scan import usable
 from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, fitting, lengths, precision, previewing, validation
+from . import budget, lengths, precision
+from .fitting import Fitter
+from .timetable import Timetable
 
-_DISK_RATE = 400e6  # bytes a second, written, synced and checksummed
+NIGHT_HOURS = 8
+_MUCH_MEASURING = 0.2  # of a run's time
 
 
 def plan(settings: Settings, watch: Watch) -> Plan:
@@ -22,65 +25,82 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     ranks = torchrun.device_count(settings)
     items = usable(settings, watch).items
     trained, held_out = split(items, choose_held_out(items, settings.holdout, settings.seed))
-    order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks)
     arithmetic = precision.choose(settings, items, watch)
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, settings, watch)
-    device = family.hardware
     cache = Cache(settings.cache, watch)
-    fitted = family.options(items)[fitting.best_option(family, items, order, cache, ranks, ranks)]
-    family.adopt(fitted)
+    fitter = Fitter(family, items, trained, held_out, cache, ranks=ranks, sharing=ranks)
+    startup = now()  # a run pays for the same imports and scan
+    unhurried = fitter.choose(hours=None)
+    choice = fitter.choose(settings.hours) if settings.hours else unhurried
+    family.adopt(choice.values)
     fit = budget.fit(family, items, ranks, ranks)
     budget.require_disk(settings, fit, cache.folder)
-    startup = now()  # a run pays for the same imports and scan
-    watch.phase("probe", 0, 1, "timing this machine")
-    speeds = family.measure_speeds(items, cache)
-    watch.phase("probe", 1, 1, "timing this machine")
-
-    parallel, per_step = fitting.parallel_ranks(family, ranks), order.per_epoch / order.steps_per_epoch
-    step = fitting.step_seconds(family, speeds, fit, order, ranks)
-    probes = len(validation.choose_probes(held_out, family.validation_levels()))
-    measuring = speeds.forward * probes / settings.batch_size / parallel
-    closing = validation.closing_cost(device)
-    prepare = startup + speeds.encode / parallel + speeds.load
-
-    def seconds(steps: int) -> float:
-        every = settings.validate_every or validation.interval(steps, probes, per_step)
-        # The base, each interval and the closing check; with nothing held out, those are single passes.
-        measurements = (math.ceil(steps / every) if probes else 1) + 1 + closing
-        total = steps * step + measurements * (measuring or speeds.forward)
-        saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
-        total += prepare + saves * fit.checkpoint / _DISK_RATE
-        return total + speeds.preview * previewing.planned(
-            settings, steps, order.steps_per_epoch, speeds.preview, total
-        )
+    clips = family.review(items)
+    fitter.time()
+    timetable = replace(fitter.timetable(), startup=startup)
+    order = timetable.order
 
     progress = Progress()
     lengths.set_length(progress, family.settings, trained, order, watch)
     steps = progress.total_steps
     if settings.hours:
-        limit = 3600 * settings.hours
-        steps = max(1, bisect.bisect_right(range(1, int(limit / step) + 2), limit, key=seconds))
-        if seconds(1) > limit:
-            watch.warn(f"Preparing and a single step take {seconds(1) / 3600:.2g} hours, more than was given.")
+        steps = max(1, timetable.steps_within(settings.hours))
+        if (least := timetable.seconds(1) / 3600) > settings.hours:
+            watch.warn(f"Preparing and a single step take {least:.2g} hours, more than was given.")
+
+    family.adopt(unhurried.values)
+    default_steps = fitter.default_steps()
+    unhurried_timetable = replace(fitter.timetable(), startup=startup)
+    enough_hours = _rounded_up(unhurried_timetable.seconds(default_steps) / 3600)
     return Plan(
-        device=str(device.device),
-        precision=device.precision,
+        device=str(family.hardware.device),
+        precision=family.hardware.precision,
         items=len(items),
         held_out=len(held_out),
         steps=steps,
         epochs=steps / order.steps_per_epoch,
-        default_steps=lengths.default_steps(family.settings, trained, order)[0],
-        official_guide=lengths.guide(family.settings, trained, order),
-        clips=family.review(items),
-        fitted=fitted,
+        default_steps=default_steps,
+        official_guide=lengths.guide(family.settings, trained, unhurried_timetable.order),
+        clips=clips,
+        fitted=choice.values,
+        fitted_because=" ".join(choice.reasons),
+        enough_hours=enough_hours,
+        too_little_time=_too_little_time(timetable, steps, enough_hours),
         trainable_parameters=fit.needs.trainable,
-        seconds_per_step=step,
-        prepare_seconds=prepare,
-        seconds=seconds(steps),
+        seconds_per_step=timetable.step,
+        prepare_seconds=timetable.preparation,
+        seconds=timetable.seconds(steps),
         peak_memory_bytes=fit.peak,
         memory_budget_bytes=fit.budget,
         recomputed_blocks=fit.recompute,
         disk_bytes=budget.run_bytes(settings, fit) + fit.needs.cache,
         download_bytes=fit.needs.download,
     )
+
+
+def _rounded_up(hours: float) -> float:
+    return math.ceil(hours) if hours > 2 else math.ceil(10 * hours) / 10
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,g} hour{'' if hours == 1 else 's'}"
+
+
+def _too_little_time(timetable: Timetable, steps: int, enough_hours: float) -> str:
+    """Empty if the hours given hold the default length, or a night does. A length in steps or epochs is not judged."""
+    settings = timetable.settings
+    hours = settings.hours or NIGHT_HOURS
+    if settings.steps or settings.epochs or hours >= enough_hours:
+        return ""
+    enough = f"About {_hours(enough_hours)} would be enough for the default length"
+    if not settings.hours:
+        return (
+            f"A night of {_hours(hours)} is too little. {enough}; set max_hours to {hours} to spread it over "
+            f"{math.ceil(enough_hours / hours):,} nights, or hours to {hours} for a shorter run that learns less."
+        )
+    part = f"{hours / enough_hours:.0%}" if hours > enough_hours / 100 else "under 1%"
+    words = f"{_hours(hours)} is too little, so expect a weaker result. {enough}, and this is {part} of that."
+    if timetable.probes and (share := timetable.measuring(steps) / timetable.seconds(steps)) > _MUCH_MEASURING:
+        words += f" Measuring takes {share:.0%} of the time; a lower holdout leaves more for training."
+    return words
