@@ -16,7 +16,7 @@ import quality_pictures
 import torch
 from small_lm import HELD_OUT, TRAINED, Learner, clips
 
-from woodshed_trainer.modeling import int8
+from woodshed_trainer.modeling import int8_kernels
 from woodshed_trainer.runtime.hardware import CPU, Hardware, tune_process
 
 TARGET = 0.95  # of fp32's gain
@@ -84,7 +84,7 @@ def main() -> int:
     options = parser.parse_args()
     tune_process()
     if options.capped_into:
-        if int8.weight_levels() != 63:
+        if int8_kernels.weight_levels() != 63:
             raise SystemExit("Capping oneDNN at AVX2 did not give 7-bit weights; this benchmark needs an x86 CPU.")
         torch.save(learn(_WITHOUT_VNNI, options.steps), options.capped_into)
         return 0

@@ -13,8 +13,10 @@ import woodshed
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.ddpm import unet_folder
 from woodshed_trainer.families.ddpm import demo, load
-from woodshed_trainer.families.ddpm.model import tune
-from woodshed_trainer.families.ddpm.sampling import SAMPLING_STEPS, ddim, denoising_errors
+from woodshed_trainer.families.ddpm.locating import locate
+from woodshed_trainer.families.ddpm.loss import denoising_errors
+from woodshed_trainer.families.ddpm.model import as_network
+from woodshed_trainer.families.ddpm.sampling import SAMPLING_STEPS, ddim
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
 
@@ -22,13 +24,13 @@ _SIDE = 32
 
 
 def _base() -> Path:
-    return load.locate(str(demo.SETTINGS["model"]), Watch())
+    return locate(str(demo.SETTINGS["model"]), Watch())
 
 
 def _unet(pipeline: Path) -> UNet2DModel:
     unet = UNet2DModel.from_config(load.unet_config(pipeline))
     unet.load_state_dict(load.read_weights(unet_folder(pipeline)))
-    tune(unet.eval())
+    as_network(unet.eval())
     return unet
 
 

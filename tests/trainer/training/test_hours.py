@@ -84,8 +84,7 @@ def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp
     weights = [(folder / "checkpoint-3" / "weights.safetensors").read_bytes() for folder in (run, unbroken)]
     assert weights[0] == weights[1]
 
-    continue_into(run, later := tmp_path / "later", accumulate=1)
-    train_here(stop_at(later, 4), out=later)
+    continue_into(run, later := tmp_path / "later", accumulate=1, steps=4)
     assert json.loads((later / "checkpoint-4" / "state.json").read_text())["progress"]["position"] == 7
 
 
