@@ -17,6 +17,7 @@ from transformers.utils import logging
 
 from woodshed_schemas.settings.acestep import AceStepSettings
 from woodshed_trainer import adapters
+from woodshed_trainer.families.song_settings import adapter_recipe
 from woodshed_trainer.modeling import frozen, products
 from woodshed_trainer.modeling.attention import attend
 from woodshed_trainer.runtime.hardware import Hardware
@@ -61,7 +62,7 @@ class Learner:
         frozen.freeze(self.model, hardware)
         torch.manual_seed(self.settings.seed)
         layers = adapters.choose(adapters.adaptable(self.model), include=["self_attn"])
-        self.adapters = adapters.attach(layers, adapters.Recipe.of(self.settings))
+        self.adapters = adapters.attach(layers, adapter_recipe(self.settings))
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         if hardware.int8:
             products.quantise_blocks(self.model.model.layers)
