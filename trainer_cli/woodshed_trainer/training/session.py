@@ -18,7 +18,7 @@ from woodshed_schemas.settings.changes import Change
 from woodshed_schemas.units import size
 
 from ..data import stored_labels
-from ..data.order import Order, choose_held_out, derive, split
+from ..data.order import choose_held_out, derive, split
 from ..data.scan import usable
 from ..families import family_class
 from ..runtime import hardware
@@ -104,7 +104,6 @@ def _prepare(
     inspection = ranks.gather(scans)[0][0]
     state, inspection.items = _state_now(settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists())
     trained, held_out = split(inspection.items, state.held_out)
-    order = Order(trained, settings.seed, settings.batch_size * settings.accumulate * ranks.size)
 
     watch.phase("load", 0, 1, "libraries")
     family_class(settings.family)
@@ -119,7 +118,9 @@ def _prepare(
     device = family.hardware
     ranks.apart(watch, lambda: family.needs(inspection.items))  # its configs are downloaded, at each rank's own pace
     cache, sharing = Cache(settings.cache, watch), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    state.fitted = fitting.settle(family, inspection.items, order, cache, ranks, sharing, state.fitted)
+    fitter = fitting.Fitter(family, inspection.items, trained, held_out, cache, ranks=ranks.size, sharing=sharing)
+    state.fitted = fitter.settle(ranks, state.fitted)
+    order = fitting.order_of(family.settings, trained, ranks.size)
     lengths.set_length(state.progress, family.settings, trained, order, watch)
     if found and found[0].parent != run.path and state.progress.step >= state.progress.total_steps:
         raise SettingsError(
