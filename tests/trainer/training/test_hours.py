@@ -8,6 +8,7 @@ from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.base import Speeds
+from woodshed_trainer.modeling.products import frozen_layers
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime import watch
 from woodshed_trainer.runtime.watch import Watch
@@ -88,11 +89,12 @@ def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp
     assert json.loads((later / "checkpoint-4" / "state.json").read_text())["progress"]["position"] == 7
 
 
-def test_the_hours_leave_time_for_the_last_measurement_and_the_closing_check(job, tmp_path, monkeypatch):
+def test_int8_leaves_time_for_the_last_measurement_and_the_slower_closing_check(job, tmp_path, monkeypatch):
     clock, real = watch.now.__self__, AceStep.losses
 
     def losses(self, draws):
-        monkeypatch.setattr(clock, "_active", clock.now() + 100)
+        in_int8 = any(layer.int8 for layer in frozen_layers(self.blocks()).values())
+        monkeypatch.setattr(clock, "_active", clock.now() + (100 if in_int8 else 200))
         return real(self, draws)
 
     monkeypatch.setattr(AceStep, "losses", losses)
