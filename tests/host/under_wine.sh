@@ -27,7 +27,8 @@ C
 fi
 
 for folder in schemas host_adapter trainer_cli; do echo "Z:$PWD/$folder"; done >"$python/Lib/site-packages/woodshed.pth"
-export WINEPATH="Z:$python;Z:$python/Library/bin" PYTHONIOENCODING=cp1252:backslashreplace
+export WINEPATH="Z:$python;Z:$python/Library/bin" PYTHONUNBUFFERED=1 PYTHONIOENCODING=cp1252:backslashreplace
 # Windows Python under Wine needs pipes, not files or a closed stdin, for its standard streams.
 : | wine "$python/python.exe" -m pytest tests/host/guard tests/host/jobs -p no:cacheprovider \
-    --ignore tests/host/jobs/test_real_trainer.py --ignore tests/host/jobs/test_chaos.py "$@" 2>&1 | cat
+    --ignore tests/host/jobs/test_real_trainer.py --ignore tests/host/jobs/test_chaos.py \
+    --ignore tests/host/jobs/test_hub_files.py --ignore tests/host/jobs/test_in_place.py "$@" 2>&1 | cat

@@ -71,5 +71,5 @@ def chunked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | 
 
 
 def working_bytes(tokens: int, heads: int, window: int = 0) -> int:
-    """The backward pass holds a part's scores four times over, in float32 at most. A `Band` is a single part."""
-    return 4 * 4 * heads * tokens * max(_QUERIES, 3 * window)
+    """The backward pass holds a part's scores five times over, in float32 at most. A `Band` is a single part."""
+    return 5 * 4 * heads * tokens * max(_QUERIES, 3 * window)
