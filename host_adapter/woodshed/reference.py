@@ -11,7 +11,22 @@ from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES
 from woodshed_schemas.settings.changes import Change
 
-_BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+_BOUNDS = {
+    "minimum": "from",
+    "exclusiveMinimum": "above",
+    "maximum": "up to",
+    "exclusiveMaximum": "below",
+    "multipleOf": "a multiple of",
+    "maxLength": "length up to",
+}
+
+
+def _limits(schema: Mapping[str, Any]) -> list[str]:
+    bounds = {key: f"{schema[key]:,}".removesuffix(".0") for key in _BOUNDS if key in schema}
+    span = []
+    if "minimum" in bounds and "maximum" in bounds:
+        span = [f"{bounds.pop('minimum')} to {bounds.pop('maximum')}"]
+    return [*span, *(f"{_BOUNDS[key]} {bound}" for key, bound in bounds.items())]
 
 
 def _takes(schema: Mapping[str, Any]) -> str:
@@ -21,13 +36,10 @@ def _takes(schema: Mapping[str, Any]) -> str:
     if words := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
         return ", ".join(f"`{word}`" for word in words)
     if schema["type"] == "array":
-        return f"a list of {_takes(schema.get('items') or schema['prefixItems'][0])}"
-    names = {"integer": "whole number", "boolean": "on or off", "object": "JSON", "string": "text"}
+        return f"list: {_takes(schema.get('items') or schema['prefixItems'][0])}"
+    names = {"boolean": "on or off", "object": "JSON", "string": "text"}
     kind = "path" if schema.get("format") == "path" else names.get(schema["type"], schema["type"])
-    limits = {**_BOUNDS, "multipleOf": "a multiple of", "maxLength": "length up to"}
-    return ", ".join(
-        [kind, *(f"{words} {schema[key]:,}".removesuffix(".0") for key, words in limits.items() if key in schema)]
-    )
+    return ", ".join([kind, *_limits(schema)])
 
 
 def _label(change: Change) -> str:

@@ -53,7 +53,7 @@ class AceStepSettings(SongSettings):
     targets: Fixed[Annotated[tuple[Target, ...], Commas]] = Field(
         ("attention",),
         min_length=1,
-        description="What to adapt in each block: attention, self_attn, cross_attn, mlp, or a name such as q_proj.",
+        description="The layers to adapt in each block.",
     )
 
     def window_seconds(self, *, sung: bool) -> float:

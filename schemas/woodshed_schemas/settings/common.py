@@ -58,7 +58,7 @@ Schedule = Annotated[
 ]
 WarmupSteps = Annotated[
     int | None,
-    Field(ge=0, le=10**7, description="Steps of rising rate. Default: 100, or a tenth of a shorter run."),
+    Field(ge=0, le=10**7, description="Steps in which the rate rises. Default: a tenth of the run, up to 100."),
 ]
 BatchSize = Annotated[int, Field(ge=1, le=4096, description="Clips or pictures per pass, per device.")]
 USUAL_ACCUMULATE = 4
@@ -138,17 +138,19 @@ class Settings(Checked):
 
     steps: Length[int | None] = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
     epochs: Length[int | None] = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
-    hours: Length[float | None] = Field(None, gt=0, le=10**4, description="Length, as time to fit the run into.")
+    hours: Length[float | None] = Field(
+        None, gt=0, le=10**4, description="Length, in hours that the run must fit into."
+    )
     max_hours: Training[float | None] = Field(
-        None, gt=0, le=10**4, description="Save and stop, resumably, this long after each start."
+        None, gt=0, le=10**4, description="Save and stop this many hours after each start."
     )
 
     lr: Training[Rate] = 3e-4
     schedule: Training[Schedule] = "cosine"
     warmup_steps: Training[WarmupSteps] = None
-    inverse_gamma: Training[float] = Field(1, gt=0, description="inverse schedule: its time scale, in steps.")
-    inverse_power: Training[float] = Field(1, ge=0, description="inverse schedule: its exponent.")
-    inverse_warmup: Training[float] = Field(0, ge=0, lt=1, description="inverse schedule: base of its warm-up.")
+    inverse_gamma: Training[float] = Field(1, gt=0, description="The inverse schedule's time scale, in steps.")
+    inverse_power: Training[float] = Field(1, ge=0, description="The inverse schedule's exponent.")
+    inverse_warmup: Training[float] = Field(0, ge=0, lt=1, description="The base of the inverse schedule's warm-up.")
     final_lr: Training[float] = Field(0, ge=0, le=1, description="The rate that a falling schedule stays above.")
     optimizer: Optimizer[str] = Field(
         "adamw",
@@ -166,16 +168,19 @@ class Settings(Checked):
     seed: Measurements[Seed] = 42
 
     holdout: Holdout[int | None] = Field(
-        None, ge=0, le=10**6, description="Items kept out to measure learning. Default: some, given five."
+        None,
+        ge=0,
+        le=10**6,
+        description="Items set aside to measure learning. Default: a few, if there are at least five.",
     )
     validate_every: Training[int | None] = Field(
-        None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 a run."
+        None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 measurements."
     )
     preview_every: Training[int | None] = Field(
         None,
         ge=0,
         le=10**9,
-        description="Steps between previews; 0 for none. Default: within a tenth of the run.",
+        description="Steps between previews; 0 for none. Default: up to six previews in all.",
     )
     preview_every_epochs: Training[int | None] = Field(
         None, ge=1, le=10**7, description="Epochs between previews, in place of `preview_every`."
@@ -189,7 +194,7 @@ class Settings(Checked):
     export_every_epochs: Training[int | None] = Field(
         None, ge=1, le=10**7, description="Epochs between updates of adapter/. Default: only at the end."
     )
-    save_minutes: Training[float] = Field(10, gt=0, le=1440, description="The most work that a power cut may cost.")
+    save_minutes: Training[float] = Field(10, gt=0, le=1440, description="The longest time between checkpoints.")
     keep_checkpoints: Training[int] = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
     loggers: Training[Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas]] = Field(
         (), description="Loggers besides metrics.csv: tensorboard, wandb."
@@ -197,7 +202,7 @@ class Settings(Checked):
 
     resume_from: Origin[Location | None] = Field(None, description="Another run, or a checkpoint, to continue from.")
     completed_epochs: Origin[int | None] = Field(
-        None, ge=0, le=10**7, description="Epochs behind `resume_from`, if another trainer wrote it."
+        None, ge=0, le=10**7, description="Epochs already done, if another trainer wrote `resume_from`."
     )
     accept_changed_data: Training[bool] = Field(False, description="Continue `resume_from` although the data differs.")
 
@@ -216,9 +221,11 @@ class Settings(Checked):
         True, description="Let auto time this CPU. Without it, auto takes bf16 only with AMX or a GPU that has it."
     )
     memory: InPlace[float | None] = Field(
-        None, gt=0, le=10**5, description="Budget for the trainer's peak, in GiB. Default: what is free."
+        None, gt=0, le=10**5, description="The most memory to use, in GiB. Default: what is free."
     )
-    threads: InPlace[int | None] = Field(None, ge=1, le=1024, description="CPU threads. Default: the cores on offer.")
+    threads: InPlace[int | None] = Field(
+        None, ge=1, le=1024, description="CPU threads. Default: one for each available core."
+    )
     training_intensity: Training[int] = Field(100, ge=10, le=100, description="Percentage of the time spent computing.")
 
     @model_validator(mode="after")

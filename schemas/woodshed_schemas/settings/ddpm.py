@@ -50,22 +50,22 @@ class DdpmSettings(Settings):
     accumulate: Accumulate = 1
 
     resolution: Fixed[Side | None] = Field(
-        None, description="Pictures: the canvas's long side. Default: a pretrained model's own, else 64."
+        None, description="The long side of the pictures' canvas. Default: a pretrained model's own, else 64."
     )
     aspect: Fixed[str | None] = Field(
         None,
         pattern=r"^(auto|[1-9]\d{0,3}:[1-9]\d{0,3})$",
-        description="Pictures: the canvas's shape, such as 16:9, or auto for their median. Default: square.",
+        description="The canvas's shape, such as 16:9, or auto for the pictures' median. Default: square.",
     )
     width: Fixed[Side | None] = Field(
-        None, description="Pictures: the exact canvas, with height, in place of resolution."
+        None, description="The canvas's exact width. With `height`, it replaces `resolution`."
     )
-    height: Fixed[Side | None] = Field(None, description="Pictures: the exact canvas, with width.")
+    height: Fixed[Side | None] = Field(None, description="The canvas's exact height.")
     resize_mode: Measurements[ResizeMode] = Field(
-        "fill", description="Pictures: fill crops, fit pads with black, stretch distorts."
+        "fill", description="fill crops a picture, fit pads it with black, and stretch distorts it."
     )
-    flip: Training[bool] = Field(False, description="Pictures: mirror half of them at random.")
-    workers: Training[int] = Field(4, ge=1, le=64, description="Pictures: threads that read them during the scan.")
+    flip: Training[bool] = Field(False, description="Mirror half of the pictures at random.")
+    workers: Training[int] = Field(4, ge=1, le=64, description="Threads that read pictures during the scan.")
 
     channels: Fixed[int] = Field(64, ge=8, le=256, multiple_of=8, description="A new UNet's width at its first level.")
     levels: Fixed[int | None] = Field(
@@ -78,10 +78,8 @@ class DdpmSettings(Settings):
         0.9999, ge=0, lt=1, description="The decay that a UNet's averaged weights warm up to; 0 for no averaging."
     )
     preview_count: Previews[int] = Field(4, ge=1, le=64, description="Pictures in a preview grid.")
-    title: Training[str | None] = Field(None, max_length=200, description="Pictures: the model's name, for its README.")
-    tf32: Measurements[bool] = Field(
-        False, description="Pictures: let an NVIDIA GPU round fp32 matrix products to TF32."
-    )
+    title: Training[str | None] = Field(None, max_length=200, description="The model's name, for its README.")
+    tf32: Measurements[bool] = Field(False, description="Let an NVIDIA GPU round fp32 matrix products to TF32.")
 
     @model_validator(mode="after")
     def _one_canvas(self) -> Self:

@@ -17,18 +17,18 @@ AdapterKind = Annotated[
 Rank = Annotated[int, Field(ge=1, le=4096, description="The adapter's rank.")]
 Alpha = Annotated[
     float | None,
-    Field(gt=0, le=1e5, description="Scales the adapter by alpha / rank. Default: in the model's usual ratio."),
+    Field(gt=0, le=1e5, description="Scales the adapter by alpha / rank. Default: the rank, doubled for ACE-Step."),
 ]
 Dropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the adapter's input.")]
 TimestepSampler = Annotated[
     Literal["playback", "model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
-    Field(description="How noise levels are drawn: model as in pretraining; playback adds the levels that are played."),
+    Field(description="How noise levels are drawn. model follows pretraining, and playback adds the levels played."),
 ]
 ConditionDropout = Annotated[float, Field(ge=0, le=1, description="Share of clips trained with no prompt.")]
 Coupling = Annotated[bool, Field(description="Pair a batch's clips and noises by optimal transport.")]
 Patterns = Annotated[tuple[str, ...], Commas]
-Passes = Annotated[int, Field(ge=1, le=10**6, description="With no length given: how often each moment is heard.")]
-MostSteps = Annotated[int, Field(ge=1, le=10**9, description="With no length given: the most steps.")]
+Passes = Annotated[int, Field(ge=1, le=10**6, description="Passes over all the audio, if no length is given.")]
+MostSteps = Annotated[int, Field(ge=1, le=10**9, description="The most steps, if no length is given.")]
 WINDOW_SECONDS = 60
 
 
@@ -64,29 +64,31 @@ class SongSettings(Settings):
     rank: Fixed[Rank] = 64
     alpha: Fixed[Alpha] = None
     dropout: Training[Dropout] = 0.1
-    lokr_factor: Fixed[int] = Field(8, ge=1, le=256, description="LoKr: the largest side of its small factor.")
+    lokr_factor: Fixed[int] = Field(8, ge=1, le=256, description="The largest side of LoKr's small factor.")
     include: Fixed[Patterns] = Field((), description="Adapt only the layers whose official names hold one of these.")
     exclude: Fixed[Patterns] = Field((), description="Leave out the layers whose official names hold one of these.")
     init_adapter: Measurements[Location | None] = Field(None, description="An existing adapter to start from.")
 
     timestep_sampler: Training[TimestepSampler] = "playback"
-    mean_logsnr: Training[float] = Field(-1.2, ge=-20, le=20, description="log_snr sampler: the mean.")
-    std_logsnr: Training[float] = Field(2, gt=0, le=20, description="log_snr sampler: the standard deviation.")
-    min_logsnr: Training[float] = Field(-6, ge=-20, le=20, description="log_snr_uniform sampler: the lower end.")
-    max_logsnr: Training[float] = Field(5, ge=-20, le=20, description="log_snr_uniform sampler: the upper end.")
+    mean_logsnr: Training[float] = Field(-1.2, ge=-20, le=20, description="The log_snr sampler's mean.")
+    std_logsnr: Training[float] = Field(2, gt=0, le=20, description="The log_snr sampler's standard deviation.")
+    min_logsnr: Training[float] = Field(-6, ge=-20, le=20, description="The log_snr_uniform sampler's lower end.")
+    max_logsnr: Training[float] = Field(5, ge=-20, le=20, description="The log_snr_uniform sampler's upper end.")
     p_one_shot: Training[float] = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
     ot_coupling: Training[Coupling] = False
     cfg_dropout_prob: Training[float | None] = Field(
         None, ge=0, le=1, description="Share of clips trained with no prompt. Default: 0.15, or 0 for turbo."
     )
     validation_levels: Measurements[Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas]] = Field(
-        (), max_length=64, description="Noise levels of the held-out loss. Default: eight that span playback's."
+        (),
+        max_length=64,
+        description="Noise levels of the held-out loss. Default: eight across the range that is played.",
     )
 
     preview_prompt: Previews[str | None] = Field(
         None, max_length=4000, description="The caption for previews. Default: a training song's."
     )
-    preview_seconds: Previews[float] = Field(10, ge=0.2, le=240, description="Length of a preview, at most a window's.")
+    preview_seconds: Previews[float] = Field(10, ge=0.2, le=240, description="A preview's length, up to one window.")
 
     @property
     def effective_alpha(self) -> float:

@@ -119,13 +119,13 @@ class StableAudioSettings(SongSettings):
     cfg_dropout_prob: ConditionDropout = 0.1
 
     prompt_labels: Measurements[Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas]] = Field(
-        ("bpm", "keyscale"), description="The labels that are added to a prompt that lacks them: bpm, keyscale."
+        ("bpm", "keyscale"), description="The labels to add to a prompt that lacks them."
     )
     short_window_prob: Training[float] = Field(
         0.5, ge=0, le=1, description="Share of clips from a shorter window, down to a sixth, so that durations vary."
     )
     adapt_duration: Fixed[bool] = Field(
-        False, description="Adapt the duration embedder too. With `include` or `init_adapter`, those decide."
+        False, description="Adapt the duration embedder too. `include` and `init_adapter` override this."
     )
     polarity_flip: Training[bool] = Field(True, description="Invert half of the clips. It doubles the encoding.")
     base_precision: Measurements[Literal["stored", "bf16", "fp16"]] = Field(
@@ -136,7 +136,7 @@ class StableAudioSettings(SongSettings):
         {}, description='The shift of noise levels, as JSON such as {"type": "flux"}. Default: the model\'s.'
     )
     use_effective_length_for_schedule: Training[bool] = Field(
-        True, description="Shift by a clip's duration, not the window's."
+        True, description="Shift noise levels by the clip's length, not the window's."
     )
     mask_padding_attention: Measurements[bool] = Field(
         True, description="Hide the padding after a short song from the model."
@@ -150,7 +150,9 @@ class StableAudioSettings(SongSettings):
     loss_normalization: Measurements[Literal["none", "timestep", "sample", "sample_channel"]] = Field(
         "none", description="Divide the error by the target's variance in each frame, clip or channel."
     )
-    loss_norm_eps: Measurements[float] = Field(1e-6, gt=0, le=1, description="Added to that variance.")
+    loss_norm_eps: Measurements[float] = Field(
+        1e-6, gt=0, le=1, description="Added to the variance in `loss_normalization`."
+    )
 
     mask_type_probabilities: Training[Annotated[tuple[_Share, ...], Commas, AfterValidator(_sums_to_one)]] = Field(
         (0.1, 0.8, 0.1),
@@ -158,19 +160,21 @@ class StableAudioSettings(SongSettings):
         max_length=4,
         description="Shares of inpainting masks: segments, full, causal and, optionally, spans.",
     )
-    max_mask_segments: Training[int] = Field(10, ge=1, le=1000, description="Segments mask: the most segments.")
-    max_spans: Training[int] = Field(4, ge=1, le=100, description="Spans mask: the most spans.")
+    max_mask_segments: Training[int] = Field(10, ge=1, le=1000, description="The most segments in a mask.")
+    max_spans: Training[int] = Field(4, ge=1, le=100, description="The most spans in a mask.")
     span_count_weights: Training[Annotated[tuple[Annotated[float, Field(ge=0, le=1e6)], ...], Commas]] = Field(
-        (4, 2, 1, 1), min_length=1, description="Spans mask: the odds of 1, 2, ... spans; the last repeats."
+        (4, 2, 1, 1), min_length=1, description="The odds of one span, two, and so on. The last repeats."
     )
     mask_ratio_range: Training[Annotated[tuple[_Share, _Share], Commas, AfterValidator(_rising)]] = Field(
-        (0.2, 1.0), description="Spans mask: the least and the greatest share to hide."
+        (0.2, 1.0), description="The least and greatest share that spans hide."
     )
 
     demo_cfg_scales: Previews[Annotated[tuple[Annotated[float, Field(ge=0, le=100)], ...], Commas]] = Field(
         (2, 4, 7), min_length=1, max_length=8, description="Guidance scales; each gets a preview."
     )
-    apg_scale: Previews[float] = Field(1, ge=0, le=1, description="Previews: 1 is projected guidance, 0 is plain.")
+    apg_scale: Previews[float] = Field(
+        1, ge=0, le=1, description="1 gives previews projected guidance, and 0 plain guidance."
+    )
     num_demos: Previews[_Demos] = Field(0, description="Inpainting previews with masks drawn as in training.")
     num_random_segments: Previews[_Demos] = Field(0, description="Inpainting previews with a segments mask.")
     num_full_mask: Previews[_Demos] = Field(0, description="Inpainting previews with everything hidden.")
