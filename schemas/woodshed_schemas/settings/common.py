@@ -83,12 +83,15 @@ Model = Annotated[
     Field(min_length=1, max_length=4096, description="A short name, a hub id, a folder or a .safetensors file."),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
-Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, mps, cuda or cuda:N.")]
+Device = Annotated[
+    str, Field(pattern=r"^(auto|cpu|mps|(cuda|xpu)(:\d+)?)$", description="auto, cpu, mps, cuda, cuda:N, xpu or xpu:N.")
+]
 Precision = Annotated[
-    Literal["auto", "fp32", "bf16", "int8", "mixed"],
+    Literal["auto", "fp32", "bf16", "fp16", "int8", "mixed"],
     Field(
         description="Arithmetic. auto takes the fastest that is accurate enough, and fp32 is exact. int8 is for a "
-        "music model on a CPU. mixed is bf16 on a GPU that has it, else fp32."
+        "music model on a CPU. fp16 is for a GPU without bf16. mixed is one of those two on a GPU, "
+        "and fp32 on a CPU."
     ),
 ]
 
@@ -218,7 +221,9 @@ class Settings(Checked):
     )
     precision: Arithmetic[Precision] = "auto"
     measure_precision: Arithmetic[bool] = Field(
-        True, description="Let auto time this CPU. Without it, auto takes bf16 only with AMX or a GPU that has it."
+        True,
+        description="Let auto time this CPU, and take fp16. Without it, auto takes bf16 with AMX or on a CUDA card "
+        "that has it, else fp32.",
     )
     memory: InPlace[float | None] = Field(
         None, gt=0, le=10**5, description="The most memory to use, in GiB. Default: what is free."
