@@ -177,6 +177,25 @@ def test_the_files_name_decides_how_it_is_played(variant, steps, hub, tmp_path):
     assert acestep_locating.locate(str(model), Watch(), weights=False)[0].playback.steps == steps
 
 
+@pytest.mark.parametrize(("variant", "steps", "shift"), [("sft", 50, 3), ("turbo-shift1", 8, 1)])
+def test_a_snapshot_in_the_hubs_cache_is_played_as_its_repository_says(variant, steps, shift, hub, tmp_path):
+    snapshot = tmp_path / f"models--ACE-Step--acestep-v15-{variant}" / "snapshots" / "0a1b2c"
+    for file in (ACE / f"acestep-v15-{'base' if variant == 'sft' else 'turbo'}").iterdir():
+        copy(file, snapshot / file.name)
+    playback = acestep_locating.locate(str(snapshot), Watch(), weights=False)[0].playback
+    assert (playback.steps, playback.shift) == (steps, shift)
+
+
+def test_a_part_added_beside_the_model_in_mid_run_is_named_as_a_cause(hub, songs, tmp_path):
+    model = save(comfyui.decoder(), tmp_path / "models" / "diffusion_models" / "acestep_v1.5_base.safetensors")
+    trained(model, songs, tmp_path / "run")
+    added = save(comfyui.vae(), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors")
+    with pytest.raises(SettingsError, match="move away any VAE or text encoder that was added"):
+        train_here(out=tmp_path / "run")
+    added.unlink()
+    assert train_here(out=tmp_path / "run")[-1].event == "done"
+
+
 def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):
     model, vae = comfyui.split_files(tmp_path / "models"), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors"
     vae.write_bytes(vae.read_bytes()[:-1])

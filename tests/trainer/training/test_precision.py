@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import re
 
 import pytest
@@ -11,9 +12,13 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE, train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.modeling import int8_kernels, products, rates
+from woodshed_schemas.requests import CheckupRequest
+from woodshed_trainer.modeling import frozen, int8_kernels, products, rates
 from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.training import quantising
+from woodshed_trainer.training.doctor import run_checks
 
 pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
 
@@ -67,6 +72,41 @@ def test_this_machine_is_measured_without_changing_its_threads():
     threads = torch.get_num_threads()
     assert min(dataclasses.astuple(rates.speedups())) > 0
     assert torch.get_num_threads() == threads
+
+
+def test_a_cpu_that_lacks_a_kernel_is_measured_as_having_no_int8(monkeypatch):
+    def lacking(self, x):
+        raise RuntimeError("could not create a primitive descriptor")
+
+    monkeypatch.setattr("woodshed_trainer.modeling.int8.Int8Weight.forward", lacking)
+    monkeypatch.setattr(rates, "speedups", rates.speedups.__wrapped__)
+    assert not rates.speedups().int8_pays
+    with pytest.raises(SettingsError, match="no int8 kernels"):
+        rates.in_int8(CPU)
+
+
+def test_doctor_tries_the_arithmetic_that_a_run_would_choose(job, cpu, monkeypatch, tmp_path):
+    cpu(2.8, 4.5)
+    monkeypatch.setattr("woodshed_trainer.families.doctor_hooks.SOUND_SECONDS", 1)
+    monkeypatch.setattr("woodshed_trainer.training.doctor_checks.STEPS", 1)
+    request = CheckupRequest(family="acestep", model=job["model"], device="cpu", folder=tmp_path)
+    *_, tried = run_checks(request, tmp_path, Watch())
+    assert tried.precision == "int8"
+    assert {check.status for check in tried.checks if check.kind == "mechanical"} == {"ok"}
+
+
+def test_recomputing_a_block_does_not_change_how_its_layers_are_judged():
+    torch.manual_seed(0)
+    layer = products.FrozenLinear(64, 64).requires_grad_(False)
+    products.quantise(layer)
+    x = torch.randn(8, 64, requires_grad=True)
+
+    def errors(call):
+        with quantising._recording_errors({"layer": layer}) as found, products.unquantised({"layer": layer}):
+            call(lambda x: layer(x).sin(), x).sum().backward()
+        return found
+
+    assert errors(frozen.recomputed) == errors(operator.call)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What the music families' exports share: the file or folder, its tensors, and its README."""
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -67,7 +68,10 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
 
 def model_name(model: str) -> str:
     """An adapter is passed around, so it names no folder of its maker's."""
-    return Path(model).name if Path(model).is_absolute() else model
+    path = Path(model)
+    if snapshot := re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$", path.as_posix()):
+        return "/".join(snapshot.groups())  # in the hub's cache, the folder's own name is only a commit's
+    return path.name if path.is_absolute() else model
 
 
 def quoted(texts: Mapping[str, str | None]) -> list[str]:

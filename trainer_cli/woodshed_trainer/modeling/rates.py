@@ -7,6 +7,7 @@ as slow, depending on which kernel the library has for it.
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -80,7 +81,10 @@ def speedups() -> Speedups:
     torch.set_num_threads(1)
     try:
         found = Speedups(bf16=_speedup(partial(_in_floats, torch.bfloat16)), int8=0)
-        return replace(found, int8=_speedup(partial(_in_int8, found.floats))) if int8_kernels.available() else found
+        if int8_kernels.available():
+            with suppress(RuntimeError):  # oneDNN may still lack a kernel for these shapes and types on this CPU
+                found = replace(found, int8=_speedup(partial(_in_int8, found.floats)))
+        return found
     finally:
         torch.set_num_threads(threads)
 
@@ -89,8 +93,8 @@ def in_int8(hardware: Hardware) -> Hardware:
     """With the faster of the floating-point types for all that is not a frozen product."""
     if hardware.device.type != "cpu":
         raise SettingsError("int8 is for CPUs; leave precision on auto, or set device to cpu.", "precision")
-    if not int8_kernels.available():
-        raise SettingsError("This build of PyTorch has no int8 kernels; leave precision on auto.", "precision")
+    if not speedups().int8:
+        raise SettingsError("PyTorch has no int8 kernels for this CPU; leave precision on auto.", "precision")
     return replace(hardware, dtype=speedups().floats, int8=True)
 
 

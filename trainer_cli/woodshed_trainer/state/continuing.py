@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Container, Sequence
+from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
@@ -130,7 +131,11 @@ def record_settings(run: RunFolder, settings: Settings) -> None:
 
 def check_model(state: State, fingerprint: str, settings: Settings) -> None:
     if state.model not in ("", fingerprint):
-        raise SettingsError(
-            f"The base model {settings.model} differs from the one that this run began on; put that one back.", "model"
-        )
+        message = f"The base model {settings.model} differs from the one that this run began on; put that one back."
+        if Path(settings.model).is_file():
+            message += (
+                " Its other parts are looked for around it at every start, so also move away any VAE or text encoder "
+                "that was added there since."
+            )
+        raise SettingsError(message, "model")
     state.model = fingerprint

@@ -20,12 +20,22 @@ from ..modeling.rates import in_int8
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 from ..runtime.wire import describe
+from . import precision
 from .doctor_checks import Checks, Outcome, Skip
 
 Kind = Literal["mechanical", "quality"]
 
+
+def _files(checks: Checks) -> Outcome:
+    """auto chooses as it would for a run. That takes the model's configs, so it is part of this check."""
+    family = checks.family
+    arithmetic = precision.choose(family.settings, [checks.item], family.watch)
+    family.hardware = precision.family_in(arithmetic, family.settings, family.watch).hardware
+    return checks.files()
+
+
 _CHECKS: dict[str, tuple[Kind, Callable[[Checks], Outcome]]] = {
-    "Files": ("mechanical", Checks.files),
+    "Files": ("mechanical", _files),
     "VAE": ("quality", Checks.vae),
     "Loading": ("mechanical", Checks.loading),
     "Base loss": ("quality", Checks.base_loss),
@@ -69,6 +79,7 @@ def run_checks(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[
         watch.emit(Phase(phase="check", done=done, total=len(_CHECKS), detail=name))
         watch.check()
         answer.checks.append(_run(name, checks))
+        answer.precision = checks.family.hardware.precision
         answer.clip = checks.clip
         answer.seconds_per_clip = checks.seconds_per_clip
         answer.peak_memory_bytes = device.peak_memory()

@@ -54,7 +54,7 @@ def check(family: Family[Any], parameters: Sequence[Tensor], items: Sequence[Ite
     if cosine < LEAST_COSINE:
         with _recording_errors(layers) as errors, _exact(family, layers):
             gradient()
-        worst_first = sorted(layers, key=lambda name: -errors[name])
+        worst_first = sorted(layers, key=lambda name: -sum(errors[name].values()))
         for share in _WIDE_SHARES:
             for name in worst_first[: math.ceil(share * len(layers))]:
                 layers[name].int8 = None
@@ -109,19 +109,21 @@ def _exact(family: Family[Any], layers: Layers) -> Iterator[None]:
 
 
 @contextmanager
-def _recording_errors(layers: Layers) -> Iterator[dict[str, float]]:
-    """Each layer's squared relative error in int8, on the inputs and gradients that it meets, summed."""
-    errors = dict.fromkeys(layers, 0.0)
+def _recording_errors(layers: Layers) -> Iterator[dict[str, dict[str, float]]]:
+    """Each layer's squared relative error in int8, by direction, on the input and the gradient that it meets."""
+    errors: dict[str, dict[str, float]] = {name: {} for name in layers}
 
-    def add(name: str, rounded: Tensor, exact: Tensor) -> None:
-        errors[name] += ((rounded - exact).square().sum() / exact.square().sum()).nan_to_num(0).item()
+    def keep(name: str, direction: str, rounded: Tensor, exact: Tensor) -> None:
+        """Not a sum: a recomputed block runs forward twice, and the memory on offer must not sway the choice."""
+        errors[name][direction] = ((rounded - exact).square().sum() / exact.square().sum()).nan_to_num(0).item()
 
     def record(name: str, weight: Int8Weight, layer: FrozenLinear, inputs: tuple[Tensor], output: Tensor) -> None:
         def record_backward(gradient: Tensor) -> None:
-            add(name, weight.backward(gradient), products.product(gradient, layer.weight.T, resident=False))
+            exact = products.product(gradient, layer.weight.T, resident=False)
+            keep(name, "backward", weight.backward(gradient), exact)
 
         x = inputs[0].detach()
-        add(name, weight.forward(x), products.product(x, layer.weight, resident=False))
+        keep(name, "forward", weight.forward(x), products.product(x, layer.weight, resident=False))
         if output.requires_grad:
             output.register_hook(record_backward)
 

@@ -84,7 +84,7 @@ def _is_in_part(model: str) -> bool:
 
 def _gather(gathering: Gathering) -> Layout:
     folders, sources, variant = gather(gathering)
-    return replace(read_layout(folders, variant or gathering.model.name), sources=sources, assumed=variant)
+    return replace(read_layout(folders, variant or str(gathering.model)), sources=sources, assumed=variant)
 
 
 def locate(model: str, watch: Watch, *, weights: bool = True) -> tuple[Layout, int]:

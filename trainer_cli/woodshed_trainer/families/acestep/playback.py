@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...diffusion.shifts import shift
+from ..export_files import model_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ SFT = Playback(50, 7.0)
 
 def variant_playback(model: str, turbo: bool, version: str | None = None) -> Playback:
     """The configs don't tell turbo-shift1 from turbo, nor always SFT from base, so the model's name does."""
-    name = Path(model).name.lower()
+    name = Path(model_name(model)).name.lower()
     if turbo:
         return TURBO_SHIFT1 if re.search(r"shift[-_ ]?1(?!\d)", name) else TURBO
     return SFT if version == "sft" or "sft" in name else BASE
