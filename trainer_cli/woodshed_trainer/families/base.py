@@ -101,6 +101,10 @@ class Family(ABC, Generic[S]):
         """Works before `fetch` too, and downloads no weights."""
 
     @abstractmethod
+    def sources(self) -> str:
+        """A sentence on where the model's parts lie, or will once they are downloaded. Needs no `fetch`."""
+
+    @abstractmethod
     def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
         """Time a slice of the model at its true width, on random weights. Needs no `fetch`."""
 

@@ -20,14 +20,13 @@ from woodshed_schemas.units import size
 
 from ..data.draw import Draw
 from ..data.songs.audio import read_blocks
-from ..families.base import Family
+from ..families.base import Family, trainable
 from ..families.doctor_hooks import DoctorHooks, SongHooks
-from ..modeling.products import quantise_blocks
 from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
 from ..runtime.watch import now
 from ..storage.cache import Cache
-from . import budget
+from . import budget, quantising
 from .stepping import Stepper
 
 # Turbo was distilled on both. Neither is near a half, where reversing the timestep would change nothing.
@@ -113,7 +112,9 @@ class Checks:
         torch.manual_seed(0)
         self._model = family.load(fit.recompute)
         if family.hardware.int8:
-            quantise_blocks(family.blocks())
+            quantising.quantise(family, None)
+            parameters = list(trainable(self._model).values())
+            quantising.check(family, parameters, [self.item], required=family.settings.precision == "int8")
         text = f"training on one {self.clip} is planned at {size(fit.peak)}, of {size(fit.budget)} free"
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 

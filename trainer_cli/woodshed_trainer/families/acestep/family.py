@@ -61,6 +61,9 @@ class AceStep(Family[AceStepSettings]):
         layout, download = self._located
         return costs.needs(layout, self.settings, self.hardware, items, download)
 
+    def sources(self) -> str:
+        return self._located[0].sources_note
+
     def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
         layout, download = self._located
         texts = list(self._texts(items, layout))

@@ -22,6 +22,7 @@ from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ...storage.fingerprint import fingerprint
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
+from ..gathering import describe_sources
 from . import costs, export, load, previews, sample
 from .encoding import Encodings
 from .layout import Layout, choose_layout, continued_checkpoint
@@ -77,6 +78,11 @@ class Ddpm(Family[DdpmSettings]):
         here = self.pretrained or model in self.settings.short_names
         download = 0 if here else bytes_to_download(model, self.watch)
         return costs.needs(self.layout, self.settings, self.hardware, items, download)
+
+    def sources(self) -> str:
+        if self.settings.model in self.settings.short_names:
+            return ""
+        return describe_sources({"model": locate(self.settings.model, self.watch, weights=False)})
 
     def narrowest_precision(self, items: Sequence[Item]) -> Narrowest:
         return "bf16" if self.needs(items).flops >= _NARROW_FLOPS else "fp32"

@@ -55,6 +55,9 @@ class StableAudio(Family[StableAudioSettings]):
     def needs(self, items: Sequence[Item]) -> Needs:
         return self._costs.needs(items)
 
+    def sources(self) -> str:
+        return self._costs.layout.sources_note
+
     def measure_speeds(self, items: Sequence[Item], cache: Cache) -> Speeds:
         return measure_speeds(self._costs, items, cache)
 
