@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from woodshed_trainer.modeling import frozen, int8_kernels
+from woodshed_trainer.modeling.int8 import Int8Weight
 from woodshed_trainer.modeling.products import quantise, unquantised
 
 pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
@@ -100,3 +101,10 @@ print(int8_kernels.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(w
 """
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     assert subprocess.check_output([sys.executable, "-c", program], env=capped, text=True).split() == ["63", "4.0"]
+
+
+def test_rounding_a_weight_makes_no_wide_copy_of_all_of_it():
+    weight = torch.randn(2048, 64, dtype=torch.bfloat16)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        Int8Weight(weight)
+    assert weight.numel() <= max(event.self_cpu_memory_usage for event in profile.events()) < 4 * weight.numel()

@@ -58,24 +58,31 @@ def _rounded(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
     return rows.div_(scales).round_().to(torch.int8), scales
 
 
-def _lengths(matrix: Tensor, axis: int) -> Tensor:
-    """Of its rows or its columns, and 1 for one of zeros."""
-    lengths = matrix.square().sum(axis).sqrt_()
-    return lengths.masked_fill_(lengths == 0, 1)
+def _lengths(squares: Tensor) -> Tensor:
+    """From the sums of squares of rows or of columns, and 1 for one of zeros."""
+    return squares.sqrt().masked_fill_(squares == 0, 1)
 
 
 class Int8Weight:
     def __init__(self, weight: Tensor) -> None:
+        """No float32 copy of the whole weight is made: between the layers that stay, each would leave a hole."""
         outputs, inputs = weight.shape
-        balanced = weight.to(torch.float32, copy=True)
-        self.row_lengths = _lengths(balanced, 1)
-        self.column_lengths = _lengths(balanced.div_(self.row_lengths[:, None]), 0)
+        integers = torch.empty(outputs, inputs, dtype=torch.int8)
+        scales = torch.empty(outputs, 1)
+        self.row_lengths = torch.empty(outputs)
+        column_squares = torch.zeros(inputs)
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, outputs, _ROWS_AT_ONCE)]
+        for part in parts:
+            squares = weight[part].to(torch.float32, copy=True).square_()
+            self.row_lengths[part] = _lengths(squares.sum(1))
+            column_squares += squares.div_(self.row_lengths[part, None].square()).sum(0)
+        self.column_lengths = _lengths(column_squares)
         spread = _spread(outputs)
-        parts = []
-        for part in balanced.split(_ROWS_AT_ONCE):
-            blocks = _turned(part.div_(self.column_lengths)).view(-1, spread, inputs)
-            parts.append(_rounded((_hadamard(spread, torch.float32) @ blocks).flatten(0, 1), weight_levels()))
-        integers, scales = map(torch.cat, zip(*parts, strict=True))
+        for part in parts:
+            balanced = weight[part].to(torch.float32, copy=True).div_(self.row_lengths[part, None])
+            blocks = _turned(balanced.div_(self.column_lengths)).view(-1, spread, inputs)
+            turned = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
+            integers[part], scales[part] = _rounded(turned, weight_levels())
         self.matrix = integer_matrix(integers)
         self.scales = scales[:, 0] / (spread * _spread(inputs))
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..runtime.hardware import release_memory
 from .int8 import Int8Weight, int8_product
 from .mapped import let_go
 
@@ -72,6 +73,7 @@ def quantise(layer: FrozenLinear) -> None:
     layer.int8 = Int8Weight(layer.weight.detach())
     layer.resident = False
     let_go(layer.weight)
+    release_memory()  # glibc often can't reuse what the rounding freed, which at true size came to gigabytes
 
 
 def quantise_blocks(blocks: Iterable[nn.Module]) -> None:
