@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from woodshed_schemas.inputs.descriptions import COMMON, by_owner, sample_sections, training_sections
+from woodshed_schemas.inputs.descriptions import COMMON, Setting, by_owner, sample_sections, training_sections
 from woodshed_schemas.inputs.flags import flag
 from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES
@@ -40,6 +40,12 @@ def _takes(schema: Mapping[str, Any]) -> str:
     names = {"boolean": "on or off", "object": "JSON", "string": "text"}
     kind = "path" if schema.get("format") == "path" else names.get(schema["type"], schema["type"])
     return ", ".join([kind, *_limits(schema)])
+
+
+def _only_for(setting: Setting) -> str:
+    """The common settings share one table, so those that suit one medium say so."""
+    media = {kind.medium for kind in FAMILIES.values() if setting.name in kind.model_fields}
+    return f" Only for {media.pop()}." if len(media) == 1 else ""
 
 
 def _label(change: Change) -> str:
@@ -78,8 +84,7 @@ def markdown() -> str:
         lines += ["", f"## {title}", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
         for one in settings:
             takes = by_owner({label: _takes(schemas[kind][one.name]) for label, kind in one.owners.items()})
-            some = one.name in COMMON and SampleRequest not in one.owners.values() and len(one.owners) < len(FAMILIES)
-            meaning = one.description + (f" Only for {' and '.join(one.owners)}." if some else "")
+            meaning = one.description + (_only_for(one) if title in training and one.name in COMMON else "")
             cells = [f"`{flag(one.name)}`", meaning, takes, one.default]
             if title in training:
                 cells.append(_label(one.change))
