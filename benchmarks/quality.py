@@ -55,9 +55,12 @@ def row(model: str, arithmetic: str, cosine: str, gain: float, exact_gain: float
 
 
 def language_rows(steps: int, scratch: Path) -> list[bool]:
-    judge, held_out = Learner(CPU), clips(HELD_OUT, 12)
+    judge = Learner(CPU)
+    held_out = clips(HELD_OUT, 12)
     base = judge.measure(held_out).mean().item()
-    gradients, gains, met = {}, {}, []
+    gradients = {}
+    gains = {}
+    met = []
     for name in ARITHMETICS:
         learned = learn_without_vnni(steps, scratch) if name == _WITHOUT_VNNI else learn(name, steps)
         judge.adapters.load(learned["weights"], name)

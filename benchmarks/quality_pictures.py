@@ -53,7 +53,8 @@ def _held_out_loss(pipeline: Path) -> float:
 def gains(precisions: Sequence[str], steps: int, scratch: Path) -> dict[str, float]:
     demo.write_pictures(scratch / "pictures")
     settings = demo.SETTINGS | {"steps": steps, "batch_size": 4, "holdout": 0, "preview_every": 0, "device": "cpu"}
-    base, found = _held_out_loss(_base()), {}
+    base = _held_out_loss(_base())
+    found = {}
     for precision in precisions:
         run = RunFolder(scratch / precision)
         woodshed.train(
@@ -65,7 +66,8 @@ def gains(precisions: Sequence[str], steps: int, scratch: Path) -> dict[str, flo
 
 def sample_error(narrow: Hardware) -> Tensor:
     """Of the base model's pictures from the same noise, in levels of an 8-bit channel."""
-    unet, schedule = _unet(_base()), load.read_schedule(_base())
+    unet = _unet(_base())
+    schedule = load.read_schedule(_base())
     exact, rounded = (
         ddim(unet, schedule, hardware, _noise(2), SAMPLING_STEPS, lambda done, total: None)
         for hardware in (CPU, narrow)

@@ -32,7 +32,8 @@ _COMMIT = "15d715a"
 
 def clips(pages: Sequence[str], count: int, seed: int = 0) -> Tensor:
     """[count, WINDOW + 1] tokens, of which each but the first is predicted. No two clips predict the same one."""
-    tokenizer, found = AutoTokenizer.from_pretrained(MODEL), []
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    found = []
     for page in pages:
         command = ["git", "show", f"{_COMMIT}:docs/{page}.md"]
         text = subprocess.check_output(command, cwd=Path(__file__).parent, encoding="utf-8")
@@ -86,7 +87,8 @@ class Learner:
 
     def train(self, tokens: Tensor) -> int:
         """Go once through the clips, and return the number of steps. Those of a step go as one batch, for speed."""
-        settings, batches = self.settings, tokens.split(self.settings.accumulate)
+        settings = self.settings
+        batches = tokens.split(self.settings.accumulate)
         optimizer = optimizers.build(settings, self.parameters)
         self.model.train()
         for step, batch in enumerate(batches):

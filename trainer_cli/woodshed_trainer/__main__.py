@@ -12,7 +12,8 @@ def _restart_with_a_tidy_heap() -> None:
     They keep the slivers beside each aligned tensor, so that a freed tensor leaves a hole too small for
     the next of its size, and the peak climbs from clip to clip. The process keeps its id and its pipes.
     """
-    given, script = os.environ.get("GLIBC_TUNABLES", ""), sys.orig_argv[-len(sys.argv) :][0]
+    given = os.environ.get("GLIBC_TUNABLES", "")
+    script = sys.orig_argv[-len(sys.argv) :][0]
     if sys.platform == "linux" and "tcache_count" not in given and Path(script).name in ("__main__.py", "train.py"):
         tunables = f"glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:{given}".rstrip(":")
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "GLIBC_TUNABLES": tunables})
@@ -34,7 +35,8 @@ def _import_own_packages() -> None:
     here = Path(__file__).resolve().parent
     # Python put this folder first on the path, where its modules would hide libraries of the same name.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
-    installed, checkout = here.parent / "woodshed_schemas", here.parent.parent / "schemas" / "woodshed_schemas"
+    installed = here.parent / "woodshed_schemas"
+    checkout = here.parent.parent / "schemas" / "woodshed_schemas"
     for folder in (installed if installed.is_dir() else checkout, here):
         spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
         if folder.name not in sys.modules and folder.is_dir() and spec and spec.loader:

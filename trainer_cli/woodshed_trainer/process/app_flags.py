@@ -59,7 +59,8 @@ def _parser() -> Parser:
 def translate(argv: list[str], watch: Watch) -> tuple[Settings, Path | None, bool]:
     """The settings, the stop file, and whether the app wants events."""
     flags = _parser().parse_args(argv)
-    out, stop_file = Path(flags.out).absolute(), flags.stop_signal_file and flags.stop_signal_file.absolute()
+    out = Path(flags.out).absolute()
+    stop_file = flags.stop_signal_file and flags.stop_signal_file.absolute()
     checkpoint = out / Path(flags.resume_from_checkpoint).name if flags.resume_from_checkpoint else None
     _check_folder(out, {checkpoint, stop_file})
     canvas = Canvas(flags.resolution_width or flags.resolution, flags.resolution_height or flags.resolution)
@@ -83,7 +84,8 @@ def _intervals(flags: argparse.Namespace, settings: Settings, pictures: int) -> 
     if settings.epochs and (settings.preview_every_epochs or 0) > settings.epochs:
         intervals |= {"preview_every": 0, "preview_every_epochs": None}
     # The app counts batches and not updates, and by one epoch's worth it means the end of every epoch.
-    batches, per_epoch = flags.checkpointing_steps or 0, math.ceil(pictures / settings.batch_size)
+    batches = flags.checkpointing_steps or 0
+    per_epoch = math.ceil(pictures / settings.batch_size)
     if batches >= per_epoch:
         intervals["save_every_epochs"] = round(batches / per_epoch)
     elif batches > 0:

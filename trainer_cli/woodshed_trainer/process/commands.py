@@ -80,7 +80,8 @@ def export(values: Values, watch: Watch) -> BaseModel:
     request = validated(ExportRequest, values)
     inner = request.run.name in ("adapter", "best") and RunFolder(request.run.parent).settings_file.exists()
     run = RunFolder(request.run.parent if inner else request.run)
-    settings, source = run.read_settings(), request.run if inner else run.adapter
+    settings = run.read_settings()
+    source = request.run if inner else run.adapter
     if not source.is_dir():
         remedy = f"export {run.best}, or resume it" if run.best.is_dir() else "resume it to the end first"
         raise SettingsError(f"{run.path} has no {source.name} folder yet; {remedy}.", "run")

@@ -50,7 +50,8 @@ def command(values: dict[str, Any], watch: Watch) -> Demo:
 def write_tunes(folder: Path) -> None:
     """Different melodies on the same two instruments, so that the held-out ones share a sound with the rest."""
     for number, (key, root) in enumerate(_KEYS.items()):
-        bpm, path = 96 + 6 * number, folder / f"tune in {key}.wav"
+        bpm = 96 + 6 * number
+        path = folder / f"tune in {key}.wav"
         write_audio(path, tune(root, bpm, _SECONDS, np.random.default_rng(number)), RATE)
         labels = {"caption": CAPTION, "bpm": bpm, "keyscale": f"{key} major", "instrumental": True}
         path.with_suffix(".json").write_text(json.dumps(labels, indent=2) + "\n", encoding="utf-8")

@@ -56,7 +56,9 @@ def _run(argv: list[str], watch: Watch, folder: standalone.StandaloneRun) -> End
     if standalone.called_by_app(argv):
         return _train(folder.adopt_for_app(argv), watch)
     flags = {name: value for name, value in vars(_parser().parse_args(argv)).items() if value is not None}
-    spec, resume, supervised = flags.pop("spec", None), flags.pop("resume", None), flags.pop("supervised")
+    spec = flags.pop("spec", None)
+    resume = flags.pop("resume", None)
+    supervised = flags.pop("supervised")
     if command := flags.pop("command", None):
         values = json.load(sys.stdin.buffer) if str(spec) == "-" else read_settings_file(spec) if spec else {}
         return commands.run(command, values | flags, watch)
@@ -80,7 +82,8 @@ def main(argv: list[str]) -> NoReturn:
         sys.exit(Exit.DONE)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    write, watch = take_stdout(), Watch()
+    write = take_stdout()
+    watch = Watch()
     hosted = "--supervised" in argv or "--command" in argv
     stop_on_signals(watch, second_interrupt_forces=not hosted)
 

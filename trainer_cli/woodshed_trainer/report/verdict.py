@@ -217,7 +217,8 @@ def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gai
 
 def _without_best(account: Account, found: Measured, by_loss: Verdict) -> Verdict:
     """What the run learned stands, but the advice must be about the weights that are still there."""
-    kept, step = found.kept, found.best.step
+    kept = found.kept
+    step = found.best.step
     lost = f"The weights of step {step:,} were lost with an earlier best/."
     if kept is None:
         advice = f"{lost} That folder is written again at the next measurement."

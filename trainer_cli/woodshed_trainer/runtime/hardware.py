@@ -199,7 +199,8 @@ def tune_process(threads: int | None = None) -> None:
     if threads or "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads or usable_cores())
     # Large blocks are otherwise mapped afresh, and every page of every activation then costs a fault.
-    trim_threshold, mmap_max = -1, -4
+    trim_threshold = -1
+    mmap_max = -4
     _glibc("mallopt", mmap_max, 0)
     _glibc("mallopt", trim_threshold, 2**31 - 1)
 

@@ -46,7 +46,8 @@ def unused_card() -> str | None:
     best = max(found, key=lambda card: card.capability)
     if best.capability < 5:
         return f"The {best.name} is too old for PyTorch, so the CPU is used."
-    build, remedies = _build_for(found), []
+    build = _build_for(found)
+    remedies = []
     if best.driver < _OLDEST_DRIVERS[build]:
         remedies.append(f"update its driver from {best.driver} to {_OLDEST_DRIVERS[build]} or newer")
     if f"cu{torch.version.cuda}".replace(".", "") != build:

@@ -23,7 +23,8 @@ _PATIENCE = timedelta(days=1)
 
 class Ranks:
     def __init__(self, rank: int = 0, size: int = 1, control: Any = None) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
         self.leads = rank == 0
         self.sharded = False
         self._control = control  # a CPU group, so that agreeing never waits for a GPU
@@ -57,7 +58,9 @@ class Ranks:
 
     def apart(self, watch: Watch, work: Callable[[], object]) -> None:
         """Each rank works at its own pace. If one was stopped, all are."""
-        agree, watch.agree, stopped = watch.agree, bool, False
+        agree = watch.agree
+        watch.agree = bool
+        stopped = False
         try:
             work()
         except Stop:

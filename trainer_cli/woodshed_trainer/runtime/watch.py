@@ -25,7 +25,9 @@ class Clock:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._wall, self._cpu, self._active = time.monotonic(), time.process_time(), 0.0
+        self._wall = time.monotonic()
+        self._cpu = time.process_time()
+        self._active = 0.0
         threading.Thread(target=self._keep_looking, daemon=True, name="clock").start()
 
     def _keep_looking(self) -> None:
@@ -35,10 +37,12 @@ class Clock:
 
     def now(self) -> float:
         with self._lock:
-            wall, cpu = time.monotonic(), time.process_time()
+            wall = time.monotonic()
+            cpu = time.process_time()
             gap = wall - self._wall
             self._active += gap if gap < 5 * self._LOOK else min(gap, cpu - self._cpu + self._LOOK)
-            self._wall, self._cpu = wall, cpu
+            self._wall = wall
+            self._cpu = cpu
             return self._active
 
 
@@ -58,7 +62,9 @@ class Watch:
         self.warnings: list[str] = []
         self._stoppable = True
         self._phase = ("", 0)
-        self._began, self._began_at, self._said = 0.0, 0.0, 0.0
+        self._began = 0.0
+        self._began_at = 0.0
+        self._said = 0.0
 
     def note(self, message: str) -> None:
         self.emit(Note(message=message))
@@ -73,7 +79,9 @@ class Watch:
         """Report progress with the time left. Call it freely: it speaks five times a second at most."""
         moment = now()
         if (name, round(total)) != self._phase or done <= self._began_at:
-            self._phase, self._began, self._began_at = (name, round(total)), moment, done
+            self._phase = (name, round(total))
+            self._began = moment
+            self._began_at = done
         elif done < total and moment - self._said < 0.2:
             return
         self._said = moment

@@ -17,7 +17,8 @@ from ..runtime.hardware import Floats
 from ..runtime.watch import Watch
 from .history import History
 
-_STATE, _CHECKSUMS = "state.json", "checksums.json"
+_STATE = "state.json"
+_CHECKSUMS = "checksums.json"
 
 
 class Progress(BaseModel):

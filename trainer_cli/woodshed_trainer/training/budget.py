@@ -53,7 +53,8 @@ def _free_memory(family: Family[Any], sharing: int) -> int:
 def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
     """The fewest recomputed blocks that fit the budget, else the lowest peak there is."""
     settings: Settings = family.settings
-    needs, per_parameter = family.needs(items), 8 + optimizers.state_bytes(settings)
+    needs = family.needs(items)
+    per_parameter = 8 + optimizers.state_bytes(settings)
     budget = int(settings.memory * GIB) if settings.memory else _free_memory(family, sharing)
     shards = ranks if settings.strategy == "fsdp" else 1
     checkpoint = int(needs.saved + needs.trainable * (per_parameter - 4))
@@ -77,7 +78,8 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
         return tightest(type(family)(settings, CPU, Watch()), items, ranks, sharing).has_room
 
     fitted = tightest(family, items, ranks, sharing)
-    lowest, budget = fitted.peak, fitted.budget
+    lowest = fitted.peak
+    budget = fitted.budget
     if lowest > budget:
         on_gpu = family.hardware.device.type != "cpu"
         owner = family.hardware.device if on_gpu else "this machine"
@@ -100,7 +102,8 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
 
 def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str | None:
     """Flags that would fit, halving in turn what costs the least to give up."""
-    floors, start = {"batch_size": 1, "resolution": 64}, settings.model_dump()
+    floors = {"batch_size": 1, "resolution": 64}
+    start = settings.model_dump()
     if isinstance(settings, SongSettings):
         floors = {"batch_size": 1, "sung_clip_seconds": 0, "clip_seconds": 10, "rank": 8}
         start["clip_seconds"] = settings.window_seconds(sung=False)

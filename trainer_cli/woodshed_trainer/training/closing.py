@@ -19,7 +19,8 @@ def check_exported(job: Context) -> Reloaded | None:
 
 
 def _measure_best(job: Context, best_step: int) -> Reloaded:
-    family, history = job.family, job.state.history
+    family = job.family
+    history = job.state.history
 
     def measure(step: int) -> Measurement:
         losses = validation.measure(family, job.ranks, job.held_out, history.probes, "check")

@@ -67,6 +67,7 @@ class Context:
         return measuring + self.times.preview + 2 * self.times.save
 
     def validate_every(self) -> int:
-        progress, per_step = self.state.progress, self.order.per_epoch / self.order.steps_per_epoch
+        progress = self.state.progress
+        per_step = self.order.per_epoch / self.order.steps_per_epoch
         span = progress.total_steps - progress.schedule_start
         return self.settings.validate_every or interval(span, len(self.state.history.probes), per_step)

@@ -52,8 +52,12 @@ class Fitter:
         ranks: int,
         sharing: int,
     ) -> None:
-        self._family, self._items, self._trained, self._cache = family, items, trained, cache
-        self._ranks, self._sharing = ranks, sharing
+        self._family = family
+        self._items = items
+        self._trained = trained
+        self._cache = cache
+        self._ranks = ranks
+        self._sharing = sharing
         self._probes = len(validation.choose_probes(held_out, family.validation_levels()))
         self._options = family.options(items)
         self._fits_accumulate = family.settings.accumulate is None
@@ -148,7 +152,8 @@ class Fitter:
 
     def settle(self, ranks: Ranks, before: Values) -> Values:
         """Have the family adopt what every rank can afford. A run keeps what it had `before`, on any machine."""
-        family, found = self._family, list[Choice]()
+        family = self._family
+        found = list[Choice]()
         ranks.apart(family.watch, lambda: found.append(self.choose(family.settings.hours, before)))
         least = min(ranks.gather(found[0]), key=lambda choice: tuple(choice.values.values()))
         for reason in least.reasons:

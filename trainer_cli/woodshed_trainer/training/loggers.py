@@ -46,7 +46,9 @@ class Csv:
             file.truncate(start)
             file.seek(start)
             written = file.write(_line(row.get(name, "") for name in self._columns))
-        self._last, self._last_at, self._end = row, start, start + written
+        self._last = row
+        self._last_at = start
+        self._end = start + written
 
     def close(self) -> None:
         """Every row is written as it comes."""
@@ -66,9 +68,13 @@ class Csv:
             for row in rows:
                 number = row.get("step") or ""
                 if number.isdecimal() and int(number) <= step:
-                    last, last_at = dict(row), end
+                    last = dict(row)
+                    last_at = end
                     end += new.write(_line(row.get(name, "") for name in columns))
-        self._columns, self._last, self._last_at, self._end = columns, last, last_at, end
+        self._columns = columns
+        self._last = last
+        self._last_at = last_at
+        self._end = end
 
 
 def _line(cells: Iterable[object]) -> bytes:

@@ -27,9 +27,14 @@ class Loop:
     def __init__(
         self, job: Context, stepper: Stepper, saver: Saver, log: Callable[[int, dict[str, float]], None]
     ) -> None:
-        self.job, self.stepper, self.saver, self.log = job, stepper, saver, log
-        self.settings, self.watch = job.settings, job.watch
-        self.progress, self.history = job.state.progress, job.state.history
+        self.job = job
+        self.stepper = stepper
+        self.saver = saver
+        self.log = log
+        self.settings = job.settings
+        self.watch = job.watch
+        self.progress = job.state.progress
+        self.history = job.state.history
         self._paced = -math.inf
         self._timed_steps = 0
         self._most_effort = self.settings.batch_size * max(map(job.family.effort, job.trained))
@@ -72,10 +77,12 @@ class Loop:
         return self.progress.step >= self.progress.total_steps
 
     def _step(self) -> None:
-        job, progress = self.job, self.progress
+        job = self.job
+        progress = self.progress
         draws = job.order.draws(progress.epoch, progress.offset, progress.position)
         rounds = job.ranks.deal(draws, self.settings.batch_size)
-        seconds, timed = 0.0, len(rounds) - progress.rounds
+        seconds = 0.0
+        timed = len(rounds) - progress.rounds
         for mine in rounds[progress.rounds :]:
             self.watch.check()
             self.saver.save_if_overdue(job.times.longest_pass)
@@ -113,7 +120,9 @@ class Loop:
             self._rest(seconds * (100 / self.settings.training_intensity - 1))
 
     def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
-        times, progress, began = self.job.times, self.progress, now()
+        times = self.job.times
+        progress = self.progress
+        began = now()
         try:
             # A family may give up a long pass, but not at the cost of those before it.
             with self.watch.unstoppable() if progress.rounds else nullcontext():
@@ -127,16 +136,21 @@ class Loop:
         times.one_pass = now() - began
         # Scaling up overrates, since a pass has fixed costs, so the longest yet timed is the one to go by.
         if mine and (effort := sum(map(self.job.family.draw_effort, mine))) >= self._timed_effort:
-            self._timed_effort, times.longest_pass = effort, times.one_pass * self._most_effort / effort
+            self._timed_effort = effort
+            times.longest_pass = times.one_pass * self._most_effort / effort
         times.longest_pass = max(times.longest_pass, times.one_pass)
 
     def _advance(self, drawn: int, update: Update) -> None:
         """Move past the step's draws. One that was skipped uses them up, but does not count as a step."""
-        progress, order = self.progress, self.job.order
-        progress.position, progress.offset = progress.position + drawn, progress.offset + drawn
-        progress.rounds, progress.settled = 0, False
+        progress = self.progress
+        order = self.job.order
+        progress.position += drawn
+        progress.offset += drawn
+        progress.rounds = 0
+        progress.settled = False
         if progress.offset == order.per_epoch:
-            progress.epoch, progress.offset = progress.epoch + 1, 0
+            progress.epoch += 1
+            progress.offset = 0
         progress.step += update.applied
         progress.skipped_in_a_row = 0 if update.applied else progress.skipped_in_a_row + 1
         if update.applied:
@@ -153,7 +167,8 @@ class Loop:
 
     def _fit_to_hours(self, this_step: float) -> None:
         """Refit the length before every update, so the schedule ends with the time even if the pace changes."""
-        job, progress = self.job, self.progress
+        job = self.job
+        progress = self.progress
         job.times.step = job.times.step or this_step
         left = (self.settings.hours or 0) * 3600 - (job.elapsed() - progress.hours_start) - job.closing_seconds()
         if not job.times.preview and self.settings.preview_every != 0:
@@ -162,7 +177,8 @@ class Loop:
         progress.total_steps = job.ranks.gather(progress.step + 1 + max(0, int(left / job.step_with_duties())))[0]
 
     def _announce(self, update: Update, lr: float, epoch: int) -> None:
-        job, progress = self.job, self.progress
+        job = self.job
+        progress = self.progress
         to_go = progress.total_steps - progress.step
         self.watch.emit(
             Step(
@@ -183,8 +199,11 @@ class Loop:
 
     def _pace(self, done: int, total: int) -> None:
         if now() - self._paced >= 1:
-            times, fit, self._paced = self.job.times, self.job.fit, now()
-            clip, save = times.longest_pass or fit.needs.flops / _SLOW_MACHINE, times.save or fit.checkpoint / 30e6
+            times = self.job.times
+            fit = self.job.fit
+            self._paced = now()
+            clip = times.longest_pass or fit.needs.flops / _SLOW_MACHINE
+            save = times.save or fit.checkpoint / 30e6
             self.watch.emit(Pace(done=done, total=total, clip_seconds=clip, save_seconds=save))
 
     def _rest(self, seconds: float) -> None:
@@ -200,7 +219,10 @@ class Loop:
 
     def _settle(self) -> None:
         """What follows a step. Each part knows if it is done, so a stop may come between any two."""
-        job, settings, progress, last = self.job, self.settings, self.progress, self._finished()
+        job = self.job
+        settings = self.settings
+        progress = self.progress
+        last = self._finished()
         epoch_over = progress.position > 0 and progress.offset == 0 and not progress.rounds
         if self.history.probes and not self.history.measurements:
             self._validate(base=True)
@@ -246,7 +268,9 @@ class Loop:
         return validation.not_finite(self.stepper.model, self.settings.model, self.job.family.hardware.precision)
 
     def _validate(self, *, base: bool) -> None:
-        job, history, step = self.job, self.history, 0 if base else self.progress.step
+        job = self.job
+        history = self.history
+        step = 0 if base else self.progress.step
         self.saver.save_if_overdue(job.times.validation)
         began = now()
         with job.family.evaluating(base=base):
@@ -266,7 +290,8 @@ class Loop:
         if best:
             self.saver.export_best()
         history.measurements.append(measured)
-        levels, base_loss = validation.by_level(history.probes, measured), history.measurements[0].loss
+        levels = validation.by_level(history.probes, measured)
+        base_loss = history.measurements[0].loss
         self.watch.emit(
             Validation(global_step=step, loss=measured.loss, base_loss=base_loss, best=best, by_level=levels)
         )
@@ -275,7 +300,8 @@ class Loop:
         self.saver.refresh_report()
 
     def _close(self) -> Done:
-        job, run = self.job, self.job.run
+        job = self.job
+        run = self.job.run
         self.saver.restore_best(run)
         self.saver.save()
         self.saver.export(run.adapter)

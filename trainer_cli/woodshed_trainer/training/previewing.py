@@ -33,7 +33,9 @@ def planned(settings: Settings, steps: int, steps_per_epoch: int, one: float, ru
 
 
 def due(job: Context, *, epoch_over: bool, last: bool) -> bool:
-    settings, progress, previews = job.settings, job.state.progress, job.state.history.previews
+    settings = job.settings
+    progress = job.state.progress
+    previews = job.state.history.previews
     steps = {preview.step for preview in previews} - {0}
     if settings.preview_every == 0 or progress.step == 0 or progress.step in steps:
         return False
@@ -77,7 +79,8 @@ def make(job: Context) -> str:
     base = {p.name: str(job.run.path / p.path) for p in job.state.history.previews if p.step == 0}
     progress = job.state.progress
     for file in made:
-        path, before = str(job.run.path / file.path), base.get(file.name, "")
+        path = str(job.run.path / file.path)
+        before = base.get(file.name, "")
         epoch = progress.epoch + (progress.offset > 0)
         job.watch.emit(Preview(global_step=file.step, epoch=epoch, path=path, base_path=before, prompt=file.prompt))
     return str(job.run.path / made[0].path) if made else ""
@@ -94,11 +97,14 @@ def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
 
 
 def _render(job: Context, step: int) -> list[PreviewFile]:
-    family, history, began = job.family, job.state.history, now()
+    family = job.family
+    history = job.state.history
+    began = now()
     release_memory()
     with torch.no_grad(), family.evaluating(base=step == 0):
         renderings = list(family.preview(job.trained, base=step == 0))
-    files, copies = [], []
+    files = []
+    copies = []
 
     def keep() -> None:
         for rendering in renderings if job.ranks.leads else ():

@@ -54,7 +54,8 @@ def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
 
 class Saver:
     def __init__(self, job: Context, stepper: Stepper, checkpoint: Path | None) -> None:
-        self.job, self.stepper = job, stepper
+        self.job = job
+        self.stepper = stepper
         self.checkpoint = checkpoint  # the newest in this run's own folder
         self._saved = self._standing() if checkpoint else None
         self._saved_at = self._reported_at = now()
@@ -72,15 +73,18 @@ class Saver:
             self.save()
 
     def save(self) -> None:
-        job, progress = self.job, self.job.state.progress
+        job = self.job
+        progress = self.job.state.progress
         job.ranks.lead(lambda: derived.place_waiting_best(job.run))
         if self._saved and self._standing() <= self._saved:  # less, if a step's passes were given up
             return
-        began, path = now(), job.run.checkpoint(progress.step)
+        began = now()
+        path = job.run.checkpoint(progress.step)
         job.watch.phase("save", 0, 1, path.name)
         self.stepper.require_finite()
         partial = self.stepper.partial_step() if progress.rounds else None
-        progress.seconds, progress.peak_memory = job.elapsed(), self.summary().peak_memory_bytes
+        progress.seconds = job.elapsed()
+        progress.peak_memory = self.summary().peak_memory_bytes
 
         def write() -> None:
             with _writing(job, path, job.fit.checkpoint):
@@ -89,7 +93,10 @@ class Saver:
             derived.drop_saved_best(job.run)
 
         job.ranks.lead(write)
-        self.checkpoint, self._saved, self._saved_at, job.times.save = path, self._standing(), now(), now() - began
+        self.checkpoint = path
+        self._saved = self._standing()
+        self._saved_at = now()
+        job.times.save = now() - began
         self._best_is_saved = True
         job.watch.phase("save", 1, 1, path.name)
         job.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
@@ -135,7 +142,8 @@ class Saver:
 
     def restore_derived(self, source: RunFolder) -> None:
         """Bring what lies outside the checkpoint into line with it. `source` is the run that it came from."""
-        job, history = self.job, self.job.state.history
+        job = self.job
+        history = self.job.state.history
         self.restore_best(source)
         if lost := self._lead_writes(job.run.previews, lambda: derived.restore_previews(source, job.run, history)):
             job.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
@@ -144,7 +152,9 @@ class Saver:
             self.update_adapter()
 
     def restore_best(self, source: RunFolder) -> None:
-        job, history, step = self.job, self.job.state.history, self.job.state.progress.step
+        job = self.job
+        history = self.job.state.history
+        step = self.job.state.progress.step
         best = history.best_kept()
         if self._lead_writes(job.run.best, lambda: derived.restore_best(source, job.run, history)) or best is None:
             self._warn_if_best_waits()
@@ -166,7 +176,8 @@ class Saver:
         return self.job.ranks.lead(write)
 
     def summary(self) -> Summary:
-        job, progress = self.job, self.job.state.progress
+        job = self.job
+        progress = self.job.state.progress
         return Summary(
             trainable_parameters=sum(parameter.numel() for parameter in self.stepper.parameters),
             seconds=job.elapsed(),
@@ -175,7 +186,9 @@ class Saver:
         )
 
     def report(self, state: State, reloaded: Reloaded | None = None) -> Verdict:
-        job, progress, hardware = self.job, self.job.state.progress, self.job.family.hardware
+        job = self.job
+        progress = self.job.state.progress
+        hardware = self.job.family.hardware
         account = Account(
             state=state,
             model=job.settings.model,
@@ -206,4 +219,5 @@ class Saver:
                 self.report(state)
             except OSError as error:
                 self.job.watch.warn(f"The report could not be written ({error.strerror}).")
-            self._reported_at, self._report_seconds = now(), now() - began
+            self._reported_at = now()
+            self._report_seconds = now() - began

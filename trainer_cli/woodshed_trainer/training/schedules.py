@@ -23,7 +23,8 @@ def warmup_steps(settings: Settings, total: int) -> int:
 
 def learning_rate(settings: Settings, step: int, total: int) -> float:
     """The rate of update `step`, from 0, of `total`. It is above zero at the first and at the last."""
-    s, warmup = settings, warmup_steps(settings, total)
+    s = settings
+    warmup = warmup_steps(settings, total)
     rise = min(1.0, (step + 1) / max(1, warmup))
     if s.schedule == "inverse":
         return rise * inverse(step, s.lr, s.inverse_gamma, s.inverse_power, s.inverse_warmup, s.final_lr)

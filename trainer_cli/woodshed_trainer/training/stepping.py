@@ -50,7 +50,9 @@ class Stepper:
     """Holds the model, its optimizer and a part-done step. It reads from the device once per update."""
 
     def __init__(self, family: Family[Any], model: torch.nn.Module, ranks: Ranks) -> None:
-        self.family, self.model, self.ranks = family, model, ranks
+        self.family = family
+        self.model = model
+        self.ranks = ranks
         self.named = trainable(model)
         self.parameters = list(self.named.values())
         self.optimizer = optimizers.build(family.settings, self.parameters)
@@ -84,7 +86,8 @@ class Stepper:
                 group["lr"] = lr
             self.optimizer.step()
         self.optimizer.zero_grad()
-        self._rows, self._metrics = [], {}
+        self._rows = []
+        self._metrics = {}
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         return Update(applied, loss, norm.item(), [(row[1], row[2]) for row in rows], finite)
 
@@ -108,7 +111,8 @@ class Stepper:
             save_file(partial, folder / _PARTIAL)
 
     def restore_partial(self, folder: Path) -> None:
-        saved, mine = load_file(folder / _PARTIAL), f"{self.ranks.rank}/"
+        saved = load_file(folder / _PARTIAL)
+        mine = f"{self.ranks.rank}/"
         self._rows = [self.family.hardware.put(saved[f"{mine}rows"].clone())]
         for name, parameter in self.named.items():
             if mine + name in saved:

@@ -48,7 +48,8 @@ class Timetable:
 
     @property
     def step(self) -> float:
-        settings, needs = self.settings, self.fit.needs
+        settings = self.settings
+        needs = self.fit.needs
         one_pass = self.speeds.forward * (1 + self.fit.recompute / max(1, needs.blocks)) + self.speeds.backward
         passes = self._draws_per_step / settings.batch_size / self._parallel
         update = needs.trainable / _UPDATE_RATE if self._on_cpu else 0
@@ -63,7 +64,8 @@ class Timetable:
         return count * passes * self.speeds.forward
 
     def seconds(self, steps: int) -> float:
-        settings, preview = self.settings, self.speeds.preview
+        settings = self.settings
+        preview = self.speeds.preview
         total = steps * self.step + self.measuring(steps)
         saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
         total += self.preparation + saves * self.fit.checkpoint / _DISK_RATE

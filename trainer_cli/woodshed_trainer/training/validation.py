@@ -61,12 +61,15 @@ def measure(
     family: Family[Any], ranks: Ranks, items: Sequence[Item], probes: Sequence[Probe], phase: str = "validate"
 ) -> list[float]:
     """Each probe's loss, under whichever weights the caller has put in place."""
-    by_name, settings = {item.name: item for item in items}, family.settings
+    by_name = {item.name: item for item in items}
+    settings = family.settings
     draws = [
         Draw(by_name[probe.item], derive(settings.seed, "probe", probe.item, probe.window, probe.level), n, probe.level)
         for n, probe in enumerate(probes)
     ]
-    rounds, positions, values = ranks.deal(draws, settings.batch_size), [], [torch.zeros(0)]
+    rounds = ranks.deal(draws, settings.batch_size)
+    positions = []
+    values = [torch.zeros(0)]
     with torch.no_grad():
         for done, mine in enumerate(rounds):
             family.watch.phase(phase, done, len(rounds))
