@@ -22,6 +22,7 @@ from woodshed_trainer.modeling import frozen, products
 from woodshed_trainer.modeling.attention import attend
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.training import optimizers, schedules
+from woodshed_trainer.training.from_settings import optimizer_recipe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 128  # tokens in a full clip
@@ -89,7 +90,7 @@ class Learner:
         """Go once through the clips, and return the number of steps. Those of a step go as one batch, for speed."""
         settings = self.settings
         batches = tokens.split(self.settings.accumulate)
-        optimizer = optimizers.build(settings, self.parameters)
+        optimizer = optimizers.build(optimizer_recipe(settings), self.parameters)
         self.model.train()
         for step, batch in enumerate(batches):
             optimizer.param_groups[0]["lr"] = schedules.learning_rate(settings, step, len(batches))

@@ -20,7 +20,9 @@ def settings(*loggers):
 
 def log_steps(folder, start, end, *loggers, loss=1.0):
     watch = Watch()
-    with open_loggers(settings(*loggers), RunFolder(folder), start, watch=watch) as logger:
+    with open_loggers(
+        loggers, RunFolder(folder), start, settings(*loggers).model_dump(mode="json"), watch=watch
+    ) as logger:
         for step in range(start + 1, end + 1):
             logger.log(step, {"train/loss": loss / step})
             if step % 2 == 0:
@@ -55,14 +57,14 @@ def test_a_resume_after_a_cut_at_any_byte_gives_the_csv_of_an_unbroken_run(tmp_p
 
 def test_a_measurement_after_a_resume_joins_the_row_of_its_step(tmp_path):
     log_steps(tmp_path, 0, 3)
-    with open_loggers(settings(), RunFolder(tmp_path), 3) as logger:
+    with open_loggers((), RunFolder(tmp_path), 3, {}) as logger:
         logger.log(3, {"val/avg_loss": 7})
     assert rows(tmp_path)[3:] == [["3", str(1 / 3), "7.0"]]
 
 
 def test_a_failing_logger_warns_once_and_carries_on_when_it_can(tmp_path):
     watch, path = Watch(), tmp_path / "metrics.csv"
-    with open_loggers(settings(), RunFolder(tmp_path), 0, watch=watch) as logger:
+    with open_loggers((), RunFolder(tmp_path), 0, {}, watch=watch) as logger:
         logger.log(1, {"loss": 1})
         path.rename(tmp_path / "away")
         path.mkdir()
@@ -78,7 +80,7 @@ def test_a_failing_logger_warns_once_and_carries_on_when_it_can(tmp_path):
 @pytest.mark.parametrize("left", [None, b"", b"step,train/loss\r\n1,1\r\n"])
 def test_a_csv_deleted_or_saved_over_in_mid_run_stays_a_table(tmp_path, left):
     path = tmp_path / "metrics.csv"
-    with open_loggers(settings(), RunFolder(tmp_path), 0) as logger:
+    with open_loggers((), RunFolder(tmp_path), 0, {}) as logger:
         for step in (1, 2, 3):
             logger.log(step, {"train/loss": step})
         path.unlink() if left is None else path.write_bytes(left)
@@ -89,9 +91,9 @@ def test_a_csv_deleted_or_saved_over_in_mid_run_stays_a_table(tmp_path, left):
 @pytest.mark.parametrize("name", ["tensorboard", "wandb"])
 def test_a_missing_extra_is_refused_with_the_remedy(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
-    check_loggers(settings())
+    check_loggers(())
     with pytest.raises(SettingsError, match=f"pip install {name}") as refusal:
-        check_loggers(settings(name))
+        check_loggers([name])
     assert refusal.value.argument == "loggers"
 
 

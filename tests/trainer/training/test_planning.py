@@ -17,7 +17,7 @@ from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.history import History
 from woodshed_trainer.training import budget, previewing
-from woodshed_trainer.training.schedules import learning_rate
+from woodshed_trainer.training.from_settings import schedule_of
 
 
 def songs(count, seconds=180, group=str):
@@ -47,10 +47,10 @@ def test_an_epoch_draws_every_song_once_and_a_long_mix_in_proportion():
 
 def test_the_rate_warms_up_then_falls_along_a_cosine(job):
     defaults = resolve_settings({"data": job["data"]}, no_hub)
-    rates = [learning_rate(defaults, step, 1100) for step in (0, 99, 600, 1099)]
+    rates = [schedule_of(defaults).learning_rate(step, 1100) for step in (0, 99, 600, 1099)]
     assert rates[:3] == pytest.approx([3e-6, 3e-4, 1.5e-4])
     assert 0 < rates[3] < 1e-8
-    assert learning_rate(defaults, 4, 50) == pytest.approx(3e-4), "a short run warms up sooner"
+    assert schedule_of(defaults).learning_rate(4, 50) == pytest.approx(3e-4), "a short run warms up sooner"
 
 
 @given(st.floats(0.01, 1e4), st.floats(100, 1e6))

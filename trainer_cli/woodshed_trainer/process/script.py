@@ -45,7 +45,11 @@ def _settings_of(run: RunFolder, changes: dict[str, Any]) -> Settings:
 
 
 def _train(settings: Settings, watch: Watch) -> Ending:
-    if settings.devices != 1 and not torchrun.inside() and (count := torchrun.device_count(settings)) > 1:
+    if (
+        settings.devices != 1
+        and not torchrun.inside()
+        and (count := torchrun.device_count(settings.device, settings.devices)) > 1
+    ):
         return torchrun.launch(settings, count, watch)
     from ..training.session import train
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import Literal
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import PREFIX, Done, Error, Stopped, parse_event
@@ -26,19 +27,19 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0)) if inside() else 0
 
 
-def device_count(settings: Settings) -> int:
+def device_count(device: str, devices: int | Literal["auto"]) -> int:
     """How many ranks the settings ask for on this machine."""
     import torch
 
-    gpus = torch.cuda.device_count() if settings.device in ("auto", "cuda") else 0
-    if settings.devices == "auto":
+    gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    if devices == "auto":
         return max(1, gpus)
-    if settings.devices > 1 and settings.device not in ("auto", "cpu", "cuda"):
-        raise SettingsError(f"The device {settings.device} is only one; leave device on auto for several.", "devices")
-    if settings.devices > (limit := gpus or os.cpu_count() or 1):
+    if devices > 1 and device not in ("auto", "cpu", "cuda"):
+        raise SettingsError(f"The device {device} is only one; leave device on auto for several.", "devices")
+    if devices > (limit := gpus or os.cpu_count() or 1):
         what = "GPUs" if gpus else "cores"
-        raise SettingsError(f"This machine has {limit} {what}, too few for {settings.devices} devices.", "devices")
-    return settings.devices
+        raise SettingsError(f"This machine has {limit} {what}, too few for {devices} devices.", "devices")
+    return devices
 
 
 def launch(settings: Settings, count: int, watch: Watch) -> Ending:

@@ -17,6 +17,7 @@ from ..families.base import Family, Needs
 from ..runtime.hardware import CPU
 from ..runtime.watch import Watch
 from . import optimizers
+from .from_settings import optimizer_recipe
 
 GIB = 2**30
 LIBRARIES = int(0.45 * GIB)  # torch, diffusers and their working memory; about the same as a CUDA context
@@ -54,7 +55,7 @@ def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing
     """The fewest recomputed blocks that fit the budget, else the lowest peak there is."""
     settings: Settings = family.settings
     needs = family.needs(items)
-    per_parameter = 8 + optimizers.state_bytes(settings)
+    per_parameter = 8 + optimizers.state_bytes(optimizer_recipe(settings))
     budget = int(settings.memory * GIB) if settings.memory else _free_memory(family, sharing)
     shards = ranks if settings.strategy == "fsdp" else 1
     checkpoint = int(needs.saved + needs.trainable * (per_parameter - 4))

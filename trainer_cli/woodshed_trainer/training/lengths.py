@@ -9,7 +9,7 @@ from woodshed_schemas.settings import Settings, SongSettings
 from ..data.order import Order
 from ..runtime.watch import Watch
 from ..state.checkpoints import Progress
-from .schedules import warmup_steps
+from .from_settings import schedule_of
 
 _FEWEST_DEFAULT_STEPS = 200
 
@@ -53,7 +53,7 @@ def set_length(progress: Progress, settings: Settings, items: Sequence[Item], or
         )
     span = progress.total_steps - progress.schedule_start
     if not settings.hours and progress.step == progress.schedule_start:
-        warmup = warmup_steps(settings, span)
+        warmup = schedule_of(settings).warmup_steps(span)
         if warmup > span:
             watch.warn(f"The warm-up of {warmup} steps outlasts this run, so the rate never reaches {settings.lr:g}.")
         elif settings.warmup_steps is None and 0 < warmup < 100:

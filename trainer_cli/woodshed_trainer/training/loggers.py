@@ -5,18 +5,18 @@ import importlib.util
 import io
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Protocol
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, write_text
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import Settings
 
 from ..runtime.watch import Watch
 
 Metrics = Mapping[str, float]
+Config = Mapping[str, object]  # what W&B shows beside the metrics
 
 
 class Logger(Protocol):
@@ -28,7 +28,7 @@ class Logger(Protocol):
 class Csv:
     """One row per step and one column per metric; a cell is empty where a step lacks that metric."""
 
-    def __init__(self, settings: Settings, run: RunFolder, step: int) -> None:
+    def __init__(self, run: RunFolder, step: int) -> None:
         self._path = run.path / "metrics.csv"
         self._columns = ["step"]
         self._last: dict[str, object] = {}  # the last row, which more metrics of its step may join
@@ -84,7 +84,7 @@ def _line(cells: Iterable[object]) -> bytes:
 
 
 class TensorBoard:
-    def __init__(self, settings: Settings, run: RunFolder, step: int) -> None:
+    def __init__(self, run: RunFolder, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         # Readers then drop what a killed process logged after its last checkpoint.
@@ -101,7 +101,7 @@ class TensorBoard:
 class WandB:
     """Account, project and mode come from W&B's own WANDB_* variables."""
 
-    def __init__(self, settings: Settings, run: RunFolder, step: int) -> None:
+    def __init__(self, run: RunFolder, config: Config) -> None:
         import wandb
 
         identity = run.path / "wandb" / "run-id"  # kept, so that a resume continues the same W&B run
@@ -115,7 +115,7 @@ class WandB:
             resume="allow",
             reinit="create_new",
             dir=run.path,
-            config=settings.model_dump(mode="json"),
+            config=dict(config),
             settings=wandb.Settings(console="off", silent=True),
         )
 
@@ -126,16 +126,15 @@ class WandB:
         self._run.finish()
 
 
-_KINDS: dict[str, Callable[[Settings, RunFolder, int], Logger]] = {
-    "csv": Csv,
-    "tensorboard": TensorBoard,
-    "wandb": WandB,
-}
+def _open_logger(name: str, run: RunFolder, step: int, config: Config) -> Logger:
+    if name == "wandb":
+        return WandB(run, config)
+    return TensorBoard(run, step) if name == "tensorboard" else Csv(run, step)
 
 
-def check_loggers(settings: Settings) -> None:
+def check_loggers(names: Sequence[str]) -> None:
     """Refuse a logger whose library is missing. Each is named as its library and its extra are."""
-    for name in settings.loggers:
+    for name in names:
         if importlib.util.find_spec(name) is None:
             raise SettingsError(
                 f"The {name} logger is not installed; run `pip install {name}`, or leave it out of --loggers.",
@@ -146,12 +145,12 @@ def check_loggers(settings: Settings) -> None:
 class Loggers:
     """All of a run's loggers. One that fails draws a warning, and never costs the run."""
 
-    def __init__(self, settings: Settings, run: RunFolder, step: int, watch: Watch) -> None:
+    def __init__(self, names: Sequence[str], run: RunFolder, step: int, config: Config, watch: Watch) -> None:
         self._watch = watch
         self._open: dict[str, Logger] = {}
-        for name in dict.fromkeys(("csv", *settings.loggers)):
+        for name in dict.fromkeys(("csv", *names)):
             with self._warning(name):
-                self._open[name] = _KINDS[name](settings, run, step)
+                self._open[name] = _open_logger(name, run, step, config)
 
     def log(self, step: int, metrics: Metrics) -> None:
         """May be called several times for one step."""
@@ -175,7 +174,7 @@ class Loggers:
 
 
 def open_loggers(
-    settings: Settings, run: RunFolder, step: int, *, watch: Watch | None = None
+    names: Sequence[str], run: RunFolder, step: int, config: Config, *, watch: Watch | None = None
 ) -> AbstractContextManager[Loggers]:
     """For a run that continues from `step`: whatever was logged beyond it is dropped."""
-    return closing(Loggers(settings, run, step, watch or Watch()))
+    return closing(Loggers(names, run, step, config, watch or Watch()))

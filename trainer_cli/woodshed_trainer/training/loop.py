@@ -15,8 +15,8 @@ from ..state.derived import newest_best
 from ..state.history import Measurement
 from . import closing, previewing, scaling, validation
 from .context import Context
+from .from_settings import schedule_of
 from .saving import Saver
-from .schedules import learning_rate
 from .stepping import Stepper, Update
 
 _GIVE_UP = 10  # non-finite steps in a row
@@ -95,7 +95,7 @@ class Loop:
         if self.settings.hours:
             self._fit_to_hours(seconds * len(rounds) / timed)
         start = progress.schedule_start
-        lr = learning_rate(self.settings, progress.step - start, progress.total_steps - start)
+        lr = schedule_of(self.settings).learning_rate(progress.step - start, progress.total_steps - start)
         self._updating = True
         update = self.stepper.update(lr, progress.loss_scale or 1)
         if progress.loss_scale:

@@ -3,7 +3,8 @@
 import importlib
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,15 @@ from safetensors.torch import save_file
 from torch.optim import Optimizer
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.settings import Settings
+
+
+@dataclass(frozen=True)
+class OptimizerRecipe:
+    name: str  # or a class path
+    lr: float
+    betas: tuple[float, float] | None
+    weight_decay: float | None
+    arguments: Mapping[str, Any]  # the user's own, which outrank the rest
 
 
 def optimizer_class(name: str) -> type[Optimizer]:
@@ -36,11 +45,11 @@ def optimizer_class(name: str) -> type[Optimizer]:
     return found
 
 
-def build(settings: Settings, parameters: Sequence[torch.nn.Parameter]) -> Optimizer:
-    kind = optimizer_class(settings.optimizer)
+def build(recipe: OptimizerRecipe, parameters: Sequence[torch.nn.Parameter]) -> Optimizer:
+    kind = optimizer_class(recipe.name)
     offered = {
-        "betas": settings.betas,
-        "weight_decay": settings.weight_decay,
+        "betas": recipe.betas,
+        "weight_decay": recipe.weight_decay,
         "fused": True if kind in (torch.optim.AdamW, torch.optim.Adam) else None,
         "scale_parameter": False,
         "relative_step": False,
@@ -48,24 +57,20 @@ def build(settings: Settings, parameters: Sequence[torch.nn.Parameter]) -> Optim
     accepted = inspect.signature(kind).parameters
     options = {name: value for name, value in offered.items() if name in accepted and value is not None}
     try:
-        return kind(list(parameters), **{"lr": settings.lr, **options, **settings.optimizer_args})
+        return kind(list(parameters), **{"lr": recipe.lr, **options, **recipe.arguments})
     except (TypeError, ValueError, RuntimeError) as error:
-        raise SettingsError(
-            f"The optimizer {settings.optimizer} refuses its arguments: {error}.", "optimizer_args"
-        ) from None
+        raise SettingsError(f"The optimizer {recipe.name} refuses its arguments: {error}.", "optimizer_args") from None
 
 
-def state_bytes(settings: Settings) -> float:
+def state_bytes(recipe: OptimizerRecipe) -> float:
     """State per trained parameter, found by a step on a small matrix; that also tries the settings early."""
     parameter = torch.nn.Parameter(torch.ones(64, 256))
     parameter.grad = torch.ones_like(parameter)
-    optimizer = build(settings, [parameter])
+    optimizer = build(recipe, [parameter])
     try:
         optimizer.step()
     except TypeError:
-        raise SettingsError(
-            f"The optimizer {settings.optimizer} needs a closure; choose another.", "optimizer"
-        ) from None
+        raise SettingsError(f"The optimizer {recipe.name} needs a closure; choose another.", "optimizer") from None
     except Exception:  # one that runs only on a GPU
         return 8
     return (

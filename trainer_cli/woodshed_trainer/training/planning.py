@@ -22,7 +22,7 @@ _MUCH_MEASURING = 0.2  # of a run's time
 
 def plan(settings: Settings, watch: Watch) -> Plan:
     hardware.tune_process(settings.threads)
-    ranks = torchrun.device_count(settings)
+    ranks = torchrun.device_count(settings.device, settings.devices)
     items = usable(settings, watch).items
     trained, held_out = split(items, choose_held_out(items, settings.holdout, settings.seed))
     arithmetic = precision.choose(settings, items, watch)

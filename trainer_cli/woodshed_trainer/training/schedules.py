@@ -1,8 +1,7 @@
 """The learning rate at each step."""
 
 import math
-
-from woodshed_schemas.settings import Settings
+from dataclasses import dataclass
 
 
 def cosine(progress: float) -> float:
@@ -15,19 +14,28 @@ def inverse(step: int, lr: float, gamma: float, power: float, warmup: float, fin
     return (1 - warmup ** (step + 1)) * max(final, lr * (1 + step / gamma) ** -power)
 
 
-def warmup_steps(settings: Settings, total: int) -> int:
-    if settings.warmup_steps is not None:
-        return settings.warmup_steps
-    return 0 if settings.schedule == "inverse" else min(100, total // 10)
+@dataclass(frozen=True)
+class Schedule:
+    kind: str  # cosine, constant or inverse
+    lr: float
+    final_lr: float
+    given_warmup: int | None  # steps; None leaves it to the run's length
+    inverse_gamma: float
+    inverse_power: float
+    inverse_warmup: float
 
+    def warmup_steps(self, total: int) -> int:
+        if self.given_warmup is not None:
+            return self.given_warmup
+        return 0 if self.kind == "inverse" else min(100, total // 10)
 
-def learning_rate(settings: Settings, step: int, total: int) -> float:
-    """The rate of update `step`, from 0, of `total`. It is above zero at the first and at the last."""
-    s = settings
-    warmup = warmup_steps(settings, total)
-    rise = min(1.0, (step + 1) / max(1, warmup))
-    if s.schedule == "inverse":
-        return rise * inverse(step, s.lr, s.inverse_gamma, s.inverse_power, s.inverse_warmup, s.final_lr)
-    if s.schedule == "constant" or step < warmup:
-        return rise * s.lr
-    return s.final_lr + (s.lr - s.final_lr) * cosine((step - warmup) / max(1, total - warmup))
+    def learning_rate(self, step: int, total: int) -> float:
+        """The rate of update `step`, from 0, of `total`. It is above zero at the first and at the last."""
+        warmup = self.warmup_steps(total)
+        rise = min(1.0, (step + 1) / max(1, warmup))
+        if self.kind == "inverse":
+            rate = inverse(step, self.lr, self.inverse_gamma, self.inverse_power, self.inverse_warmup, self.final_lr)
+            return rise * rate
+        if self.kind == "constant" or step < warmup:
+            return rise * self.lr
+        return self.final_lr + (self.lr - self.final_lr) * cosine((step - warmup) / max(1, total - warmup))

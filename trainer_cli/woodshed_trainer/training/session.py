@@ -44,7 +44,7 @@ def train(settings: Settings, watch: Watch, began: float | None = None) -> Done 
     run, began = RunFolder(settings.out), now() if began is None else began
     if settings.max_hours:
         watch.deadline = began + 3600 * settings.max_hours - float(os.environ.get(SPENT, 0))
-    check_loggers(settings)
+    check_loggers(settings.loggers)
     hardware.tune_process(settings.threads)
     ranks = join(settings.device)
     watch.agree = ranks.any
@@ -91,7 +91,8 @@ def _start(
 def _loop(job: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
     if not job.ranks.leads:
         return Loop(job, stepper, saver, lambda step, values: None).run()
-    with open_loggers(job.settings, job.run, job.state.progress.step, watch=job.watch) as loggers:
+    config = job.settings.model_dump(mode="json")
+    with open_loggers(job.settings.loggers, job.run, job.state.progress.step, config, watch=job.watch) as loggers:
         return Loop(job, stepper, saver, loggers.log).run()
 
 

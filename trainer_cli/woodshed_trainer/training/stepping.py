@@ -15,6 +15,7 @@ from ..data.draw import Draw
 from ..families.base import Family, Loss, trainable
 from ..runtime.ranks import Ranks
 from . import optimizers
+from .from_settings import optimizer_recipe
 
 _PARTIAL = "partial-step.safetensors"
 
@@ -55,7 +56,7 @@ class Stepper:
         self.ranks = ranks
         self.named = trainable(model)
         self.parameters = list(self.named.values())
-        self.optimizer = optimizers.build(family.settings, self.parameters)
+        self.optimizer = optimizers.build(optimizer_recipe(family.settings), self.parameters)
         self._rows: list[torch.Tensor] = []  # [draws, 3]: loss, level, error
         self._metrics: dict[str, list[torch.Tensor]] = {}
 
