@@ -136,7 +136,7 @@ def replace_folder(new: Path, path: Path) -> None:
         rename(new, path)
         sync(path.parent)
     finally:
-        _settle(aside)
+        _finish_replacement(aside)
 
 
 def remove_folder(path: Path) -> None:
@@ -145,7 +145,7 @@ def remove_folder(path: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _settle(aside: Path) -> None:
+def _finish_replacement(aside: Path) -> None:
     path = aside.with_name(aside.name.removeprefix(".previous-"))
     if path.exists():
         shutil.rmtree(aside, ignore_errors=True)
@@ -156,7 +156,7 @@ def _settle(aside: Path) -> None:
 def recover(folder: Path) -> None:
     """Finish or undo what a killed process was doing in `new_folder`."""
     for aside in folder.glob(".previous-*"):
-        _settle(aside)
+        _finish_replacement(aside)
     for scratch in folder.glob(f"{SCRATCH}*"):
         if scratch.is_dir():
             shutil.rmtree(scratch, ignore_errors=True)

@@ -70,7 +70,7 @@ class StandaloneRun:
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
                     return run.relocated(ending)
-        self._take(run)
+        self._lock_and_record(run)
         return None
 
     def adopt_for_app(self, argv: list[str]) -> Settings:
@@ -81,12 +81,12 @@ class StandaloneRun:
         assert settings.out
         run = RunFolder(settings.out)
         run.path.mkdir(parents=True, exist_ok=True)
-        self._take(run)
+        self._lock_and_record(run)
         run.write_settings(settings)
         self._watch.stop_file = stop_file or run.stop_file
         return settings
 
-    def _take(self, run: RunFolder) -> None:
+    def _lock_and_record(self, run: RunFolder) -> None:
         # A moment's wait, because `woodshed status` tries the lock to learn whether the run is alive.
         lock = FileLock(run.lock_file, timeout=0.5, thread_local=False)
         with suppress(Timeout):

@@ -18,7 +18,7 @@ from .watch import Stop, Watch
 
 T = TypeVar("T")
 # A rank may wait hours for another's download or preview. One that dies breaks its connections at once.
-_PATIENCE = timedelta(days=1)
+_TIMEOUT = timedelta(days=1)
 
 
 class Ranks:
@@ -33,14 +33,14 @@ class Ranks:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
-        _together(dist.all_gather_object, values, value, group=self._control)
+        _communicate(dist.all_gather_object, values, value, group=self._control)
         return values
 
     def any(self, flag: bool) -> bool:
         if self.size == 1:
             return flag
         votes = torch.tensor(int(flag))
-        _together(dist.all_reduce, votes, group=self._control)
+        _communicate(dist.all_reduce, votes, group=self._control)
         return bool(votes)
 
     def lead(self, work: Callable[[], T]) -> T:
@@ -56,29 +56,30 @@ class Ranks:
             raise failure
         return result  # type: ignore[return-value]
 
-    def apart(self, watch: Watch, work: Callable[[], object]) -> None:
+    def independently(self, watch: Watch, work: Callable[[], T]) -> T:
         """Each rank works at its own pace. If one was stopped, all are."""
         agree = watch.agree
         watch.agree = bool
         stopped = False
         try:
-            work()
+            result = work()
         except Stop:
             stopped = True
         finally:
             watch.agree = agree
         if self.any(stopped):
             raise Stop
+        return result
 
     def sum_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
         """Once per step, in one message. A parameter that no rank used keeps no gradient, as with one rank."""
         if self.size == 1:
             return
         used = torch.tensor([p.grad is not None for p in parameters], dtype=torch.int32)
-        _together(dist.all_reduce, used, group=self._control)
+        _communicate(dist.all_reduce, used, group=self._control)
         parameters = [p for p, count in zip(parameters, used.tolist(), strict=True) if count]
         flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in parameters])
-        _together(dist.all_reduce, flat)
+        _communicate(dist.all_reduce, flat)
         for parameter, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
 
@@ -102,7 +103,7 @@ class Ranks:
         self.sharded = True
 
 
-def _together(collective: Callable[..., object], *arguments: object, **options: object) -> None:
+def _communicate(collective: Callable[..., object], *arguments: object, **options: object) -> None:
     try:
         collective(*arguments, **options)
     except RuntimeError as error:
@@ -124,8 +125,8 @@ def join(device: str) -> Ranks:
     from accelerate import PartialState
 
     on_gpu = choose(device).device.type == "cuda"
-    state = PartialState(cpu=not on_gpu, backend=backend(on_gpu=on_gpu), timeout=_PATIENCE)
-    return Ranks(state.process_index, state.num_processes, dist.new_group(backend="gloo", timeout=_PATIENCE))
+    state = PartialState(cpu=not on_gpu, backend=backend(on_gpu=on_gpu), timeout=_TIMEOUT)
+    return Ranks(state.process_index, state.num_processes, dist.new_group(backend="gloo", timeout=_TIMEOUT))
 
 
 def slow_links(topology: str) -> bool:

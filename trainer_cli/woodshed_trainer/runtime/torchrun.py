@@ -70,7 +70,7 @@ def launch(settings: Settings, count: int, watch: Watch) -> Ending:
 
     threading.Thread(target=pass_on_signals, daemon=True).start()
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, preexec_fn=_DEAFEN
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, preexec_fn=_BEFORE_EXEC
     ) as ranks:
         for line in ranks.stdout or ():
             event = parse_event(line.removeprefix(PREFIX.encode()))
@@ -82,10 +82,10 @@ def launch(settings: Settings, count: int, watch: Watch) -> Ending:
     return ending or Error(message=f"One of the {count} ranks died; the log says why, and the run can be resumed.")
 
 
-def _deafen() -> None:
+def _ignore_stop_signals() -> None:
     """A signal to the whole group reaches torchrun too, which would kill the ranks in the middle of their save."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
 
 
-_DEAFEN = None if sys.platform == "win32" else _deafen
+_BEFORE_EXEC = None if sys.platform == "win32" else _ignore_stop_signals

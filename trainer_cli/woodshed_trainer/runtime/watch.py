@@ -21,18 +21,18 @@ class Clock:
     two looks in which no CPU time passed was a freeze.
     """
 
-    _LOOK = 0.1
+    _SAMPLE_SECONDS = 0.1
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._wall = time.monotonic()
         self._cpu = time.process_time()
         self._active = 0.0
-        threading.Thread(target=self._keep_looking, daemon=True, name="clock").start()
+        threading.Thread(target=self._keep_sampling, daemon=True, name="clock").start()
 
-    def _keep_looking(self) -> None:
+    def _keep_sampling(self) -> None:
         while True:
-            time.sleep(self._LOOK)
+            time.sleep(self._SAMPLE_SECONDS)
             self.now()
 
     def now(self) -> float:
@@ -40,7 +40,7 @@ class Clock:
             wall = time.monotonic()
             cpu = time.process_time()
             gap = wall - self._wall
-            self._active += gap if gap < 5 * self._LOOK else min(gap, cpu - self._cpu + self._LOOK)
+            self._active += gap if gap < 5 * self._SAMPLE_SECONDS else min(gap, cpu - self._cpu + self._SAMPLE_SECONDS)
             self._wall = wall
             self._cpu = cpu
             return self._active

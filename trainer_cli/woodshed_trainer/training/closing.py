@@ -9,24 +9,24 @@ from . import validation
 from .context import Context
 
 
-def check_exported(job: Context) -> Reloaded | None:
+def check_exported(context: Context) -> Reloaded | None:
     """None where nothing is held out; a file that differs from the model is then only a warning."""
-    with unquantised(frozen_layers(job.family.blocks())):
-        if best := job.state.history.best_kept():
-            return _measure_best(job, best.step)
-        _compare_with_memory(job)
+    with unquantised(frozen_layers(context.family.blocks())):
+        if best := context.state.history.best_kept():
+            return _measure_best(context, best.step)
+        _compare_with_memory(context)
     return None
 
 
-def _measure_best(job: Context, best_step: int) -> Reloaded:
-    family = job.family
-    history = job.state.history
+def _measure_best(context: Context, best_step: int) -> Reloaded:
+    family = context.family
+    history = context.state.history
 
     def measure(step: int) -> Measurement:
-        losses = validation.measure(family, job.ranks, job.held_out, history.probes, "check")
+        losses = validation.measure(family, context.ranks, context.held_out, history.probes, "check")
         return Measurement(step=step, losses=losses)
 
-    with family.exported(newest_best(job.run)):
+    with family.exported(newest_best(context.run)):
         file = measure(best_step)
     if not family.hardware.int8:
         return Reloaded(file)
@@ -34,12 +34,12 @@ def _measure_best(job: Context, best_step: int) -> Reloaded:
         return Reloaded(file, base=measure(0))
 
 
-def _compare_with_memory(job: Context) -> None:
-    family = job.family
-    probe = [validation.lone_probe(job.trained, family)]
+def _compare_with_memory(context: Context) -> None:
+    family = context.family
+    probe = [validation.lone_probe(context.trained, family)]
     with family.evaluating():
-        (held,) = validation.measure(family, job.ranks, job.trained, probe, "check")
-    with family.exported(job.run.adapter):
-        (read,) = validation.measure(family, job.ranks, job.trained, probe, "check")
+        (held,) = validation.measure(family, context.ranks, context.trained, probe, "check")
+    with family.exported(context.run.adapter):
+        (read,) = validation.measure(family, context.ranks, context.trained, probe, "check")
     if not math.isclose(held, read, rel_tol=0.01):
-        job.watch.warn(f"The exported file gives a loss of {read:.4g} where the trained model gives {held:.4g}.")
+        context.watch.warn(f"The exported file gives a loss of {read:.4g} where the trained model gives {held:.4g}.")

@@ -1,4 +1,4 @@
-"""What the parts of a running job share."""
+"""What the parts of a run share."""
 
 from dataclasses import dataclass, field
 from typing import Any

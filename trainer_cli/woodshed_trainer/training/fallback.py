@@ -16,18 +16,20 @@ class Fallback:
     fp32: bool = False
 
 
-def after(error: Exception, job: Context, so_far: Fallback) -> Fallback | None:
+def after(error: Exception, context: Context, so_far: Fallback) -> Fallback | None:
     """None where nothing would help."""
     if isinstance(error, Overflow):
-        job.watch.warn(f"This model overflows fp16, so the run goes on in fp32 from step {job.state.progress.step}.")
+        context.watch.warn(
+            f"This model overflows fp16, so the run goes on in fp32 from step {context.state.progress.step}."
+        )
         return replace(so_far, fp32=True)
-    blocks = job.fit.needs.blocks
+    blocks = context.fit.needs.blocks
     # The other ranks would be waiting for this one in the middle of a step.
-    if not out_of_memory(error) or job.fit.recompute >= blocks or job.ranks.size > 1:
+    if not out_of_memory(error) or context.fit.recompute >= blocks or context.ranks.size > 1:
         return None
-    recompute = min(blocks, job.fit.recompute + math.ceil(blocks / _TRIES))
-    job.watch.warn(
-        f"Memory ran out on {job.family.hardware.device}, so the step is made again with {recompute} of {blocks} "
+    recompute = min(blocks, context.fit.recompute + math.ceil(blocks / _TRIES))
+    context.watch.warn(
+        f"Memory ran out on {context.family.hardware.device}, so the step is made again with {recompute} of {blocks} "
         "blocks recomputed, which is slower and gives the same weights."
     )
     return replace(so_far, recompute=recompute)

@@ -150,12 +150,11 @@ class Fitter:
         )
         return Choice(smaller, [reason])
 
-    def settle(self, ranks: Ranks, before: Values) -> Values:
+    def adopt_best(self, ranks: Ranks, before: Values) -> Values:
         """Have the family adopt what every rank can afford. A run keeps what it had `before`, on any machine."""
         family = self._family
-        found = list[Choice]()
-        ranks.apart(family.watch, lambda: found.append(self.choose(family.settings.hours, before)))
-        least = min(ranks.gather(found[0]), key=lambda choice: tuple(choice.values.values()))
+        own = ranks.independently(family.watch, lambda: self.choose(family.settings.hours, before))
+        least = min(ranks.gather(own), key=lambda choice: tuple(choice.values.values()))
         for reason in least.reasons:
             family.watch.note(reason)
         family.adopt(least.values)

@@ -19,35 +19,35 @@ from .from_settings import schedule_of
 from .saving import Saver
 from .stepping import Stepper, Update
 
-_GIVE_UP = 10  # non-finite steps in a row
+_MOST_SKIPPED = 10  # non-finite steps in a row
 _SLOW_MACHINE = 15e9  # FLOP/s assumed until a pass has been timed, so that a stop's grace errs on the long side
 
 
 class Loop:
     def __init__(
-        self, job: Context, stepper: Stepper, saver: Saver, log: Callable[[int, dict[str, float]], None]
+        self, context: Context, stepper: Stepper, saver: Saver, log: Callable[[int, dict[str, float]], None]
     ) -> None:
-        self.job = job
+        self.context = context
         self.stepper = stepper
         self.saver = saver
         self.log = log
-        self.settings = job.settings
-        self.watch = job.watch
-        self.progress = job.state.progress
-        self.history = job.state.history
+        self.settings = context.settings
+        self.watch = context.watch
+        self.progress = context.state.progress
+        self.history = context.state.history
         self._paced = -math.inf
         self._timed_steps = 0
-        self._most_effort = self.settings.batch_size * max(map(job.family.effort, job.trained))
+        self._most_effort = self.settings.batch_size * max(map(context.family.effort, context.trained))
         self._timed_effort = 0.0  # of the pass that `longest_pass` was scaled from
         self._updating = False
 
     def run(self) -> Done | Stopped:
         try:
-            self._pace(0, 0)
-            self._settle()
+            self._emit_pace(0, 0)
+            self._after_step()
             while not self._finished():
                 self._step()
-                self._settle()
+                self._after_step()
             return self._close()
         except Stop:
             self.saver.save()
@@ -63,13 +63,13 @@ class Loop:
             raise
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # or the failed pass would still fill the device
-            self._salvage()
+            self._save_after_failure()
             self.saver.refresh_report("failed")
             raise
 
-    def _salvage(self) -> None:
+    def _save_after_failure(self) -> None:
         """Keep the steps made before a failure, unless it came within an update. Ranks can only save together."""
-        if self.progress.position and not self._updating and self.job.ranks.size == 1:
+        if self.progress.position and not self._updating and self.context.ranks.size == 1:
             with suppress(Exception):
                 self.saver.save()
 
@@ -77,19 +77,21 @@ class Loop:
         return self.progress.step >= self.progress.total_steps
 
     def _step(self) -> None:
-        job = self.job
+        context = self.context
         progress = self.progress
-        draws = job.order.draws(progress.epoch, progress.offset, progress.position)
-        rounds = job.ranks.deal(draws, self.settings.batch_size)
+        draws = context.order.draws(progress.epoch, progress.offset, progress.position)
+        rounds = context.ranks.deal(draws, self.settings.batch_size)
         seconds = 0.0
         timed = len(rounds) - progress.rounds
         for mine in rounds[progress.rounds :]:
             self.watch.check()
-            self.saver.save_if_overdue(job.times.longest_pass)
-            self._pace(min(len(draws), progress.rounds * self.settings.batch_size * job.ranks.size), len(draws))
+            self.saver.save_if_overdue(context.times.longest_pass)
+            self._emit_pace(
+                min(len(draws), progress.rounds * self.settings.batch_size * context.ranks.size), len(draws)
+            )
             self._pass(mine, draws)
-            seconds += job.times.one_pass
-            progress.training_seconds += job.times.one_pass
+            seconds += context.times.one_pass
+            progress.training_seconds += context.times.one_pass
 
         began = now()
         if self.settings.hours:
@@ -106,28 +108,30 @@ class Loop:
         epoch = progress.epoch + 1
         self._advance(len(draws), update)
         if update.applied:
-            job.family.updated(progress.step)
+            context.family.updated(progress.step)
         self._updating = False
         progress.training_seconds += now() - began
         seconds += now() - began
         # A running mean that forgets the first steps, which pay for paging the weights in.
         self._timed_steps += 1
-        job.times.step += (seconds * len(rounds) / timed - job.times.step) * max(2 / (self._timed_steps + 1), 0.05)
+        context.times.step += (seconds * len(rounds) / timed - context.times.step) * max(
+            2 / (self._timed_steps + 1), 0.05
+        )
         if update.applied:
             self.history.add_step(progress.step, update.loss, update.errors, [draw.item.name for draw in draws])
-            self._announce(update, lr, epoch)
+            self._emit_step(update, lr, epoch)
         if not self._finished():
             self._rest(seconds * (100 / self.settings.training_intensity - 1))
 
     def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
-        times = self.job.times
+        times = self.context.times
         progress = self.progress
         began = now()
         try:
             # A family may give up a long pass, but not at the cost of those before it.
             with self.watch.unstoppable() if progress.rounds else nullcontext():
                 self.stepper.accumulate(mine, draws, progress.loss_scale or 1)
-                self.job.family.hardware.synchronize()  # or a GPU's pass would seem to take no time
+                self.context.family.hardware.synchronize()  # or a GPU's pass would seem to take no time
         except BaseException:  # the gradients are now of no whole number of passes
             progress.rounds = 0
             self.stepper.optimizer.zero_grad()
@@ -135,7 +139,7 @@ class Loop:
         progress.rounds += 1
         times.one_pass = now() - began
         # Scaling up overrates, since a pass has fixed costs, so the longest yet timed is the one to go by.
-        if mine and (effort := sum(map(self.job.family.draw_effort, mine))) >= self._timed_effort:
+        if mine and (effort := sum(map(self.context.family.draw_effort, mine))) >= self._timed_effort:
             self._timed_effort = effort
             times.longest_pass = times.one_pass * self._most_effort / effort
         times.longest_pass = max(times.longest_pass, times.one_pass)
@@ -143,7 +147,7 @@ class Loop:
     def _advance(self, drawn: int, update: Update) -> None:
         """Move past the step's draws. One that was skipped uses them up, but does not count as a step."""
         progress = self.progress
-        order = self.job.order
+        order = self.context.order
         progress.position += drawn
         progress.offset += drawn
         progress.rounds = 0
@@ -160,24 +164,28 @@ class Loop:
             progress.total_steps = progress.step + order.steps_until(
                 self.settings.epochs, progress.epoch, progress.offset
             )
-        if progress.skipped_in_a_row >= _GIVE_UP or progress.total_steps == 0:
+        if progress.skipped_in_a_row >= _MOST_SKIPPED or progress.total_steps == 0:
             raise WoodshedError(
                 f"{progress.skipped_in_a_row} updates in a row were not finite; lower lr, or set precision to fp32."
             )
 
     def _fit_to_hours(self, this_step: float) -> None:
         """Refit the length before every update, so the schedule ends with the time even if the pace changes."""
-        job = self.job
+        context = self.context
         progress = self.progress
-        job.times.step = job.times.step or this_step
-        left = (self.settings.hours or 0) * 3600 - (job.elapsed() - progress.hours_start) - job.closing_seconds()
-        if not job.times.preview and self.settings.preview_every != 0:
-            one = job.preview_seconds()
-            left -= one * min(2, previewing.affordable(one, job.elapsed() + left))
-        progress.total_steps = job.ranks.gather(progress.step + 1 + max(0, int(left / job.step_with_duties())))[0]
+        context.times.step = context.times.step or this_step
+        left = (
+            (self.settings.hours or 0) * 3600 - (context.elapsed() - progress.hours_start) - context.closing_seconds()
+        )
+        if not context.times.preview and self.settings.preview_every != 0:
+            one = context.preview_seconds()
+            left -= one * min(2, previewing.affordable(one, context.elapsed() + left))
+        progress.total_steps = context.ranks.gather(progress.step + 1 + max(0, int(left / context.step_with_duties())))[
+            0
+        ]
 
-    def _announce(self, update: Update, lr: float, epoch: int) -> None:
-        job = self.job
+    def _emit_step(self, update: Update, lr: float, epoch: int) -> None:
+        context = self.context
         progress = self.progress
         to_go = progress.total_steps - progress.step
         self.watch.emit(
@@ -185,22 +193,22 @@ class Loop:
                 global_step=progress.step,
                 total_steps=progress.total_steps,
                 epoch=epoch,
-                total_epochs=job.order.epochs_after(to_go, progress.epoch, progress.offset),
+                total_epochs=context.order.epochs_after(to_go, progress.epoch, progress.offset),
                 loss=update.loss,
                 lr=lr,
                 grad_norm=update.grad_norm,
-                seconds_per_step=job.times.step,
-                seconds_left=job.seconds_left(),
+                seconds_per_step=context.times.step,
+                seconds_left=context.seconds_left(),
                 metrics=update.metrics,
             )
         )
         measured = {"loss": update.loss, "lr": lr, "grad_norm": update.grad_norm, **update.metrics}
         self.log(progress.step, {f"train/{name}": value for name, value in measured.items()})
 
-    def _pace(self, done: int, total: int) -> None:
+    def _emit_pace(self, done: int, total: int) -> None:
         if now() - self._paced >= 1:
-            times = self.job.times
-            fit = self.job.fit
+            times = self.context.times
+            fit = self.context.fit
             self._paced = now()
             clip = times.longest_pass or fit.needs.flops / _SLOW_MACHINE
             save = times.save or fit.checkpoint / 30e6
@@ -211,15 +219,15 @@ class Loop:
             until = now() + seconds
             while (left := until - now()) > 0:
                 self.watch.check()
-                self._pace(0, 0)
+                self._emit_pace(0, 0)
                 time.sleep(min(left, 0.1))
 
         if self.settings.training_intensity < 100:
-            self.job.ranks.apart(self.watch, wait)
+            self.context.ranks.independently(self.watch, wait)
 
-    def _settle(self) -> None:
+    def _after_step(self) -> None:
         """What follows a step. Each part knows if it is done, so a stop may come between any two."""
-        job = self.job
+        context = self.context
         settings = self.settings
         progress = self.progress
         last = self._finished()
@@ -227,19 +235,21 @@ class Loop:
         if self.history.probes and not self.history.measurements:
             self._validate(base=True)
         if not (self.history.probes or progress.step or progress.settled):
-            self._try_base()
+            self._check_base_loss()
         if self.history.probes and (since := progress.step - self.history.measurements[-1].step):
             regular = (
-                progress.step % job.validate_every() == 0 if settings.validate_every else since >= job.validate_every()
+                progress.step % context.validate_every() == 0
+                if settings.validate_every
+                else since >= context.validate_every()
             )
             if last or (regular and not progress.settled):
                 self._validate(base=False)
         if progress.settled:
             return
         preview = ""
-        if job.ranks.gather(previewing.due(job, epoch_over=epoch_over, last=last))[0]:
-            self.saver.save_if_overdue(2 * job.preview_seconds())
-            preview = previewing.make(job)
+        if context.ranks.gather(previewing.due(context, epoch_over=epoch_over, last=last))[0]:
+            self.saver.save_if_overdue(2 * context.preview_seconds())
+            preview = previewing.make(context)
             self.saver.refresh_report()
         progress.settled = True
         if epoch_over:
@@ -253,31 +263,31 @@ class Loop:
         if not last and self.watch.stop_due(epoch_over=epoch_over):
             raise Stop
 
-    def _try_base(self) -> None:
+    def _check_base_loss(self) -> None:
         """With nothing held out, a broken model would otherwise show only as ten skipped updates."""
-        job = self.job
-        probe = validation.lone_probe(job.trained, job.family)
-        with job.family.evaluating(base=True):
-            (loss,) = validation.measure(job.family, job.ranks, job.trained, [probe])
+        context = self.context
+        probe = validation.lone_probe(context.trained, context.family)
+        with context.family.evaluating(base=True):
+            (loss,) = validation.measure(context.family, context.ranks, context.trained, [probe])
         if not math.isfinite(loss):
             raise self._base_not_finite()
 
     def _base_not_finite(self) -> Exception:
         if self.progress.loss_scale:
             return scaling.Overflow()
-        return validation.not_finite(self.stepper.model, self.settings.model, self.job.family.hardware.precision)
+        return validation.not_finite(self.stepper.model, self.settings.model, self.context.family.hardware.precision)
 
     def _validate(self, *, base: bool) -> None:
-        job = self.job
+        context = self.context
         history = self.history
         step = 0 if base else self.progress.step
-        self.saver.save_if_overdue(job.times.validation)
+        self.saver.save_if_overdue(context.times.validation)
         began = now()
-        with job.family.evaluating(base=base):
+        with context.family.evaluating(base=base):
             measured = Measurement(
-                step=step, losses=validation.measure(job.family, job.ranks, job.held_out, history.probes)
+                step=step, losses=validation.measure(context.family, context.ranks, context.held_out, history.probes)
             )
-        job.times.validation = now() - began
+        context.times.validation = now() - began
         if not math.isfinite(measured.loss):
             if base:
                 raise self._base_not_finite()
@@ -300,19 +310,19 @@ class Loop:
         self.saver.refresh_report()
 
     def _close(self) -> Done:
-        job = self.job
-        run = self.job.run
+        context = self.context
+        run = self.context.run
         self.saver.restore_best(run)
         self.saver.save()
         self.saver.export(run.adapter)
-        reloaded = closing.check_exported(job)
+        reloaded = closing.check_exported(context)
 
         def finish() -> tuple[str, str]:
-            job.family.finished(run.path)
+            context.family.finished(run.path)
             verdict = self.saver.report("done", reloaded)
             return verdict.verdict, verdict.message
 
-        verdict, message = job.ranks.lead(finish)
+        verdict, message = context.ranks.lead(finish)
         return Done(
             global_step=self.progress.step,
             completed_epochs=self.progress.epoch,

@@ -32,10 +32,10 @@ def planned(settings: Settings, steps: int, steps_per_epoch: int, one: float, ru
     return 0 if every == 0 else 1 + -(-steps // every)
 
 
-def due(job: Context, *, epoch_over: bool, last: bool) -> bool:
-    settings = job.settings
-    progress = job.state.progress
-    previews = job.state.history.previews
+def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
+    settings = context.settings
+    progress = context.state.progress
+    previews = context.state.history.previews
     steps = {preview.step for preview in previews} - {0}
     if settings.preview_every == 0 or progress.step == 0 or progress.step in steps:
         return False
@@ -43,10 +43,10 @@ def due(job: Context, *, epoch_over: bool, last: bool) -> bool:
         return epoch_over and progress.epoch % settings.preview_every_epochs == 0
     if settings.preview_every:
         return last or progress.step % settings.preview_every == 0
-    one = job.preview_seconds()
-    count = affordable(one, job.elapsed() + job.seconds_left())
+    one = context.preview_seconds()
+    count = affordable(one, context.elapsed() + context.seconds_left())
     if last and not count and not steps:
-        job.watch.note(
+        context.watch.note(
             f"No previews were made: a before-and-after pair takes about {2 * one:.0f} s, over a tenth of this run. "
             "Set preview_every to have them anyway, or use `woodshed sample`."
         )
@@ -56,34 +56,34 @@ def due(job: Context, *, epoch_over: bool, last: bool) -> bool:
     return len(steps) < count - 2 and max(steps, default=0) + gap <= progress.step <= progress.total_steps - gap / 2
 
 
-def make(job: Context) -> str:
+def make(context: Context) -> str:
     """Preview the present step beside the base, and return the first file. A failure is only a warning."""
     made: list[PreviewFile] = []
 
     def work() -> None:
         try:
-            if job.ranks.leads or job.ranks.sharded:
-                if not any(preview.step == 0 for preview in job.state.history.previews):
-                    _render(job, 0)
-                made.extend(_render(job, job.state.progress.step))
+            if context.ranks.leads or context.ranks.sharded:
+                if not any(preview.step == 0 for preview in context.state.history.previews):
+                    _render(context, 0)
+                made.extend(_render(context, context.state.progress.step))
         except Exception as error:
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-            job.watch.warn(f"A preview failed ({cause}); training is unaffected.")
+            context.watch.warn(f"A preview failed ({cause}); training is unaffected.")
         finally:
             release_memory()
 
-    if job.ranks.sharded:  # every rank holds a part of the model, so all render, in step
+    if context.ranks.sharded:  # every rank holds a part of the model, so all render, in step
         work()
     else:
-        job.ranks.apart(job.watch, work)
-    base = {p.name: str(job.run.path / p.path) for p in job.state.history.previews if p.step == 0}
-    progress = job.state.progress
+        context.ranks.independently(context.watch, work)
+    base = {p.name: str(context.run.path / p.path) for p in context.state.history.previews if p.step == 0}
+    progress = context.state.progress
     for file in made:
-        path = str(job.run.path / file.path)
+        path = str(context.run.path / file.path)
         before = base.get(file.name, "")
         epoch = progress.epoch + (progress.offset > 0)
-        job.watch.emit(Preview(global_step=file.step, epoch=epoch, path=path, base_path=before, prompt=file.prompt))
-    return str(job.run.path / made[0].path) if made else ""
+        context.watch.emit(Preview(global_step=file.step, epoch=epoch, path=path, base_path=before, prompt=file.prompt))
+    return str(context.run.path / made[0].path) if made else ""
 
 
 def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
@@ -96,32 +96,34 @@ def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
         watch.warn(f"The preview at step {step} {fault}. {remedy}.")
 
 
-def _render(job: Context, step: int) -> list[PreviewFile]:
-    family = job.family
-    history = job.state.history
+def _render(context: Context, step: int) -> list[PreviewFile]:
+    family = context.family
+    history = context.state.history
     began = now()
     release_memory()
     with torch.no_grad(), family.evaluating(base=step == 0):
-        renderings = list(family.preview(job.trained, base=step == 0))
+        renderings = list(family.preview(context.trained, base=step == 0))
     files = []
     copies = []
 
     def keep() -> None:
-        for rendering in renderings if job.ranks.leads else ():
-            _warn_of_fault(rendering, step, job.watch)
-            files.append(save_preview(job.run, rendering, step))
+        for rendering in renderings if context.ranks.leads else ():
+            _warn_of_fault(rendering, step, context.watch)
+            files.append(save_preview(context.run, rendering, step))
             if step:
                 copies.extend(
-                    find_copies(rendering, step, job.trained, family.features, family.frames_per_second, job.watch)
+                    find_copies(
+                        rendering, step, context.trained, family.features, family.frames_per_second, context.watch
+                    )
                 )
 
-    if job.ranks.sharded:
-        job.ranks.apart(job.watch, keep)
+    if context.ranks.sharded:
+        context.ranks.independently(context.watch, keep)
     else:
         keep()
     history.previews += files
     history.copies += copies
-    if job.ranks.sharded:
-        history.previews = job.ranks.gather(history.previews)[0]
-    job.times.preview = now() - began
+    if context.ranks.sharded:
+        history.previews = context.ranks.gather(history.previews)[0]
+    context.times.preview = now() - began
     return files

@@ -31,19 +31,19 @@ class HeldError(WoodshedError):
 
 
 @contextmanager
-def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
-    saved = job.run.checkpoints()
+def _writing(context: Context, path: Path, needed: int) -> Iterator[None]:
+    saved = context.run.checkpoints()
     resume = f"and resume{f', as {saved[-1].name} still stands' if saved else ''}."
     remedy = f"make room {resume}"
-    if needed > (free := free_space(job.run.path)):
+    if needed > (free := free_space(context.run.path)):
         raise WoodshedError(f"Saving {path.name} takes {size(needed)} and the disk has {size(free)} free; {remedy}")
     try:
         yield
     except (OSError, SafetensorError, RuntimeError) as error:  # torch.save reports a failed write as the last
         if out_of_memory(error):
             raise
-        if not job.run.path.exists():
-            gone = f"{job.run.path} was moved or deleted during the run; resume it where it now lies."
+        if not context.run.path.exists():
+            gone = f"{context.run.path} was moved or deleted during the run; resume it where it now lies."
             raise WoodshedError(gone) from error
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         if isinstance(error, PermissionError):
@@ -53,171 +53,180 @@ def _writing(job: Context, path: Path, needed: int) -> Iterator[None]:
 
 
 class Saver:
-    def __init__(self, job: Context, stepper: Stepper, checkpoint: Path | None) -> None:
-        self.job = job
+    def __init__(self, context: Context, stepper: Stepper, checkpoint: Path | None) -> None:
+        self.context = context
         self.stepper = stepper
         self.checkpoint = checkpoint  # the newest in this run's own folder
-        self._saved = self._standing() if checkpoint else None
+        self._saved = self._position() if checkpoint else None
         self._saved_at = self._reported_at = now()
         self._report_seconds = 0.0
         self._best_is_saved = checkpoint is not None  # whether best/ is still the one that the checkpoint knows
 
-    def _standing(self) -> tuple[int, ...]:
-        progress = self.job.state.progress
-        return progress.position, progress.rounds, progress.settled, len(self.job.state.history.measurements)
+    def _position(self) -> tuple[int, ...]:
+        progress = self.context.state.progress
+        return progress.position, progress.rounds, progress.settled, len(self.context.state.history.measurements)
 
     def save_if_overdue(self, ahead: float) -> None:
         """Save now if, after `ahead` more seconds and a save, more than `save_minutes` of work would be at risk."""
-        at_risk = now() - self._saved_at + ahead + self.job.times.save
-        if self.job.ranks.any(at_risk >= 60 * self.job.settings.save_minutes):
+        at_risk = now() - self._saved_at + ahead + self.context.times.save
+        if self.context.ranks.any(at_risk >= 60 * self.context.settings.save_minutes):
             self.save()
 
     def save(self) -> None:
-        job = self.job
-        progress = self.job.state.progress
-        job.ranks.lead(lambda: derived.place_waiting_best(job.run))
-        if self._saved and self._standing() <= self._saved:  # less, if a step's passes were given up
+        context = self.context
+        progress = self.context.state.progress
+        context.ranks.lead(lambda: derived.place_waiting_best(context.run))
+        if self._saved and self._position() <= self._saved:  # less, if a step's passes were given up
             return
         began = now()
-        path = job.run.checkpoint(progress.step)
-        job.watch.phase("save", 0, 1, path.name)
+        path = context.run.checkpoint(progress.step)
+        context.watch.phase("save", 0, 1, path.name)
         self.stepper.require_finite()
         partial = self.stepper.partial_step() if progress.rounds else None
-        progress.seconds = job.elapsed()
+        progress.seconds = context.elapsed()
         progress.peak_memory = self.summary().peak_memory_bytes
 
         def write() -> None:
-            with _writing(job, path, job.fit.checkpoint):
-                checkpoints.write(job.run, job.state, lambda to: self.stepper.save(to, progress.step, partial))
-                checkpoints.prune(job.run, job.settings.keep_checkpoints, path, job.watch)
-            derived.drop_saved_best(job.run)
+            with _writing(context, path, context.fit.checkpoint):
+                checkpoints.write(context.run, context.state, lambda to: self.stepper.save(to, progress.step, partial))
+                checkpoints.prune(context.run, context.settings.keep_checkpoints, path, context.watch)
+            derived.drop_saved_best(context.run)
 
-        job.ranks.lead(write)
+        context.ranks.lead(write)
         self.checkpoint = path
-        self._saved = self._standing()
+        self._saved = self._position()
         self._saved_at = now()
-        job.times.save = now() - began
+        context.times.save = now() - began
         self._best_is_saved = True
-        job.watch.phase("save", 1, 1, path.name)
-        job.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
+        context.watch.phase("save", 1, 1, path.name)
+        context.watch.emit(Checkpoint(global_step=progress.step, path=str(path)))
 
     def export(self, path: Path, *, if_held: Path | None = None) -> None:
-        job = self.job
+        context = self.context
         self.stepper.require_finite()
 
         def write() -> None:
-            with _writing(job, path, 4 * job.fit.needs.trainable), new_folder(path, if_held=if_held) as folder:
-                job.family.export(folder, job.state.progress.step)
+            with _writing(context, path, 4 * context.fit.needs.trainable), new_folder(path, if_held=if_held) as folder:
+                context.family.export(folder, context.state.progress.step)
 
-        job.ranks.lead(write)
+        context.ranks.lead(write)
 
     def export_best(self) -> None:
-        job = self.job
+        context = self.context
         if self._best_is_saved:
-            self._lead_writes(job.run.best, lambda: derived.keep_saved_best(job.run))
+            self._lead_writes(context.run.best, lambda: derived.keep_saved_best(context.run))
         self._best_is_saved = False
-        job.ranks.lead(lambda: derived.drop_waiting_best(job.run))
-        self.export(job.run.best, if_held=derived.waiting_best(job.run))
-        job.ranks.lead(lambda: derived.record_best(job.run, job.state.history))
+        context.ranks.lead(lambda: derived.drop_waiting_best(context.run))
+        self.export(context.run.best, if_held=derived.waiting_best(context.run))
+        context.ranks.lead(lambda: derived.record_best(context.run, context.state.history))
         self._warn_if_best_waits()
 
     def _warn_if_best_waits(self) -> None:
-        if (waiting := derived.waiting_best(self.job.run)).exists():
-            self.job.watch.warn(
+        if (waiting := derived.waiting_best(self.context.run)).exists():
+            self.context.watch.warn(
                 f"Another program holds best/, so the best adapter is in {waiting.name}/ for now; "
                 "close that program, and it takes its place at the next save."
             )
 
     def export_adapter(self) -> None:
-        job = self.job
-        self.export(job.run.adapter)
-        job.ranks.lead(lambda: job.family.finished(job.run.path))
+        context = self.context
+        self.export(context.run.adapter)
+        context.ranks.lead(lambda: context.family.finished(context.run.path))
 
     def update_adapter(self) -> None:
         """Before the last step, when adapter/ is not worth ending the run for."""
         try:
             self.export_adapter()
         except HeldError:
-            self.job.watch.warn("Another program holds adapter/, so it is left as it was until the next export.")
+            self.context.watch.warn("Another program holds adapter/, so it is left as it was until the next export.")
 
     def restore_derived(self, source: RunFolder) -> None:
         """Bring what lies outside the checkpoint into line with it. `source` is the run that it came from."""
-        job = self.job
-        history = self.job.state.history
+        context = self.context
+        history = self.context.state.history
         self.restore_best(source)
-        if lost := self._lead_writes(job.run.previews, lambda: derived.restore_previews(source, job.run, history)):
-            job.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
-        history.previews = job.ranks.gather(history.previews)[0]
-        if job.state.progress.step and job.ranks.lead(job.run.adapter.exists):  # it may be damaged, or of a later step
+        if lost := self._lead_writes(
+            context.run.previews, lambda: derived.restore_previews(source, context.run, history)
+        ):
+            context.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
+        history.previews = context.ranks.gather(history.previews)[0]
+        if context.state.progress.step and context.ranks.lead(
+            context.run.adapter.exists
+        ):  # it may be damaged, or of a later step
             self.update_adapter()
 
     def restore_best(self, source: RunFolder) -> None:
-        job = self.job
-        history = self.job.state.history
-        step = self.job.state.progress.step
+        context = self.context
+        history = self.context.state.history
+        step = self.context.state.progress.step
         best = history.best_kept()
-        if self._lead_writes(job.run.best, lambda: derived.restore_best(source, job.run, history)) or best is None:
+        if (
+            self._lead_writes(context.run.best, lambda: derived.restore_best(source, context.run, history))
+            or best is None
+        ):
             self._warn_if_best_waits()
             return
         problem = f"best/ should hold step {best.step}, but is missing, damaged or of another step"
         if best.step == step:
-            job.watch.warn(f"{problem}; it is written again from the checkpoint.")
+            context.watch.warn(f"{problem}; it is written again from the checkpoint.")
         else:
             history.lost_through = step - 1
-            job.watch.warn(f"{problem}; that step's weights are lost, so it will hold the best from step {step} on.")
+            context.watch.warn(
+                f"{problem}; that step's weights are lost, so it will hold the best from step {step} on."
+            )
         if history.best_kept():  # the present step, whose weights are at hand
             self.export_best()
 
     def _lead_writes(self, path: Path, work: Callable[[], T]) -> T:
         def write() -> T:
-            with _writing(self.job, path, 0):
+            with _writing(self.context, path, 0):
                 return work()
 
-        return self.job.ranks.lead(write)
+        return self.context.ranks.lead(write)
 
     def summary(self) -> Summary:
-        job = self.job
-        progress = self.job.state.progress
+        context = self.context
+        progress = self.context.state.progress
         return Summary(
             trainable_parameters=sum(parameter.numel() for parameter in self.stepper.parameters),
-            seconds=job.elapsed(),
+            seconds=context.elapsed(),
             clips_per_second=progress.position / progress.training_seconds if progress.training_seconds else 0,
-            peak_memory_bytes=max(progress.peak_memory, job.family.hardware.peak_memory()),
+            peak_memory_bytes=max(progress.peak_memory, context.family.hardware.peak_memory()),
         )
 
     def report(self, state: State, reloaded: Reloaded | None = None) -> Verdict:
-        job = self.job
-        progress = self.job.state.progress
-        hardware = self.job.family.hardware
+        context = self.context
+        progress = self.context.state.progress
+        hardware = self.context.family.hardware
         account = Account(
             state=state,
-            model=job.settings.model,
-            family=job.settings.family,
-            medium=job.settings.medium,
-            device=str(hardware.device) + (f" × {job.ranks.size}" if job.ranks.size > 1 else ""),
-            precision=job.arithmetic.name,
+            model=context.settings.model,
+            family=context.settings.family,
+            medium=context.settings.medium,
+            device=str(hardware.device) + (f" × {context.ranks.size}" if context.ranks.size > 1 else ""),
+            precision=context.arithmetic.name,
             step=progress.step,
             total_steps=progress.total_steps,
-            seconds_left=job.seconds_left() if state == "running" and job.times.step else None,
+            seconds_left=context.seconds_left() if state == "running" and context.times.step else None,
             summary=self.summary(),
-            trained=job.trained,
-            held_out=job.held_out,
-            skipped=job.skipped,
-            warnings=job.watch.warnings,
-            history=job.state.history,
+            trained=context.trained,
+            held_out=context.held_out,
+            skipped=context.skipped,
+            warnings=context.watch.warnings,
+            history=context.state.history,
             reloaded=reloaded.file if reloaded else None,
             exact_base=reloaded.base if reloaded else None,
         )
-        return write_report(job.run, account)
+        return write_report(context.run, account)
 
     def refresh_report(self, state: State = "running", *, news: bool = True) -> None:
         """Keep the page current at no more than a fiftieth of the time. Failing to is only a warning."""
         wait = max(50 * self._report_seconds, 0 if news else 30) if state == "running" else 0
-        if self.job.ranks.leads and now() - self._reported_at >= wait:
+        if self.context.ranks.leads and now() - self._reported_at >= wait:
             began = now()
             try:
                 self.report(state)
             except OSError as error:
-                self.job.watch.warn(f"The report could not be written ({error.strerror}).")
+                self.context.watch.warn(f"The report could not be written ({error.strerror}).")
             self._reported_at = now()
             self._report_seconds = now() - began

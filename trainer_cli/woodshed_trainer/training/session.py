@@ -41,7 +41,8 @@ Found = tuple[Path, State] | None
 def train(settings: Settings, watch: Watch, began: float | None = None) -> Done | Stopped:
     """Train in `settings.out`, which exists, from wherever the run stands. `began` is a reading of `now`."""
     assert settings.out
-    run, began = RunFolder(settings.out), now() if began is None else began
+    run = RunFolder(settings.out)
+    began = now() if began is None else began
     if settings.max_hours:
         watch.deadline = began + 3600 * settings.max_hours - float(os.environ.get(SPENT, 0))
     check_loggers(settings.loggers)
@@ -65,8 +66,8 @@ def _start(
 
     found = ranks.lead(look)
     try:
-        job = _prepare(settings, run, watch, ranks, found, began, given_up)
-        stepper = _load(job, found)
+        context = _prepare(settings, run, watch, ranks, found, began, given_up)
+        stepper = _load(context, found)
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
         checkpoint = str(found[0]) if found else None
@@ -74,35 +75,37 @@ def _start(
             global_step=progress.step, completed_epochs=progress.epoch, checkpoint=checkpoint, reason=watch.reason
         )
 
-    own = found is not None and found[0].parent == run.path and found[1].settings == job.state.settings
-    saver = Saver(job, stepper, found[0] if found and own else None)
+    own = found is not None and found[0].parent == run.path and found[1].settings == context.state.settings
+    saver = Saver(context, stepper, found[0] if found and own else None)
     saver.restore_derived(RunFolder(found[0].parent) if found else run)
     if found and not own:  # from here on the run stands by itself, whatever becomes of its source
         saver.save()
     try:
-        return _loop(job, stepper, saver)
+        return _loop(context, stepper, saver)
     except Exception as error:
-        if not (further := fallback.after(error, job, given_up)):
+        if not (further := fallback.after(error, context, given_up)):
             raise
     saver.refresh_report()
     return further
 
 
-def _loop(job: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
-    if not job.ranks.leads:
-        return Loop(job, stepper, saver, lambda step, values: None).run()
-    config = job.settings.model_dump(mode="json")
-    with open_loggers(job.settings.loggers, job.run, job.state.progress.step, config, watch=job.watch) as loggers:
-        return Loop(job, stepper, saver, loggers.log).run()
+def _loop(context: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
+    if not context.ranks.leads:
+        return Loop(context, stepper, saver, lambda step, values: None).run()
+    config = context.settings.model_dump(mode="json")
+    with open_loggers(
+        context.settings.loggers, context.run, context.state.progress.step, config, watch=context.watch
+    ) as loggers:
+        return Loop(context, stepper, saver, loggers.log).run()
 
 
 def _prepare(
     settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float, given_up: Fallback
 ) -> Context:
     """Everything that can be refused comes before the download and the encoding, which take long."""
-    scans, fingerprints = [], []
-    ranks.apart(watch, lambda: scans.append(usable(settings, watch)) if ranks.leads else None)
-    inspection = ranks.gather(scans)[0][0]
+    scanned = ranks.independently(watch, lambda: usable(settings, watch) if ranks.leads else None)
+    inspection = ranks.gather(scanned)[0]
+    assert inspection
     state, inspection.items = _state_now(settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists())
     trained, held_out = split(inspection.items, state.held_out)
 
@@ -117,10 +120,13 @@ def _prepare(
     state.arithmetic = arithmetic
     family = precision.family_in(arithmetic, settings, watch)
     device = family.hardware
-    ranks.apart(watch, lambda: family.needs(inspection.items))  # its configs are downloaded, at each rank's own pace
-    cache, sharing = Cache(settings.cache, watch), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    ranks.independently(
+        watch, lambda: family.needs(inspection.items)
+    )  # its configs are downloaded, at each rank's own pace
+    cache = Cache(settings.cache, watch)
+    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     fitter = fitting.Fitter(family, inspection.items, trained, held_out, cache, ranks=ranks.size, sharing=sharing)
-    state.fitted = fitter.settle(ranks, state.fitted)
+    state.fitted = fitter.adopt_best(ranks, state.fitted)
     order = fitting.order_of(family.settings, trained, ranks.size)
     lengths.set_length(state.progress, family.settings, trained, order, watch)
     if found and found[0].parent != run.path and state.progress.step >= state.progress.total_steps:
@@ -150,15 +156,15 @@ def _prepare(
         names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
         watch.note(f"Training on {len(trained)}, and holding out {len(held_out)} to measure what is learned: {names}.")
 
-    ranks.apart(watch, lambda: fingerprints.append(family.fetch()))
-    continuing.check_model(state, fingerprints[0], settings)
+    fingerprint = ranks.independently(watch, family.fetch)
+    continuing.check_model(state, fingerprint, settings)
     if fit.needs.download:  # the weights were only listed, and hours may have changed how much memory is free
         fit = budget.fit(type(family)(family.settings, device, watch), inspection.items, ranks.size, sharing)
     if given_up.recompute > fit.recompute:
         fit = replace(fit, recompute=given_up.recompute)
     elif fit.recompute:
         watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
-    ranks.apart(watch, lambda: family.encode(inspection.items, cache))
+    ranks.independently(watch, lambda: family.encode(inspection.items, cache))
     origin = began - state.progress.seconds
     return Context(
         settings,
@@ -196,49 +202,50 @@ def _arithmetic(
     settings: Settings, items: Sequence[Item], stored: Arithmetic | None, ranks: Ranks, watch: Watch
 ) -> Arithmetic:
     """The first rank's choice stands for all."""
-    chosen: list[Arithmetic] = []
 
-    def choose() -> None:
-        chosen.append(precision.carry_on(stored, settings, watch) or precision.choose(settings, items, watch))
+    def choose() -> Arithmetic:
+        return precision.carry_on(stored, settings, watch) or precision.choose(settings, items, watch)
 
-    ranks.apart(watch, choose)
-    return ranks.gather(chosen[0])[0]
+    chosen = ranks.independently(watch, choose)
+    return ranks.gather(chosen)[0]
 
 
-def _quantise(job: Context, parameters: Sequence[torch.Tensor]) -> None:
+def _quantise(context: Context, parameters: Sequence[torch.Tensor]) -> None:
     """Every rank checks the same clip, and so keeps the same layers."""
-    arithmetic = job.arithmetic
-    quantising.quantise(job.family, arithmetic.int8_layers)
+    arithmetic = context.arithmetic
+    quantising.quantise(context.family, arithmetic.int8_layers)
     if arithmetic.int8_layers is None:
-        required = job.settings.precision == "int8"
-        arithmetic.int8_layers = quantising.check(job.family, parameters, job.trained, required=required)
+        required = context.settings.precision == "int8"
+        arithmetic.int8_layers = quantising.check(context.family, parameters, context.trained, required=required)
 
 
-def _load(job: Context, found: Found) -> Stepper:
-    family, ranks, settings, models = job.family, job.ranks, job.settings, []
-    job.watch.phase("load", 0, 1, settings.model)
-    family.hardware.cap_memory(job.fit.budget)
+def _load(context: Context, found: Found) -> Stepper:
+    family = context.family
+    ranks = context.ranks
+    settings = context.settings
+    context.watch.phase("load", 0, 1, settings.model)
+    family.hardware.cap_memory(context.fit.budget)
     torch.manual_seed(derive(settings.seed, "weights"))
     # Under FSDP every rank must gather the same blocks in the same order.
-    recompute = max(ranks.gather(job.fit.recompute))
-    ranks.apart(job.watch, lambda: models.append(family.load(recompute)))
+    recompute = max(ranks.gather(context.fit.recompute))
+    model = ranks.independently(context.watch, lambda: family.load(recompute))
     if settings.strategy == "fsdp" and ranks.size > 1:
         ranks.shard(family.blocks(), family.hardware.device)
-    stepper = Stepper(family, models[0], ranks)
+    stepper = Stepper(family, model, ranks)
     if found:
         folder, saved = found
         changes = continuing.changes_since(saved, settings)
         family.restore(stepper.model, folder)
         if Change.OPTIMIZER in changes:
-            job.watch.note(f"The optimizer is now {settings.optimizer}, so its state starts afresh.")
+            context.watch.note(f"The optimizer is now {settings.optimizer}, so its state starts afresh.")
         else:
             keep_settings = not saved.settings or Change.OPTIMIZER_OPTIONS in changes
             optimizers.restore(stepper.optimizer, folder / family.optimizer_file, keep_settings=keep_settings)
-        if job.state.progress.rounds:
+        if context.state.progress.rounds:
             stepper.restore_partial(folder)
-        job.watch.note(f"Continuing from step {saved.progress.step}.")
-    if job.arithmetic.int8:
-        ranks.apart(job.watch, lambda: _quantise(job, stepper.parameters))
+        context.watch.note(f"Continuing from step {saved.progress.step}.")
+    if context.arithmetic.int8:
+        ranks.independently(context.watch, lambda: _quantise(context, stepper.parameters))
     hardware.release_memory()
-    job.watch.phase("load", 1, 1, settings.model)
+    context.watch.phase("load", 1, 1, settings.model)
     return stepper
