@@ -21,8 +21,8 @@ from woodshed_trainer.families.song_settings import adapter_recipe
 from woodshed_trainer.modeling import frozen, products
 from woodshed_trainer.modeling.attention import attend
 from woodshed_trainer.runtime.hardware import Hardware
-from woodshed_trainer.training import optimizers, schedules
-from woodshed_trainer.training.from_settings import optimizer_recipe
+from woodshed_trainer.training import optimizers
+from woodshed_trainer.training.from_settings import optimizer_recipe, schedule_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 128  # tokens in a full clip
@@ -93,7 +93,7 @@ class Learner:
         optimizer = optimizers.build(optimizer_recipe(settings), self.parameters)
         self.model.train()
         for step, batch in enumerate(batches):
-            optimizer.param_groups[0]["lr"] = schedules.learning_rate(settings, step, len(batches))
+            optimizer.param_groups[0]["lr"] = schedule_of(settings).learning_rate(step, len(batches))
             self._losses(batch).mean().backward()
             nn.utils.clip_grad_norm_(self.parameters, settings.max_grad_norm)
             optimizer.step()

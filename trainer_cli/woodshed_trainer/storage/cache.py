@@ -27,7 +27,7 @@ from .cache_folder import cache_folder, require_folder
 
 T = TypeVar("T")
 Tensors = Mapping[str, torch.Tensor]
-Advance = Callable[[float], None]  # reports more of a job's size as done, and honours a stop
+Advance = Callable[[float], None]  # reports more of a task's size as done, and honours a stop
 
 _STALLED = 60  # seconds
 

@@ -93,9 +93,8 @@ def _loop(context: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
     if not context.ranks.leads:
         return Loop(context, stepper, saver, lambda step, values: None).run()
     config = context.settings.model_dump(mode="json")
-    with open_loggers(
-        context.settings.loggers, context.run, context.state.progress.step, config, watch=context.watch
-    ) as loggers:
+    step = context.state.progress.step
+    with open_loggers(context.settings.loggers, context.run, step, config, watch=context.watch) as loggers:
         return Loop(context, stepper, saver, loggers.log).run()
 
 
@@ -120,21 +119,15 @@ def _prepare(
     state.arithmetic = arithmetic
     family = precision.family_in(arithmetic, settings, watch)
     device = family.hardware
-    ranks.independently(
-        watch, lambda: family.needs(inspection.items)
-    )  # its configs are downloaded, at each rank's own pace
+    ranks.independently(watch, lambda: family.needs(inspection.items))  # which downloads the model's configs
     cache = Cache(settings.cache, watch)
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     fitter = fitting.Fitter(family, inspection.items, trained, held_out, cache, ranks=ranks.size, sharing=sharing)
     state.fitted = fitter.adopt_best(ranks, state.fitted)
     order = fitting.order_of(family.settings, trained, ranks.size)
     lengths.set_length(state.progress, family.settings, trained, order, watch)
-    if found and found[0].parent != run.path and state.progress.step >= state.progress.total_steps:
-        raise SettingsError(
-            f"That run has already done {state.progress.step} steps and {state.progress.epoch} epochs; "
-            "give a greater total, or hours.",
-            "epochs" if settings.epochs else "steps",
-        )
+    if found and found[0].parent != run.path:
+        _refuse_if_finished(state.progress, "epochs" if settings.epochs else "steps")
     fit = budget.fit(family, inspection.items, ranks.size, sharing)
     if clips := family.review(inspection.items):
         watch.note(clips)
@@ -145,16 +138,12 @@ def _prepare(
         budget.require_one_save(run.path, fit, found[0])
     ranks.lead(lambda: continuing.record_settings(run, settings))
     state.threads = torch.get_num_threads() if device.device.type == "cpu" else None
-    if found and found[1].threads and state.threads not in (None, found[1].threads):
-        watch.warn(
-            f"This run has used {found[1].threads} CPU threads and now has {state.threads}, "
-            "so its weights will differ from an unbroken run's by rounding."
-        )
+    if found:
+        _warn_if_threads_differ(found[1].threads, state.threads, watch)
     if ranks.size > 1 and device.device.type == "cuda" and ranks.leads:
         warn_of_slow_links(watch)
     if held_out and not found:
-        names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
-        watch.note(f"Training on {len(trained)}, and holding out {len(held_out)} to measure what is learned: {names}.")
+        _note_held_out(len(trained), held_out, watch)
 
     fingerprint = ranks.independently(watch, family.fetch)
     continuing.check_model(state, fingerprint, settings)
@@ -181,6 +170,28 @@ def _prepare(
         inspection.skipped,
         origin,
     )
+
+
+def _refuse_if_finished(progress: checkpoints.Progress, argument: str) -> None:
+    if progress.step >= progress.total_steps:
+        raise SettingsError(
+            f"That run has already done {progress.step} steps and {progress.epoch} epochs; "
+            "give a greater total, or hours.",
+            argument,
+        )
+
+
+def _warn_if_threads_differ(before: int | None, threads: int | None, watch: Watch) -> None:
+    if before and threads not in (None, before):
+        watch.warn(
+            f"This run has used {before} CPU threads and now has {threads}, "
+            "so its weights will differ from an unbroken run's by rounding."
+        )
+
+
+def _note_held_out(trained: int, held_out: Sequence[Item], watch: Watch) -> None:
+    names = ", ".join(item.name for item in held_out[:4]) + (" and others" if len(held_out) > 4 else "")
+    watch.note(f"Training on {trained}, and holding out {len(held_out)} to measure what is learned: {names}.")
 
 
 def _state_now(
