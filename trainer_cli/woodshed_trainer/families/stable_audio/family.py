@@ -149,7 +149,7 @@ class StableAudio(Family[StableAudioSettings]):
             yield loss
 
     def effort(self, item: Item) -> float:
-        return min(item.seconds or math.inf, self.layout.seconds_in(self.encodings.window))
+        return min(item.seconds or math.inf, self._costs.layout.seconds_in(self._costs.window))
 
     def draw_effort(self, draw: Draw) -> float:
         return min(self.effort(draw.item), self.layout.seconds_in(self.encodings.drawn_window(draw)))
