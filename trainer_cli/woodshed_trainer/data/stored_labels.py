@@ -10,7 +10,7 @@ from pathlib import Path
 from woodshed_schemas.items import Inspection, Item
 
 from ..runtime.watch import Watch
-from ..state.checkpoints import State, StoredLabels
+from ..state.checkpoints import RunRecord, StoredLabels
 from ..state.continuing import labels_digest
 from .labels import format_1
 from .songs.findings import listed
@@ -37,7 +37,7 @@ def record(read: Inspection, trained: Sequence[Item]) -> StoredLabels:
     )
 
 
-def as_trained(read: Inspection, saved: State, checkpoint: Path, watch: Watch) -> Labelled:
+def as_trained(read: Inspection, saved: RunRecord, checkpoint: Path, watch: Watch) -> Labelled:
     """The items with the labels that the run has trained on. One whose labels were edited stays as it was read."""
     known = [item for item in read.items if item.name in saved.items and saved.items[item.name][0] == item.digest]
     differing = {item.name: item for item in known if labels_digest(item) != saved.items[item.name][1]}

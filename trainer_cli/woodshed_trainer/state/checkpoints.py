@@ -64,7 +64,9 @@ class StoredLabels(BaseModel):
     readings: dict[str, str] = {}  # digests of the labels as last read, where those are not the ones trained on
 
 
-class State(BaseModel):
+class RunRecord(BaseModel):
+    """A checkpoint's state.json: all that it holds besides tensors."""
+
     format_version: int = FORMAT_VERSION
     progress: Progress = Progress()
     history: History = History()
@@ -92,11 +94,11 @@ def checksums(folder: Path) -> dict[str, int]:
     return {file.relative_to(folder).as_posix(): checksum(file) for file in files}
 
 
-def write(run: RunFolder, state: State, write_tensors: Callable[[Path], None]) -> Path:
-    path = run.checkpoint(state.progress.step)
+def write(run: RunFolder, record: RunRecord, write_tensors: Callable[[Path], None]) -> Path:
+    path = run.checkpoint(record.progress.step)
     with new_folder(path) as folder:
         write_tensors(folder)
-        (folder / _STATE).write_text(json.dumps(state.model_dump(mode="json")), encoding="ascii")
+        (folder / _STATE).write_text(json.dumps(record.model_dump(mode="json")), encoding="ascii")
         sums = checksums(folder)
         (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=1), encoding="ascii")
     if not run.saved_mark.exists():
@@ -118,22 +120,22 @@ def weights_checksum(exported: Path) -> int:
     return zlib.crc32(json.dumps([checksum(file) for file in sorted(exported.rglob("*.safetensors"))]).encode())
 
 
-def read_state(folder: Path) -> State:
+def read_state(folder: Path) -> RunRecord:
     stored = json.loads((folder / _STATE).read_bytes())
-    return State.model_validate(stored | {"settings": stored_values(stored, folder)})
+    return RunRecord.model_validate(stored | {"settings": stored_values(stored, folder)})
 
 
-def _verified(folder: Path) -> State:
+def _verified(folder: Path) -> RunRecord:
     if (folder / "optimizer.bin").is_file() and not any((folder / name).exists() for name in (_STATE, _CHECKSUMS)):
         step = folder.name.rpartition("-")[2]  # Accelerate's layout, from another trainer
-        return State(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
+        return RunRecord(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
     for name, expected in json.loads((folder / _CHECKSUMS).read_bytes()).items():
         if checksum(folder / name) != expected:
             raise ValueError(f"{name} has changed since it was saved")
     return read_state(folder)
 
 
-def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, State] | None:
+def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, RunRecord] | None:
     """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
     origin = run if run.has_saved() or source is None else RunFolder(source)
     if not origin.path.exists():
@@ -142,7 +144,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
     candidates = [origin.path] if lone else origin.checkpoints()[::-1]
     for index, folder in enumerate(candidates):
         try:
-            state = _verified(folder)
+            record = _verified(folder)
         except SettingsError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -156,7 +158,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Sta
         for damaged in candidates[:index] if origin is run else ():  # or they would outrank the ones to come
             shutil.rmtree(aside := damaged.with_name(f"damaged-{damaged.name}"), ignore_errors=True)
             rename(damaged, aside)
-        return folder, state
+        return folder, record
     if origin is not run or run.has_saved():
         raise NoCheckpointError(
             f"{origin.path} has no whole checkpoint to resume from; restore one from a backup, or train a new run."

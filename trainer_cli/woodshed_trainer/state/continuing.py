@@ -14,7 +14,7 @@ from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
 
 from ..runtime.watch import Watch
-from .checkpoints import State
+from .checkpoints import RunRecord
 
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
@@ -27,20 +27,20 @@ def labels_digest(item: Item) -> str:
     return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS]).encode()).hexdigest()[:16]
 
 
-def changed_settings(state: State, settings: Settings) -> set[str]:
+def changed_settings(record: RunRecord, settings: Settings) -> set[str]:
     """Those of the recipe: where things lie, and on what machine, is no part of it."""
-    differing = {name for name, value in _as_stored(settings).items() if state.settings.get(name, value) != value}
+    differing = {name for name, value in _as_stored(settings).items() if record.settings.get(name, value) != value}
     return differing - set(settings_with(type(settings), Change.IN_PLACE, Change.ORIGIN))
 
 
-def changes_since(state: State, settings: Settings) -> set[Change]:
-    changes = {change_of(type(settings), name) for name in changed_settings(state, settings)}
-    if state.arithmetic and state.arithmetic.int8 and settings.strategy == "fsdp":  # int8 weights can't be sharded
+def changes_since(record: RunRecord, settings: Settings) -> set[Change]:
+    changes = {change_of(type(settings), name) for name in changed_settings(record, settings)}
+    if record.arithmetic and record.arithmetic.int8 and settings.strategy == "fsdp":  # int8 weights can't be sharded
         changes.add(Change.PRECISION)
     return changes
 
 
-def reads_labels_afresh(saved: State, settings: Settings, *, later: bool) -> bool:
+def reads_labels_afresh(saved: RunRecord, settings: Settings, *, later: bool) -> bool:
     return Change.LABELS in changes_since(saved, settings) or (settings.accept_changed_data and not later)
 
 
@@ -57,34 +57,40 @@ def _data_changes(
     return changes
 
 
-def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> State:
+def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> RunRecord:
     digests = {item.name: (item.digest, labels_digest(item)) for item in items}
-    return State(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
+    return RunRecord(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
 
 
-def carry_on(
-    saved: State, fresh: State, settings: Settings, watch: Watch, *, later: bool = False, reread: Collection[str] = ()
-) -> State:
-    """The state to continue with. If nothing has changed, it equals the saved one.
+def resumed(
+    saved: RunRecord,
+    fresh: RunRecord,
+    settings: Settings,
+    watch: Watch,
+    *,
+    later: bool = False,
+    reread: Collection[str] = (),
+) -> RunRecord:
+    """The record to continue with. If nothing has changed, it equals the saved one.
 
     `fresh` is how a new run would `begin` now. `later` is whether this run has saved by itself, since taking
     over from another. The labels of `reread` differ although their files don't.
     """
     carried = {"progress": saved.progress, "history": saved.history, "model": saved.model}
-    state = fresh.model_copy(update=carried).model_copy(deep=True)
-    progress = state.progress
+    record = fresh.model_copy(update=carried).model_copy(deep=True)
+    progress = record.progress
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0
-        return state
+        return record
     if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
         progress.epoch, progress.offset, progress.rounds = settings.completed_epochs or 0, 0, 0  # the caller's count
     refuse_fixed(type(settings), sorted(changed_settings(saved, settings)))
     changes = changes_since(saved, settings)
 
     if Change.PRECISION not in changes:
-        state.arithmetic = saved.arithmetic
-    relabelled = state.items if Change.LABELS in changes else reread
-    if data := _data_changes(saved.items, state.items, relabelled):
+        record.arithmetic = saved.arithmetic
+    relabelled = record.items if Change.LABELS in changes else reread
+    if data := _data_changes(saved.items, record.items, relabelled):
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
         if later or not settings.accept_changed_data:
             raise SettingsError(
@@ -94,24 +100,24 @@ def carry_on(
             )
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:
-        state.fitted = saved.fitted
+        record.fitted = saved.fitted
     if Change.HOLDOUT not in changes:  # or the measure would be of songs that it has already trained on
-        state.held_out = [name for name in saved.held_out if name in state.items]
-        if len(state.held_out) == len(state.items):
-            state.held_out = []
-    elif any(state.history.uses.get(name) for name in state.held_out):
+        record.held_out = [name for name in saved.held_out if name in record.items]
+        if len(record.held_out) == len(record.items):
+            record.held_out = []
+    elif any(record.history.uses.get(name) for name in record.held_out):
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
-    if data or state.held_out != saved.held_out:
+    if data or record.held_out != saved.held_out:
         progress.offset = 0
-    if data or reread or changes or state.ranks != saved.ranks:
+    if data or reread or changes or record.ranks != saved.ranks:
         progress.rounds = 0  # the part-done step was of other passes, and is made again
-    reread_held_out = any(name in reread for name in state.held_out)
+    reread_held_out = any(name in reread for name in record.held_out)
     if reread_held_out:
         watch.warn("What is held out has other labels now, so the held-out history and best/ start afresh.")
     if data or reread_held_out or changes & REMEASURED:
-        state.history.forget_measurements()
+        record.history.forget_measurements()
     if data or changes & {*REMEASURED, Change.PREVIEWS}:
-        state.history.forget_previews()
+        record.history.forget_previews()
 
     finished = progress.step >= saved.progress.total_steps > 0
     if Change.LENGTH in changes or (
@@ -120,7 +126,7 @@ def carry_on(
         progress.hours_start, progress.total_steps = progress.seconds, 0
         if finished:  # its schedule has run down to nothing, so the extension gets one of its own
             progress.schedule_start = progress.step
-    return state
+    return record
 
 
 def record_settings(run: RunFolder, settings: Settings) -> None:
@@ -129,8 +135,8 @@ def record_settings(run: RunFolder, settings: Settings) -> None:
         run.write_settings(settings)
 
 
-def check_model(state: State, fingerprint: str, settings: Settings) -> None:
-    if state.model not in ("", fingerprint):
+def check_model(record: RunRecord, fingerprint: str, settings: Settings) -> None:
+    if record.model not in ("", fingerprint):
         message = f"The base model {settings.model} differs from the one that this run began on; put that one back."
         if Path(settings.model).is_file():
             message += (
@@ -138,4 +144,4 @@ def check_model(state: State, fingerprint: str, settings: Settings) -> None:
                 "that was added there since."
             )
         raise SettingsError(message, "model")
-    state.model = fingerprint
+    record.model = fingerprint

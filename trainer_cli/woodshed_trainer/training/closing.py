@@ -12,7 +12,7 @@ from .context import Context
 def check_exported(context: Context) -> Reloaded | None:
     """None where nothing is held out; a file that differs from the model is then only a warning."""
     with unquantised(frozen_layers(context.family.blocks())):
-        if best := context.state.history.best_kept():
+        if best := context.record.history.best_kept():
             return _measure_best(context, best.step)
         _compare_with_memory(context)
     return None
@@ -20,7 +20,7 @@ def check_exported(context: Context) -> Reloaded | None:
 
 def _measure_best(context: Context, best_step: int) -> Reloaded:
     family = context.family
-    history = context.state.history
+    history = context.record.history
 
     def measure(step: int) -> Measurement:
         losses = validation.measure(family, context.ranks, context.held_out, history.probes, "check")

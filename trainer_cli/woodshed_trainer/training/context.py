@@ -9,9 +9,9 @@ from woodshed_schemas.settings import Settings
 
 from ..data.order import Order
 from ..families.base import Family
+from ..record.checkpoints import Arithmetic, RunRecord
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
-from ..state.checkpoints import Arithmetic, State
 from .budget import Fit
 from .validation import closing_cost, interval
 
@@ -36,8 +36,8 @@ class Context:
     ranks: Ranks
     family: Family[Any]
     fit: Fit
-    state: State
-    arithmetic: Arithmetic  # the same object as the state's
+    record: RunRecord
+    arithmetic: Arithmetic  # the same object as the record's
     order: Order
     trained: list[Item]
     held_out: list[Item]
@@ -49,7 +49,7 @@ class Context:
         return now() - self.origin
 
     def seconds_left(self) -> float:
-        progress = self.state.progress
+        progress = self.record.progress
         return (progress.total_steps - progress.step) * self.step_with_duties() + self.closing_seconds()
 
     def step_with_duties(self) -> float:
@@ -67,7 +67,7 @@ class Context:
         return measuring + self.times.preview + 2 * self.times.save
 
     def validate_every(self) -> int:
-        progress = self.state.progress
+        progress = self.record.progress
         per_step = self.order.per_epoch / self.order.steps_per_epoch
         span = progress.total_steps - progress.schedule_start
-        return self.settings.validate_every or interval(span, len(self.state.history.probes), per_step)
+        return self.settings.validate_every or interval(span, len(self.record.history.probes), per_step)

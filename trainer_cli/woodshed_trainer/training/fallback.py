@@ -20,7 +20,7 @@ def after(error: Exception, context: Context, so_far: Fallback) -> Fallback | No
     """None where nothing would help."""
     if isinstance(error, Overflow):
         context.watch.warn(
-            f"This model overflows fp16, so the run goes on in fp32 from step {context.state.progress.step}."
+            f"This model overflows fp16, so the run goes on in fp32 from step {context.record.progress.step}."
         )
         return replace(so_far, fp32=True)
     blocks = context.fit.needs.blocks

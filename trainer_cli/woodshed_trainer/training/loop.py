@@ -33,8 +33,8 @@ class Loop:
         self.log = log
         self.settings = context.settings
         self.watch = context.watch
-        self.progress = context.state.progress
-        self.history = context.state.history
+        self.progress = context.record.progress
+        self.history = context.record.history
         self._paced = -math.inf
         self._timed_steps = 0
         self._most_effort = self.settings.batch_size * max(map(context.family.effort, context.trained))

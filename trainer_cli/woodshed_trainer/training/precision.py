@@ -53,7 +53,7 @@ def _fastest(family: Family[Any], items: Sequence[Item]) -> tuple[Hardware, str]
     return replace(hardware.CPU, dtype=found.floats, int8=int8), f"since {found}"
 
 
-def carry_on(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arithmetic | None:
+def resumed(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arithmetic | None:
     """What the run has used so far, if this machine can use it too."""
     if stored is None:
         return None

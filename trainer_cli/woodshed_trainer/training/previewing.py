@@ -34,8 +34,8 @@ def planned(settings: Settings, steps: int, steps_per_epoch: int, one: float, ru
 
 def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
     settings = context.settings
-    progress = context.state.progress
-    previews = context.state.history.previews
+    progress = context.record.progress
+    previews = context.record.history.previews
     steps = {preview.step for preview in previews} - {0}
     if settings.preview_every == 0 or progress.step == 0 or progress.step in steps:
         return False
@@ -63,9 +63,9 @@ def make(context: Context) -> str:
     def work() -> None:
         try:
             if context.ranks.leads or context.ranks.sharded:
-                if not any(preview.step == 0 for preview in context.state.history.previews):
+                if not any(preview.step == 0 for preview in context.record.history.previews):
                     _render(context, 0)
-                made.extend(_render(context, context.state.progress.step))
+                made.extend(_render(context, context.record.progress.step))
         except Exception as error:
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             context.watch.warn(f"A preview failed ({cause}); training is unaffected.")
@@ -76,8 +76,8 @@ def make(context: Context) -> str:
         work()
     else:
         context.ranks.independently(context.watch, work)
-    base = {p.name: str(context.run.path / p.path) for p in context.state.history.previews if p.step == 0}
-    progress = context.state.progress
+    base = {p.name: str(context.run.path / p.path) for p in context.record.history.previews if p.step == 0}
+    progress = context.record.progress
     for file in made:
         path = str(context.run.path / file.path)
         before = base.get(file.name, "")
@@ -98,7 +98,7 @@ def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
 
 def _render(context: Context, step: int) -> list[PreviewFile]:
     family = context.family
-    history = context.state.history
+    history = context.record.history
     began = now()
     release_memory()
     with torch.no_grad(), family.evaluating(base=step == 0):

@@ -63,8 +63,8 @@ class Saver:
         self._best_is_saved = checkpoint is not None  # whether best/ is still the one that the checkpoint knows
 
     def _position(self) -> tuple[int, ...]:
-        progress = self.context.state.progress
-        return progress.position, progress.rounds, progress.settled, len(self.context.state.history.measurements)
+        progress = self.context.record.progress
+        return progress.position, progress.rounds, progress.settled, len(self.context.record.history.measurements)
 
     def save_if_overdue(self, ahead: float) -> None:
         """Save now if, after `ahead` more seconds and a save, more than `save_minutes` of work would be at risk."""
@@ -74,7 +74,7 @@ class Saver:
 
     def save(self) -> None:
         context = self.context
-        progress = self.context.state.progress
+        progress = self.context.record.progress
         context.ranks.lead(lambda: derived.place_waiting_best(context.run))
         if self._saved and self._position() <= self._saved:  # less, if a step's passes were given up
             return
@@ -88,7 +88,7 @@ class Saver:
 
         def write() -> None:
             with _writing(context, path, context.fit.checkpoint):
-                checkpoints.write(context.run, context.state, lambda to: self.stepper.save(to, progress.step, partial))
+                checkpoints.write(context.run, context.record, lambda to: self.stepper.save(to, progress.step, partial))
                 checkpoints.prune(context.run, context.settings.keep_checkpoints, path, context.watch)
             derived.drop_saved_best(context.run)
 
@@ -107,7 +107,7 @@ class Saver:
 
         def write() -> None:
             with _writing(context, path, 4 * context.fit.needs.trainable), new_folder(path, if_held=if_held) as folder:
-                context.family.export(folder, context.state.progress.step)
+                context.family.export(folder, context.record.progress.step)
 
         context.ranks.lead(write)
 
@@ -118,7 +118,7 @@ class Saver:
         self._best_is_saved = False
         context.ranks.lead(lambda: derived.drop_waiting_best(context.run))
         self.export(context.run.best, if_held=derived.waiting_best(context.run))
-        context.ranks.lead(lambda: derived.record_best(context.run, context.state.history))
+        context.ranks.lead(lambda: derived.record_best(context.run, context.record.history))
         self._warn_if_best_waits()
 
     def _warn_if_best_waits(self) -> None:
@@ -143,22 +143,22 @@ class Saver:
     def restore_derived(self, source: RunFolder) -> None:
         """Bring what lies outside the checkpoint into line with it. `source` is the run that it came from."""
         context = self.context
-        history = self.context.state.history
+        history = self.context.record.history
         self.restore_best(source)
         if lost := self._lead_writes(
             context.run.previews, lambda: derived.restore_previews(source, context.run, history)
         ):
             context.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
         history.previews = context.ranks.gather(history.previews)[0]
-        if context.state.progress.step and context.ranks.lead(
+        if context.record.progress.step and context.ranks.lead(
             context.run.adapter.exists
         ):  # it may be damaged, or of a later step
             self.update_adapter()
 
     def restore_best(self, source: RunFolder) -> None:
         context = self.context
-        history = self.context.state.history
-        step = self.context.state.progress.step
+        history = self.context.record.history
+        step = self.context.record.progress.step
         best = history.best_kept()
         if (
             self._lead_writes(context.run.best, lambda: derived.restore_best(source, context.run, history))
@@ -186,7 +186,7 @@ class Saver:
 
     def summary(self) -> Summary:
         context = self.context
-        progress = self.context.state.progress
+        progress = self.context.record.progress
         return Summary(
             trainable_parameters=sum(parameter.numel() for parameter in self.stepper.parameters),
             seconds=context.elapsed(),
@@ -196,7 +196,7 @@ class Saver:
 
     def report(self, state: State, reloaded: Reloaded | None = None) -> Verdict:
         context = self.context
-        progress = self.context.state.progress
+        progress = self.context.record.progress
         hardware = self.context.family.hardware
         account = Account(
             state=state,
@@ -213,7 +213,7 @@ class Saver:
             held_out=context.held_out,
             skipped=context.skipped,
             warnings=context.watch.warnings,
-            history=context.state.history,
+            history=context.record.history,
             reloaded=reloaded.file if reloaded else None,
             exact_base=reloaded.base if reloaded else None,
         )

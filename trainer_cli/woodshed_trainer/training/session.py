@@ -21,11 +21,11 @@ from ..data import stored_labels
 from ..data.order import choose_held_out, derive, split
 from ..data.scan import usable
 from ..families import family_class
+from ..record import checkpoints, continuing
+from ..record.checkpoints import Arithmetic, RunRecord
 from ..runtime import hardware
 from ..runtime.ranks import Ranks, join, warn_of_slow_links
 from ..runtime.watch import Stop, Watch, now
-from ..state import checkpoints, continuing
-from ..state.checkpoints import Arithmetic, State
 from ..storage.cache import Cache
 from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling, validation
 from .context import Context
@@ -35,7 +35,7 @@ from .loop import Loop
 from .saving import Saver
 from .stepping import Stepper
 
-Found = tuple[Path, State] | None
+Found = tuple[Path, RunRecord] | None
 
 
 def train(settings: Settings, watch: Watch, began: float | None = None) -> Done | Stopped:
@@ -75,7 +75,7 @@ def _start(
             global_step=progress.step, completed_epochs=progress.epoch, checkpoint=checkpoint, reason=watch.reason
         )
 
-    own = found is not None and found[0].parent == run.path and found[1].settings == context.state.settings
+    own = found is not None and found[0].parent == run.path and found[1].settings == context.record.settings
     saver = Saver(context, stepper, found[0] if found and own else None)
     saver.restore_derived(RunFolder(found[0].parent) if found else run)
     if found and not own:  # from here on the run stands by itself, whatever becomes of its source
@@ -93,7 +93,7 @@ def _loop(context: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
     if not context.ranks.leads:
         return Loop(context, stepper, saver, lambda step, values: None).run()
     config = context.settings.model_dump(mode="json")
-    step = context.state.progress.step
+    step = context.record.progress.step
     with open_loggers(context.settings.loggers, context.run, step, config, watch=context.watch) as loggers:
         return Loop(context, stepper, saver, loggers.log).run()
 
@@ -105,48 +105,50 @@ def _prepare(
     scanned = ranks.independently(watch, lambda: usable(settings, watch) if ranks.leads else None)
     inspection = ranks.gather(scanned)[0]
     assert inspection
-    state, inspection.items = _state_now(settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists())
-    trained, held_out = split(inspection.items, state.held_out)
+    record, inspection.items = _starting_record(
+        settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists()
+    )
+    trained, held_out = split(inspection.items, record.held_out)
 
     watch.phase("load", 0, 1, "libraries")
     family_class(settings.family)
     watch.phase("load", 1, 1, "libraries")
-    arithmetic = _arithmetic(settings, inspection.items, state.arithmetic, ranks, watch)
+    arithmetic = _arithmetic(settings, inspection.items, record.arithmetic, ranks, watch)
     if given_up.fp32:
         arithmetic = precision.widened(arithmetic)
     watch.note(precision.describe(arithmetic))
-    scaling.begin(state.progress, fp16=arithmetic.floats == "fp16")
-    state.arithmetic = arithmetic
+    scaling.begin(record.progress, fp16=arithmetic.floats == "fp16")
+    record.arithmetic = arithmetic
     family = precision.family_in(arithmetic, settings, watch)
     device = family.hardware
     ranks.independently(watch, lambda: family.needs(inspection.items))  # which downloads the model's configs
     cache = Cache(settings.cache, watch)
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     fitter = fitting.Fitter(family, inspection.items, trained, held_out, cache, ranks=ranks.size, sharing=sharing)
-    state.fitted = fitter.adopt_best(ranks, state.fitted)
+    record.fitted = fitter.adopt_best(ranks, record.fitted)
     order = fitting.order_of(family.settings, trained, ranks.size)
-    lengths.set_length(state.progress, family.settings, trained, order, watch)
+    lengths.set_length(record.progress, family.settings, trained, order, watch)
     if found and found[0].parent != run.path:
-        _refuse_if_finished(state.progress, "epochs" if settings.epochs else "steps")
+        _refuse_if_finished(record.progress, "epochs" if settings.epochs else "steps")
     fit = budget.fit(family, inspection.items, ranks.size, sharing)
     if clips := family.review(inspection.items):
         watch.note(clips)
-    state.history.probes = state.history.probes or validation.choose_probes(held_out, family.validation_levels())
+    record.history.probes = record.history.probes or validation.choose_probes(held_out, family.validation_levels())
     if not found:
         budget.require_disk(settings, fit, cache.folder)
     else:
         budget.require_one_save(run.path, fit, found[0])
     ranks.lead(lambda: continuing.record_settings(run, settings))
-    state.threads = torch.get_num_threads() if device.device.type == "cpu" else None
+    record.threads = torch.get_num_threads() if device.device.type == "cpu" else None
     if found:
-        _warn_if_threads_differ(found[1].threads, state.threads, watch)
+        _warn_if_threads_differ(found[1].threads, record.threads, watch)
     if ranks.size > 1 and device.device.type == "cuda" and ranks.leads:
         warn_of_slow_links(watch)
     if held_out and not found:
         _note_held_out(len(trained), held_out, watch)
 
     fingerprint = ranks.independently(watch, family.fetch)
-    continuing.check_model(state, fingerprint, settings)
+    continuing.check_model(record, fingerprint, settings)
     if fit.needs.download:  # the weights were only listed, and hours may have changed how much memory is free
         fit = budget.fit(type(family)(family.settings, device, watch), inspection.items, ranks.size, sharing)
     if given_up.recompute > fit.recompute:
@@ -154,7 +156,7 @@ def _prepare(
     elif fit.recompute:
         watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
     ranks.independently(watch, lambda: family.encode(inspection.items, cache))
-    origin = began - state.progress.seconds
+    origin = began - record.progress.seconds
     return Context(
         settings,
         run,
@@ -162,7 +164,7 @@ def _prepare(
         ranks,
         family,
         fit,
-        state,
+        record,
         arithmetic,
         order,
         trained,
@@ -194,19 +196,19 @@ def _note_held_out(trained: int, held_out: Sequence[Item], watch: Watch) -> None
     watch.note(f"Training on {trained}, and holding out {len(held_out)} to measure what is learned: {names}.")
 
 
-def _state_now(
+def _starting_record(
     settings: Settings, inspection: Inspection, found: Found, ranks: int, watch: Watch, *, later: bool
-) -> tuple[State, list[Item]]:
-    """The state to start from, and the items with the labels that belong to it."""
+) -> tuple[RunRecord, list[Item]]:
+    """The record to start from, and the items with the labels that belong to it."""
     labelled = stored_labels.Labelled(inspection.items)
     if found and not continuing.reads_labels_afresh(found[1], settings, later=later):
         labelled = stored_labels.as_trained(inspection, found[1], found[0], watch)
     chosen = choose_held_out(labelled.items, settings.holdout, settings.seed)
-    state = continuing.begin(settings, labelled.items, chosen, ranks)
-    state.labels = stored_labels.record(inspection, labelled.items)
+    record = continuing.begin(settings, labelled.items, chosen, ranks)
+    record.labels = stored_labels.record(inspection, labelled.items)
     if found:
-        state = continuing.carry_on(found[1], state, settings, watch, later=later, reread=labelled.reread)
-    return state, labelled.items
+        record = continuing.resumed(found[1], record, settings, watch, later=later, reread=labelled.reread)
+    return record, labelled.items
 
 
 def _arithmetic(
@@ -215,7 +217,7 @@ def _arithmetic(
     """The first rank's choice stands for all."""
 
     def choose() -> Arithmetic:
-        return precision.carry_on(stored, settings, watch) or precision.choose(settings, items, watch)
+        return precision.resumed(stored, settings, watch) or precision.choose(settings, items, watch)
 
     chosen = ranks.independently(watch, choose)
     return ranks.gather(chosen)[0]
@@ -252,7 +254,7 @@ def _load(context: Context, found: Found) -> Stepper:
         else:
             keep_settings = not saved.settings or Change.OPTIMIZER_OPTIONS in changes
             optimizers.restore(stepper.optimizer, folder / family.optimizer_file, keep_settings=keep_settings)
-        if context.state.progress.rounds:
+        if context.record.progress.rounds:
             stepper.restore_partial(folder)
         context.watch.note(f"Continuing from step {saved.progress.step}.")
     if context.arithmetic.int8:
