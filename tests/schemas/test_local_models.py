@@ -14,7 +14,7 @@ from woodshed_schemas.inputs.flags import read_settings_file
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_schemas.settings import StableAudioSettings, validated
 from woodshed_schemas.settings.acestep_files import DECODER_MARKER, variant_of
-from woodshed_schemas.settings.model_file import ModelFile
+from woodshed_schemas.weights.model_file import ModelFile
 
 
 def refusal(path):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.settings.weight_files import shards_of
+from woodshed_schemas.weights.weight_files import shards_of
 
 MAX_FILES = 200_000
 _INDEXES = (".safetensors.index.json", ".bin.index.json")

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..errors import SettingsError
 from ..settings import FAMILIES
 from ..settings.acestep_files import VAE, VAE_MARKERS
-from ..settings.model_file import ModelFile
-from ..settings.weight_files import STEMS
+from ..weights.model_file import ModelFile
+from ..weights.weight_files import STEMS
 
 _NONE = "holds no ACE-Step, Stable Audio 3 or DDPM model"
 _WHERE = "give the model's file from diffusion_models or checkpoints"

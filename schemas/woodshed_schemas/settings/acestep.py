@@ -7,10 +7,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from ..units import counted
+from ..weights.model_file import ModelFile
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .changes import Fixed, Measurements
 from .common import Commas
-from .model_file import ModelFile
 from .songs import Guide, MostSteps, Passes, SongSettings
 
 LONGEST_SECONDS = 600  # that the model generates

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import SettingsError
-from .model_file import ModelFile, Weights, names_of
-from .weight_files import weight_files
+from ..weights.model_file import ModelFile, Weights, names_of
+from ..weights.weight_files import weight_files
 
 MAIN_REPO = "ACE-Step/Ace-Step1.5"  # holds turbo, and the VAE and text encoder that every variant uses
 VAE = "vae"

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from ..errors import SettingsError
+from ..weights.model_file import ModelFile
 from .changes import (
     Arithmetic,
     Fixed,
@@ -32,7 +33,6 @@ from .changes import (
     Previews,
     Training,
 )
-from .model_file import ModelFile
 
 
 def _named(value: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
+from ..weights.model_file import ModelFile
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
-from .model_file import ModelFile
 from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, Guide, Rank, SongSettings
 from .stable_audio_files import (
     CONFIG,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ..errors import SettingsError
-from .model_file import ModelFile, names_of, read_header
+from ..weights.model_file import ModelFile, names_of, read_header
 from .songs import AdapterKind
 
 CONFIG = "model_config.json"

@@ -11,7 +11,7 @@ from woodshed.jobs.limits import Limits
 from woodshed_schemas.items import is_readable
 from woodshed_schemas.settings import FAMILIES, StableAudioSettings, validated
 from woodshed_schemas.settings.paths import model_settings, path_settings
-from woodshed_schemas.settings.weight_files import weight_files
+from woodshed_schemas.weights.weight_files import weight_files
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import is_readable
-from woodshed_schemas.settings.model_file import ModelFile, Shapes, Weights
 from woodshed_schemas.settings.paths import read_beside
+from woodshed_schemas.weights.model_file import ModelFile, Shapes, Weights
 
 from ..runtime.watch import Watch
 from ..storage import hub

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.weight_files import REMEDY, weight_files
+from woodshed_schemas.weights.weight_files import REMEDY, weight_files
 
 from ..runtime.shortage import out_of_memory
 

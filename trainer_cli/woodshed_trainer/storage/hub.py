@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 from huggingface_hub import HfApi, constants
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.weight_files import STEMS
 from woodshed_schemas.units import size
+from woodshed_schemas.weights.weight_files import STEMS
 
 from ..runtime.watch import Watch
 from .hub_cache import Listed, Listing, RepoCache

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from woodshed_schemas.settings.acestep_files import Folders, Sources, read_json
-from woodshed_schemas.settings.model_file import Weights
+from woodshed_schemas.weights.model_file import Weights
 
 from ..gathering import describe_sources
 from .playback import Playback, variant_playback

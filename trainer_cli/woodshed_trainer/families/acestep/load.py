@@ -11,7 +11,7 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.acestep_files import SILENCE
-from woodshed_schemas.settings.model_file import Weights
+from woodshed_schemas.weights.model_file import Weights
 
 from ...modeling import frozen
 from ...runtime.hardware import META, Hardware

@@ -18,7 +18,7 @@ from woodshed_schemas.settings.acestep_files import (
     read_json,
     variant_of,
 )
-from woodshed_schemas.settings.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.weights.model_file import ModelFile, Shapes, Weights
 
 from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
 from .keys import vae_names

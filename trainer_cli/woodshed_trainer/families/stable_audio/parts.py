@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from woodshed_schemas.settings.model_file import ModelFile, Weights
 from woodshed_schemas.settings.stable_audio_files import (
     BASES,
     CONFIG,
@@ -13,6 +12,7 @@ from woodshed_schemas.settings.stable_audio_files import (
     read_config,
     repo_of,
 )
+from woodshed_schemas.weights.model_file import ModelFile, Weights
 
 from ...storage import hub
 from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
