@@ -81,7 +81,8 @@ def _disks() -> Iterator[Finding]:
     places = (("models", Path(HF_HUB_CACHE), "HF_HOME"), ("the cache", cache_folder(None), "WOODSHED_CACHE"))
     for what, folder, variable in places:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        where, remedy = f"for {what}, in {folder}", f"set {variable} to another folder"
+        where = f"for {what}, in {folder}"
+        remedy = f"set {variable} to another folder"
         try:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:

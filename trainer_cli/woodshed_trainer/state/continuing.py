@@ -83,7 +83,9 @@ def resumed(
         progress.epoch = settings.completed_epochs or 0
         return record
     if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
-        progress.epoch, progress.offset, progress.rounds = settings.completed_epochs or 0, 0, 0  # the caller's count
+        progress.epoch = settings.completed_epochs or 0
+        progress.offset = 0
+        progress.rounds = 0  # the caller's count
     refuse_fixed(type(settings), sorted(changed_settings(saved, settings)))
     changes = changes_since(saved, settings)
 
@@ -123,7 +125,8 @@ def resumed(
     if Change.LENGTH in changes or (
         finished and settings.resume_from and settings.hours and saved.settings["out"] != str(settings.out)
     ):
-        progress.hours_start, progress.total_steps = progress.seconds, 0
+        progress.hours_start = progress.seconds
+        progress.total_steps = 0
         if finished:  # its schedule has run down to nothing, so the extension gets one of its own
             progress.schedule_start = progress.step
     return record

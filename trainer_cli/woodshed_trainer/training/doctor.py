@@ -109,7 +109,8 @@ def _run(name: str, checks: Checks) -> Check:
 
 def _cause(error: Exception) -> str:
     """What nobody foresaw also says where it arose, since a short command keeps no log."""
-    message, frame = describe(error).message, traceback.extract_tb(error.__traceback__)[-1]
+    message = describe(error).message
+    frame = traceback.extract_tb(error.__traceback__)[-1]
     return message if isinstance(error, WoodshedError) else f"{message} ({Path(frame.filename).name}:{frame.lineno})"
 
 

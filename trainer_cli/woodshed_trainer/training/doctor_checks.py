@@ -73,7 +73,9 @@ class Checks:
     """To be called in the order written. Each keeps what later ones need, and those skip if it has not."""
 
     def __init__(self, hooks: DoctorHooks[Any], item: Item, folder: Path) -> None:
-        self.hooks, self.item, self.folder = hooks, item, folder
+        self.hooks = hooks
+        self.item = item
+        self.folder = folder
         self.family: Family[Any] = hooks.family
         self.clip = ""
         self.seconds_per_clip: float | None = None
@@ -119,13 +121,15 @@ class Checks:
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 
     def base_loss(self) -> Outcome:
-        loss, limit = self._measured_base().loss, self.hooks.loss_limit
+        loss = self._measured_base().loss
+        limit = self.hooks.loss_limit
         zero = self._base_loss_times(0)
         text = f"{loss:.4g}, or {loss / zero:.1%} of the loss of predicting zero (at most {limit:.0%} passes)"
         return Outcome(loss <= limit * zero, text, {"loss": loss, "zero_loss": zero, "limit": limit})
 
     def sign(self) -> Outcome:
-        loss, wrong = self._measured_base().loss, self._base_loss_times(-1)
+        loss = self._measured_base().loss
+        wrong = self._base_loss_times(-1)
         text = f"the wrong sign gives {wrong / loss:.2f} times the loss (at least {_SIGN_LEAST} passes)"
         return Outcome(wrong >= _SIGN_LEAST * loss, text, {"loss": loss, "wrong_sign": wrong, "limit": _SIGN_LEAST})
 
@@ -149,7 +153,8 @@ class Checks:
 
     @torch.no_grad()
     def tuned_pass(self) -> Outcome:
-        base, hardware = self._measured_base(), self.family.hardware
+        base = self._measured_base()
+        hardware = self.family.hardware
         error = _distance(self._predictions(base)[0], self.hooks.stock_prediction(*base.arguments[0]))
         # A GPU rounds float32 convolutions to TF32.
         limit = 0.1 if hardware.precision != "fp32" else 1e-3 if hardware.device.type == "cpu" else 1e-2
@@ -162,7 +167,8 @@ class Checks:
         assert self._model
         with family.evaluating():
             before = self._measure().loss
-        stepper, seconds = Stepper(family, self._model, Ranks()), []
+        stepper = Stepper(family, self._model, Ranks())
+        seconds = []
         scale = _LOSS_SCALE if family.hardware.dtype == torch.float16 else 1
         for step in range(1, STEPS + 1):
             for draw in self._draws:
@@ -184,7 +190,8 @@ class Checks:
     def export(self) -> Outcome:
         if not self._trained:
             raise Skip("no steps were trained")
-        base, trained = self._predictions(self._measured_base()), self._predictions(self._trained)
+        base = self._predictions(self._measured_base())
+        trained = self._predictions(self._trained)
         if torch.equal(base, trained):
             raise Skip("the steps changed nothing, so an empty file would pass")
         folder = self.folder / "export"
