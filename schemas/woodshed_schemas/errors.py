@@ -34,3 +34,8 @@ def with_cause(record: Any, text: str) -> Any:
     if isinstance(record, dict) and "cause" not in record and "has no whole checkpoint" in str(record.get(text)):
         return record | {"cause": NO_CHECKPOINT}
     return record
+
+
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough to stand within one of our sentences."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

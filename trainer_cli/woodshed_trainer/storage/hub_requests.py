@@ -12,7 +12,7 @@ from huggingface_hub import constants, get_token
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import parse_ratelimit_headers
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, first_line
 
 from ..runtime.watch import Watch
 
@@ -133,5 +133,5 @@ def _cause_and_remedy(repo: str, error: Exception) -> str:
         if _status(error) == 429:
             return f"The hub refuses {repo} for too many requests (429); try again {when}, or run `hf auth login`."
         return f"The hub can't serve {repo} now ({_status(error)}); try again {when}."
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    cause = first_line(error)
     return f"{repo} can't be downloaded ({cause}); check the connection, or give a folder that holds it."

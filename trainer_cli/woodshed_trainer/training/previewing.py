@@ -2,6 +2,7 @@
 
 import torch
 
+from woodshed_schemas.errors import first_line
 from woodshed_schemas.events import Preview
 from woodshed_schemas.settings import Settings
 
@@ -67,7 +68,7 @@ def make(context: Context) -> str:
                     _render(context, 0)
                 made.extend(_render(context, context.record.progress.step))
         except Exception as error:
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            cause = first_line(error)
             context.watch.warn(f"A preview failed ({cause}); training is unaffected.")
         finally:
             release_memory()

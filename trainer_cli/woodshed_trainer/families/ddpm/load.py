@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from diffusers import DDPMScheduler, UNet2DModel
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, first_line
 from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
@@ -56,7 +56,7 @@ def read_weights(unet: Path) -> dict[str, torch.Tensor]:
             unet, output_loading_info=True, use_safetensors=(unet / UNET_WEIGHTS).exists() or None
         )
     except Exception as error:  # a damaged file raises a different kind for each format
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        cause = first_line(error)
         raise SettingsError(f"The weights in {unet} can't be read ({cause}); copy them again.", "model") from error
     for kind in ("missing", "unexpected"):
         if names := report[f"{kind}_keys"]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from woodshed_schemas.errors import first_line
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
@@ -136,7 +137,7 @@ def render(network: Network, encodings: Encodings, items: Sequence[Item], *, bas
         try:
             yield _render_teacher(settings.teacher, decoder, encodings, shown)
         except Exception as error:  # a diagnostic must not cost the previews, let alone the run
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            cause = first_line(error)
             encodings.cache.watch.warn(f"The teacher's preview failed ({cause}); training is unaffected.")
 
 
