@@ -83,9 +83,9 @@ def resumed(
         progress.epoch = settings.completed_epochs or 0
         return record
     if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
-        progress.epoch = settings.completed_epochs or 0
+        progress.epoch = settings.completed_epochs or 0  # the caller's count
         progress.offset = 0
-        progress.rounds = 0  # the caller's count
+        progress.rounds = 0
     refuse_fixed(type(settings), sorted(changed_settings(saved, settings)))
     changes = changes_since(saved, settings)
 
