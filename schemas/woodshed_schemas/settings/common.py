@@ -89,9 +89,8 @@ Device = Annotated[
 Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16", "int8", "mixed"],
     Field(
-        description="Arithmetic. auto takes the fastest that is accurate enough, and fp32 is exact. int8 is for a "
-        "music model on a CPU. fp16 is for a GPU without bf16. mixed is one of those two on a GPU, "
-        "and fp32 on a CPU."
+        description="The arithmetic. auto takes the fastest that is accurate enough, and fp32 is exact. int8 is for "
+        "music on a CPU, and fp16 for a GPU without bf16. mixed takes bf16 or fp16 on a GPU, and fp32 on a CPU."
     ),
 ]
 
@@ -222,8 +221,8 @@ class Settings(Checked):
     precision: Arithmetic[Precision] = "auto"
     measure_precision: Arithmetic[bool] = Field(
         True,
-        description="Let auto time this CPU, and take fp16. Without it, auto takes bf16 with AMX or on a CUDA card "
-        "that has it, else fp32.",
+        description="Let `precision` auto time a CPU, and use fp16 on a GPU. When this is off, auto takes bf16 with "
+        "AMX or a CUDA card that has it, and otherwise fp32.",
     )
     memory: InPlace[float | None] = Field(
         None, gt=0, le=10**5, description="The most memory to use, in GiB. Default: what is free."
