@@ -158,6 +158,8 @@ class Plan(BaseModel):
 
     device: str
     precision: str
+    precision_because: str = ""  # a clause such as "as asked"; empty where the device alone decided
+    sources: str = ""  # where the model's parts lie, or will once they are downloaded
     items: int
     held_out: int
     steps: int

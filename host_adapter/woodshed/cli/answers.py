@@ -94,6 +94,7 @@ def _show_plan(plan: Plan) -> None:
         *([("Guide", f"{default} {guide.sentence}")] if guide else []),
         ("Data", f"{counted(plan.items, 'item')}, {plan.held_out} held out"),
         *([("Clips", plan.clips)] if plan.clips else []),
+        *([("Model", plan.sources)] if plan.sources else []),
         ("Trains", f"{plan.trainable_parameters:,} parameters, on {plan.device} in {plan.precision}"),
         ("Memory", f"{size(plan.peak_memory_bytes)} at the peak, of {size(plan.memory_budget_bytes)}{recomputed}"),
         ("Disk", size(plan.disk_bytes)),

@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from benchmarks.loopback_hub import files_in
+from tests.hub import serving
 from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError
@@ -73,3 +75,20 @@ def test_a_run_keeps_its_choice_on_a_machine_with_other_free_memory(sung, tmp_pa
     free(64)
     train_here(out=tmp_path / "run")
     assert largest_difference(tmp_path / "run", tmp_path / "unbroken") == 0
+
+
+def test_songs_that_no_longer_fit_after_the_download_are_shortened(sung, tmp_path, monkeypatch):
+    def take_memory(path):
+        if path.endswith(".safetensors"):
+            monkeypatch.setattr(Hardware, "free_memory", lambda self: 5 * GIB)
+
+    monkeypatch.setattr(Hardware, "free_memory", lambda self: 8 * GIB)
+    with serving({"someone/ace-step": files_in(sung["model"].parent)}, tmp_path) as hub:
+        hub.midway = take_memory
+        job = sung | {"model": "someone/ace-step", "steps": 1}
+        plan = commands.plan(job, Watch())
+        assert plan.fitted["sung_clip_seconds"] == 6
+        assert "(the hub cache)" in plan.sources and "this small" in plan.precision_because
+        train_here(**job, out=tmp_path / "run")
+    state = json.loads((tmp_path / "run" / "checkpoint-1" / "state.json").read_text())
+    assert state["fitted"]["sung_clip_seconds"] == 3

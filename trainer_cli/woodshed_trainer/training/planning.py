@@ -56,6 +56,8 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     return Plan(
         device=str(family.hardware.device),
         precision=family.hardware.precision,
+        precision_because=arithmetic.reason,
+        sources=family.sources(),
         items=len(items),
         held_out=len(held_out),
         steps=steps,

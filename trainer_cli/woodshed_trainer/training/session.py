@@ -124,6 +124,7 @@ def _prepare(
     ranks.independently(watch, lambda: family.needs(inspection.items))  # which downloads the model's configs
     cache = Cache(settings.cache, watch)
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    may_shorten = not found and len(family.options(inspection.items)) > 1
     fitter = fitting.Fitter(family, inspection.items, trained, held_out, cache, ranks=ranks.size, sharing=sharing)
     record.fitted = fitter.adopt_best(ranks, record.fitted)
     order = fitting.order_of(family.settings, trained, ranks.size)
@@ -149,8 +150,14 @@ def _prepare(
 
     fingerprint = ranks.independently(watch, family.fetch)
     continuing.check_model(record, fingerprint, settings)
-    if fit.needs.download:  # the weights were only listed, and hours may have changed how much memory is free
-        fit = budget.fit(type(family)(family.settings, device, watch), inspection.items, ranks.size, sharing)
+    # The weights were only listed, and hours may have changed how much memory is free.
+    if ranks.any(fit.needs.download > 0):
+        downloaded = type(family)(family.settings, family.hardware, watch)
+        fit = budget.tightest(downloaded, inspection.items, ranks.size, sharing)
+        if may_shorten and ranks.any(fit.peak > fit.budget):
+            watch.note("After the download these clips no longer fit the memory, so the run is planned again.")
+            return _prepare(settings, run, watch, ranks, found, began, given_up)
+        fit = budget.fit(downloaded, inspection.items, ranks.size, sharing)
     if given_up.recompute > fit.recompute:
         fit = replace(fit, recompute=given_up.recompute)
     elif fit.recompute:
