@@ -9,9 +9,9 @@ from woodshed_schemas.settings import Settings
 
 from ..data.order import Order
 from ..families.base import Family
-from ..record.checkpoints import Arithmetic, RunRecord
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
+from ..state.checkpoints import Arithmetic, RunRecord
 from .budget import Fit
 from .validation import closing_cost, interval
 

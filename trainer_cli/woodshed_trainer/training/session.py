@@ -21,11 +21,11 @@ from ..data import stored_labels
 from ..data.order import choose_held_out, derive, split
 from ..data.scan import usable
 from ..families import family_class
-from ..record import checkpoints, continuing
-from ..record.checkpoints import Arithmetic, RunRecord
 from ..runtime import hardware
 from ..runtime.ranks import Ranks, join, warn_of_slow_links
 from ..runtime.watch import Stop, Watch, now
+from ..state import checkpoints, continuing
+from ..state.checkpoints import Arithmetic, RunRecord
 from ..storage.cache import Cache
 from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling, validation
 from .context import Context
