@@ -1,0 +1,156 @@
+"""Run by test_devices.py, in a process of its own. `auto` finds the pretend device as it would a card."""
+
+import gc
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.support import train_here
+from tests.trainer.conftest import largest_difference, named, progress, stop_at
+from tests.trainer.devices.journey import FAMILIES, tiny_settings, travel, warnings_in
+from tests.trainer.devices.pretend_device import NAME, card
+from woodshed_schemas.errors import SettingsError
+from woodshed_trainer.families import family_class
+from woodshed_trainer.modeling import attention
+from woodshed_trainer.modeling.chunked_attention import working_bytes
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime import hardware
+from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.runtime.wire import describe
+from woodshed_trainer.training import scaling
+
+
+@pytest.fixture(autouse=True)
+def _fresh_card(monkeypatch):
+    monkeypatch.setattr(hardware, "CARDS", (NAME,))
+    hardware.fault.cache_clear()
+    card.reset()
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_settings("acestep", tmp_path_factory.mktemp("tiny"))
+
+
+def arithmetic(checkpoint):
+    return json.loads((checkpoint / "state.json").read_text())["arithmetic"]["floats"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_does_everything_on_the_device(family, tmp_path):
+    plan = travel(family, tmp_path)
+    assert (plan.device, plan.precision) == (f"{NAME}:0", "bf16")
+    assert torch.bfloat16 in card.products
+    assert plan.memory_budget_bytes <= 0.901 * card.total
+    assert card.fraction == pytest.approx(0.9, abs=0.001)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_card_without_bf16_trains_in_fp16_as_it_would_in_fp32(family, tmp_path):
+    card.bf16 = False
+    settings = tiny_settings(family, tmp_path) | {"steps": 1}
+    narrow = train_here(**settings, out=tmp_path / "narrow")
+    assert torch.float16 in card.products and torch.bfloat16 not in card.products
+    assert not warnings_in(narrow) and arithmetic(tmp_path / "narrow" / "checkpoint-1") == "fp16"
+    (step,) = named(narrow, "step")
+    (exact,) = named(train_here(**settings, device="cpu", precision="fp32", out=tmp_path / "exact"), "step")
+    assert (step.loss, step.grad_norm) == pytest.approx((exact.loss, exact.grad_norm), rel=0.1)
+
+
+def test_a_loss_scale_that_overflows_is_lowered_with_no_step_lost_and_is_resumed(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(scaling, "_FIRST_SCALE", 2.0**24)
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert not warnings_in(train_here(**tiny, precision="fp16", out=whole))
+    saved = progress(whole / "checkpoint-2")
+    assert saved["loss_scale"] < 2**24 and saved["position"] == 2
+    train_here(stop_at(broken, 1), **tiny, precision="fp16", out=broken)
+    monkeypatch.setattr(scaling, "_FIRST_SCALE", 2.0)
+    train_here(out=broken)
+    assert progress(broken / "checkpoint-2")["loss_scale"] == saved["loss_scale"]
+    assert largest_difference(whole, broken) == 0
+
+
+@pytest.mark.parametrize("position", [0, 1], ids=["from the start", "later"])
+def test_a_model_that_overflows_fp16_goes_on_in_fp32(tiny, tmp_path, monkeypatch, position):
+    family = family_class("acestep")
+    real = family.losses
+
+    def losses(self, draws):
+        for loss in real(self, draws):
+            large = (loss.values * 1e6).to(self.hardware.dtype).float() / 1e6
+            yield replace(loss, values=large) if draws[0].position >= position else loss
+
+    monkeypatch.setattr(family, "losses", losses)
+    events = train_here(**tiny, precision="fp16", out=tmp_path / "run")
+    assert warnings_in(events) == [f"This model overflows fp16, so the run goes on in fp32 from step {position}."]
+    assert [step.global_step for step in named(events, "step")] == [1, 2]
+    assert arithmetic(tmp_path / "run" / "checkpoint-2") == "fp32"
+
+
+def test_a_run_from_before_fp16_keeps_fp32(tiny, tmp_path):
+    card.bf16 = False
+    train_here(**tiny | {"steps": 1}, measure_precision=False, out=tmp_path / "run")
+    assert card.products == {torch.float32}
+
+
+def test_a_full_card_makes_the_step_again_with_more_recomputed_and_the_same_weights(tiny, tmp_path):
+    settings = tiny | {"precision": "fp32"}
+    needed = []
+
+    def measure_second_step(event):
+        if event.event == "step":
+            needed.append(card.peak)
+            card.peak = card.held
+
+    def fill_up_after_first_step(event):
+        if event.event == "step":
+            card.capacity = needed[1] - 1
+
+    gc.collect()
+    train_here(measure_second_step, **settings, out=tmp_path / "roomy")
+    gc.collect()
+    events = train_here(fill_up_after_first_step, **settings, out=tmp_path / "full")
+    assert "Memory ran out on npu:0" in warnings_in(events)[0]
+    assert [step.global_step for step in named(events, "step")] == [1, 2]
+    assert largest_difference(tmp_path / "roomy", tmp_path / "full") == 0
+
+
+def test_a_card_that_stays_full_ends_with_a_remedy(tiny, tmp_path):
+    def fill_up(event):
+        if event.event == "step":
+            card.capacity = card.held + 40_000  # room to save, and none for a pass
+
+    with pytest.raises(torch.OutOfMemoryError) as failure:
+        train_here(fill_up, **tiny, out=tmp_path / "run")
+    assert "--device cpu" in describe(failure.value).message
+    assert progress(tmp_path / "run" / "checkpoint-1")["step"] == 1
+
+
+def test_a_card_that_is_too_small_is_offered_the_cpu(tiny):
+    card.total = 2**28
+    with pytest.raises(SettingsError, match=r"npu:0 has free only.*--device cpu"):
+        commands.plan(tiny, Watch())
+
+
+def test_a_card_without_kernels_is_passed_over_or_refused(tiny, tmp_path):
+    card.has_kernels = False
+    events = train_here(**tiny, out=tmp_path / "run")
+    assert events[-1].event == "done"
+    assert "npu:0 device failed a trial (CUDA error: no kernel image" in warnings_in(events)[0]
+    with pytest.raises(SettingsError, match="no kernel image"):
+        hardware.choose(NAME)
+
+
+@pytest.mark.parametrize("window", [0, 128])
+def test_attention_as_a_mac_does_it_stays_within_what_is_planned(monkeypatch, window):
+    monkeypatch.setattr(attention, "_lacks_fused_kernel", lambda query: True)
+    tokens, heads = 2048, 4
+    query, key, value = (torch.ones(1, tokens, heads, 2, device=NAME, requires_grad=True) for _ in range(3))
+    attend = attention.Band(tokens, window, query) if window else attention.attend
+    before = card.peak = card.held
+    mixed = attend(query, key, value)
+    assert card.held - before < 10 * query.nbytes, "no attention weights are kept"
+    mixed.sum().backward()
+    assert 0.5 < (card.peak - before) / working_bytes(tokens, heads, window) < 1.05
