@@ -118,7 +118,7 @@ class Ddpm(Family[DdpmSettings]):
 
     def _choose_arithmetic(self) -> None:
         if self.settings.precision == "mixed" and self.hardware.dtype == torch.float32:
-            self.watch.note("Mixed precision (fp16) needs a GPU with bf16, so this run uses fp32.")
+            self.watch.note("Mixed precision (fp16) needs a GPU, so this run uses fp32.")
         if self.hardware.device.type == "cuda" and self.settings.tf32:
             torch.set_float32_matmul_precision("high")
 
