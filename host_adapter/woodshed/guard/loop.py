@@ -118,10 +118,10 @@ class Guard:
 
     def check_folder(self) -> None:
         """A living trainer's unsaved work waits for a folder that may be put back."""
-        whereabouts = self.recorder.folder.whereabouts()
-        if whereabouts == "deleted" or (whereabouts != "here" and self.machine.mode == "released"):
+        location = self.recorder.folder.location()
+        if location == "deleted" or (location != "here" and self.machine.mode == "released"):
             self.advance("leave")
-        elif whereabouts == "replaced":
+        elif location == "replaced":
             # The trainer would write into someone else's folder, so it gets no chance to save.
             raise OSError(f"another folder has taken the place of {self.config.run}")
 

@@ -68,7 +68,7 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
         final = {**final, "refused": False}
     failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
     final_message = recorder.close(final, state=state, error=failure, rung=guard.machine.rung, released=False)
-    if recorder.folder.whereabouts() != "here":  # whatever lies at its path now is not this job's to touch
+    if recorder.folder.location() != "here":  # whatever lies at its path now is not this job's to touch
         return final_message
     orders.clear(Path(config.run))
     lock.release()

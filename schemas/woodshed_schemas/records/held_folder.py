@@ -13,7 +13,7 @@ class HeldFolder:
         self._held = None if sys.platform == "win32" else os.open(path, os.O_RDONLY)
         self.identity = os.stat(path) if self._held is None else os.fstat(self._held)
 
-    def whereabouts(self) -> Literal["here", "away", "deleted", "replaced"]:
+    def location(self) -> Literal["here", "away", "deleted", "replaced"]:
         """`away` is moved or out of reach, and may come back."""
         if self._held is None:
             return "here"

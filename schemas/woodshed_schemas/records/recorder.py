@@ -71,7 +71,7 @@ class Recorder:
     def publish(self, **status: Any) -> bool:
         """Returns whether events were written. Status goes first, so that it is as new as any event that is seen."""
         self.status |= status
-        if self.status != self._published and self.folder.whereabouts() != "replaced":
+        if self.status != self._published and self.folder.location() != "replaced":
             self._write_status(durable=False)
         return self._events.flush()
 
@@ -95,7 +95,7 @@ class Recorder:
         status_intact = _version(self._status_file) == self._status_version is not None
         lock_intact = _version(self._lock.lock_file) == self._lock_version and self._lock.is_locked
         events_intact = self._events.intact()
-        damaged = not (status_intact and lock_intact and events_intact) and self.folder.whereabouts() == "here"
+        damaged = not (status_intact and lock_intact and events_intact) and self.folder.location() == "here"
         due = damaged and self._seen_damaged
         self._seen_damaged = damaged and not due
         if due and not status_intact:
@@ -116,7 +116,7 @@ class Recorder:
         if "cause" in final and isinstance(final["cause"], str | None):
             self.status["cause"] = final["cause"]
         self._events.flush()
-        here = self.folder.whereabouts() == "here"
+        here = self.folder.location() == "here"
         with suppress(OSError):
             if here and not self._events.intact():
                 self._events.restore()

@@ -7,7 +7,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,13 +120,8 @@ class Cache:
         key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:32]
         return Entry(self.folder / kind / f"{key}.safetensors")
 
-    def fill(self, work: Mapping[Task, T], open_encoder: Callable[[], Callable[[T, Advance], Tensors]]) -> None:
-        """Make the missing entries. The encoder is loaded only if there are any, and freed afterwards.
-
-        Each is made under a lock, and what another process holds is left for last. So ranks, and separate
-        jobs, share the work between them with no other coordination. A holder that shows no progress, such
-        as a paused job, is not waited for.
-        """
+    def _missing(self, work: Iterable[Task]) -> list[Task]:
+        """One task for each entry that is absent or damaged. The others are counted as reused."""
         tasks = list({task.entry: task for task in work}.values())
         queue = []
         for task in tasks:
@@ -136,6 +131,16 @@ class Cache:
                     self.watch.warn(f"The cached encoding of {task.source} was damaged, and is being made again.")
                 queue.append(task)
         self.reused += len(tasks) - len(queue)
+        return queue
+
+    def fill(self, work: Mapping[Task, T], open_encoder: Callable[[], Callable[[T, Advance], Tensors]]) -> None:
+        """Make the missing entries. The encoder is loaded only if there are any, and freed afterwards.
+
+        Each is made under a lock, and what another process holds is left for last. So ranks, and separate
+        jobs, share the work between them with no other coordination. A holder that shows no progress, such
+        as a paused job, is not waited for.
+        """
+        queue = self._missing(work)
         total = sum(task.size for task in queue)
         done = 0.0
         within = 0.0
