@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ OnEvent = Callable[[Event], object] | None
 Place = str | os.PathLike[str]
 
 _GRACE_SECONDS = 3  # nothing here is lost by a kill, but a stop leaves no scratch file
+_CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast its trainer
 
 
 class CommandStopped(WoodshedError):
@@ -98,8 +100,12 @@ def ask(
     python: Place | None = None,
     on_event: OnEvent = None,
     env: Mapping[str, str] | None = None,
+    cancel: threading.Event | None = None,
 ) -> Answer:
-    """Run one of the trainer's commands. However this ends, the process has gone; if the host dies, it stops itself."""
+    """Run one of the trainer's commands. However this ends, the process has gone; if the host dies, it stops itself.
+
+    Setting `cancel`, from any thread, ends the trainer even while it sends no events.
+    """
     check_callback(on_event)
     argv = [*trainer_argv(python), "--command", command, "--spec", "-"]
     environment = {**trainer_environment(python), **(env or {})}
@@ -112,6 +118,8 @@ def ask(
             raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
         with child:
             try:
+                if cancel:
+                    threading.Thread(target=_terminate_on, args=(cancel, child), daemon=True).start()
                 ending = _read_events(child, on_event)
             finally:
                 _terminate(child)
@@ -119,7 +127,7 @@ def ask(
             return answer.model_validate(ending.answer)
         if isinstance(ending, Error):
             raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
-        if isinstance(ending, Stopped):
+        if isinstance(ending, Stopped) or (cancel and cancel.is_set()):
             raise CommandStopped(f"Stopped before `{command}` had finished; run it again to carry on.")
         cause = _last_line(log) or "it said nothing, so it may have been killed for memory"
         raise WoodshedError(f"The trainer ended with code {child.returncode} ({cause}); run `woodshed doctor`.")
@@ -138,6 +146,13 @@ def _read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | 
     with suppress(subprocess.TimeoutExpired):
         child.wait(_GRACE_SECONDS)
     return None
+
+
+def _terminate_on(cancel: threading.Event, child: "subprocess.Popen[bytes]") -> None:
+    while child.poll() is None:
+        if cancel.wait(_CANCEL_SECONDS):
+            with suppress(psutil.Error):  # it ended as we looked
+                _terminate(child)
 
 
 def _terminate(child: "subprocess.Popen[bytes]") -> None:

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import jinja2
 
+from woodshed_schemas import pages
 from woodshed_schemas.items import Item
+from woodshed_schemas.pages.chart import averaged, chart_for
 from woodshed_schemas.printing import printable_page
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.units import counted, duration
 
 from ..state.history import Account
 from . import words
-from .chart import averaged, chart_for
 from .figures import Report
 from .players import comparisons
 
@@ -86,7 +87,7 @@ def _total_seconds(items: Sequence[Item]) -> float:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", pages.FOLDER]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import pairwise
+from statistics import fmean
 
 Point = tuple[float, float]
 _MOST_POINTS = 300
@@ -41,7 +41,8 @@ class Chart:
         """Grid lines, labelled with just the digits that tell them apart."""
         count = round((self.high - self.low) / self.tick)
         form = f".{max(0, -math.floor(math.log10(self.tick)))}f" if self.high < 1e6 else ".1e"
-        return [(loss, format(loss, form)) for loss in np.linspace(self.low, self.high, count + 1)]
+        losses = [self.low + index * self.tick for index in range(count + 1)]
+        return [(loss, format(loss, form)) for loss in losses]
 
 
 def chart_for(points: Sequence[Point], total_steps: int) -> Chart | None:
@@ -57,8 +58,11 @@ def chart_for(points: Sequence[Point], total_steps: int) -> Chart | None:
 
 def averaged(points: Sequence[Point], count: int = _MOST_POINTS) -> list[Point]:
     """At most `count` points, each the mean of its neighbours."""
-    parts = np.array_split(np.array(points, float), min(count, len(points))) if points else []
-    return [(float(part[:, 0].mean()), float(part[:, 1].mean())) for part in parts]
+    if len(points) <= count:
+        return list(points)
+    edges = (len(points) * index // count for index in range(count + 1))
+    parts = (points[start:end] for start, end in pairwise(edges))
+    return [(fmean([step for step, _ in part]), fmean([loss for _, loss in part])) for part in parts]
 
 
 def _round_up(value: float) -> float:
