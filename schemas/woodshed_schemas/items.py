@@ -16,6 +16,14 @@ _READABLE = "WOODSHED_READABLE"
 ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
 
 
+class Line(BaseModel):
+    """A line of the lyrics, and the seconds between which it is sung."""
+
+    start: float
+    end: float
+    text: str
+
+
 class Item(BaseModel):
     """One song or picture. The song labels stay at their defaults for a picture."""
 
@@ -32,6 +40,7 @@ class Item(BaseModel):
     prompt: str = ""  # what the model is told: the caption or genre, with the trigger in its place
     caption: str | None = None
     lyrics: str | None = None
+    lines: list[Line] | None = None  # in order of time, one for each row of `lyrics` that is sung
     genre: str | None = None
     bpm: float | None = None
     keyscale: str | None = None
