@@ -1,0 +1,83 @@
+"""From a planner's name to its folder: on this computer, in the hub's cache, or downloaded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, holds_whole_model
+from woodshed_schemas.settings.planner_files import (
+    SHORT_NAMES,
+    TOKENIZER,
+    USUAL_FOLDER,
+    holds_planner,
+    lists_planner,
+    planner_name,
+)
+
+from ....runtime.watch import Watch
+from ....storage import hub
+
+# Woodshed reads the first two. A merged planner carries them all, for the programs that load it.
+DESCRIPTIONS = (
+    "config.json",
+    TOKENIZER,
+    "generation_config.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+)
+_WEIGHTS = ("model.safetensors*", "model-*.safetensors")
+
+
+@contextmanager
+def blaming(argument: str) -> Iterator[None]:
+    """Code that reads any model blames `model` for a bad file. Here another setting named the model."""
+    try:
+        yield
+    except SettingsError as error:
+        if error.argument != "model":
+            raise
+        raise SettingsError(str(error), argument) from error
+
+
+def _from_hub(model: str, watch: Watch, weights: bool) -> tuple[Path, int]:
+    repo = SHORT_NAMES.get(model, model)
+    inner = Path(USUAL_FOLDER if repo == MAIN_REPO else "")
+    if snapshot := hub.local_copy(repo, lambda root: holds_planner(root / inner)):
+        return snapshot / inner, 0
+    refusal = SettingsError(f"{repo} holds no planner; name one that does, such as acestep-planner.", "model")
+    if not lists_planner([Path(name).name for name in hub.repo_files(repo, watch) if Path(name).parent == inner]):
+        raise refusal
+    patterns = [(inner / name).as_posix() for name in (*DESCRIPTIONS, *_WEIGHTS)]
+    if not weights:
+        folder = hub.download(repo, patterns[:2], watch) / inner
+        return folder, sum(hub.still_to_download(repo, patterns, watch).values())
+    folder = hub.download(repo, patterns, watch) / inner
+    if not holds_planner(folder):
+        raise refusal
+    return folder, 0
+
+
+def locate_planner(model: str, watch: Watch, *, weights: bool = True, argument: str = "model") -> tuple[Path, int]:
+    """The folder, downloaded if need be. Without `weights`, just config and tokenizer, and the bytes still to come."""
+    name = planner_name(model, argument)
+    if Path(name).is_absolute():
+        return Path(name), 0
+    with blaming(argument):
+        return _from_hub(name, watch, weights)
+
+
+def codes_model_beside(planner: Path) -> str:
+    """The variant that lies beside a planner, as the ACE-Step app keeps them, or else the usual one."""
+    variants = sorted(silence.parent for silence in planner.parent.glob(f"*/{SILENCE}"))
+    for variant in variants:
+        try:
+            if holds_whole_model(variant):
+                return str(variant)
+        except SettingsError:
+            continue  # such as one whose download was stopped
+    return "acestep"
