@@ -15,17 +15,24 @@ def _lacks_fused_kernel(query: Tensor) -> bool:
     return query.device.type == "mps"
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
-    """`mask` is added to the scores."""
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool = False) -> Tensor:
+    """`mask` is added to the scores. In its place, `causal` hides from each position those after it."""
     query, key, value = (x.to(arithmetic(x)) for x in (query, key, value))
     if _lacks_fused_kernel(query):
+        if causal:
+            mask = query.new_full((query.shape[1], key.shape[1]), -torch.inf).triu_(1)
         return chunked_attention(query, key, value, mask)
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     on_cpu = query.device.type == "cpu"
     # With a mask or in float32, a GPU has no fused kernel for shared heads.
     if not on_cpu and key.shape[1] < query.shape[1]:
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    return functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=on_cpu).transpose(1, 2)
+    mixed = functional.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, enable_gqa=on_cpu)
+    return mixed.transpose(1, 2)
+
+
+def attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    return attend(query, key, value, causal=True)
 
 
 class Band:

@@ -18,6 +18,7 @@ from woodshed_schemas.errors import SettingsError
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, fits, playing
 from ...adapters.comfyui import assembled, comfyui_gain
 from ..export_files import read_notes
+from .adapter_owners import HOW_TO_PLAY, PLANNER_PREFIX, TRANSFORMER, owner
 from .export_formats import CONFIG, FILLER, LYCORIS_FILE, PEFT_FILE, lycoris_name
 from .keys import to_diffusers, to_official
 
@@ -29,7 +30,7 @@ _PARTS = {
     **{f"lokr_{factor}{half}": f"lokr_{factor}{half}" for factor in ("w1", "w2") for half in ("", "_a", "_b")},
 }
 _KEY = re.compile(
-    r"(?:base_model\.model\.|transformer\.|diffusion_model\.)?(?:decoder\.)?"
+    rf"(?:{PLANNER_PREFIX}|base_model\.model\.|transformer\.|diffusion_model\.)?(?:decoder\.)?"
     rf"(?P<layer>.+)\.(?P<part>{'|'.join(_PARTS)})(?:\.default)?(?:\.weight)?"
 )
 
@@ -50,9 +51,9 @@ def adapter_file(path: Path, argument: str = "adapter") -> Path:
 
 
 def read_adapter(
-    path: Path, weights: Mapping[str, torch.Tensor] | None = None, argument: str = "adapter"
+    path: Path, weights: Mapping[str, torch.Tensor] | None = None, argument: str = "adapter", model: str = TRANSFORMER
 ) -> dict[str, Adapter]:
-    """The adapter of each layer, by official name. With the model's `weights` by that name, it must fit them."""
+    """The adapter of each layer, by official name. With the `model`'s `weights` by that name, it must fit them."""
     file = adapter_file(path, argument)
 
     def refusal(problem: str, remedy: str = "use one made for this ACE-Step model") -> SettingsError:
@@ -63,7 +64,11 @@ def read_adapter(
     try:
         with safe_open(file, "pt") as opened:
             keys = opened.keys()
-            metadata = opened.metadata() or {}
+            config = _config(file, opened.metadata() or {})
+            notes = read_notes(file)
+            if (made_for := owner(keys, notes, config)) != model:
+                trained_on = f" ({str(notes['model'])[:200]})" if "model" in notes else ""
+                raise refusal(f"is for ACE-Step's {made_for}{trained_on}, not its {model}", HOW_TO_PLAY[made_for])
             for key in keys:
                 if not (found := _KEY.fullmatch(key)):
                     raise refusal(f"holds {key[:200]}, which is no part of a LoRA, DoRA or LoKr")
@@ -71,8 +76,6 @@ def read_adapter(
                 if weights is not None and name not in weights:
                     raise refusal(f"is for a layer that this model lacks, {name[:200]}")
                 grouped[name][_PARTS[found["part"]]] = opened.get_tensor(key).float()
-        config = _config(file, metadata)
-        for_comfyui = read_notes(file).get("for") == "comfyui"
     except SettingsError:
         raise
     except (OSError, SafetensorError, ValueError, TypeError, AttributeError):
@@ -91,7 +94,7 @@ def read_adapter(
             continue
         if not fits(modules[name].tensors(), weights[name].shape):
             raise refusal(f"has the wrong shape for {name}, or lacks a part of it")
-        if for_comfyui and "dora_scale" in own:
+        if notes.get("for") == "comfyui" and "dora_scale" in own:
             modules[name].tensors()["magnitude_r"].data /= comfyui_gain(modules[name], weights[name])
     return modules
 

@@ -19,6 +19,7 @@ from ..export_files import comfyui_remarks, exporting, is_single_file, model_nam
 from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter
+from .adapter_owners import ADAPTS, TRANSFORMER
 from .keys import to_official
 from .layout import Layout
 from .locating import locate
@@ -62,6 +63,7 @@ def write_adapter(
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
     parts = {key for own in layers.values() for key in own}
     notes = {
+        ADAPTS: TRANSFORMER,
         "model": model_name(settings.model),
         "kind": settings.adapter,
         "rank": settings.rank,
