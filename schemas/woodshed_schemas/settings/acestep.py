@@ -11,7 +11,7 @@ from ..weights.model_file import ModelFile
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .changes import Fixed, Measurements
 from .common import Commas
-from .songs import Guide, MostSteps, Passes, SongSettings
+from .songs import FlowSettings, Guide, MostSteps, Passes
 
 LONGEST_SECONDS = 600  # that the model generates
 
@@ -21,7 +21,7 @@ Target = Literal[
 ]  # fmt: skip
 
 
-class AceStepSettings(SongSettings):
+class AceStepSettings(FlowSettings):
     short_names: ClassVar = {
         "acestep": "ACE-Step/acestep-v15-base",
         "acestep-turbo": MAIN_REPO,

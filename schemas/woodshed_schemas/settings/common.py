@@ -115,6 +115,7 @@ class Settings(Checked):
     """One training job."""
 
     medium: ClassVar[Literal["songs", "pictures"]]
+    objective: ClassVar[Literal["denoising", "next token"]] = "denoising"
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
 

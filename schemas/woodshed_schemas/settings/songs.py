@@ -64,26 +64,9 @@ class SongSettings(Settings):
     rank: Fixed[Rank] = 64
     alpha: Fixed[Alpha] = None
     dropout: Training[Dropout] = 0.1
-    lokr_factor: Fixed[int] = Field(8, ge=1, le=256, description="The largest side of LoKr's small factor.")
     include: Fixed[Patterns] = Field((), description="Adapt only the layers whose official names hold one of these.")
     exclude: Fixed[Patterns] = Field((), description="Leave out the layers whose official names hold one of these.")
     init_adapter: Measurements[Location | None] = Field(None, description="An existing adapter to start from.")
-
-    timestep_sampler: Training[TimestepSampler] = "playback"
-    mean_logsnr: Training[float] = Field(-1.2, ge=-20, le=20, description="The log_snr sampler's mean.")
-    std_logsnr: Training[float] = Field(2, gt=0, le=20, description="The log_snr sampler's standard deviation.")
-    min_logsnr: Training[float] = Field(-6, ge=-20, le=20, description="The log_snr_uniform sampler's lower end.")
-    max_logsnr: Training[float] = Field(5, ge=-20, le=20, description="The log_snr_uniform sampler's upper end.")
-    p_one_shot: Training[float] = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
-    ot_coupling: Training[Coupling] = False
-    cfg_dropout_prob: Training[float | None] = Field(
-        None, ge=0, le=1, description="Share of clips trained with no prompt. Default: 0.15, or 0 for turbo."
-    )
-    validation_levels: Measurements[Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas]] = Field(
-        (),
-        max_length=64,
-        description="Noise levels of the held-out loss. Default: eight across the range that is played.",
-    )
 
     preview_prompt: Previews[str | None] = Field(
         None, max_length=4000, description="The caption for previews. Default: a training song's."
@@ -99,5 +82,26 @@ class SongSettings(Settings):
         return self.clip_seconds or WINDOW_SECONDS
 
     @classmethod
-    def guide(cls, songs: int, steps_per_pass: float) -> Guide:
-        raise NotImplementedError
+    def guide(cls, songs: int, steps_per_pass: float) -> Guide | None:
+        return None
+
+
+class FlowSettings(SongSettings):
+    """Of the models that turn noise into sound."""
+
+    lokr_factor: Fixed[int] = Field(8, ge=1, le=256, description="The largest side of LoKr's small factor.")
+    timestep_sampler: Training[TimestepSampler] = "playback"
+    mean_logsnr: Training[float] = Field(-1.2, ge=-20, le=20, description="The log_snr sampler's mean.")
+    std_logsnr: Training[float] = Field(2, gt=0, le=20, description="The log_snr sampler's standard deviation.")
+    min_logsnr: Training[float] = Field(-6, ge=-20, le=20, description="The log_snr_uniform sampler's lower end.")
+    max_logsnr: Training[float] = Field(5, ge=-20, le=20, description="The log_snr_uniform sampler's upper end.")
+    p_one_shot: Training[float] = Field(0, ge=0, le=1, description="Share of clips trained from pure noise.")
+    ot_coupling: Training[Coupling] = False
+    cfg_dropout_prob: Training[float | None] = Field(
+        None, ge=0, le=1, description="Share of clips trained with no prompt. Default: 0.15, or 0 for turbo."
+    )
+    validation_levels: Measurements[Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Commas]] = Field(
+        (),
+        max_length=64,
+        description="Noise levels of the held-out loss. Default: eight across the range that is played.",
+    )

@@ -14,7 +14,7 @@ from ..errors import SettingsError
 from ..weights.model_file import ModelFile
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
-from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, Guide, Rank, SongSettings
+from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, FlowSettings, Guide, Rank
 from .stable_audio_files import (
     CONFIG,
     adapter_file,
@@ -95,7 +95,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 _Demos = Annotated[int, Field(ge=0, le=16)]
 
 
-class StableAudioSettings(SongSettings):
+class StableAudioSettings(FlowSettings):
     short_names: ClassVar = {
         "stable-audio": "stabilityai/stable-audio-3-small-music-base",
         "stable-audio-sfx": "stabilityai/stable-audio-3-small-sfx-base",

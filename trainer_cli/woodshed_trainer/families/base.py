@@ -20,7 +20,7 @@ from woodshed_schemas.settings import Settings
 from ..data.draw import Draw
 from ..runtime.hardware import Hardware
 from ..runtime.watch import Watch
-from ..state.history import LEVELS
+from ..state.history import LEVELS, Probe
 from ..storage.cache import Cache
 
 S = TypeVar("S", bound=Settings)
@@ -33,6 +33,7 @@ class Loss:
     levels: torch.Tensor  # [n], each draw's noise level in 0..1
     errors: torch.Tensor | None = None  # [n], raw squared error for loss by noise level, if not `values`
     metrics: dict[str, torch.Tensor] = field(default_factory=dict)  # detached scalars, for the loggers
+    parts: dict[str, torch.Tensor] = field(default_factory=dict)  # [n] each, by the `part` of the family's probes
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,19 @@ class Family(ABC, Generic[S]):
     def validation_levels(self) -> Sequence[float]:
         """The noise levels at which held-out items are measured, rising. Needs no `fetch`."""
         return LEVELS
+
+    def probes(self, held_out: Sequence[Item]) -> list[Probe]:
+        """The fixed tests of the held-out items. Needs no `fetch`, though weights may be estimates until `encode`.
+
+        By default, every level for every item. A lone item gets two windows, so that its spread can be seen.
+        """
+        windows = range(2 if len(held_out) == 1 else 1)
+        levels = self.validation_levels()
+        return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in levels]
+
+    def draw_weight(self, draw: Draw) -> float:
+        """How much its loss counts in a step's mean, such as its number of tokens."""
+        return 1
 
     def updated(self, step: int) -> None:
         """Called after optimizer update number `step`, from 1."""

@@ -1,16 +1,16 @@
 """From a music family's settings to the values that the shared parts take."""
 
-from woodshed_schemas.settings import SongSettings
+from woodshed_schemas.settings.songs import FlowSettings
 
 from ..adapters import Recipe
 from ..diffusion.timesteps import LevelSampler
 
 
-def adapter_recipe(settings: SongSettings) -> Recipe:
+def adapter_recipe(settings: FlowSettings) -> Recipe:
     return Recipe(settings.adapter, settings.rank, settings.effective_alpha, settings.dropout, settings.lokr_factor)
 
 
-def level_sampler(settings: SongSettings) -> LevelSampler:
+def level_sampler(settings: FlowSettings) -> LevelSampler:
     return LevelSampler(
         name=settings.timestep_sampler,
         seed=settings.seed,

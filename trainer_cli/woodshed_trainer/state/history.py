@@ -19,11 +19,13 @@ class Probe(BaseModel):
     item: str  # its name
     window: int
     level: float
+    part: str = ""  # of that draw's loss, where one pass serves several probes
+    weight: float = 1  # how much it counts, such as by its tokens; a run's probes have a mean weight of 1
 
 
 class Measurement(BaseModel):
     step: int  # 0 is the base model
-    losses: list[float]  # one per probe
+    losses: list[float]  # one per probe, times its weight
 
     @property
     def loss(self) -> float:
@@ -108,6 +110,7 @@ class Account(BaseModel):
     model: str
     family: str
     medium: str
+    objective: str = "denoising"
     device: str
     precision: str
     step: int

@@ -13,7 +13,7 @@ from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Arithmetic, RunRecord
 from .budget import Fit
-from .validation import closing_cost, interval
+from .validation import closing_cost, interval, passes
 
 
 @dataclass
@@ -70,4 +70,4 @@ class Context:
         progress = self.record.progress
         per_step = self.order.per_epoch / self.order.steps_per_epoch
         span = progress.total_steps - progress.schedule_start
-        return self.settings.validate_every or interval(span, len(self.record.history.probes), per_step)
+        return self.settings.validate_every or interval(span, passes(self.record.history.probes), per_step)

@@ -58,7 +58,7 @@ class Fitter:
         self._cache = cache
         self._ranks = ranks
         self._sharing = sharing
-        self._probes = len(validation.choose_probes(held_out, family.validation_levels()))
+        self._probes = validation.passes(family.probes(held_out))
         self._options = family.options(items)
         self._fits_accumulate = family.settings.accumulate is None
         self._speeds: Speeds | None = None

@@ -203,6 +203,7 @@ class Saver:
             model=context.settings.model,
             family=context.settings.family,
             medium=context.settings.medium,
+            objective=context.settings.objective,
             device=str(hardware.device) + (f" × {context.ranks.size}" if context.ranks.size > 1 else ""),
             precision=context.arithmetic.name,
             step=progress.step,

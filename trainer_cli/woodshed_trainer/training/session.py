@@ -27,7 +27,7 @@ from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
 from ..state.checkpoints import Arithmetic, RunRecord
 from ..storage.cache import Cache
-from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling, validation
+from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling
 from .context import Context
 from .fallback import Fallback
 from .loggers import check_loggers, open_loggers
@@ -134,7 +134,6 @@ def _prepare(
     fit = budget.fit(family, inspection.items, ranks.size, sharing)
     if clips := family.review(inspection.items):
         watch.note(clips)
-    record.history.probes = record.history.probes or validation.choose_probes(held_out, family.validation_levels())
     if not found:
         budget.require_disk(settings, fit, cache.folder)
     else:
@@ -163,6 +162,7 @@ def _prepare(
     elif fit.recompute:
         watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
     ranks.independently(watch, lambda: family.encode(inspection.items, cache))
+    record.history.probes = record.history.probes or family.probes(held_out)
     origin = began - record.progress.seconds
     return Context(
         settings,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -57,15 +58,19 @@ class Stepper:
         self.named = trainable(model)
         self.parameters = list(self.named.values())
         self.optimizer = optimizers.build(optimizer_recipe(family.settings), self.parameters)
-        self._rows: list[torch.Tensor] = []  # [draws, 3]: loss, level, error
+        self._rows: list[torch.Tensor] = []  # [draws, 3]: weighted loss, level, error
         self._metrics: dict[str, list[torch.Tensor]] = {}
 
     def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw], scale: float = 1) -> None:
-        """Add this rank's pass to the gradient of the mean loss over all the step's draws, `of`."""
+        """Add this rank's pass to the gradient of the weighted mean loss over all the step's draws, `of`."""
+        usual_weight = fmean(map(self.family.draw_weight, of))
+        weights = (self.family.draw_weight(draw) / usual_weight for draw in draws)
         for loss, counts in round_losses(self.family, self.ranks, draws, of[0]):
-            (loss.values.sum() * (counts * scale / len(of))).backward()
+            shares = torch.tensor([next(weights) if counts else 0.0 for _ in range(len(loss.values))])
+            weighted = loss.values * self.family.hardware.put(shares)
+            (weighted.sum() * (scale / len(of))).backward()
             if counts:
-                columns = (loss.values, loss.levels, loss.values if loss.errors is None else loss.errors)
+                columns = (weighted, loss.levels, loss.values if loss.errors is None else loss.errors)
                 self._rows.append(torch.stack([self.family.hardware.put(c.detach().float()) for c in columns], 1))
                 for name, value in loss.metrics.items():
                     self._metrics.setdefault(name, []).append(value.detach().float().reshape(()))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from woodshed_schemas.items import Item
 
 from ..data.draw import Draw
 from ..data.order import derive
-from ..families.base import Family
+from ..families.base import Family, Loss
 from ..runtime.hardware import Hardware
 from ..runtime.ranks import Ranks
 from ..state.history import Measurement, Probe
@@ -20,10 +21,13 @@ from .stepping import round_losses
 _FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
 
 
-def choose_probes(held_out: Sequence[Item], levels: Sequence[float]) -> list[Probe]:
-    """Every level for every item; a lone item gets two windows, so that its spread can be seen."""
-    windows = range(2 if len(held_out) == 1 else 1)
-    return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in levels]
+def _draw_of(probe: Probe) -> tuple[str, int, float]:
+    return probe.item, probe.window, probe.level
+
+
+def passes(probes: Sequence[Probe]) -> int:
+    """How many draws a measurement takes. The parts of one draw are measured together."""
+    return len(set(map(_draw_of, probes)))
 
 
 def lone_probe(items: Sequence[Item], family: Family[Any]) -> Probe:
@@ -60,31 +64,37 @@ def closing_cost(hardware: Hardware) -> float:
 def measure(
     family: Family[Any], ranks: Ranks, items: Sequence[Item], probes: Sequence[Probe], phase: str = "validate"
 ) -> list[float]:
-    """Each probe's loss, under whichever weights the caller has put in place."""
+    """Each probe's weighted loss, under whichever weights the caller has put in place."""
     by_name = {item.name: item for item in items}
     settings = family.settings
+    positions = {key: n for n, key in enumerate(dict.fromkeys(map(_draw_of, probes)))}
     draws = [
-        Draw(by_name[probe.item], derive(settings.seed, "probe", probe.item, probe.window, probe.level), n, probe.level)
-        for n, probe in enumerate(probes)
+        Draw(by_name[name], derive(settings.seed, "probe", name, window, level), n, level)
+        for (name, window, level), n in positions.items()
     ]
     rounds = ranks.deal(draws, settings.batch_size)
-    positions = []
-    values = [torch.zeros(0)]
+    own: dict[int, dict[str, float]] = {}
     with torch.no_grad():
         for done, mine in enumerate(rounds):
             family.watch.phase(phase, done, len(rounds))
             family.watch.check()
-            positions += [draw.position for draw in mine]
-            values += [
-                loss.values.float().cpu() for loss, counts in round_losses(family, ranks, mine, draws[0]) if counts
-            ]
+            losses = [loss for loss, counts in round_losses(family, ranks, mine, draws[0]) if counts]
+            own |= zip((draw.position for draw in mine), chain.from_iterable(map(_by_draw, losses)), strict=True)
     family.watch.phase(phase, len(rounds), len(rounds))
-    parts = ranks.gather(list(zip(positions, torch.cat(values).tolist(), strict=True)))
-    return [value for _, value in sorted(pair for part in parts for pair in part)]
+    found = {position: parts for share in ranks.gather(own) for position, parts in share.items()}
+    return [probe.weight * found[positions[_draw_of(probe)]][probe.part] for probe in probes]
+
+
+def _by_draw(loss: Loss) -> list[dict[str, float]]:
+    """Each draw's loss by part. The whole has no name."""
+    parts = {"": loss.values, **loss.parts}
+    rows = torch.stack(list(parts.values()), 1).float().cpu().tolist()
+    return [dict(zip(parts, row, strict=True)) for row in rows]
 
 
 def by_level(probes: Sequence[Probe], measurement: Measurement) -> dict[str, float]:
+    """Empty where the probes are parts of one draw, which has no noise."""
     pairs = list(zip(probes, measurement.losses, strict=True))
-    levels = sorted({probe.level for probe in probes})
+    levels = sorted({probe.level for probe in probes if not probe.part})
     groups = {level: [loss for probe, loss in pairs if probe.level == level] for level in levels}
     return {f"{level:g}": sum(losses) / len(losses) for level, losses in groups.items()}
