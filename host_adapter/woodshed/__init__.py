@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
-    from .jobs.commands import export, inspect, plan, prepare, sample
+    from .jobs.commands import export, inspect, label, plan, prepare, sample
     from .jobs.job import Job
     from .jobs.result import Result
     from .jobs.starting import attach, resume, start, train
     from .jobs.status import status
 
 __all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
-__all__ += ["export", "inspect", "plan", "prepare", "sample"]
+__all__ += ["export", "inspect", "label", "plan", "prepare", "sample"]
 
 _MODULES = {"Job": "job", "Result": "result", "status": "status"}
-_MODULES |= dict.fromkeys(("export", "inspect", "plan", "prepare", "sample"), "commands")
+_MODULES |= dict.fromkeys(("export", "inspect", "label", "plan", "prepare", "sample"), "commands")
 
 if not TYPE_CHECKING:
     # Loaded on first use, because the guard lives in this package and Pydantic would add half to its size.

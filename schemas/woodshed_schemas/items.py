@@ -1,6 +1,7 @@
 """What a scan finds in the user's folder: `woodshed inspect` prints it and the trainer trains on it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -22,6 +23,11 @@ class Line(BaseModel):
     start: float
     end: float
     text: str
+
+
+def marks_instrumental(lyrics: str) -> bool:
+    """Whether these lyrics say only that there are none."""
+    return bool(re.fullmatch(r"[\[(]? *inst(rumental)?\.? *[])]?", lyrics.strip(), re.IGNORECASE))
 
 
 class Item(BaseModel):

@@ -1,7 +1,9 @@
 """Users' text as it is shown: it can't steer a terminal, nor reverse the words after it."""
 
 import re
+from collections.abc import Sequence
 
+NAMED = 12  # things in one message; the rest are counted
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -12,3 +14,7 @@ def printable(text: object, *, keep: str = "") -> str:
 
 def printable_page(text: str) -> str:
     return printable(text, keep="\n\t")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if len(names) > NAMED else "")

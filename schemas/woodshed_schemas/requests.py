@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from .items import Skipped
 from .settings.common import Checked, Device, Location, Model, Precision, Seed
 from .settings.songs import Guide
 
@@ -50,6 +51,24 @@ class Written(BaseModel):
 
     path: str
     message: str = ""
+
+
+class LabelRequest(Checked):
+    """What `label` is given, beside the settings by which it scans."""
+
+    out: Location = Field(description="The folder for the labels. One made earlier is added to, and keeps every edit.")
+
+
+class LabelsWritten(BaseModel):
+    """The answer to `label`."""
+
+    folder: str
+    sheet: str
+    songs: int
+    added: int  # rows that are new in the sheet
+    notes: list[str] = []  # what else was written, a sentence each
+    skipped: list[Skipped] = []
+    warnings: list[str] = []
 
 
 class Prepared(BaseModel):

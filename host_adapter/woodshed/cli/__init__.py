@@ -41,6 +41,7 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "status": listing.status,
     "list": listing.list_folder,
     "inspect": answers.inspect,
+    "label": answers.label,
     "plan": answers.plan,
     "prepare": answers.prepare,
     "sample": answers.sample,

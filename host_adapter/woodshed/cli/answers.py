@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.items import Inspection, Item
-from woodshed_schemas.requests import CacheListing, Plan, Prepared, Written
+from woodshed_schemas.requests import CacheListing, LabelsWritten, Plan, Prepared, Written
 from woodshed_schemas.units import counted, duration, size
 
 from ..jobs import commands
@@ -65,14 +65,18 @@ def _show_item(item: Item) -> None:
         say(f"  {'trains as':15}{_label(item.prompt)}")
 
 
-def _show_inspection(found: Inspection) -> None:
-    for item in found.items:
-        _show_item(item)
-    say("")
+def _show_problems(found: Inspection | LabelsWritten) -> None:
     for skipped in found.skipped:
         say(f"Skipped {skipped.name}: {skipped.reason.rstrip('.')}.", style="yellow")
     for warning in found.warnings:
         say(f"Warning: {warning}", style="yellow")
+
+
+def _show_inspection(found: Inspection) -> None:
+    for item in found.items:
+        _show_item(item)
+    say("")
+    _show_problems(found)
     if found.plain_text:
         reading = "lyrics" if found.plain_text == "lyrics" else "caption"
         say(f"For this model, a plain song.txt is read as the song's {reading}.")
@@ -80,6 +84,15 @@ def _show_inspection(found: Inspection) -> None:
     else:
         used = counted(len(found.items), "picture")
     say(f"{used} would be used, and {counted(len(found.skipped), 'file')} skipped.", style="bold")
+
+
+def _show_labels(written: LabelsWritten) -> None:
+    _show_problems(written)
+    if written.added:
+        say(f"Wrote {counted(written.added, 'new row')} to {near(written.sheet)}", style="bold")
+    else:
+        say(f"Every song already has its row in {near(written.sheet)}", style="bold")
+    say(*written.notes, f"Correct it in a spreadsheet, then give --labels {near(written.folder)} to inspect or train.")
 
 
 def _show_plan(plan: Plan) -> None:
@@ -127,6 +140,7 @@ def _ask_cache(action: str, cache: str | None, on_event: commands.OnEvent) -> Ca
 
 
 inspect = _command(commands.inspect, _show_inspection)
+label = _command(commands.label, _show_labels)
 plan = _command(commands.plan, _show_plan)
 prepare = _command(commands.prepare, _show_prepared)
 sample = _command(commands.sample, _show_written)

@@ -9,12 +9,13 @@ from typing import Any, get_args
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.inputs.flags import Parser, add_flags, fields_of, read_settings_file, with_file
-from woodshed_schemas.requests import CacheRequest, CheckupRequest, ExportRequest
+from woodshed_schemas.requests import CacheRequest, CheckupRequest, ExportRequest, LabelRequest
 from woodshed_schemas.settings import FAMILIES
 
 COMMANDS = {
     "demo": "Train a miniature model on made-up tunes, to see everything work.",
     "inspect": "Show what would be used from each file, and why any is skipped.",
+    "label": "Write your songs' labels into a folder, for you to correct in a spreadsheet.",
     "plan": "Estimate a run's time, memory, disk and download on this machine.",
     "prepare": "Encode the data into the cache, without training.",
     "train": "Teach a model your songs or pictures.",
@@ -64,6 +65,8 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         parser.add_argument("run", metavar="RUN", help="The run's folder.")
     if command in ("train", "resume", "plan", "prepare", "inspect"):
         _add_training(parser, command)
+    elif command == "label":
+        _add_label(parser)
     else:
         _add_own(parser, command)
     values, extra = parser.parse_known_args(arguments)
@@ -110,6 +113,17 @@ def _add_training(parser: Parser, command: str) -> None:
         parser.add_argument("--detach", action="store_true", help="Return at once, and leave the run going.")
     parser.add_argument("--config", type=Path, metavar="FILE", help="Settings in TOML. Flags override them.")
     _add_settings(parser, training_sections(), _LISTED.get(command), skip=() if command == "resume" else ("data",))
+
+
+def _add_label(parser: Parser) -> None:
+    parser.usage = "%(prog)s DATA --out LABELS [settings]"
+    parser.add_argument("data", nargs="?", default=argparse.SUPPRESS, metavar="DATA", help="A folder of songs.")
+    parser.add_argument("--out", required=True, metavar="LABELS", help=LabelRequest.model_fields["out"].description)
+    for action in add_flags(parser, [LabelRequest], skip={"out"}):
+        action.metavar = "MODEL" if action.dest.endswith("_model") else action.metavar
+    parser.add_argument("--config", type=Path, metavar="FILE", help="Settings in TOML. Flags override them.")
+    listed = set(_SCAN) - {"trigger", "tag_position", "genre_ratio"}  # those word the prompt, which is not written
+    _add_settings(parser, training_sections(), listed, skip=("data", "labels", *LabelRequest.model_fields))
 
 
 def _add_settings(

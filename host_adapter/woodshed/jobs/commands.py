@@ -15,9 +15,9 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
-from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
+from woodshed_schemas.inputs.resolve import resolve_label, resolve_sample, resolve_settings
 from woodshed_schemas.items import Inspection
-from woodshed_schemas.requests import ExportRequest, HubListing, Plan, Prepared, Written
+from woodshed_schemas.requests import ExportRequest, HubListing, LabelsWritten, Plan, Prepared, Written
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import validated
 
@@ -41,6 +41,14 @@ def inspect(
 ) -> Inspection:
     """What would be used from each file, and why any is skipped. Downloads no model."""
     return ask("inspect", _checked(data, settings), Inspection, python=python, on_event=on_event)
+
+
+def label(
+    data: Place | None = None, *, out: Place, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+) -> LabelsWritten:
+    """Write what is known of each song into the folder `out`, to be corrected there and given back as `labels`."""
+    request, scanning = resolve_label({**settings, "data": data, "out": out}, hub_files)
+    return ask("label", _given(scanning) | _given(request), LabelsWritten, python=python, on_event=on_event)
 
 
 def plan(data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any) -> Plan:

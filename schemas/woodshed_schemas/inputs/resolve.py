@@ -11,9 +11,9 @@ from typing import Any
 from ..errors import SettingsError
 from ..files import check_unused
 from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
-from ..requests import SampleRequest
+from ..requests import LabelRequest, SampleRequest
 from ..run import OR_RESUME, RunFolder, stored_values
-from ..settings import FAMILIES, Settings, validated
+from ..settings import FAMILIES, Settings, SongSettings, validated
 from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
@@ -117,6 +117,24 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
             raise SettingsError(f"The {name} {path} does not exist; check the path.", name)
     check_unused(request.out)
     return request
+
+
+def resolve_label(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[LabelRequest, SongSettings]:
+    given = {name: value for name, value in values.items() if value is not None}
+    request = validated(LabelRequest, {name: given.pop(name) for name in LabelRequest.model_fields if name in given})
+    settings = resolve_settings(given, hub_files)
+    if not isinstance(settings, SongSettings):
+        raise SettingsError("Pictures are trained without labels; give a folder of songs and a music model.", "data")
+    if os.path.lexists(request.out) and not request.out.is_dir():
+        raise SettingsError(f"{request.out} is a file; name a folder for the labels.", "out")
+    if request.out.suffix.lower() in (".csv", ".xlsx"):
+        raise SettingsError(f"Name a folder instead of {request.out.name}; labels.csv is written into it.", "out")
+    out = Path(os.path.realpath(request.out))
+    data = Path(os.path.realpath(settings.data))
+    if out.is_relative_to(data) or data.is_relative_to(out):
+        remedy = "name a folder that neither holds it nor lies in it"
+        raise SettingsError(f"Woodshed writes nothing among your files in {settings.data}; {remedy}.", "out")
+    return request, settings
 
 
 def check_inside(run: Path, root: Path | None, argument: str) -> None:

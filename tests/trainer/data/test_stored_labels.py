@@ -10,7 +10,8 @@ from tests.support import train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
-from woodshed_trainer.data.labels import files, text
+from woodshed_schemas.labels import text
+from woodshed_trainer.data.labels import files
 from woodshed_trainer.state.checkpoints import checksums
 
 CAPTION = "тихое пианино"

@@ -19,14 +19,18 @@ def scan(settings: Settings, watch: Watch) -> Inspection:
     return scan_pictures(settings.data, settings.workers, watch)
 
 
-def usable(settings: Settings, watch: Watch) -> Inspection:
-    """Scan for training: name every file that is left out, and refuse a folder with nothing else."""
-    found = scan(settings, watch)
+def refuse_empty(found: Inspection, settings: Settings) -> None:
     if not found.items:
         why = f" ({found.skipped[0].name}: {found.skipped[0].reason.rstrip('.')})" if found.skipped else ""
         raise SettingsError(
             f"Nothing in {settings.data} can be trained on{why}; `woodshed inspect` gives each file's reason.", "data"
         )
+
+
+def usable(settings: Settings, watch: Watch) -> Inspection:
+    """Scan for training: name every file that is left out, and refuse a folder with nothing else."""
+    found = scan(settings, watch)
+    refuse_empty(found, settings)
     for message in found.warnings:
         watch.warn(message)
     for skipped in found.skipped:

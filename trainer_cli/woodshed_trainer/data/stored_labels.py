@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.printing import listed
 
 from ..runtime.watch import Watch
 from ..state.checkpoints import RunRecord, StoredLabels
 from ..state.continuing import labels_digest
 from .labels import format_1
-from .songs.findings import listed
 
 _OF_THE_FILE = {"path", "name", "digest", "group", "kind", "seconds", "width", "height"}  # an item's other fields
 

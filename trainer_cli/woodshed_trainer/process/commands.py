@@ -95,6 +95,7 @@ def _in_module(name: str) -> Command:
 
 COMMANDS: dict[str, Command] = {
     "inspect": inspect,
+    "label": _in_module(".labelling"),
     "plan": plan,
     "prepare": prepare,
     "sample": sample,

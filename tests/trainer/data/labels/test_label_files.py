@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.trainer.data.folders import fill, labels_of, scan, warned
-from woodshed_trainer.data.labels.text import Unreadable
+from woodshed_schemas.labels.text import Unreadable
+from woodshed_schemas.labels.values import read_labels
 from woodshed_trainer.data.labels.typed_json import parse_json
-from woodshed_trainer.data.labels.values import read_labels
 
 LYRICS = "[Verse]\nla la là\n“déjà” vu"
 TABLE = 'File,Caption,BPM,Key\nÜber.wav,"café jazz, brushed",120.5,F#m\n'

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from woodshed_schemas.labels.text import Warn
+from woodshed_schemas.labels.values import Labels, parse_truth, read_labels
+
 from ..songs.findings import Findings
-from .text import Warn
-from .values import Labels, parse_truth, read_labels
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from woodshed_schemas.labels.tables import MAX_TABLE, Record, lines_of, read_table
+from woodshed_schemas.labels.text import Unreadable, read_text
+from woodshed_schemas.labels.values import label_named, read_labels
+
 from ..songs.findings import Findings
 from .dataset import Dataset, as_dataset
 from .matching import Names
 from .sources import LabelSources, Rank
-from .tables import Record, lines_of, read_table
 from .tagged import is_tagged, tagged_fields
-from .text import Unreadable, read_text
 from .typed_json import parse_json
-from .values import label_named, read_labels
 
 MAX_SIDECAR = 2**20  # bytes
-MAX_TABLE = 64 * 2**20  # bytes
 
 TABLES = (".csv", ".tsv", ".tab")
 _UNSUPPORTED = dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(

@@ -8,10 +8,10 @@ from pathlib import Path
 from woodshed_schemas.events import parse_event
 from woodshed_schemas.inputs.text import decoded
 from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.labels.text import plain
 from woodshed_schemas.run import RunFolder
 
 from ...state.continuing import labels_digest
-from .text import plain
 
 # What the release that wrote format 1 chose from, for a file that is not Unicode.
 _FORMER_ENCODINGS = (

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from woodshed_schemas.items import Item
+from woodshed_schemas.labels.values import Labels
 
 from ..songs.findings import Findings
-from .values import Labels
 
 Labelled = Sequence[tuple[Item, Labels]]
 

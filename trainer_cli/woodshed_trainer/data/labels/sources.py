@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
+from woodshed_schemas.labels.values import INSTRUMENTAL, Labels
+
 from ..songs.findings import Findings
-from .values import INSTRUMENTAL, Labels
 
 
 class Rank(IntEnum):

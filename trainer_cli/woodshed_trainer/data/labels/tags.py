@@ -4,11 +4,11 @@ from pathlib import Path
 
 from tinytag import TinyTag, TinyTagException
 
-from .text import plain
-from .values import MAX_TEXT, label_named
+from woodshed_schemas.labels.text import plain
+from woodshed_schemas.labels.values import MAX_TEXT, label_named
 
 # Titles and comments are not captions: they name the song or advertise its shop.
-_NOT_LABELS = ("file", "trigger", "prompt_override")
+_NOT_LABELS = ("file", "title", "folder", "use", "guessed", "text", "trigger", "prompt_override")
 
 
 def read_tags(path: Path) -> dict[str, str]:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from woodshed_schemas.items import Line
+from woodshed_schemas.labels.text import Warn
 
-from ..labels.text import Warn
 from .rows import Cue, is_sung, is_tag
 
 _TIME = r"(?:(\d{1,2}):(?=\d+:\d+[.,]))?(\d{1,3}):(\d{1,2})(?:[.,:](\d{1,6}))?"

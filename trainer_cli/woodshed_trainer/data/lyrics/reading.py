@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from woodshed_schemas.items import Line
+from woodshed_schemas.labels.text import Warn
 
-from ..labels.text import Warn
 from . import lrc, subtitles
 from .rows import is_sung, is_tag
 

@@ -3,7 +3,8 @@
 import html
 import re
 
-from ..labels.text import Warn
+from woodshed_schemas.labels.text import Warn
+
 from .rows import Cue
 
 _TIME = r"(?:(\d{1,3}):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,6}))?"

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from ..labels.keys import usual_spelling
+from woodshed_schemas.labels.keys import usual_spelling
+
 from ..labels.tags import read_tags
 from .audio import checked_blocks, resampled
 from .decoders import Recording, Unusable, open_recording

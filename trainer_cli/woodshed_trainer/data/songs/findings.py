@@ -6,17 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from woodshed_schemas.items import LabelFile, Skipped
+from woodshed_schemas.printing import listed
 
-_NAMED = 12  # files in one warning, and warnings about one file; the rest are counted
+_NAMED = 12  # warnings about one file; the rest are counted
 
 
 def printable(text: str) -> str:
     """A file name that is not valid Unicode can't be written to JSON as it is."""
     return text.encode("utf-8", "backslashreplace").decode()
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 class Findings:

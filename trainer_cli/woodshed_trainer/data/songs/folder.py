@@ -9,13 +9,13 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, LabelFile, is_readable, walk
+from woodshed_schemas.labels.text import Unreadable
 
 from ...storage.cache_folder import FACTS_SUFFIX
 from ..labels.dataset import Dataset, as_dataset
 from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, TextRules, read_json
 from ..labels.matching import Names, located
 from ..labels.sources import LabelSources, Rank
-from ..labels.text import Unreadable
 from .findings import Findings, printable
 from .latents import SILENCE
 

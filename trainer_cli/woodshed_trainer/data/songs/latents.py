@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from woodshed_schemas.items import Item, is_readable
+from woodshed_schemas.labels.text import Unreadable, read_text
+from woodshed_schemas.labels.values import MAX_TEXT, label_named
 
 from ..labels.files import MAX_TABLE
-from ..labels.text import Unreadable, read_text
 from ..labels.typed_json import parse_json
-from ..labels.values import MAX_TEXT, label_named
 from .decoders import Unusable
 from .facts import FactCache
 from .findings import printable

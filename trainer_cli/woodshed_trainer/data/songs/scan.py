@@ -9,18 +9,19 @@ from pathlib import Path
 from pydantic import RootModel
 
 from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.labels.values import Labels, read_labels
+from woodshed_schemas.printing import listed
 from woodshed_schemas.settings.songs import SongSettings
 
 from ...runtime.watch import Watch
 from ..labels.files import TextRules
 from ..labels.prompts import PromptRules, write_prompts
 from ..labels.sources import LabelSources, Rank
-from ..labels.values import Labels, read_labels
 from . import duplicates, latents
 from .analysis import EXCERPT_RATE, Song, can_estimate, read_excerpt
 from .decoders import Unusable
 from .facts import FactCache
-from .findings import Findings, listed
+from .findings import Findings
 from .folder import find_songs
 
 

@@ -1,24 +1,32 @@
-"""The eight labels: the names that they go by, and their values in the form that the models know."""
+"""The labels: the names that they go by, and their values in the form that the models know."""
 
+import ast
 import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from .keys import parse_key
 from .text import Warn, plain
 
-Labels = dict[str, Any]  # by the names of Item's fields, with "trigger" and "prompt_override"
+Labels = dict[str, Any]  # by the names of Item's fields, and the other keys of _NAMES
 
 MAX_TEXT = 20_000  # characters
 INSTRUMENTAL = "[instrumental]"
+NAMING = ("file", "title", "folder")  # these say which songs a row is about, and the first that it gives counts
 
 # Where one record has several of a label's names, the earliest here wins.
 _NAMES = {
     "file": "audiopath file filepath filename audiofile path audio datei dateiname fichier archivo",
+    "title": "title songtitle tracktitle songname trackname song name titel titre título",
+    "folder": "folder",
+    "use": "use",
+    "guessed": "guessed",  # the labels in a row that a machine filled in
     "caption": "caption captions prompt description",
+    "text": "text",  # Hugging Face's column, which is the caption where there is no other
     "lyrics": "lyrics lyric formattedlyrics rawlyrics",
     "genre": "genre genres",
     "bpm": "bpm tempo",
@@ -30,6 +38,15 @@ _NAMES = {
     "prompt_override": "promptoverride",
 }
 _LABELS = {name: (label, rank) for label, names in _NAMES.items() for rank, name in enumerate(names.split())}
+# The others are too close to everyday words, such as "user", for a near miss to be a slip.
+_SUGGESTED = [label for label in _NAMES if label not in ("title", "folder", "use", "guessed", "text")]
+_YES = ("true", "yes", "y", "t", "1", "✓", "on", "wahr", "ja", "vrai", "oui")
+_NO = ("false", "no", "n", "f", "0", "off", "falsch", "nein", "faux", "non")
+_USES = {
+    **dict.fromkeys((*_YES, "train", "keep"), "yes"),
+    **dict.fromkeys((*_NO, "skip", "exclude", "leaveout"), "no"),
+    **dict.fromkeys(("heldout", "holdout", "validation", "test"), "held out"),
+}
 _NOTHING = {"n/a", "#n/a", "na", "none", "null", "nan", "unknown", "und", "xxx", "zxx", "-", "–", "—", "?"}
 _LANGUAGES = {
     name: line.split()[0]
@@ -58,7 +75,7 @@ def label_named(name: str) -> str | None:
 
 @lru_cache(1024)
 def _meant(name: str) -> str | None:
-    return next(iter(difflib.get_close_matches(_bare(name), list(_PARSERS), 1, 0.8)), None)
+    return next(iter(difflib.get_close_matches(_bare(name), _SUGGESTED, 1, 0.8)), None)
 
 
 def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
@@ -87,6 +104,8 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
 
 
 def _parse(label: str, value: Any) -> Any:
+    if label == "genre" and isinstance(value, str) and len(value) <= MAX_TEXT:
+        value = _list_in(value)
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
         value = ("\n" if label == "lyrics" else ", ").join(value)
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -99,6 +118,15 @@ def _parse(label: str, value: Any) -> Any:
         return plain(text)
     text = " ".join(unicodedata.normalize("NFKC", plain(text)).split()).removesuffix(".")
     return None if text.casefold() in _NOTHING else _PARSERS[label](text)
+
+
+def _list_in(cell: str) -> list[str] | str:
+    """The list that pandas or NumPy printed into a cell, or else the cell."""
+    text = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+    if re.fullmatch(rf"\[(?:[\s,]*+{text})*+[\s,]*\]", cell.strip()):
+        with suppress(SyntaxError, ValueError):
+            return [part for quoted in re.findall(text, cell) if (part := ast.literal_eval(quoted).strip())]
+    return cell
 
 
 def _bpm(text: str) -> float | None:
@@ -128,11 +156,23 @@ def _language(text: str) -> str:
 
 def parse_truth(text: str) -> bool:
     word = re.sub(r"[.,]0+$", "", text.casefold())
-    if word in ("true", "yes", "y", "t", "1", "x", "✓", "on", "wahr", "ja", "vrai", "oui", "instrumental"):
+    if word in (*_YES, "x", "instrumental"):
         return True
-    if word in ("false", "no", "n", "f", "0", "off", "falsch", "nein", "faux", "non", "vocal", "vocals"):
+    if word in (*_NO, "vocal", "vocals"):
         return False
     raise ValueError("write true or false")
+
+
+def _use(text: str) -> str:
+    """An x is not taken, as it may be a tick or a cross."""
+    word = re.sub(r"[.,]0+$|[ _-]", "", text.casefold())
+    if word not in _USES:
+        raise ValueError("write yes, no or held out")
+    return _USES[word]
+
+
+def parse_guessed(text: str) -> frozenset[str]:
+    return frozenset(label for name in re.split("[,;]", text) if (label := label_named(name)))
 
 
 def _prompt_override(text: str) -> str:
@@ -143,7 +183,12 @@ def _prompt_override(text: str) -> str:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "file": plain,
+    "title": plain,
+    "folder": plain,
+    "use": _use,
+    "guessed": parse_guessed,
     "caption": plain,
+    "text": plain,
     "lyrics": plain,
     "genre": plain,
     "bpm": _bpm,

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from woodshed_schemas.inputs.text import decoded
+from ..inputs.text import decoded
 
 Warn = Callable[[str], None]
 
