@@ -16,6 +16,8 @@ SUFFIXES = {
 _READABLE = "WOODSHED_READABLE"
 ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
 
+Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
+
 
 class Line(BaseModel):
     """A line of the lyrics, and the seconds between which it is sung."""
@@ -36,8 +38,12 @@ class Item(BaseModel):
     path: str  # absolute
     name: str  # relative to the data folder, with forward slashes
     digest: str  # of the file's content
-    group: str  # shared by duplicates, which stay on one side of the held-out split
+    group: str  # shared by duplicates and versions, which stay on one side of the held-out split
     kind: Literal["audio", "latents", "picture"] = "audio"
+    version_of: str | None = None  # the name of its song's main version, with which it shares its draws
+    looks_like: Oddity | None = None  # if not like a song
+    use: Literal["yes", "no", "held out"] | None = None  # its label; a scan lists "no" as skipped
+    problems: list[str] = []  # what the scan's warnings say of it
 
     seconds: float | None = None
     width: int | None = None
@@ -65,6 +71,17 @@ class Skipped(BaseModel):
     path: str
     name: str
     reason: str
+    left_out_by: Literal["skip", "min_seconds", "use"] | None = None  # None if it can't be used
+
+
+class Suggestion(BaseModel):
+    """Files that don't look like songs beside the rest, and the settings that would leave them out."""
+
+    looks_like: Oddity
+    names: list[str]
+    skip: list[str] = []
+    min_seconds: float | None = None
+    message: str  # also among the warnings
 
 
 class LabelFile(BaseModel):
@@ -78,6 +95,7 @@ class Inspection(BaseModel):
     items: list[Item] = []  # sorted by name
     skipped: list[Skipped] = []
     warnings: list[str] = []
+    suggestions: list[Suggestion] = []
     plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
     label_files: dict[str, LabelFile] = Field({}, exclude=True)  # by name; a resume tells an edit by them
 

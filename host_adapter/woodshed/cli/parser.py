@@ -33,7 +33,8 @@ COMMANDS = {
 _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 refused before starting, 3 stopped and resumable."
 
 # `inspect` and `prepare` take every setting, so that one file serves all commands, but list only those that matter.
-_SCAN = ("model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
+_CHOICE = ("skip", "min_seconds", "group_versions", "labels")
+_SCAN = (*_CHOICE, "model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
 _ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
 _LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE)}
 

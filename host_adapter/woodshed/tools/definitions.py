@@ -93,7 +93,9 @@ class Tool:
 TOOLS = {
     "inspect_data": Tool(
         "Show which files in a folder would be trained on, with their labels, and why any is skipped.",
-        _with_settings("InspectData", (Page, Sources), frozenset({"trigger", "estimate"})),
+        _with_settings(
+            "InspectData", (Page, Sources), frozenset({"trigger", "estimate", "skip", "min_seconds", "labels"})
+        ),
         read_only=True,
     ),
     "plan_training": Tool(

@@ -89,6 +89,8 @@ class Toolbox:
         if model is None and limits.models:
             model = limits.models[0]
         sources = {"data": limits.source(data, "data"), "model": model and limits.model(model)}
+        if labels := values.get("labels"):
+            sources["labels"] = limits.source(str(labels), "labels")
         settings = resolve_settings(values | sources, hub_files)
         limits.check(settings)
         return settings

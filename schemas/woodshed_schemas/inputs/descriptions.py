@@ -17,7 +17,7 @@ from .flags import fields_of
 COMMON = frozenset({
     "data", "out", "model", "steps", "epochs", "hours", "trigger", "lr", "warmup_steps", "rank", "alpha", "adapter",
     "batch_size", "accumulate", "clip_seconds", "resolution", "holdout", "save_every", "preview_every",
-    "preview_prompt", "seed", "cache", "device", "devices", "memory",
+    "preview_prompt", "seed", "cache", "device", "devices", "memory", "skip", "min_seconds", "labels",
 })  # fmt: skip
 
 _LABELS = {"acestep": "ACE-Step", "stable_audio": "Stable Audio", "ddpm": "DDPM"}

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from ..errors import SettingsError
 from ..run import stored_values
-from ..settings.common import LENGTHS
+from ..settings.common import LENGTHS, Repeated
 from .text import decoded
 
 
@@ -53,6 +53,8 @@ def add_flags(
         options: dict[str, Any] = {"metavar": "X"}
         if bool in (field.annotation, *get_args(field.annotation)):
             options = {"action": argparse.BooleanOptionalAction}
+        elif Repeated in field.metadata:
+            options = {"metavar": "PATTERN", "action": "append"}
         elif get_origin(field.annotation) is dict:
             options = {"metavar": "JSON", "type": json.loads}
         text = (field.description or "").replace("%", "%%")
@@ -74,7 +76,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
         cause = error.strerror if isinstance(error, OSError) else error
         raise SettingsError(f"The settings file {path} can't be read: {cause}.", "config") from None
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    for name in ("data", "out", "cache", "resume_from", "init_adapter", "model"):
+    for name in ("data", "out", "cache", "labels", "resume_from", "init_adapter", "model"):
         if isinstance(value := values.get(name), str) and value.strip():
             beside = path.parent / Path(value).expanduser()
             if name != "model" or beside.exists():

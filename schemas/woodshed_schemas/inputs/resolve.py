@@ -105,6 +105,8 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
         what = "audio" if settings.medium == "songs" else "pictures"
         kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])
         raise SettingsError(f"{sources.data} holds no {what} ({kinds}); choose a folder that does.", "data")
+    if (labels := getattr(settings, "labels", None)) and not os.path.exists(labels):
+        raise SettingsError(f"The labels folder {labels} does not exist; check the path.", "labels")
     return settings
 
 

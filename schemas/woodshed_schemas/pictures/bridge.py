@@ -13,7 +13,8 @@ from .canvas import UNET_WEIGHTS, Canvas
 # The app's users expect every picture to be trained on, so some are held out only where they won't be missed.
 FEWEST_FOR_HOLDOUT = 50
 _RESUMABLE = ("unet/config.json", f"unet/{UNET_WEIGHTS}", "optimizer.bin", "scheduler.bin")
-_NOT_THE_APPS = ("holdout", "seed", "flip", "ema_decay")  # a run may change these, but the app has no way to give them
+# A run may change these, but the app has no way to give them.
+_NOT_THE_APPS = ("holdout", "seed", "flip", "ema_decay", "skip", "scan_version")
 
 
 def is_resumable(checkpoint: Path) -> bool:

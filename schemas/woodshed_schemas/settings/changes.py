@@ -20,12 +20,13 @@ class Change(Enum):
     MEASUREMENTS = "The held-out history, best/ and the previews start afresh."
     PRECISION = "The arithmetic is chosen again, and the held-out history, best/ and the previews start afresh."
     LABELS = "The labels are read again, and the held-out history, best/ and the previews start afresh."
+    SELECTION = "The files are chosen again, and the held-out history, best/ and the previews start afresh."
     HOLDOUT = "What is held out is chosen again, and the held-out history, best/ and the previews start afresh."
     FIXED = "It can't change, since it gives the trained weights their shape or meaning."
 
 
 # After these, a held-out loss can't be compared with those measured before.
-REMEASURED = frozenset({Change.MEASUREMENTS, Change.PRECISION, Change.LABELS, Change.HOLDOUT})
+REMEASURED = frozenset({Change.MEASUREMENTS, Change.PRECISION, Change.LABELS, Change.SELECTION, Change.HOLDOUT})
 
 _T = TypeVar("_T")
 InPlace = Annotated[_T, Change.IN_PLACE]
@@ -38,6 +39,7 @@ Previews = Annotated[_T, Change.PREVIEWS]
 Measurements = Annotated[_T, Change.MEASUREMENTS]
 Arithmetic = Annotated[_T, Change.PRECISION]
 Labels = Annotated[_T, Change.LABELS]
+Selection = Annotated[_T, Change.SELECTION]
 Holdout = Annotated[_T, Change.HOLDOUT]
 Fixed = Annotated[_T, Change.FIXED]
 

@@ -31,6 +31,7 @@ from .changes import (
     OptimizerOptions,
     Origin,
     Previews,
+    Selection,
     Training,
 )
 
@@ -45,11 +46,16 @@ def _listed(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 # Absolute, so that a run means the same from any directory. Links are kept as the user named them.
 Location = Annotated[
     Path, BeforeValidator(_named), AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))
 ]
 Commas = BeforeValidator(_listed)  # lets a list be typed as "a,b"
+Repeated = BeforeValidator(_one_or_more)  # for a list whose entries may hold commas: its flag is given once for each
 
 # A family that wants another default reuses the declaration: `lr: Rate = 1e-4`.
 Rate = Annotated[float, Field(gt=0, le=1, description="Peak learning rate.")]
@@ -138,6 +144,19 @@ class Settings(Checked):
     data: InPlace[Location] = Field(description="The folder of songs or pictures.")
     out: Origin[Location | None] = Field(None, description="The run folder to create.")
     model: Origin[Model]
+    skip: Selection[Annotated[tuple[Annotated[str, Field(max_length=4096)], ...], Repeated]] = Field(
+        (),
+        max_length=1000,
+        description="Leave out the files that match a pattern, written as in .gitignore and relative to the data, "
+        "such as Stems/ or *.L.wav. The flag may be repeated.",
+    )
+    scan_version: Selection[int] = Field(
+        2,
+        ge=1,
+        le=2,
+        description="The rules that find the files and hold some out. A run keeps those that it began with: "
+        "1 reads fewer formats, has no `use` label, and holds out by count alone.",
+    )
 
     steps: Length[int | None] = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
     epochs: Length[int | None] = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")

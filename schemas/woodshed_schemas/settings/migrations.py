@@ -30,15 +30,25 @@ FORMAT_1: dict[str, dict[str, Any]] = {
     },
     "ddpm": _COMMON_1,
 }
+_COMMON_2 = {"scan_version": 1}
+_SONGS_2 = {**_COMMON_2, "group_versions": False}
+# By family: what a setting's absence means, for those that were added after format 2 was released.
+ADDED_SINCE_2: dict[str, dict[str, Any]] = {
+    "acestep": {**_SONGS_2},
+    "stable_audio": {**_SONGS_2},
+    "ddpm": _COMMON_2,
+}
 
 
 def migrated(stored: Mapping[str, Any], format_version: int) -> dict[str, Any]:
     """Stored settings, with those that their format did not yet have."""
-    implied = FORMAT_1.get(stored.get("family", ""), {}) if format_version == 1 else {}
-    return {**implied, **stored}
+    family = stored.get("family", "")
+    implied = FORMAT_1.get(family, {}) if format_version == 1 else {}
+    return {**ADDED_SINCE_2.get(family, {}), **implied, **stored}
 
 
 def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults of format 1 that a run still has. Whoever carries it on never gave them, and need not now."""
-    former = FORMAT_1.get(stored.get("family", ""), {})
+    """The former defaults that a run still has. Whoever carries it on never gave them, and need not now."""
+    family = stored.get("family", "")
+    former = ADDED_SINCE_2.get(family, {}) | FORMAT_1.get(family, {})
     return {name: value for name, value in former.items() if stored.get(name) == value}

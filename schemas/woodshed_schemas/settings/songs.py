@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from .changes import Fixed, Labels, Length, Measurements, Previews, Training
+from .changes import Fixed, Labels, Length, Measurements, Previews, Selection, Training
 from .common import Commas, Location, Settings
 
 AdapterKind = Annotated[
@@ -45,6 +45,15 @@ class SongSettings(Settings):
     plain_text: ClassVar[Literal["lyrics", "caption"]]  # what `song.txt` means to this family
     alpha_per_rank: ClassVar[float]
 
+    min_seconds: Selection[float] = Field(
+        0, ge=0, le=10**5, description="Leave out the songs that are shorter than this."
+    )
+    group_versions: Selection[bool] = Field(
+        True, description="Count a song's mixes, stems and copies as one song, in the draws and the held-out split."
+    )
+    labels: Labels[Location | None] = Field(
+        None, description="A folder of label files, as `woodshed label` writes. They outrank those beside the songs."
+    )
     trigger: Labels[str | None] = Field(None, max_length=200, description="A tag to put in every caption.")
     tag_position: Labels[Literal["prepend", "append", "replace"] | None] = Field(
         None, description="Where the trigger goes. Default: as the dataset JSON says, else prepend."

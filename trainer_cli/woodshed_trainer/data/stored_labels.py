@@ -15,7 +15,11 @@ from ..state.checkpoints import RunRecord, StoredLabels
 from ..state.continuing import labels_digest
 from .labels import format_1
 
-_OF_THE_FILE = {"path", "name", "digest", "group", "kind", "seconds", "width", "height"}  # an item's other fields
+# An item's other fields. `use` is among them, since it chooses items and tells the model nothing.
+_OF_THE_FILE = {
+    "path", "name", "digest", "group", "kind", "seconds", "width", "height",
+    "version_of", "looks_like", "use", "problems",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
