@@ -122,6 +122,8 @@ class Settings(Checked):
 
     medium: ClassVar[Literal["songs", "pictures"]]
     objective: ClassVar[Literal["denoising", "next token"]] = "denoising"
+    checked_by_previews: ClassVar[bool] = False  # whether the verdict needs them, so that they are worth more time
+    fewest_to_hold_out: ClassVar[int] = 5  # with fewer items, none is held out by default
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, Literal, TypeVar
@@ -48,6 +48,8 @@ class Rendering:
     picture: Image | None = None
     # What was freely generated, in the space of `Family.features`, for the check against copying.
     features: Sequence[torch.Tensor] = ()
+    codes: torch.Tensor | None = None  # in place of those, from a model of tokens
+    flaws: Sequence[str] = ()  # what the family found wrong with it, each in words that can follow "The plan"
 
 
 @dataclass(frozen=True)
@@ -190,7 +192,7 @@ class Family(ABC, Generic[S]):
 
     @abstractmethod
     def features(self, item: Item) -> torch.Tensor:
-        """The item as [frames, channels], from the cache. A picture is one frame."""
+        """The item as [frames, channels], from the cache. A picture is one frame, and codes have no channels."""
 
     def save(self, model: torch.nn.Module, folder: Path, step: int) -> None:
         """Write into a checkpoint all that the family needs to carry on exactly."""
@@ -228,6 +230,18 @@ class Family(ABC, Generic[S]):
 
 
 _WEIGHTS = "weights.safetensors"
+
+
+@contextmanager
+def in_eval_mode(model: torch.nn.Module, weights: AbstractContextManager[None]) -> Iterator[None]:
+    """Within this, the model has no dropout, and whichever weights `weights` puts in place."""
+    training = model.training
+    model.eval()
+    try:
+        with weights:
+            yield
+    finally:
+        model.train(training)
 
 
 def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:

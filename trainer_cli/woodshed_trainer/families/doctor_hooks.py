@@ -26,6 +26,7 @@ class DoctorHooks(ABC, Generic[F]):
     """The checks record the calls that training makes, `network(noisy, timestep, ...)`."""
 
     settings: ClassVar[Mapping[str, Any]]  # where the checks depart from a default run
+    library: ClassVar[str] = "diffusers"  # whose class makes the `stock_prediction`
 
     def __init__(self, family: F) -> None:
         self.family = family
@@ -59,15 +60,15 @@ class DoctorHooks(ABC, Generic[F]):
 
     @abstractmethod
     def wrong_timesteps(self, timestep: Any) -> dict[str, Any]:
-        """What a mistaken convention would have given the network, by the mistake's name."""
+        """What a mistaken convention would have given the network, by the mistake's name. Empty if it takes none."""
 
     @abstractmethod
     def stock_prediction(self, *arguments: Any) -> Tensor:
-        """What diffusers' own class makes of the network's arguments, from the files, in float32 on the CPU."""
+        """What the library's own class makes of the network's arguments, from the files, in float32 on the CPU."""
 
 
 class SongHooks(DoctorHooks[F]):
-    """For flow models of a VAE's latents."""
+    """For models that learn from a VAE's latents, as a rule by flow matching."""
 
     # At the default rate, with no warm-up, the first steps could overshoot.
     settings: ClassVar[Mapping[str, Any]] = {"clip_seconds": SOUND_SECONDS, "estimate": False, "lr": 1e-4}

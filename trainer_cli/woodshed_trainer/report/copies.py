@@ -11,6 +11,7 @@ from woodshed_schemas.items import Item
 from ..families.base import Rendering
 from ..runtime.watch import Watch
 from ..state.history import Copy
+from .plans import copied_runs
 
 STRETCH_SECONDS = 3.0
 SONG_LIKENESS = 0.6
@@ -36,7 +37,7 @@ def find_copies(
 ) -> list[Copy]:
     """The items that `rendering` repeats, closest first: at most one for each clip or picture in it."""
     made = [_plain(tensor) for tensor in rendering.features if tensor.numel()]
-    if not made or not items:
+    if not items or not (made or rendering.codes is not None):
         return []
 
     def originals() -> Iterator[Tensor]:
@@ -45,7 +46,9 @@ def find_copies(
             yield _plain(features(item))
 
     with torch.autocast("cpu", enabled=False):
-        if frames_per_second:
+        if rendering.codes is not None:
+            matches = copied_runs(rendering.codes, originals(), frames_per_second)
+        elif frames_per_second:
             matches = _songs(made, originals(), frames_per_second)
         else:
             matches = _pictures(made, originals(), [item.group for item in items])

@@ -2,13 +2,14 @@
 
 import json
 import math
+from collections.abc import Callable
 
 from pydantic import BaseModel
 
 from woodshed_schemas.events import Summary
 from woodshed_schemas.run import State
 
-from ..state.history import BUCKETS, Account
+from ..state.history import BUCKETS, Account, Probe
 from .gain import by_part
 from .verdict import Verdict, measured
 
@@ -46,6 +47,7 @@ class Report(BaseModel):
     held_out_loss: list[tuple[int, float]]
     training_loss: list[tuple[int, float]]
     held_out_by_level: dict[str, Change]
+    held_out_by_part: dict[str, Change]  # of a plan
     held_out_by_item: dict[str, Change]
     training_by_level: list[Bucket]
     warnings: list[str]
@@ -60,10 +62,11 @@ class Report(BaseModel):
 def figures(account: Account, verdict: Verdict) -> Report:
     history = account.history
     found = measured(account)
+    noisy = account.objective == "denoising"
 
-    def changes(keys: list[str]) -> dict[str, Change]:
-        parts = by_part(keys, found.base, found.kept or found.best) if found else {}
-        return {str(key): Change(base_loss=before, best_loss=after) for key, (before, after) in parts.items()}
+    def changes(key: Callable[[Probe], str]) -> dict[str, Change]:
+        parts = by_part(history.probes, key, found.base, found.kept or found.best) if found else {}
+        return {name: Change(base_loss=before, best_loss=after) for name, (before, after) in parts.items()}
 
     return Report(
         verdict=verdict,
@@ -77,12 +80,13 @@ def figures(account: Account, verdict: Verdict) -> Report:
         reloaded_loss=account.reloaded.loss if account.reloaded else None,
         held_out_loss=[(m.step, m.loss) for m in history.measurements],
         training_loss=[point for point in history.curve if math.isfinite(point[1])],
-        held_out_by_level=changes([f"{probe.level:g}" for probe in history.probes]),
-        held_out_by_item=changes([probe.item for probe in history.probes]),
+        held_out_by_level=changes(lambda probe: f"{probe.level:g}") if noisy else {},
+        held_out_by_part=changes(lambda probe: probe.part),
+        held_out_by_item=changes(lambda probe: probe.item),
         training_by_level=[
             Bucket(low=index / BUCKETS, high=(index + 1) / BUCKETS, loss=total / count, draws=count)
             for index, (total, count) in enumerate(zip(history.bucket_sums, history.bucket_counts, strict=True))
-            if count and math.isfinite(total)
+            if noisy and count and math.isfinite(total)
         ],
         warnings=account.warnings,
     )

@@ -1,6 +1,6 @@
 """How much lower the held-out loss is, and how sure that is, from paired differences of fixed probes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -107,9 +107,12 @@ def fell(curve: Sequence[tuple[int, float]]) -> bool:
     return bool(early.mean() - late.mean() > 2 * np.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late)))
 
 
-def by_part(keys: Sequence[Hashable], base: Measurement, trained: Measurement) -> dict[Hashable, tuple[float, float]]:
-    """The mean loss before and after, for the probes that share each key."""
-    pairs: dict[Hashable, list[tuple[float, float]]] = {}
-    for key, before, after in zip(keys, base.losses, trained.losses, strict=True):
-        pairs.setdefault(key, []).append((before, after))
-    return {key: (sum(b for b, _ in own) / len(own), sum(a for _, a in own) / len(own)) for key, own in pairs.items()}
+def by_part(
+    probes: Sequence[Probe], key: Callable[[Probe], str], base: Measurement, trained: Measurement
+) -> dict[str, tuple[float, float]]:
+    """The weighted mean loss before and after, for the probes that share each key. An empty key leaves one out."""
+    rows: dict[str, list[tuple[float, float, float]]] = {}
+    for probe, before, after in zip(probes, base.losses, trained.losses, strict=True):
+        rows.setdefault(key(probe), []).append((before, after, probe.weight))
+    sums = {name: map(sum, zip(*own, strict=True)) for name, own in rows.items() if name}
+    return {name: (before / weight, after / weight) for name, (before, after, weight) in sums.items()}

@@ -11,6 +11,7 @@ from woodshed_schemas.units import counted
 
 from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
+from .plans import plan_findings
 from .words import clock, noun, percent
 
 Kind = Literal["learned", "no_effect", "overfit", "copies", "unmeasured"]
@@ -91,6 +92,10 @@ def judge(account: Account) -> Verdict:
         verdict = _without_best(account, found, verdict)
     if account.history.copies:
         verdict = _copying(account, verdict)
+    if account.objective == "next token":
+        finding, advice = plan_findings(account, verdict.best_folder_step)
+        verdict.finding += finding
+        verdict.advice += advice
     if verdict.file_agrees is False and account.precision == "int8":
         verdict.finding += (
             " On the unquantised model, the file in best/ does not behave as it did in int8, so this verdict is the"

@@ -64,7 +64,8 @@ class Context:
     def closing_seconds(self) -> float:
         """The last step is always measured, however lately another was, and then comes the closing check."""
         measuring = self.times.validation * (1 + closing_cost(self.family.hardware))
-        return measuring + self.times.preview + 2 * self.times.save
+        previews = self.times.preview * (1 + self.settings.checked_by_previews)  # of the last step, and of best/
+        return measuring + previews + 2 * self.times.save
 
     def validate_every(self) -> int:
         progress = self.record.progress

@@ -135,6 +135,8 @@ class Checks:
 
     def timestep(self) -> Outcome:
         base = self._measured_base()
+        if self.family.settings.objective != "denoising":
+            raise Skip("this model predicts tokens, and has no timestep")
 
         def loss_under(mistake: str) -> float:
             def call(forward: Callable[..., Any], noisy: Tensor, timestep: Any, *others: Any) -> Any:
@@ -158,7 +160,8 @@ class Checks:
         error = _distance(self._predictions(base)[0], self.hooks.stock_prediction(*base.arguments[0]))
         # A GPU rounds float32 convolutions to TF32.
         limit = 0.1 if hardware.precision != "fp32" else 1e-3 if hardware.device.type == "cpu" else 1e-2
-        text = f"its output is {error:.1e} from that of stock diffusers in float32 (at most {limit:.0e} passes)"
+        stock = f"stock {self.hooks.library} in float32"
+        text = f"its output is {error:.1e} from that of {stock} (at most {limit:.0e} passes)"
         return Outcome(error <= limit, text, {"error": error, "limit": limit})
 
     def steps(self) -> Outcome:

@@ -179,7 +179,8 @@ class Loop:
         )
         if not context.times.preview and self.settings.preview_every != 0:
             one = context.preview_seconds()
-            left -= one * min(2, previewing.affordable(one, context.elapsed() + left))
+            if previewing.affordable(one, context.elapsed() + left, previewing.allowance(self.settings)):
+                left -= one * (2 + self.settings.checked_by_previews)
         progress.total_steps = context.ranks.gather(progress.step + 1 + max(0, int(left / context.step_with_duties())))[
             0
         ]
@@ -249,7 +250,7 @@ class Loop:
         preview = ""
         if context.ranks.gather(previewing.due(context, epoch_over=epoch_over, last=last))[0]:
             self.saver.save_if_overdue(2 * context.preview_seconds())
-            preview = previewing.make(context)
+            preview = previewing.make(context, progress.step)
             self.saver.refresh_report()
         progress.settled = True
         if epoch_over:
@@ -316,6 +317,7 @@ class Loop:
         self.saver.save()
         self.saver.export(run.adapter)
         reloaded = closing.check_exported(context)
+        previewing.check_best(context)
 
         def finish() -> tuple[str, str]:
             context.family.finished(run.path)

@@ -12,25 +12,36 @@ from ..report.copies import find_copies
 from ..report.previews import save_preview
 from ..runtime.hardware import release_memory
 from ..runtime.watch import Watch, now
+from ..state.derived import newest_best
 from ..state.history import PreviewFile
 from .context import Context
 
 _SHARE = 0.09  # of the run, by default: a little under a tenth, because the cost is an estimate
 _ALWAYS = 5.0  # seconds: a closing pair this cheap is made however short the run
+_ALWAYS_CHECKING = 180.0  # the same, where the verdict needs them
 _MOST = 6
 
 
-def affordable(one: float, run_seconds: float) -> int:
+def allowance(settings: Settings) -> float:
+    """The seconds that a closing pair may take in any run."""
+    if not settings.checked_by_previews:
+        return _ALWAYS
+    return min(_ALWAYS_CHECKING, _SHARE * 3600 * settings.hours) if settings.hours else _ALWAYS_CHECKING
+
+
+def affordable(one: float, run_seconds: float, always: float = _ALWAYS) -> int:
     """How many previews a run gets by default, counting the base model's and the last step's."""
-    count = min(int(max(_SHARE * run_seconds, min(_ALWAYS, 2.001 * one)) / max(one, 1e-3)), _MOST)
+    count = min(int(max(_SHARE * run_seconds, min(always, 2.001 * one)) / max(one, 1e-3)), _MOST)
     return count if count >= 2 else 0
 
 
 def planned(settings: Settings, steps: int, steps_per_epoch: int, one: float, run_seconds: float) -> int:
     every = settings.preview_every_epochs * steps_per_epoch if settings.preview_every_epochs else settings.preview_every
     if every is None:
-        return affordable(one, run_seconds)
-    return 0 if every == 0 else 1 + -(-steps // every)
+        count = affordable(one, run_seconds, allowance(settings))
+    else:
+        count = 0 if every == 0 else 1 + -(-steps // every)
+    return count and count + settings.checked_by_previews  # best/ may need one more
 
 
 def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
@@ -45,7 +56,7 @@ def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
     if settings.preview_every:
         return last or progress.step % settings.preview_every == 0
     one = context.preview_seconds()
-    count = affordable(one, context.elapsed() + context.seconds_left())
+    count = affordable(one, context.elapsed() + context.seconds_left(), allowance(settings))
     if last and not count and not steps:
         context.watch.note(
             f"No previews were made: a before-and-after pair takes about {2 * one:.0f} s, over a tenth of this run. "
@@ -57,8 +68,17 @@ def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
     return len(steps) < count - 2 and max(steps, default=0) + gap <= progress.step <= progress.total_steps - gap / 2
 
 
-def make(context: Context) -> str:
-    """Preview the present step beside the base, and return the first file. A failure is only a warning."""
+def check_best(context: Context) -> None:
+    """Where previews are the verdict's checks, the step to keep needs one of its own."""
+    history = context.record.history
+    best = history.best_kept()
+    steps = context.ranks.gather({preview.step for preview in history.previews})[0]
+    if context.settings.checked_by_previews and best and steps and best.step not in steps:
+        make(context, best.step)
+
+
+def make(context: Context, step: int) -> str:
+    """Preview the present step, or that in best/, beside the base. Returns the first file; a failure only warns."""
     made: list[PreviewFile] = []
 
     def work() -> None:
@@ -66,7 +86,7 @@ def make(context: Context) -> str:
             if context.ranks.leads or context.ranks.sharded:
                 if not any(preview.step == 0 for preview in context.record.history.previews):
                     _render(context, 0)
-                made.extend(_render(context, context.record.progress.step))
+                made.extend(_render(context, step))
         except Exception as error:
             cause = first_line(error)
             context.watch.warn(f"A preview failed ({cause}); training is unaffected.")
@@ -89,6 +109,8 @@ def make(context: Context) -> str:
 
 def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
     """Such a preview is saved as silence or as grey, which would otherwise pass for what the model has learned."""
+    for flaw in rendering.flaws if step else ():
+        watch.warn(f"A plan sampled at step {step} {flaw}.")
     fault = fault_of(rendering.features, rendering.audio)
     if fault and step == 0:
         watch.warn(f"The base model's preview {fault}. Training is not the cause; {CHECK_THE_MODEL}.")
@@ -102,7 +124,9 @@ def _render(context: Context, step: int) -> list[PreviewFile]:
     history = context.record.history
     began = now()
     release_memory()
-    with torch.no_grad(), family.evaluating(base=step == 0):
+    in_memory = step in (0, context.record.progress.step)
+    weights = family.evaluating(base=step == 0) if in_memory else family.exported(newest_best(context.run))
+    with torch.no_grad(), weights:
         renderings = list(family.preview(context.trained, base=step == 0))
     files = []
     copies = []

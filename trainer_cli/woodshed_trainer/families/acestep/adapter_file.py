@@ -137,11 +137,11 @@ def playing_adapter(network: nn.Module, path: Path, strength: float = 1) -> Abst
 
 
 @torch.no_grad()
-def start_from(path: Path, network: nn.Module, adapters: Adapters) -> None:
+def start_from(path: Path, network: nn.Module, adapters: Adapters, model: str = TRANSFORMER) -> None:
     """Give new `adapters` the change that the adapter at `path` makes, whatever their alpha: `init_adapter`."""
     weights = {name: layer.weight for name, layer in network_layers(network).items()}
     tensors = {}
-    for name, read in read_adapter(path, weights, "init_adapter").items():
+    for name, read in read_adapter(path, weights, "init_adapter", model).items():
         own = tensors[name] = read.tensors()
         if name not in adapters.modules:
             if name == FILLER and not read.factors()[0].any():

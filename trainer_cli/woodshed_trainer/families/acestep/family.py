@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +22,8 @@ from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
-from ..song_settings import adapter_recipe, level_sampler
+from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
+from ..song_settings import adapter_recipe, level_sampler, starting_adapter
 from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import Window, adapted_layers, block_of, window
@@ -109,16 +109,10 @@ class AceStep(Family[AceStepSettings]):
         warn_of_cuts(texts, self.layout, self.watch)
         self.encodings = Encodings(self.layout, self.digests, self.hardware.without_fp16(), cache)
         self.example = self._example(items)
-        if self._starting_adapter():  # so that one which does not fit is refused before the hours of encoding
+        if starting_adapter(self.settings):  # so that one which does not fit is refused before the hours of encoding
             self._adapted(CPU)
         self.encodings.fill_conditions(texts)
         self.encodings.fill_latents(items)
-
-    def _starting_adapter(self) -> Path | None:
-        """A checkpoint replaces its weights, so a run that has one carries on even if the file has gone."""
-        settings = self.settings
-        saved = settings.resume_from or (settings.out and any(settings.out.glob("checkpoint-*")))
-        return None if saved else settings.init_adapter
 
     def _adapted(self, hardware: Hardware) -> tuple[Network, adapters.Adapters]:
         network, stored = load_network(self.layout, hardware)
@@ -129,7 +123,7 @@ class AceStep(Family[AceStepSettings]):
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
             bases = adapters.leading_bases(weights, recipe.rank, self.encodings.cache)
         attached = adapters.attach(layers, recipe, bases)
-        if start := self._starting_adapter():
+        if start := starting_adapter(self.settings):
             start_from(start, network, attached)
         return network, attached
 
@@ -176,21 +170,11 @@ class AceStep(Family[AceStepSettings]):
     def validation_levels(self) -> Sequence[float]:
         return self.settings.validation_levels or validation_levels(self._located[0])
 
-    @contextmanager
-    def _playing(self, adapter: AbstractContextManager[None]) -> Iterator[None]:
-        training = self.network.training
-        self.network.eval()
-        try:
-            with adapter:
-                yield
-        finally:
-            self.network.train(training)
-
     def evaluating(self, *, base: bool = False) -> AbstractContextManager[None]:
-        return self._playing(self.adapters.disabled() if base else nullcontext())
+        return in_eval_mode(self.network, self.adapters.disabled() if base else nullcontext())
 
     def exported(self, folder: Path) -> AbstractContextManager[None]:
-        return self._playing(playing_adapter(self.network, folder))
+        return in_eval_mode(self.network, playing_adapter(self.network, folder))
 
     def _playback(self, layout: Layout) -> Playback:
         return replace(layout.playback, steps=self.settings.preview_steps or layout.playback.steps)

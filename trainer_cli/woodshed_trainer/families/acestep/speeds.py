@@ -36,7 +36,7 @@ from .text import Text
 
 _CPU_TIMED_FRAMES = 1500  # timing a whole song would take minutes, and from here time follows the arithmetic
 _VAE_TIMED_SECONDS = 4
-_LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
+LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
 def _time_network(
@@ -80,7 +80,7 @@ def _time_network(
     return (ends + (sliced - ends).clamp(min=0) / count * blocks).tolist()
 
 
-def _time_vae(layout: Layout, hardware: Hardware, dtype: torch.dtype) -> tuple[float, float]:
+def time_vae(layout: Layout, hardware: Hardware, dtype: torch.dtype) -> tuple[float, float]:
     """Loading it, and encoding a second of audio."""
     from .synthetic import random_weights
 
@@ -107,7 +107,7 @@ def measure_speeds(
     timed = min(frames, _CPU_TIMED_FRAMES) if hardware.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
         forward, backward, preview_pass = _time_network(layout, settings, hardware, timed, rows, preview)
-        vae_load, vae_second = _time_vae(layout, hardware, hardware.encoding)
+        vae_load, vae_second = time_vae(layout, hardware, hardware.encoding)
     longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
     forward *= longer
     backward *= longer
@@ -129,6 +129,6 @@ def measure_speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=encode,
-        load=2 * parameter_count(model) / _LOAD_RATE + timing.quantising_seconds(hardware, model.layers, short_pass),
+        load=2 * parameter_count(model) / LOAD_RATE + timing.quantising_seconds(hardware, model.layers, short_pass),
         preview=passes * preview_pass + vae_load + decoding_second * preview.frames / layout.frame_rate,
     )
