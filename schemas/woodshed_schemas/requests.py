@@ -29,6 +29,15 @@ class SampleRequest(Checked):
     guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
     shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
     dcw: bool = Field(False, description="ACE-Step: apply the wavelet correction, as turbo's previews and the app do.")
+    planner: Model | None = Field(
+        None, description="ACE-Step: have this planner plan the song first, as the official app does: acestep-planner."
+    )
+    planner_adapter: Location | None = Field(None, description="A planner's adapter: its folder or file, or a run.")
+    planner_strength: float = Field(1, ge=-10, le=10, description="How strongly the planner's adapter applies.")
+    planner_temperature: float = Field(
+        0.85, ge=0, le=10, description="How freely codes are drawn; 0 for the likeliest."
+    )
+    planner_guidance: float = Field(2, ge=0, le=100, description="The planner's guidance scale; 1 for none.")
     seed: Seed = 42
     noise: Location | None = Field(None, description="A safetensors file whose `noise` is the starting point.")
     device: Device = "auto"
@@ -57,6 +66,12 @@ class LabelRequest(Checked):
     """What `label` is given, beside the settings by which it scans."""
 
     out: Location = Field(description="The folder for the labels. One made earlier is added to, and keeps every edit.")
+    caption_model: Model | None = Field(
+        None, description="A planner, such as acestep-planner, to draft a caption for each song that has none."
+    )
+    codes_model: Model | None = Field(
+        None, description="The ACE-Step variant that turns songs into codes for it. Default: one beside it, or acestep."
+    )
 
 
 class LabelsWritten(BaseModel):

@@ -18,6 +18,7 @@ from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
 from .local_model import model_in_file, model_in_folder
+from .planned_sample import with_planner
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -118,7 +119,7 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
         if path and not path.exists():
             raise SettingsError(f"The {name} {path} does not exist; check the path.", name)
     check_unused(request.out)
-    return request
+    return with_planner(request)
 
 
 def resolve_label(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[LabelRequest, SongSettings]:

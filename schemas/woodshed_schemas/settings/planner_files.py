@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import SettingsError
 from ..weights.weight_files import STEMS, weight_files
-from .acestep_files import MAIN_REPO, config_says
+from .acestep_files import MAIN_REPO, SILENCE, config_says, holds_whole_model
 
 PREFIX = "acestep-5Hz-lm-"  # of every planner's folder and repository
 USUAL_FOLDER = f"{PREFIX}1.7B"  # in the main repository; the other sizes have their own
@@ -77,3 +77,12 @@ def planner_name(model: str, argument: str) -> str:
         "codes in its tokenizer, or the short name acestep-planner.",
         argument,
     )
+
+
+def codes_model_beside(planner: Path, otherwise: str = "acestep") -> str:
+    """The variant that lies beside a planner's folder, as the ACE-Step app keeps them."""
+    for silence in sorted(planner.parent.glob(f"*/{SILENCE}")) if planner.is_absolute() else ():
+        with suppress(SettingsError):  # such as one whose download was stopped
+            if holds_whole_model(silence.parent):
+                return str(silence.parent)
+    return otherwise

@@ -23,11 +23,13 @@ def read_noise(path: Path) -> Tensor:
     return noise
 
 
-def write_latents(path: Path, latents: Tensor) -> None:
+def write_latents(path: Path, latents: Tensor, codes: Tensor | None = None) -> None:
+    """`codes` are those of the plan that was rendered, if there was one."""
+    plan = {} if codes is None else {"codes": codes[None].contiguous()}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with new_file(path) as scratch:
-            save_file({"latents": latents.contiguous()}, scratch)
+            save_file({"latents": latents.contiguous(), **plan}, scratch)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise WoodshedError(f"{path} can't be written ({cause}); check the folder and its free space.") from None

@@ -91,7 +91,9 @@ def open_conditioner(layout: Layout, hardware: Hardware) -> Callable[[Tensors], 
     return condition
 
 
-def context_latents(silence: Tensor, frames: int) -> Tensor:
-    """Text to music: silence as the source, and a mask of ones that asks for every frame."""
+def context_latents(silence: Tensor, frames: int, hints: Tensor | None = None) -> Tensor:
+    """The source, which is any hints and then silence, and a mask of ones that asks for every frame."""
     source = silence[torch.arange(frames, device=silence.device) % len(silence)]
+    if hints is not None:
+        source = torch.cat([hints.to(source.device), source])[:frames]
     return torch.cat([source, torch.ones_like(source)], 1)

@@ -18,14 +18,17 @@ from ...runtime.watch import Watch
 from ..faults import warn_of_sample
 from ..sample_files import read_noise, write_latents
 from .adapter_file import playing_adapter
+from .codes import FRAMES_PER_CODE
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
 from .costs import width
 from .layout import Layout
 from .load import load_network
 from .locating import locate
+from .planned import Brief, plan_sample
+from .planner.writing import code_count
 from .playback import Playback
 from .sampling import decode, generate
-from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text
+from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text, words_of
 
 _FEWEST_FRAMES = 128  # the official app never asks the model for less
 _MOST_SECONDS = 600
@@ -51,7 +54,13 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
 
 
 def _latents(
-    request: SampleRequest, layout: Layout, hardware: Hardware, watch: Watch, noise: Tensor, text: Text
+    request: SampleRequest,
+    layout: Layout,
+    hardware: Hardware,
+    watch: Watch,
+    noise: Tensor,
+    text: Text,
+    hints: Tensor | None,
 ) -> Tensor:
     playback = _playback(request, layout, watch)
     clips = noise.view(-1, *noise.shape[-2:])
@@ -71,7 +80,7 @@ def _latents(
 
     with playing_adapter(network, request.adapter, request.strength) if request.adapter else nullcontext():
         for clip in clips:
-            made.append(generate(network, layout, hardware, clip, condition, playback, on_step))
+            made.append(generate(network, layout, hardware, clip, condition, playback, on_step, hints))
     on_step(0)
     return torch.stack(made).view(noise.shape)
 
@@ -89,6 +98,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
             raise SettingsError(f"{request.noise} holds several clips; give one, or write .safetensors.", "noise")
     else:
         frames = layout.frames(request.seconds or 30)
+        if request.planner:  # a plan is made of whole codes
+            frames = FRAMES_PER_CODE * code_count(request.seconds or 30)
         shape = 1, max(frames, _FEWEST_FRAMES), layout.channels
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(request.seed))
     seconds = request.seconds or frames / layout.frame_rate
@@ -97,13 +108,19 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         lyrics_text(INSTRUMENTAL if request.lyrics is None else request.lyrics, request.language),
     )
     warn_of_cuts({text: "this sample"}, layout, watch)
+    codes = None
+    hints = None
+    if request.planner:
+        brief = Brief(request.prompt, words_of(text), seconds, request.bpm, request.keyscale, request.timesignature)
+        prompt, codes, hints = plan_sample(request, request.planner, brief, layout, hardware, watch)
+        text = text._replace(prompt=prompt)
 
-    latents = _latents(request, layout, hardware, watch, noise, text)[..., :frames, :]
+    latents = _latents(request, layout, hardware, watch, noise, text, hints)[..., :frames, :]
     gc.collect()  # so that the network goes before the VAE comes
     release_memory()
     if undecoded:
         warn_of_sample(request, watch, latents)
-        write_latents(request.out, latents)
+        write_latents(request.out, latents, codes)
     else:
         audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
         warn_of_sample(request, watch, latents, audio)

@@ -35,9 +35,10 @@ def generate(
     condition: Tensor,
     playback: Playback,
     on_step: Callable[[int], None],
+    hints: Tensor | None = None,
 ) -> Tensor:
     """The latents that `noise`, [frames, channels], leads to. `on_step` is called before each pass, and may raise."""
-    context = context_latents(read_silence(layout), len(noise))
+    context = context_latents(read_silence(layout), len(noise), hints)
     levels = playback.schedule()
     x, condition, null, context, levels = map(hardware.put, (noise, condition, read_null(layout), context, levels))
     momentum = MomentumBuffer(-0.75)

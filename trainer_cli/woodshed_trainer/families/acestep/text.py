@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from woodshed_schemas.items import Item
 
+from .planner.text import PLANNING
+
+_FILLING = "Fill the audio semantic mask based on the given conditions:"
 END = "<|endoftext|>"
 INSTRUMENTAL = "[Instrumental]"
 # Where each text is cut.
@@ -23,6 +26,8 @@ def prompt_text(
     bpm: float | None = None,
     keyscale: str | None = None,
     timesignature: str | None = None,
+    *,
+    planned: bool = False,
 ) -> str:
     metas = {
         "bpm": bpm and round(bpm),
@@ -31,12 +36,22 @@ def prompt_text(
         "duration": f"{math.floor(seconds)} seconds",
     }
     lines = "".join(f"- {name}: {value or 'N/A'}\n" for name, value in metas.items())
-    instruction = "Fill the audio semantic mask based on the given conditions:"
+    instruction = PLANNING if planned else _FILLING
     return f"# Instruction\n{instruction}\n\n# Caption\n{caption}\n\n# Metas\n{lines}{END}\n"
 
 
 def lyrics_text(lyrics: str, language: str | None = None) -> str:
     return f"# Languages\n{language or 'unknown'}\n\n# Lyric\n{lyrics}{END}"
+
+
+def words_of(text: Text) -> str:
+    """The lyrics as `lyrics_text` was given them."""
+    return text.lyrics.partition("# Lyric\n")[2].removesuffix(END)
+
+
+def as_planned(text: Text) -> Text:
+    """With the instruction that goes with hints."""
+    return text._replace(prompt=text.prompt.replace(_FILLING, PLANNING, 1))
 
 
 def is_unlabelled(item: Item) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, holds_whole_model
+from woodshed_schemas.settings.acestep_files import MAIN_REPO
 from woodshed_schemas.settings.planner_files import (
     SHORT_NAMES,
     TOKENIZER,
@@ -69,15 +69,3 @@ def locate_planner(model: str, watch: Watch, *, weights: bool = True, argument: 
         return Path(name), 0
     with blaming(argument):
         return _from_hub(name, watch, weights)
-
-
-def codes_model_beside(planner: Path) -> str:
-    """The variant that lies beside a planner, as the ACE-Step app keeps them, or else the usual one."""
-    variants = sorted(silence.parent for silence in planner.parent.glob(f"*/{SILENCE}"))
-    for variant in variants:
-        try:
-            if holds_whole_model(variant):
-                return str(variant)
-        except SettingsError:
-            continue  # such as one whose download was stopped
-    return "acestep"

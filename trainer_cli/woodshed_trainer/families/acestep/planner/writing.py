@@ -1,6 +1,6 @@
 """Writing a plan: first the metadata that the user left open, then the codes. The caption is never rewritten."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -46,7 +46,8 @@ def plan_tokens(vocabulary: Vocabulary, caption: str, lyrics: str, seconds: floa
     return len(vocabulary.encode(prompt(caption, lyrics))) + _LONGEST_BLOCK + code_count(seconds)
 
 
-def check_room(tokens: int, context: int, song: str, argument: str) -> None:
+def check_room(tokens: int, config: Mapping[str, Any], song: str, argument: str) -> None:
+    context = config.get("max_position_embeddings", tokens)
     if tokens > context:
         raise SettingsError(
             f"The text and codes of {song} come to {tokens:,} tokens, and the planner's context holds {context:,}; "

@@ -1,0 +1,28 @@
+"""The planner's part of a request for a sample."""
+
+from ..errors import SettingsError
+from ..requests import SampleRequest
+from ..run import RunFolder
+from ..settings.planner_files import planner_name
+
+_PLANNER_FAMILY = "acestep_planner"
+
+
+def with_planner(request: SampleRequest) -> SampleRequest:
+    """The request, with its planner checked. An adapter that lies in a planner's run says which planner it needs."""
+    asked = [
+        name for name in SampleRequest.model_fields if name.startswith("planner") and name in request.model_fields_set
+    ]
+    if not asked or (request.family == _PLANNER_FAMILY and not request.planner):
+        return request
+    if request.family not in ("acestep", _PLANNER_FAMILY):
+        raise SettingsError(
+            f"Only ACE-Step has a planner, and {request.model} is not it; leave {asked[0]} out.", asked[0]
+        )
+    planner = request.planner
+    if not planner and request.planner_adapter and RunFolder(request.planner_adapter).settings_file.is_file():
+        trained = RunFolder(request.planner_adapter).read_settings()
+        planner = trained.model if trained.family == _PLANNER_FAMILY else None
+    if not planner:
+        raise SettingsError(f"{asked[0]} needs a planner; name one with planner, such as acestep-planner.", "planner")
+    return request.model_copy(update={"planner": planner_name(planner, "planner")})

@@ -1,0 +1,113 @@
+"""Planned sampling: the planner writes a song's codes, and their hints take the place of silence."""
+
+import gc
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.settings.acestep_files import read_json
+
+from ...modeling.products import quantise_blocks
+from ...runtime.hardware import Hardware, release_memory
+from ...runtime.watch import Watch
+from .adapter_file import read_adapter
+from .codes import fetch_code_weights, open_detokenizer
+from .layout import Layout
+from .planner.adapter_file import playing_planner_adapter
+from .planner.decoding import Drawing
+from .planner.locating import blaming, locate_planner
+from .planner.model import load_planner
+from .planner.text import Metadata, Vocabulary
+from .planner.writing import Plan, check_room, plan_tokens, write_plan
+from .text import prompt_text
+
+_APP_CONTEXT = 4096  # tokens, on the official app's default backend
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the planner is asked for."""
+
+    caption: str
+    lyrics: str
+    seconds: float
+    bpm: float | None
+    keyscale: str | None
+    timesignature: str | None
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata(bpm=self.bpm, duration=self.seconds, keyscale=self.keyscale, timesignature=self.timesignature)
+
+    def completed(self, chosen: Metadata) -> "Brief":
+        """The transformer is told what the planner chose, and what the user gave in the user's own spelling."""
+        given = self.metadata.written()
+        open_fields = [name for name in ("bpm", "keyscale", "timesignature") if name not in given]
+        return replace(self, **{name: getattr(chosen, name) for name in open_fields})
+
+    @property
+    def prompt(self) -> str:
+        """The transformer's."""
+        return prompt_text(self.caption, self.seconds, self.bpm, self.keyscale, self.timesignature, planned=True)
+
+
+class Planned(NamedTuple):
+    prompt: str
+    codes: Tensor
+    hints: Tensor
+
+
+def open_planner(folder: Path, brief: Brief, song: str, hardware: Hardware, watch: Watch) -> tuple[Any, Vocabulary]:
+    """The model and its vocabulary, once the song is known to fit."""
+    vocabulary = Vocabulary.read(folder)
+    tokens = plan_tokens(vocabulary, brief.caption, brief.lyrics, brief.seconds)
+    check_room(tokens, read_json(folder / "config.json"), song, "lyrics")
+    if tokens > _APP_CONTEXT:
+        watch.warn(
+            f"The text and codes of {song} come to {tokens:,} tokens, where the ACE-Step app gives its planner "
+            f"{_APP_CONTEXT:,}, so the plan may lose its way; shorten the lyrics or the song."
+        )
+    return load_planner(folder, hardware), vocabulary
+
+
+def plan_for(
+    brief: Brief, model: Any, vocabulary: Vocabulary, drawing: Drawing, hardware: Hardware, watch: Watch
+) -> Plan:
+    def on_code(done: int, total: int) -> None:
+        watch.phase("plan", done, total, "writing audio codes")
+        watch.check()
+
+    return write_plan(model, vocabulary, hardware, brief.caption, brief.lyrics, brief.metadata, drawing, on_code)
+
+
+def _sample_plan(request: SampleRequest, folder: Path, brief: Brief, hardware: Hardware, watch: Watch) -> Plan:
+    model, vocabulary = open_planner(folder, brief, "this sample", hardware, watch)
+    if hardware.int8:
+        quantise_blocks(model.layers)
+    drawing = Drawing(request.planner_temperature, request.planner_guidance, seed=request.seed)
+    adapter = request.planner_adapter
+    with playing_planner_adapter(model, adapter, request.planner_strength) if adapter else nullcontext():
+        return plan_for(brief, model, vocabulary, drawing, hardware, watch)
+
+
+def plan_sample(
+    request: SampleRequest, planner: str, brief: Brief, layout: Layout, hardware: Hardware, watch: Watch
+) -> Planned:
+    # What would be refused later is refused before the minutes of planning.
+    fetch_code_weights(request.model, layout, watch)
+    if request.adapter:
+        read_adapter(request.adapter)
+    folder, _ = locate_planner(planner, watch, argument="planner")
+    with blaming("planner"):
+        plan = _sample_plan(request, folder, brief, hardware, watch)
+    gc.collect()  # so that the planner goes before the next part comes
+    release_memory()
+    completed = brief.completed(plan.metadata)
+    if completed != brief:
+        labels = f"{completed.bpm:g} BPM, {completed.keyscale} and time signature {completed.timesignature}"
+        watch.note(f"Planned with {labels}; the planner chose those that were not given.")
+    return Planned(completed.prompt, plan.codes, open_detokenizer(layout, hardware)(plan.codes))

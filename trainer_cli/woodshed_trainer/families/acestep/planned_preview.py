@@ -1,0 +1,70 @@
+"""The preview as the official app plays it by default: from a plan, which is written once and then cached."""
+
+import json
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings.planner_files import TOKENIZER
+from woodshed_schemas.weights.weight_files import weight_files
+
+from ...storage.cache import Advance, Task, Tensors
+from ...storage.fingerprint import fingerprint
+from .choices import Window
+from .codes import open_detokenizer
+from .encoding import Encodings
+from .planned import Brief, open_planner, plan_for
+from .planner.decoding import Drawing
+from .planner.locating import blaming
+from .planner.text import Metadata
+from .text import Text, words_of
+
+UNPLANNED = (
+    "Without the planner. To hear this, turn Think off in the ACE-Step app, "
+    "or generate_audio_codes off in ComfyUI's TextEncodeAceStepAudio1.5 node."
+)
+PLANNED = (
+    "With the planner, as both programs play unless told otherwise: Think on in the ACE-Step app, or "
+    "generate_audio_codes on in ComfyUI. Every step renders the same plan, which settles melody and arrangement, "
+    "so if the adapter changes less here than above, turn the planner off."
+)
+NO_PLANNED_ROW = "Both have it on by default; --preview-planner acestep-planner adds a row that is played that way."
+
+
+@dataclass(frozen=True)
+class PlannedPreview:
+    clip: Window
+    hints: Tensor
+
+
+def plan_preview(planner: Path, song: Item, clip: Window, seed: int, encodings: Encodings) -> PlannedPreview:
+    """The planned twin of `clip`, with its condition in the cache."""
+    cache = encodings.cache
+    hardware = encodings.hardware
+    seconds = clip.frames / encodings.layout.frame_rate
+    brief = Brief(song.prompt, words_of(clip.text), seconds, song.bpm, song.keyscale, song.timesignature)
+    digest = fingerprint(
+        [planner / "config.json", planner / TOKENIZER, *weight_files(planner)], cache.watch, cache.folder
+    )
+    entry = cache.entry("acestep-plans", astuple(brief), seed, digest, hardware.float_precision)
+
+    def opener() -> Callable[[Brief, Advance], Tensors]:
+        with blaming("preview_planner"):
+            model, vocabulary = open_planner(planner, brief, "the preview", hardware, cache.watch)
+
+        def write(brief: Brief, advance: Advance) -> Tensors:
+            plan = plan_for(brief, model, vocabulary, Drawing(seed=seed), hardware, cache.watch)
+            chosen = json.dumps(astuple(plan.metadata)).encode()
+            return {"codes": plan.codes, "metadata": torch.tensor(list(chosen), dtype=torch.uint8)}
+
+        return write
+
+    cache.fill({Task(entry, "the preview's plan"): brief}, opener)
+    chosen = Metadata(*json.loads(bytes(entry.read("metadata").tolist())))
+    text = Text(brief.completed(chosen).prompt, clip.text.lyrics)
+    encodings.fill_conditions({text: "the planned preview"})
+    return PlannedPreview(clip._replace(text=text), open_detokenizer(encodings.layout, hardware)(entry.read("codes")))
