@@ -50,6 +50,7 @@ class Item(BaseModel):
     height: int | None = None
 
     prompt: str = ""  # what the model is told: the caption or genre, with the trigger in its place
+    trigger: str | None = None
     caption: str | None = None
     lyrics: str | None = None
     lines: list[Line] | None = None  # in order of time, one for each row of `lyrics` that is sung

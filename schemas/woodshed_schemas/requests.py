@@ -3,24 +3,33 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from .items import Skipped
-from .settings.common import Checked, Device, Location, Model, Precision, Seed
+from .settings.common import Checked, Commas, Device, Location, Model, Precision, Seed
 from .settings.songs import Guide
+
+StepNumber = Annotated[
+    int | None,
+    Field(ge=1, le=10**9, description="One of the run's kept steps. Default: the one that its verdict keeps."),
+]
+Strength = Annotated[float, Field(ge=-10, le=10, description="How strongly the adapter applies.")]
 
 
 class SampleRequest(Checked):
     family: str = Field(description="The kind of model; detected from `model`.")
     model: Model
     out: Location = Field(description="The file to write: audio, a picture, or .safetensors for latents.")
-    adapter: Location | None = Field(None, description="An adapter's folder or file, or a run folder.")
-    strength: float = Field(1, ge=-10, le=10, description="How strongly the adapter applies.")
+    adapter: Location | None = Field(None, description="A run, a checkpoint, or an adapter's folder or file.")
+    step: StepNumber = None
+    strength: Strength = 1
     prompt: str = Field("", max_length=20_000, description="The caption.")
+    add_trigger: bool = Field(True, description="Add the adapter's trigger to a prompt that lacks it.")
     lyrics: str | None = Field(None, max_length=100_000, description="The lyrics. Default: an instrumental.")
+    lyrics_file: Location | None = Field(None, description="A file that holds the lyrics.")
     bpm: float | None = Field(None, ge=10, le=999, description="Tempo.")
     keyscale: str | None = Field(None, max_length=40, description="Key, such as 'D minor'.")
-    timesignature: Annotated[str, Field(coerce_numbers_to_str=True, max_length=10)] | None = Field(
+    timesignature: Annotated[str, Field(coerce_numbers_to_str=True, max_length=20)] | None = Field(
         None, description="Beats in a bar."
     )
     language: str | None = Field(None, max_length=20, description="The lyrics' language code.")
@@ -39,13 +48,34 @@ class SampleRequest(Checked):
     )
     planner_guidance: float = Field(2, ge=0, le=100, description="The planner's guidance scale; 1 for none.")
     seed: Seed = 42
+    takes: int = Field(1, ge=1, le=100, description="How many to make, from `seed` and the seeds that follow it.")
     noise: Location | None = Field(None, description="A safetensors file whose `noise` is the starting point.")
     device: Device = "auto"
     precision: Precision = "auto"
 
+    @property
+    def adapters(self) -> dict[str, tuple[Path, int | None]]:
+        """Each that is given, by its setting's name, with its step. `step` is the planner's if that is alone."""
+        found = {"adapter": (self.adapter, self.step)} if self.adapter else {}
+        if self.planner_adapter:
+            found["planner_adapter"] = (self.planner_adapter, None if found else self.step)
+        return found
+
+    @property
+    def take_paths(self) -> list[Path]:
+        """Several takes are numbered: try-1.wav, try-2.wav."""
+        if self.takes == 1 or not self.out.name:
+            return [self.out]
+        return [self.out.with_stem(f"{self.out.stem}-{number}") for number in range(1, self.takes + 1)]
+
+    @property
+    def take_seeds(self) -> list[int]:
+        return [(self.seed + offset) % 2**63 for offset in range(self.takes)]
+
 
 class ExportRequest(Checked):
-    run: Location = Field(description="A run folder, or its adapter/ or best/ folder.")
+    run: Location = Field(description="A run, or one of its checkpoints or adapter folders.")
+    step: StepNumber = None
     target: Literal["acestep", "diffusers", "comfyui", "stable-audio"] = Field(
         description="The program that will load the result."
     )
@@ -59,6 +89,61 @@ class Written(BaseModel):
     """The answer to `sample` and `export`."""
 
     path: str
+    message: str = ""
+    step: int | None = None  # of the run that the adapter came from
+    paths: list[str] = []  # every take of a sample; `path` is the first
+
+
+class KeptStep(BaseModel):
+    """A step of a run that can still be played and exported."""
+
+    step: int
+    path: Path
+    kind: Literal["best", "adapter", "kept", "checkpoint"]
+    default: bool  # whether the run's folder alone means this step
+
+
+class CompareRequest(Checked):
+    """Any other key is a setting of `sample`, and holds for every clip."""
+
+    model_config = ConfigDict(extra="allow")
+
+    run: Location = Field(description="A run's folder.")
+    out: Location = Field(description="The folder to create, for the page and its clips.")
+    prompt: Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)] = Field(
+        (), description="A caption; repeat it for more. Default: that of the run's previews."
+    )
+    steps_kept: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Commas] = Field(
+        (), description="The steps to compare. Default: up to six, with the verdict's and the last."
+    )
+    strengths: Annotated[tuple[Strength, ...], Commas] = Field(
+        (1,), min_length=1, description="How strongly each step applies. Default: 1."
+    )
+
+
+# The settings of `sample` that `compare` decides for each clip.
+PER_CLIP = frozenset({"out", "adapter", "step", "strength", "prompt", "noise"})
+
+
+class Clip(BaseModel):
+    """One sound or picture of a comparison."""
+
+    prompt: str  # as the model was given it, with the trigger
+    seed: int
+    step: int  # 0 is the base model
+    strength: float
+    title: str
+    path: str | None = None  # None if it could not be made
+    error: str = ""
+
+
+class Comparison(BaseModel):
+    """The answer to `compare`."""
+
+    path: str  # the folder
+    page: str
+    clips: list[Clip]  # by prompt, seed, step and strength
+    loudness: float | None = None  # of every clip, in LUFS; None for pictures
     message: str = ""
 
 

@@ -21,7 +21,8 @@ FORMAT_VERSION = 2
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
 OR_RESUME = "choose another output folder, or resume it"  # the remedy for a run folder that exists
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
-_CONTENT = re.compile(r"adapter|best|previews|report\.html|checkpoint-\d+")
+STEP_FILE = ".step"  # in each adapter folder of a run, so that a folder and its step's number are replaced together
+_CONTENT = re.compile(r"adapter|best|kept|previews|report\.html|checkpoint-\d+")
 _EVENT_PATHS = ("path", "base_path", "preview_path", "adapter", "best", "checkpoint", "report")
 _E = TypeVar("_E", bound=BaseModel)
 
@@ -105,6 +106,15 @@ class RunFolder:
         return self.path / "best"
 
     @property
+    def waiting_best(self) -> Path:
+        """Where a better adapter waits while another program won't let go of best/."""
+        return self.path / "best-waiting"
+
+    @property
+    def kept_folder(self) -> Path:
+        return self.path / "kept"
+
+    @property
     def previews(self) -> Path:
         return self.path / "previews"
 
@@ -123,6 +133,14 @@ class RunFolder:
         """Oldest first."""
         found = [path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.split("-")[1]))
+
+    def kept(self, step: int) -> Path:
+        """The adapter of a step that had a preview."""
+        return self.kept_folder / f"step-{step}"
+
+    def kept_steps(self) -> list[int]:
+        found = (re.fullmatch(r"step-([1-9][0-9]*)", path.name) for path in self.kept_folder.glob("step-*"))
+        return sorted(int(name[1]) for name in found if name)
 
     def own_path(self, recorded: str, origin: str | None) -> Path | None:
         """Where a path lies now that was recorded while the run lay at `origin`. None if it is no part of a run."""

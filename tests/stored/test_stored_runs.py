@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,15 @@ def test_a_stored_run_goes_on_as_it_did_under_its_own_release(stored):
     assert events[-1].event == "done"
     history = json.loads((stored / "checkpoint-6" / "state.json").read_text())["history"]
     assert [measured["step"] for measured in history["measurements"]] == list(range(7))
+
+
+def test_a_stored_run_exports_its_verdicts_step_and_its_checkpoint(stored, tmp_path):
+    family = woodshed.attach(stored).run.read_settings().family
+    target = "stable-audio" if family == "stable_audio" else "diffusers"
+    best_step = json.loads((stored / "report.json").read_text())["best_folder_step"]
+    for source, step in ((stored, best_step), (stored / "checkpoint-3", 3)):
+        written = commands.export({"run": source, "target": target, "out": tmp_path / f"of-{source.name}"}, Watch())
+        assert written.step == step and any(Path(written.path).rglob("*.safetensors"))
 
 
 def test_a_stored_result_still_plays(stored, tmp_path):

@@ -45,6 +45,7 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "plan": answers.plan,
     "prepare": answers.prepare,
     "sample": answers.sample,
+    "compare": answers.compare,
     "export": answers.export,
     "cache": answers.cache,
     "demo": demo.demo,

@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.items import Inspection, Item
-from woodshed_schemas.requests import CacheListing, LabelsWritten, Plan, Prepared, Written
+from woodshed_schemas.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
 from woodshed_schemas.units import counted, duration, size
 
-from ..jobs import commands
+from ..jobs import commands, listening
 from .progress import side_progress
 from .screen import near, print_json, say, table
 
@@ -123,7 +123,12 @@ def _show_prepared(done: Prepared) -> None:
 
 
 def _show_written(written: Written) -> None:
-    say(f"Wrote {near(written.path)}", *written.message.splitlines())
+    say(*(f"Wrote {near(path)}" for path in written.paths or [written.path]), *written.message.splitlines())
+
+
+def _show_comparison(comparison: Comparison) -> None:
+    say(*comparison.message.splitlines())
+    say(f"Open {near(comparison.page)} in a browser.", style="bold")
 
 
 def _show_cache(listing: CacheListing) -> None:
@@ -143,6 +148,7 @@ inspect = _command(commands.inspect, _show_inspection)
 label = _command(commands.label, _show_labels)
 plan = _command(commands.plan, _show_plan)
 prepare = _command(commands.prepare, _show_prepared)
-sample = _command(commands.sample, _show_written)
-export = _command(commands.export, _show_written)
+sample = _command(listening.sample, _show_written)
+compare = _command(listening.compare, _show_comparison)
+export = _command(listening.export, _show_written)
 cache = _command(_ask_cache, _show_cache)

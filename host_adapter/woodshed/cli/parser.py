@@ -9,7 +9,14 @@ from typing import Any, get_args
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.inputs.flags import Parser, add_flags, fields_of, read_settings_file, with_file
-from woodshed_schemas.requests import CacheRequest, CheckupRequest, ExportRequest, LabelRequest
+from woodshed_schemas.requests import (
+    PER_CLIP,
+    CacheRequest,
+    CheckupRequest,
+    CompareRequest,
+    ExportRequest,
+    LabelRequest,
+)
 from woodshed_schemas.settings import FAMILIES
 
 COMMANDS = {
@@ -24,6 +31,7 @@ COMMANDS = {
     "stop": "Save a run's work and end it, until `resume`.",
     "resume": "Wake a paused run, or carry on a stopped or interrupted one.",
     "sample": "Make a piece of music or a picture, with or without your adapter.",
+    "compare": "Hear a run's steps and strengths beside the base model, on one page.",
     "export": "Write an adapter for the program that you make music in.",
     "list": "Show the runs and adapters under a folder.",
     "cache": "List or clear the encoded songs and pictures.",
@@ -151,13 +159,23 @@ def _add_own(parser: Parser, command: str) -> None:
             add("--after-epoch", action="store_true", help="Finish this pass over the data first.")
             add("--force", action="store_true", help="End it now, losing the work since the last checkpoint.")
         case "sample":
-            parser.usage = "%(prog)s --model MODEL [--adapter DIR] --prompt TEXT --out FILE [settings]"
+            parser.usage = "%(prog)s [--model MODEL] [--adapter RUN [--step N]] --prompt TEXT --out FILE [settings]"
             _add_settings(parser, sample_sections(), None)
+        case "compare":
+            parser.usage = "%(prog)s RUN --out DIR [--prompt TEXT] [--steps-kept N,N] [--strengths X,X] [settings]"
+            helps = {name: field.description for name, field in CompareRequest.model_fields.items()}
+            add("run", metavar="RUN", help=helps["run"])
+            add("--out", required=True, metavar="DIR", help=helps["out"])
+            add("--prompt", action="append", metavar="TEXT", help=helps["prompt"])
+            add("--steps-kept", metavar="N,N", help=helps["steps_kept"])
+            add("--strengths", metavar="X,X", help=helps["strengths"])
+            _add_settings(parser, sample_sections(), None, skip=PER_CLIP)
         case "export":
             run, target, out = (ExportRequest.model_fields[name] for name in ("run", "target", "out"))
             add("run", metavar="RUN", help=run.description)
             add("--for", dest="target", required=True, choices=get_args(target.annotation), help=target.description)
             add("--out", required=True, metavar="PATH", help=out.description)
+            add("--step", metavar="N", help=ExportRequest.model_fields["step"].description)
             add("--compact", action="store_true", help=ExportRequest.model_fields["compact"].description)
         case "list":
             add("folder", nargs="?", default=".", metavar="DIR", help="Default: the working folder.")

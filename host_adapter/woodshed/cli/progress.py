@@ -25,6 +25,8 @@ _PHASES = {
     "probe": "Estimating",
     "validate": "Measuring",
     "preview": "Previewing",
+    "sample": "Sampling",
+    "compare": "Comparing",
     "save": "Saving",
     "check": "Checking",
 }

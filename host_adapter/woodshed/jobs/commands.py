@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import psutil
@@ -15,11 +14,9 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
-from woodshed_schemas.inputs.resolve import resolve_label, resolve_sample, resolve_settings
+from woodshed_schemas.inputs.resolve import resolve_label, resolve_settings
 from woodshed_schemas.items import Inspection
-from woodshed_schemas.requests import ExportRequest, HubListing, LabelsWritten, Plan, Prepared, Written
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import validated
+from woodshed_schemas.requests import HubListing, LabelsWritten, Plan, Prepared
 
 from .launch import trainer_argv, trainer_environment
 from .options import check_callback
@@ -61,30 +58,6 @@ def prepare(
 ) -> Prepared:
     """Fill the cache without training."""
     return ask("prepare", _checked(data, settings), Prepared, python=python, on_event=on_event)
-
-
-def sample(*, python: Place | None = None, on_event: OnEvent = None, **request: Any) -> Written:
-    """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
-    request["model"] = request.get("model") or _trained_on(request.get("adapter"))
-    return ask("sample", _given(resolve_sample(request, hub_files)), Written, python=python, on_event=on_event)
-
-
-def _trained_on(adapter: object) -> str | None:
-    """An adapter that lies in its run says which model it needs, which spares downloading the wrong one."""
-    if isinstance(adapter, str | os.PathLike):
-        path = Path(os.path.abspath(os.path.expanduser(adapter)))
-        for folder in (path, *path.parents[:2]):
-            with suppress(SettingsError):
-                return RunFolder(folder).read_settings().model
-    return None
-
-
-def export(
-    run: Place, *, target: str, out: Place, compact: bool = False, python: Place | None = None, on_event: OnEvent = None
-) -> Written:
-    """Write a run's adapter for the program `target`."""
-    request = validated(ExportRequest, {"run": run, "target": target, "out": out, "compact": compact})
-    return ask("export", _given(request), Written, python=python, on_event=on_event)
 
 
 def hub_files(repo: str) -> list[str]:

@@ -2,8 +2,8 @@
 
 from ..errors import SettingsError
 from ..requests import SampleRequest
-from ..run import RunFolder
 from ..settings.planner_files import planner_name
+from .kept_steps import run_around
 
 _PLANNER_FAMILY = "acestep_planner"
 
@@ -20,8 +20,8 @@ def with_planner(request: SampleRequest) -> SampleRequest:
             f"Only ACE-Step has a planner, and {request.model} is not it; leave {asked[0]} out.", asked[0]
         )
     planner = request.planner
-    if not planner and request.planner_adapter and RunFolder(request.planner_adapter).settings_file.is_file():
-        trained = RunFolder(request.planner_adapter).read_settings()
+    if not planner and request.planner_adapter and (run := run_around(request.planner_adapter)):
+        trained = run.read_settings()
         planner = trained.model if trained.family == _PLANNER_FAMILY else None
     if not planner:
         raise SettingsError(f"{asked[0]} needs a planner; name one with planner, such as acestep-planner.", "planner")

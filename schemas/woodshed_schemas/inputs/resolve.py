@@ -11,12 +11,15 @@ from typing import Any
 from ..errors import SettingsError
 from ..files import check_unused
 from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
+from ..labels.values import read_labels
 from ..requests import LabelRequest, SampleRequest
 from ..run import OR_RESUME, RunFolder, stored_values
 from ..settings import FAMILIES, Settings, SongSettings, validated
 from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
+from ..settings.paths import path_settings
+from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
 from .planned_sample import with_planner
 
@@ -24,6 +27,7 @@ from .planned_sample import with_planner
 HubFiles = Callable[[str], Collection[str]]
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_NAME = re.compile(r".+\.(txt|lrc|srt|vtt|md|rtf|docx?)", re.IGNORECASE)
 _RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
 
 
@@ -32,6 +36,11 @@ class _Sources(Checked):
     model: Model | None = None
     out: Location | None = None
     resume_from: Location | None = None
+
+
+class _Played(Checked):
+    model: Model | None = None
+    adapter: Location | None = None
 
 
 def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
@@ -111,14 +120,57 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
     return settings
 
 
+def _played_model(sources: _Played, hub_files: HubFiles) -> tuple[str, str]:
+    """An adapter that lies in its run says which model it needs, which spares downloading the wrong one."""
+    run = run_around(sources.adapter) if sources.adapter else None
+    if run is None:
+        return detect_family(sources.model or "acestep", hub_files)
+    trained = run.read_settings()
+    if trained.medium == "pictures" and sources.model in (None, trained.model):
+        return trained.family, trained.model  # such a run holds every weight, so it plays even if its base is gone
+    return detect_family(sources.model or trained.model, hub_files)
+
+
+def _typed_labels(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As training reads them, so that `Am` asks for what the model knows as `A minor`."""
+    labels = {}
+    for name in ("bpm", "keyscale", "timesignature", "language"):
+        if isinstance(given.get(name), str):
+            problems: list[str] = []
+            labels[name] = read_labels([(name, given[name])], problems.append).get(name)
+            if problems:
+                remedy = problems[0].rpartition(" is not used: ")[2]
+                raise SettingsError(f"The {name} {given[name][:40]!r} can't be read; {remedy}.", name)
+    lyrics = given.get("lyrics")
+    if isinstance(lyrics, str) and (_FILE_NAME.fullmatch(lyrics.strip()) or os.path.isfile(lyrics)):
+        problem = f"The lyrics {lyrics[:200]!r} are a file's name, which would be sung"
+        raise SettingsError(f"{problem}; give it with --lyrics-file.", "lyrics")
+    return labels
+
+
 def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequest:
     given = {name: value for name, value in values.items() if value is not None}
-    family, model = detect_family(validated(_Sources, {"model": given.get("model")}).model or "acestep", hub_files)
-    request = validated(SampleRequest, {**given, "family": family, "model": model})
-    for name, path in (("adapter", request.adapter), ("noise", request.noise)):
-        if path and not path.exists():
-            raise SettingsError(f"The {name} {path} does not exist; check the path.", name)
-    check_unused(request.out)
+    sources = validated(_Played, {name: given.get(name) for name in _Played.model_fields})
+    if sources.model and not sources.adapter and not any(sources.model in k.short_names for k in FAMILIES.values()):
+        folder = Path(os.path.abspath(os.path.expanduser(sources.model)))
+        if run_around(folder) == RunFolder(folder):  # a run that is given as the model means its step too
+            sources = _Played(adapter=folder)
+    family, model = _played_model(sources, hub_files)
+    given |= _typed_labels(given)
+    request = validated(SampleRequest, {**given, "family": family, "model": model, "adapter": sources.adapter})
+    for name in path_settings(SampleRequest):
+        if name != "out" and (path := getattr(request, name)) and not os.path.exists(path):
+            raise SettingsError(f"The {name.replace('_', ' ')} {path} does not exist; check the path.", name)
+    for name, (path, step) in request.adapters.items():
+        choose(path, step, name)
+    if request.step and not request.adapters:
+        raise SettingsError("step chooses among a run's adapters; name the run with adapter.", "step")
+    if request.lyrics is not None and request.lyrics_file:
+        raise SettingsError("Give lyrics or lyrics_file, not both.", "lyrics_file")
+    if request.noise and request.takes > 1:
+        raise SettingsError("Takes differ by their seeds, and noise replaces the seed; give one or the other.", "takes")
+    for path in request.take_paths:
+        check_unused(path)
     return with_planner(request)
 
 

@@ -220,6 +220,9 @@ class Settings(Checked):
     )
     save_minutes: Training[float] = Field(10, gt=0, le=1440, description="The longest time between checkpoints.")
     keep_checkpoints: Training[int] = Field(2, ge=1, le=10**4, description="How many checkpoints to keep.")
+    kept_disk: Training[float] = Field(
+        2, ge=0, le=10**5, description="The most disk, in GiB, for the adapters of previewed steps; 0 keeps none."
+    )
     loggers: Training[Annotated[tuple[Literal["tensorboard", "wandb"], ...], Commas]] = Field(
         (), description="Loggers besides metrics.csv: tensorboard, wandb."
     )

@@ -35,6 +35,8 @@ def test_the_demo_learns_says_what_it_proves_and_leaves_a_run_to_play_and_export
     written = call(capsys, "export", folder / "run", "--for", "comfyui", "--out", tmp_path / "a.safetensors", "--json")
     assert json.loads(written.out)["path"] == str(tmp_path / "a.safetensors")
 
+    assert "which the verdict says to keep" in json.loads(written.out)["message"]
+
     seen = call(capsys, "inspect", folder / "songs", "--trigger", "[b]xyz").out
     assert "(from tune in C.json)" in seen and "[b]xyz" in seen and "8 songs (32 s) would be used" in seen
 

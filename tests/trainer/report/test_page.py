@@ -61,11 +61,11 @@ def test_the_page_sent_alone_plays_before_and_after_with_no_other_request(run, p
     page.on("console", lambda message: errors.append(message.text))
     page.goto(alone.as_uri())
     assert " ".join(page.inner_text("#verdict").split()) == verdict.message
-    assert page.locator("figcaption").all_inner_texts()[:3] == [
-        "Before: the base model", "After: step 20 (best/)", "After: step 40 (latest)",
+    assert page.locator("figcaption").all_inner_texts()[:4] == [
+        "Before: the base model", "Step 10", "After: step 20 (best/)", "After: step 40 (latest)",
     ]  # fmt: skip
-    assert page.evaluate(PLAY_ALL) == pytest.approx([1] * 5, abs=0.1)
-    assert page.evaluate("[...document.images].map(image => image.naturalHeight)") == [128] * 5
+    assert page.evaluate(PLAY_ALL) == pytest.approx([1] * 6, abs=0.1)
+    assert page.evaluate("[...document.images].map(image => image.naturalHeight)") == [128] * 6
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
     assert errors == []
 
@@ -79,6 +79,16 @@ def test_previews_beyond_the_budget_play_from_the_run_folder(run, page, monkeypa
     assert sources == ["data", "data", "file", "file"]
     assert page.evaluate(PLAY_ALL) == pytest.approx([1] * 4, abs=0.1)
     assert page.evaluate("[...document.images].every(image => image.naturalHeight)")
+
+
+def test_only_warnings_about_single_files_are_folded_away(run, page):
+    of_files = [f"Skipped {number}.wav: it is silent." for number in range(300)]
+    others = [f"The held-out loss at step {step} was not finite." for step in range(8)]
+    write_report(run, account([0.02], warnings=of_files + others, file_warnings=of_files))
+    page.goto(run.report_html.as_uri())
+    shown = page.inner_text("#warnings")
+    assert all(warning in shown for warning in others)
+    assert "300 warnings about single files" in shown and "Skipped" not in shown
 
 
 def test_the_users_text_stays_text_wherever_it_appears(run, page):

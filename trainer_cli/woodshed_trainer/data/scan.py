@@ -31,8 +31,9 @@ def usable(settings: Settings, watch: Watch) -> Inspection:
     """Scan for training: name every file that is left out, and refuse a folder with nothing else."""
     found = scan(settings, watch)
     refuse_empty(found, settings)
+    names = (*(item.name for item in found.items), *found.label_files)
     for message in found.warnings:
-        watch.warn(message)
+        watch.warn(message, of_file=message.startswith(names))
     for skipped in found.skipped:
-        watch.warn(f"Skipped {skipped.name}: {skipped.reason}")
+        watch.warn(f"Skipped {skipped.name}: {skipped.reason}", of_file=True)
     return found

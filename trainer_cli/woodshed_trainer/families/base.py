@@ -211,6 +211,10 @@ class Family(ABC, Generic[S]):
     def export(self, folder: Path, step: int) -> None:
         """Write what the user keeps into an empty folder, with a README.md on how to play it."""
 
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+        """As `export`, from what `save` wrote. Needs no `fetch` and no data; `prompt` is a training item's."""
+        raise WoodshedError(f"{checkpoint} can't be played or exported; give one of the run's adapter folders.")
+
     @abstractmethod
     def exported(self, folder: Path) -> AbstractContextManager[None]:
         """As `evaluating`, with the weights read back from what `export` wrote. Restores them after."""
@@ -221,7 +225,7 @@ class Family(ABC, Generic[S]):
     @classmethod
     @abstractmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-        """`woodshed sample`."""
+        """Write one take to `request.out`. Its adapter is an exported one, and its labels are as training's."""
 
     @classmethod
     @abstractmethod

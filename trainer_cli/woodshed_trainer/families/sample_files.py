@@ -1,5 +1,6 @@
-"""The tensor files of `woodshed sample`: the noise that it may start from, and its undecoded result."""
+"""The files of `woodshed sample`: the noise that it may start from, its undecoded result, and a result's tags."""
 
+import json
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -8,6 +9,36 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_file
+from woodshed_schemas.printing import printable
+from woodshed_schemas.requests import SampleRequest
+
+from .export_files import model_name
+
+_TAGGED = {"step", "bpm", "keyscale", "timesignature", "language", "seconds", "steps", "guidance", "shift"}
+_TAGGED_PROMPT = 1500  # characters; with a longer comment, libsndfile can't open an AIFF
+
+
+def _adapter_name(path: Path, *, of_run: bool) -> str:
+    """A run's step goes by the run's name too: mine/best, or mine/kept/step-40."""
+    if not of_run:
+        return path.name
+    folder = path.parent if path.is_file() else path
+    return "/".join(folder.parts[-3:] if folder.parent.name == "kept" else folder.parts[-2:])
+
+
+def tags_of(request: SampleRequest) -> dict[str, str]:
+    """What made a sample, as JSON in its comment. A sample is passed around, so it names no folder of its maker's."""
+    facts: dict[str, object] = {"prompt": request.prompt[:_TAGGED_PROMPT], "seed": request.seed, "adapter": None}
+    for name, (path, step) in request.adapters.items():
+        facts[name] = _adapter_name(path, of_run=step is not None)
+        strength = name.replace("adapter", "strength")
+        facts[strength] = getattr(request, strength)
+    facts["model"] = model_name(request.model)
+    if request.planner:
+        facts["planner"] = model_name(request.planner)
+    facts |= request.model_dump(include=_TAGGED, exclude_none=True)
+    tags = {"title": printable(request.prompt[:200]), "comment": json.dumps(facts, ensure_ascii=False)}
+    return {name: text.encode(errors="backslashreplace").decode() for name, text in tags.items() if text}
 
 
 def read_noise(path: Path) -> Tensor:

@@ -8,14 +8,12 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
-from woodshed_schemas.files import check_unused
+from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
 from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
-from woodshed_schemas.requests import ExportRequest, HubListing, Prepared
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import validated
+from woodshed_schemas.requests import HubListing, Prepared
 
 from ..data.scan import scan, usable
-from ..families import family_class
+from ..listening.words import with_words_read
 from ..runtime.watch import Stop, Watch, now
 
 Values = dict[str, Any]
@@ -64,29 +62,25 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
 
 
 def sample(values: Values, watch: Watch) -> BaseModel:
-    request = resolve_sample(values, hub_files)
-    from ..runtime import hardware
+    request = with_words_read(resolve_sample(values, hub_files), watch)
+    from ..listening import sampling
 
-    hardware.tune_process()
-    chosen = hardware.choose(request.device, request.precision)
-    if request.device == "auto" and chosen.device.type == "cpu" and (unused := hardware.unused_gpu()):
-        watch.warn(unused)
-    if request.precision != "fp16":
-        chosen = chosen.without_fp16()
-    return family_class(request.family).sample(request, chosen, watch)
+    return sampling.sample(request, watch)
+
+
+def compare(values: Values, watch: Watch) -> BaseModel:
+    asked = resolve_compare(values, hub_files)
+    shared = with_words_read(asked.sample, watch)
+    from ..listening import comparing
+
+    return comparing.compare(asked.request, asked.steps, shared, watch)
 
 
 def export(values: Values, watch: Watch) -> BaseModel:
-    request = validated(ExportRequest, values)
-    inner = request.run.name in ("adapter", "best") and RunFolder(request.run.parent).settings_file.exists()
-    run = RunFolder(request.run.parent if inner else request.run)
-    settings = run.read_settings()
-    source = request.run if inner else run.adapter
-    if not source.is_dir():
-        remedy = f"export {run.best}, or resume it" if run.best.is_dir() else "resume it to the end first"
-        raise SettingsError(f"{run.path} has no {source.name} folder yet; {remedy}.", "run")
-    check_unused(request.out)
-    return family_class(settings.family).convert(request, source, settings, watch)
+    request, choice = resolve_export(values)
+    from ..listening import chosen
+
+    return chosen.export(request, choice, watch)
 
 
 def _in_module(name: str) -> Command:
@@ -99,6 +93,7 @@ COMMANDS: dict[str, Command] = {
     "plan": plan,
     "prepare": prepare,
     "sample": sample,
+    "compare": compare,
     "export": export,
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),

@@ -46,7 +46,8 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
     # What needs attention comes first, so that it survives the cut in a long list.
     held_out = sorted(account.held_out, key=lambda item: gains.get(item.name, 1))
     trained = sorted(account.trained, key=lambda item: item.name not in copied)
-    page = _template().render(
+    of_files = set(account.file_warnings)
+    page = template("report.html").render(
         name=run.path.name,
         account=account,
         report=report,
@@ -57,6 +58,8 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         training=training,
         trend=averaged(training, max(2, min(20, len(training) // 5))),
         comparisons=comparisons(run, account.history.previews, report.verdict.best_folder_step),
+        run_warnings=[warning for warning in account.warnings if warning not in of_files],
+        kept_steps=run.kept_steps(),
         held_out=held_out,
         trained=trained,
         gains=gains,
@@ -85,7 +88,7 @@ def _total_seconds(items: Sequence[Item]) -> float:
 
 
 @cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", pages.FOLDER]),
         autoescape=True,
@@ -104,4 +107,4 @@ def _template() -> jinja2.Template:
         number="{:,}".format,
         figure="{:.4g}".format,
     )
-    return environment.get_template("report.html")
+    return environment.get_template(name)

@@ -1,4 +1,4 @@
-"""The previews on the page. The base, the best and the latest travel inside it; the rest are links."""
+"""The previews on the page. Every step has a player, and as many as fit travel inside the page."""
 
 import base64
 import io
@@ -19,7 +19,7 @@ from ..state.history import PreviewFile
 
 BUDGET = 12 << 20  # characters of embedded media, which keeps the page small enough to email
 _MP3_RATES = (32000, 44100, 48000)
-_MOST_LINKS = 60
+_MOST_EMBEDDED = 100  # files; more would push each other out of the cache, and be encoded again for every report
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Player:
     audio: str | None  # each a data URL or a link
     image: str | None
     link: str
+    embedded: bool
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class Comparison:
     prompt: str
     inpainted: bool
     players: list[Player]
-    links: list[tuple[int, str]]  # the other steps
-    embedded: bool
+
+    @property
+    def embedded(self) -> bool:
+        return all(player.embedded for player in self.players)
 
 
 def comparisons(run: RunFolder, previews: Sequence[PreviewFile], best_step: int | None) -> list[Comparison]:
@@ -48,25 +51,34 @@ def comparisons(run: RunFolder, previews: Sequence[PreviewFile], best_step: int 
     for preview in previews:
         if (run.path / preview.path).is_file():
             by_name.setdefault(preview.name, {})[preview.step] = preview
+    titles = {name: _titles(sorted(steps), best_step) for name, steps in by_name.items()}
+    # The base, the best and the latest come first, and all three or none, since one alone says nothing.
+    groups = [[steps[step] for step in titles[name]] for name, steps in by_name.items()]
+    groups += [[steps[step]] for name, steps in by_name.items() for step in steps if step not in titles[name]]
+    packed = _packed(run, groups)
     found = []
-    room = BUDGET
     for name, steps in by_name.items():
-        titles = _titles(sorted(steps), best_step)
-        paths = [path for step in titles for path in (steps[step].path, steps[step].spectrogram) if path]
-        # All of a comparison or none, since half of one says nothing.
-        packed = _packed(run, paths, room)
-        room -= sum(map(len, packed.values()))
-        sources = {path: packed.get(path) or quote(path) for path in paths}
-        players = []
-        for step, title in titles.items():
-            file = steps[step]
-            audio, image = (file.path, file.spectrogram) if file.path.endswith(".wav") else (None, file.path)
-            players.append(Player(title, sources.get(audio or ""), sources.get(image or ""), quote(file.path)))
-        links = [(step, quote(steps[step].path)) for step in sorted(steps) if step not in titles]
-        links = links[:: len(links) // _MOST_LINKS + 1]
+        players = [_player(steps[step], titles[name].get(step, f"Step {step:,}"), packed) for step in sorted(steps)]
         latest = steps[max(steps)]
-        found.append(Comparison(name, latest.prompt, latest.inpainted, players, links, bool(packed)))
+        found.append(Comparison(name, latest.prompt, latest.inpainted, players))
     return found
+
+
+def _packed(run: RunFolder, groups: list[list[PreviewFile]]) -> dict[str, str]:
+    packed: dict[str, str] = {}
+    for group in groups:
+        if len(packed) < _MOST_EMBEDDED:
+            paths = [path for file in group for path in (file.path, file.spectrogram) if path]
+            packed |= data_urls(run.path, paths, BUDGET - sum(map(len, packed.values())))
+    return packed
+
+
+def _player(file: PreviewFile, title: str, packed: dict[str, str]) -> Player:
+    def source(path: str | None) -> str | None:
+        return path and packed.get(path, quote(path))
+
+    audio, image = (file.path, file.spectrogram) if file.path.endswith(".wav") else (None, file.path)
+    return Player(title, source(audio), source(image), quote(file.path), file.path in packed)
 
 
 def _titles(steps: list[int], best_step: int | None) -> dict[int, str]:
@@ -80,20 +92,20 @@ def _titles(steps: list[int], best_step: int | None) -> dict[int, str]:
     return titles
 
 
-def _packed(run: RunFolder, paths: list[str], room: int) -> dict[str, str]:
+def data_urls(folder: Path, paths: list[str], room: int) -> dict[str, str]:
     """Data URLs for all of `paths`, or for none if they would not fit or one can't be read."""
     try:
-        sizes = {path: (run.path / path).stat() for path in paths}
+        sizes = {path: (folder / path).stat() for path in paths}
         # MP3 takes about a sixth of the WAV once in base64; this spares encoding what can't fit.
         if sum(stat.st_size for path, stat in sizes.items() if path.endswith(".wav")) / 6 > room:
             return {}
-        packed = {path: _data_url(run.path / path, stat.st_mtime_ns) for path, stat in sizes.items()}
+        packed = {path: _data_url(folder / path, stat.st_mtime_ns) for path, stat in sizes.items()}
     except (OSError, soundfile.SoundFileError):
         return {}
     return packed if sum(map(len, packed.values())) <= room else {}
 
 
-@lru_cache(maxsize=96)
+@lru_cache(maxsize=2 * _MOST_EMBEDDED)
 def _data_url(path: Path, modified: int) -> str:
     """Cached, because the page is rewritten far more often than its previews change."""
     packed = io.BytesIO()

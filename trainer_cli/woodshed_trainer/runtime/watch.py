@@ -60,6 +60,7 @@ class Watch:
         # Where ranks work in step, they must stop in step: this turns one rank's wish into everyone's.
         self.agree: Callable[[bool], bool] = bool
         self.warnings: list[str] = []
+        self.file_warnings: list[str] = []  # those of them that are about single files, and may be very many
         self._stoppable = True
         self._phase = ("", 0)
         self._began = 0.0
@@ -69,10 +70,12 @@ class Watch:
     def note(self, message: str) -> None:
         self.emit(Note(message=message))
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, *, of_file: bool = False) -> None:
         """Said once, however often it comes up."""
         if message not in self.warnings:
             self.warnings.append(message)
+            if of_file:
+                self.file_warnings.append(message)
             self.emit(Warn(message=message))
 
     def phase(self, name: str, done: float, total: float, detail: str = "") -> None:

@@ -125,7 +125,7 @@ def read_state(folder: Path) -> RunRecord:
     return RunRecord.model_validate(stored | {"settings": stored_values(stored, folder)})
 
 
-def _verified(folder: Path) -> RunRecord:
+def verified(folder: Path) -> RunRecord:
     if (folder / "optimizer.bin").is_file() and not any((folder / name).exists() for name in (_STATE, _CHECKSUMS)):
         step = folder.name.rpartition("-")[2]  # Accelerate's layout, from another trainer
         return RunRecord(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
@@ -144,7 +144,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, Run
     candidates = [origin.path] if lone else origin.checkpoints()[::-1]
     for index, folder in enumerate(candidates):
         try:
-            record = _verified(folder)
+            record = verified(folder)
         except SettingsError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

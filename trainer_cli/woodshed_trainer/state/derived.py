@@ -16,23 +16,18 @@ _SAVED_BEST = ".saved-best"
 _UNUSED_BEST = "unused-best"
 
 
-def waiting_best(run: RunFolder) -> Path:
-    """Where a better adapter waits while another program won't let go of best/."""
-    return run.path / "best-waiting"
-
-
 def newest_best(run: RunFolder) -> Path:
-    return waiting_best(run) if waiting_best(run).is_dir() else run.best
+    return run.waiting_best if run.waiting_best.is_dir() else run.best
 
 
 def drop_waiting_best(run: RunFolder) -> None:
-    shutil.rmtree(waiting_best(run), ignore_errors=True)
+    shutil.rmtree(run.waiting_best, ignore_errors=True)
 
 
 def place_waiting_best(run: RunFolder) -> None:
     with suppress(PermissionError):
-        if waiting_best(run).is_dir():
-            replace_folder(waiting_best(run), run.best)
+        if run.waiting_best.is_dir():
+            replace_folder(run.waiting_best, run.best)
 
 
 def record_best(run: RunFolder, history: History) -> None:
@@ -52,13 +47,13 @@ def drop_saved_best(run: RunFolder) -> None:
 
 def restore_best(source: RunFolder, run: RunFolder, history: History) -> bool:
     """Make best/ what the history says it is, from `source` if need be. Where that fails, there is no best/."""
-    if not (history.best_kept() and _is_best(waiting_best(run), history)):
+    if not (history.best_kept() and _is_best(run.waiting_best, history)):
         drop_waiting_best(run)
     if history.best_kept():
         for folder in (newest_best(run), run.path / _SAVED_BEST, newest_best(source), source.path / _SAVED_BEST):
             if _is_best(folder, history):
                 if folder != newest_best(run):
-                    _copy(folder, run.best, if_held=waiting_best(run))
+                    _copy(folder, run.best, if_held=run.waiting_best)
                 record_best(run, history)
                 return True
     if run.best.exists() and (history.best_kept() or history.best_files or history.best_checksum):

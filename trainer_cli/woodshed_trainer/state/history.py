@@ -122,6 +122,7 @@ class Account(BaseModel):
     held_out: list[Item]
     skipped: list[Skipped]
     warnings: list[str]
+    file_warnings: list[str] = []  # those of them that the page may fold away
     history: History
     # The closing check: the probes measured again on the file read back from best/. None until then.
     reloaded: Measurement | None = None

@@ -135,6 +135,11 @@ def run_bytes(settings: Settings, fitted: Fit) -> int:
     return (settings.keep_checkpoints + 1) * fitted.checkpoint + 3 * 4 * fitted.needs.trainable
 
 
+def kept_bytes(settings: Settings, fitted: Fit, previews: int) -> int:
+    """The adapters of previewed steps. No run is refused for them, since they give way when the disk is short."""
+    return int(min(settings.kept_disk * GIB, max(0, previews - 1) * 4 * fitted.needs.trainable))
+
+
 def require_one_save(run: Path, fitted: Fit, last: Path) -> None:
     """Or a resume on a disk that is still full would do its steps again only to lose them again."""
     if fitted.checkpoint > (free := free_space(run)):

@@ -251,6 +251,7 @@ class Loop:
         if context.ranks.gather(previewing.due(context, epoch_over=epoch_over, last=last))[0]:
             self.saver.save_if_overdue(2 * context.preview_seconds())
             preview = previewing.make(context, progress.step)
+            self.saver.keep_step()
             self.saver.refresh_report()
         progress.settled = True
         if epoch_over:

@@ -53,6 +53,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     default_steps = fitter.default_steps()
     unhurried_timetable = replace(fitter.timetable(), startup=startup)
     enough_hours = _rounded_up(unhurried_timetable.seconds(default_steps) / 3600)
+    kept_bytes = budget.kept_bytes(settings, fit, timetable.previews(steps))
     return Plan(
         device=str(family.hardware.device),
         precision=family.hardware.precision,
@@ -76,7 +77,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         peak_memory_bytes=fit.peak,
         memory_budget_bytes=fit.budget,
         recomputed_blocks=fit.recompute,
-        disk_bytes=budget.run_bytes(settings, fit) + fit.needs.cache,
+        disk_bytes=budget.run_bytes(settings, fit) + kept_bytes + fit.needs.cache,
         download_bytes=fit.needs.download,
     )
 

@@ -10,16 +10,16 @@ from safetensors import SafetensorError
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Checkpoint, Summary
 from woodshed_schemas.files import new_folder
-from woodshed_schemas.run import RunFolder, State
+from woodshed_schemas.run import STEP_FILE, RunFolder, State
 from woodshed_schemas.units import counted, size
 
 from ..report import write_report
 from ..report.verdict import Verdict
 from ..runtime.shortage import out_of_memory
 from ..runtime.watch import now
-from ..state import checkpoints, derived
+from ..state import checkpoints, derived, kept
 from ..state.history import Account, Reloaded
-from .budget import free_space
+from .budget import GIB, free_space
 from .context import Context
 from .stepping import Stepper
 
@@ -108,8 +108,47 @@ class Saver:
         def write() -> None:
             with _writing(context, path, 4 * context.fit.needs.trainable), new_folder(path, if_held=if_held) as folder:
                 context.family.export(folder, context.record.progress.step)
+                (folder / STEP_FILE).write_text(f"{context.record.progress.step}\n", encoding="ascii")
 
         context.ranks.lead(write)
+
+    def keep_step(self) -> None:
+        """Keep the present step's adapter. It is not worth the run, nor the room that the next checkpoint needs."""
+        context = self.context
+        path = context.run.kept(context.record.progress.step)
+
+        def make_room() -> None:
+            if free_space(context.run.path) < 4 * context.fit.needs.trainable + 2 * context.fit.checkpoint:
+                raise WoodshedError("The disk is nearly full.")
+            path.parent.mkdir(exist_ok=True)
+
+        if not context.settings.kept_disk:
+            return
+        try:
+            self._lead_writes(path, make_room)
+            self.export(path)
+            self._thin_kept()
+        except WoodshedError as error:
+            context.watch.warn(f"Some previewed steps could not be kept. {error}")
+
+    def _thin_kept(self) -> None:
+        context = self.context
+        budget = context.settings.kept_disk * GIB
+        if self._lead_writes(context.run.kept_folder, lambda: kept.thin(context.run, budget)):
+            context.watch.warn(
+                f"The previewed steps' adapters take more than {size(budget)}, so only some are kept, spread over the "
+                "run; raise kept_disk to keep them all."
+            )
+
+    def _restore_kept(self, source: RunFolder) -> None:
+        context = self.context
+        step = context.record.progress.step
+        previewed = {preview.step for preview in context.record.history.previews if context.settings.kept_disk}
+        try:
+            self._lead_writes(context.run.kept_folder, lambda: kept.restore(source, context.run, step, previewed))
+            self._thin_kept()
+        except WoodshedError as error:
+            context.watch.warn(f"Some previewed steps could not be kept. {error}")
 
     def export_best(self) -> None:
         context = self.context
@@ -117,12 +156,12 @@ class Saver:
             self._lead_writes(context.run.best, lambda: derived.keep_saved_best(context.run))
         self._best_is_saved = False
         context.ranks.lead(lambda: derived.drop_waiting_best(context.run))
-        self.export(context.run.best, if_held=derived.waiting_best(context.run))
+        self.export(context.run.best, if_held=context.run.waiting_best)
         context.ranks.lead(lambda: derived.record_best(context.run, context.record.history))
         self._warn_if_best_waits()
 
     def _warn_if_best_waits(self) -> None:
-        if (waiting := derived.waiting_best(self.context.run)).exists():
+        if (waiting := self.context.run.waiting_best).exists():
             self.context.watch.warn(
                 f"Another program holds best/, so the best adapter is in {waiting.name}/ for now; "
                 "close that program, and it takes its place at the next save."
@@ -150,6 +189,7 @@ class Saver:
         ):
             context.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
         history.previews = context.ranks.gather(history.previews)[0]
+        self._restore_kept(source)
         if context.record.progress.step and context.ranks.lead(
             context.run.adapter.exists
         ):  # it may be damaged, or of a later step
@@ -214,6 +254,7 @@ class Saver:
             held_out=context.held_out,
             skipped=context.skipped,
             warnings=context.watch.warnings,
+            file_warnings=context.watch.file_warnings,
             history=context.record.history,
             reloaded=reloaded.file if reloaded else None,
             exact_base=reloaded.base if reloaded else None,

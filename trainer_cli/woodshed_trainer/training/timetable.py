@@ -63,13 +63,19 @@ class Timetable:
         passes = self.probes / settings.batch_size / self._parallel if self.probes else 1
         return count * passes * self.speeds.forward
 
-    def seconds(self, steps: int) -> float:
+    def _without_previews(self, steps: int) -> float:
         settings = self.settings
-        preview = self.speeds.preview
         total = steps * self.step + self.measuring(steps)
         saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
-        total += self.preparation + saves * self.fit.checkpoint / _DISK_RATE
-        return total + preview * previewing.planned(settings, steps, self.order.steps_per_epoch, preview, total)
+        return total + self.preparation + saves * self.fit.checkpoint / _DISK_RATE
+
+    def previews(self, steps: int) -> int:
+        """With the base model's."""
+        others = self._without_previews(steps)
+        return previewing.planned(self.settings, steps, self.order.steps_per_epoch, self.speeds.preview, others)
+
+    def seconds(self, steps: int) -> float:
+        return self._without_previews(steps) + self.speeds.preview * self.previews(steps)
 
     def steps_within(self, hours: float) -> int:
         limit = 3600 * hours

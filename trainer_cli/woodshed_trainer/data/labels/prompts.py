@@ -31,6 +31,7 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
         position = rules.tag_position or labels.get("tag_position", "prepend")
         wish = labels.get("prompt_override", "genre" if item.name in by_genre else "caption")
         text = ((item.genre if wish == "genre" else None) or item.caption or item.genre or "").strip()
+        item.trigger = trigger or None
         item.prompt = _tagged(text, trigger, position) or ("instrumental music" if item.instrumental else "music")
         if not item.caption and not (trigger and position == "replace"):
             sidecar = "song.txt" if rules.plain_text == "caption" else "song.caption.txt"

@@ -1,7 +1,9 @@
 """Sound in and out, as float32 [2, samples]. Reading is streamed, so a long recording takes no more memory."""
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -24,9 +26,9 @@ _BY_SOUNDFILE = {
     ".aif": ("AIFF", "PCM_16"),
     ".ogg": ("OGG", "VORBIS"),
     ".opus": ("OGG", "OPUS"),
-    ".mp3": ("MP3", "MPEG_LAYER_III"),
 }
-_BY_AV = {".m4a": "ipod", ".aac": "adts"}
+# The container and the codec. soundfile writes MP3 too, but only Latin-1 in its tags.
+_BY_AV = {".mp3": ("mp3", "libmp3lame"), ".m4a": ("ipod", "aac"), ".aac": ("adts", "aac")}
 WRITABLE = (*_BY_SOUNDFILE, *_BY_AV)
 
 
@@ -81,7 +83,7 @@ def check_writable(path: Path) -> None:
         raise SettingsError(f"Audio can't be written as {path.name}; end the name in {', '.join(WRITABLE)}.", "out")
 
 
-def write_audio(path: str | Path, audio: np.ndarray, rate: int) -> None:
+def write_audio(path: str | Path, audio: np.ndarray, rate: int, tags: Mapping[str, str] | None = None) -> None:
     """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped."""
     path = Path(path)
     audio = np.atleast_2d(np.asarray(audio, np.float32))
@@ -97,25 +99,32 @@ def write_audio(path: str | Path, audio: np.ndarray, rate: int) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with new_file(path) as scratch:
-            (_write_aac if suffix in _BY_AV else _write_sound)(scratch, samples, rate)
+            (_write_with_av if suffix in _BY_AV else _write_sound)(scratch, samples, rate, tags or {})
     except (OSError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", "").rstrip(".")
         raise WoodshedError(f"{path} can't be written ({cause}); check the folder and its free space.") from None
 
 
-def _write_sound(path: Path, samples: np.ndarray, rate: int) -> None:
+def _write_sound(path: Path, samples: np.ndarray, rate: int, tags: Mapping[str, str]) -> None:
     container, subtype = _BY_SOUNDFILE[path.suffix.lower()]
     with soundfile.SoundFile(path, "w", rate, samples.shape[1], subtype, format=container) as sound:
+        for name, text in tags.items():
+            setattr(sound, name, text)
         for start in range(0, len(samples), BLOCK):  # Vorbis overflows the stack on one long write
             sound.write(samples[start : start + BLOCK])
 
 
-def _write_aac(path: Path, samples: np.ndarray, rate: int) -> None:
+def _write_with_av(path: Path, samples: np.ndarray, rate: int, tags: Mapping[str, str]) -> None:
     import av
 
+    kind, codec = _BY_AV[path.suffix.lower()]
+    if rate not in (av.Codec(codec, "w").audio_rates or [rate]):
+        raise OSError(errno.EINVAL, f"this format has no sample rate of {rate:,} Hz")
     layout = "mono" if samples.shape[1] == 1 else "stereo"
-    with open(path, "wb") as file, av.open(file, "w", format=_BY_AV[path.suffix.lower()]) as container:
-        stream = container.add_stream("aac", rate, layout=layout, bit_rate=96_000 * samples.shape[1])
+    options = {"write_id3v2": "1"} if kind == "adts" and tags else {}
+    with open(path, "wb") as file, av.open(file, "w", format=kind, container_options=options) as container:
+        container.metadata.update(tags)
+        stream: Any = container.add_stream(codec, rate, layout=layout, bit_rate=96_000 * samples.shape[1])
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout=layout)
         frame.rate = rate
         frame.pts = 0

@@ -16,7 +16,7 @@ from ...modeling.rates import for_sampling
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
-from ..sample_files import read_noise, write_latents
+from ..sample_files import read_noise, tags_of, write_latents
 from .adapter_file import playing_adapter
 from .codes import FRAMES_PER_CODE
 from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
@@ -124,5 +124,5 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     else:
         audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
         warn_of_sample(request, watch, latents, audio)
-        write_audio(request.out, audio, layout.sample_rate)
+        write_audio(request.out, audio, layout.sample_rate, tags_of(request))
     return Written(path=str(request.out))

@@ -12,6 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, new_folder
 from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.settings import DdpmSettings
 
 from ..export_files import save_readme
 from .load import INDEX
@@ -54,8 +55,17 @@ def publish(source: Path, run: Path) -> None:
         shutil.copyfile(source / INDEX, scratch)
 
 
-def write_readme(folder: Path, title: str | None, canvas: Canvas, step: int, origin: str) -> None:
-    title = " ".join((title or "Picture model").split())
+def copy_averaged(checkpoint: Path, folder: Path) -> None:
+    """A checkpoint is a pipeline of the unaveraged weights, with their average beside them."""
+    averaged = checkpoint / "unet_ema"
+    shutil.copytree(averaged if averaged.is_dir() else checkpoint / "unet", folder / "unet")
+    shutil.copytree(checkpoint / "scheduler", folder / "scheduler")
+    shutil.copyfile(checkpoint / INDEX, folder / INDEX)
+
+
+def write_readme(folder: Path, settings: DdpmSettings, canvas: Canvas, step: int) -> None:
+    title = " ".join((settings.title or "Picture model").split())
+    origin = "random weights" if settings.model in settings.short_names else Path(settings.model).name
     text = _README.format(title=title, canvas=canvas, step=step, origin=origin)
     save_readme(folder, [text.rstrip()])
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.pictures.bridge import saved_state
+from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
@@ -203,8 +204,11 @@ class Ddpm(Family[DdpmSettings]):
 
     def export(self, folder: Path, step: int) -> None:
         export.write_pipeline(folder, self.average, self.layout.schedule)
-        origin = Path(self.settings.model).name if self.pretrained else "random weights"
-        export.write_readme(folder, self.settings.title, self.layout.canvas, step, origin)
+        export.write_readme(folder, self.settings, self.layout.canvas, step)
+
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+        export.copy_averaged(checkpoint, folder)
+        export.write_readme(folder, self.settings, saved_canvas(folder / "unet") or Canvas(64, 64), step)
 
     def finished(self, run: Path) -> None:
         export.publish(run / "adapter", run)

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import torch
 from diffusers import UNet2DModel
+from PIL import Image
+from PIL.ExifTags import Base
+from PIL.PngImagePlugin import PngInfo
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file
@@ -15,7 +18,7 @@ from woodshed_schemas.settings.ddpm import NO_INT8, DdpmSettings, unet_folder
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
-from ..sample_files import read_noise, write_latents
+from ..sample_files import read_noise, tags_of, write_latents
 from .load import read_schedule, read_weights, starting_unet, unet_config
 from .locating import locate
 from .model import as_network
@@ -46,10 +49,20 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if suffix == ".safetensors":
         write_latents(request.out, pictures)
     else:
-        request.out.parent.mkdir(parents=True, exist_ok=True)
-        with new_file(request.out) as scratch:
-            grid(pictures).save(scratch, quality=95)
+        _write_picture(request, grid(pictures))
     return Written(path=str(request.out))
+
+
+def _write_picture(request: SampleRequest, picture: Image.Image) -> None:
+    """Each format takes the kind of tag that it has, and passes over the other."""
+    comment = tags_of(request)["comment"]
+    text = PngInfo()
+    text.add_text("Comment", comment)
+    exif = Image.Exif()
+    exif[Base.ImageDescription] = comment.encode()
+    request.out.parent.mkdir(parents=True, exist_ok=True)
+    with new_file(request.out) as scratch:
+        picture.save(scratch, quality=95, pnginfo=text, exif=exif)
 
 
 def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:

@@ -98,12 +98,15 @@ class StableAudio(Family[StableAudioSettings]):
         self.encodings.encode(items)
         self._example = prompt_of(items[0], self.settings)
 
-    def load(self, recompute: int) -> torch.nn.Module:
+    def _adapt(self, cache: Cache) -> None:
         settings = self.settings
-        recipe = adapter_recipe(self.settings)
         self.network = load_network(self.layout, self.hardware, LOWERED[settings.base_precision])
         names = list(choose(self.network.layers(), settings.include, settings.effective_exclude))
-        self.adapters = adapt(self.network, names, recipe, self.encodings.cache)
+        self.adapters = adapt(self.network, names, adapter_recipe(settings), cache)
+
+    def load(self, recompute: int) -> torch.nn.Module:
+        recipe = adapter_recipe(self.settings)
+        self._adapt(self.encodings.cache)
         if self._start:
             self.adapters.load(self._start.rescaled(recipe.scale), self._start.file, "init_adapter")
             self._start = None
@@ -180,6 +183,15 @@ class StableAudio(Family[StableAudioSettings]):
     def export(self, folder: Path, step: int) -> None:
         write_adapter(folder / ADAPTER, self.adapters, self.settings, list(self.network.layers()))
         write_readme(folder, self.settings, step, self._example, given_bases=self._given_bases)
+
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+        bases = adapter_recipe(self.settings).needs_bases
+        self.layout = locate(self.settings.model, self.watch, bases=bases)[0]
+        self._given_bases = bases and (self.layout.folder / BASES).is_file()
+        self._example = prompt
+        self._adapt(Cache(self.settings.cache, self.watch))
+        self.restore(self.network, checkpoint)
+        self.export(folder, step)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:

@@ -21,7 +21,7 @@ from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..faults import warn_of_sample
-from ..sample_files import read_noise, write_latents
+from ..sample_files import read_noise, tags_of, write_latents
 from . import comfyui
 from .adapter_file import Saved, apply_saved, read_adapter
 from .layout import Layout
@@ -139,5 +139,5 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     audio = load_coder(layout, "decoder", hardware).decoded(latents.flatten(0, -2).T[:valid], watch.check)
     warn_of_sample(request, watch, latents, audio.numpy())
     samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
-    write_audio(out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate)
+    write_audio(out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate, tags_of(request))
     return Written(path=str(out))

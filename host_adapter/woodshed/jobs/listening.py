@@ -1,0 +1,77 @@
+"""Choosing by ear, as Python calls: a run's kept steps, and playing, comparing and exporting them.
+
+Setting `cancel`, from any thread, ends a call with CommandStopped.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from woodshed_schemas.inputs import kept_steps as steps
+from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
+from woodshed_schemas.inputs.resolve import resolve_sample
+from woodshed_schemas.requests import Comparison, KeptStep, Written
+from woodshed_schemas.run import RunFolder
+
+from .commands import Answer, OnEvent, Place, ask, hub_files
+
+Cancel = threading.Event | None
+
+
+def kept_steps(run: Place | RunFolder) -> list[KeptStep]:
+    """The steps that `sample`, `export` and `compare` can have, rising. The run may be going, stopped or done."""
+    folder = run if isinstance(run, RunFolder) else RunFolder(Path(os.path.abspath(os.path.expanduser(run))))
+    folder.read_settings()
+    return steps.kept_steps(folder)
+
+
+def sample(*, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Any) -> Written:
+    """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
+    values = resolve_sample(request, hub_files).model_dump(exclude_unset=True)
+    return _ask("sample", values, Written, python, on_event, cancel)
+
+
+def export(
+    run: Place,
+    *,
+    target: str,
+    out: Place,
+    step: int | None = None,
+    compact: bool = False,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+) -> Written:
+    """Write a run's adapter for the program `target`: that of `step`, or the one that the verdict keeps."""
+    request, _ = resolve_export({"run": run, "target": target, "out": out, "step": step, "compact": compact})
+    return _ask("export", request.model_dump(), Written, python, on_event, cancel)
+
+
+def compare(
+    run: Place,
+    *,
+    out: Place,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+    **request: Any,
+) -> Comparison:
+    """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields."""
+    asked = resolve_compare({**request, "run": run, "out": out}, hub_files)
+    return _ask("compare", asked.request.model_dump(exclude_unset=True), Comparison, python, on_event, cancel)
+
+
+def _ask(
+    command: str,
+    values: Mapping[str, Any],
+    answer: type[Answer],
+    python: Place | None,
+    on_event: OnEvent,
+    cancel: Cancel,
+) -> Answer:
+    """The trainer's scratch folders hold whole adapters, and one that is killed could not remove them."""
+    with tempfile.TemporaryDirectory(prefix="woodshed-", ignore_cleanup_errors=True) as scratch:
+        return ask(command, values, answer, python=python, on_event=on_event, cancel=cancel, env={"TMPDIR": scratch})

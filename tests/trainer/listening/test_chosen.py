@@ -1,0 +1,49 @@
+"""Exporting any kept step or checkpoint."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import woodshed
+from tests.stored.make import FAMILIES
+from tests.support import contents
+from woodshed_schemas.errors import SettingsError
+from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.watch import Watch
+
+pytestmark = pytest.mark.slow
+TARGETS = {"acestep": "comfyui", "stable-audio": "stable-audio", "ddpm": "diffusers"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_stopped_run_exports_its_kept_steps_and_its_checkpoints_alike(stopped_run, family, tmp_path):
+    run = stopped_run(family)
+    before = contents(run)
+
+    def export(name, source, **more):
+        written = commands.export({"run": source, "target": TARGETS[family], "out": tmp_path / name, **more}, Watch())
+        (file,) = (tmp_path / name).rglob("*.safetensors")
+        return written, load_file(file)
+
+    assert [(kept.step, kept.kind) for kept in woodshed.kept_steps(run)] == [
+        (1, "kept"),
+        (2, "kept"),
+        (3, "checkpoint"),
+    ]
+    middle, kept = export("kept", run, step=2)
+    assert middle.step == 2 and middle.message.startswith("Using step 2 (kept/step-2/).")
+    torch.testing.assert_close(export("saved", run / "checkpoint-2")[1], kept, rtol=0, atol=0)
+    bare, latest = export("bare", run)
+    assert bare.message.startswith("Using step 3 (checkpoint-3/), the latest")
+    assert any(not torch.equal(latest[name], kept[name]) for name in kept)
+    assert contents(run) == before
+
+
+def test_a_damaged_checkpoint_is_not_exported(stopped_run, tmp_path):
+    run = shutil.copytree(stopped_run("acestep"), tmp_path / "copy")
+    weights = run / "checkpoint-3" / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
+    with pytest.raises(SettingsError, match="checkpoint-3 is damaged"):
+        commands.export({"run": run, "target": "comfyui", "out": tmp_path / "new"}, Watch())

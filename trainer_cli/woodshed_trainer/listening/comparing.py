@@ -1,0 +1,172 @@
+"""`woodshed compare`: a run's steps and strengths beside its base, from the same noise."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import soundfile
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.files import check_unused, new_folder
+from woodshed_schemas.inputs.kept_steps import Choice, choose, listed
+from woodshed_schemas.labels.text import plain
+from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import Settings
+from woodshed_schemas.units import counted
+
+from ..data.songs.audio import write_audio
+from ..families.sample_files import tags_of
+from ..runtime.watch import Watch
+from . import loudness
+from .batch import Batch, sample_hardware
+from .chosen import adapter_of, run_prompting
+from .page import PAGE, write_page
+from .sampling import triggered
+
+
+@dataclass(frozen=True)
+class _Column:
+    """What plays, in every row."""
+
+    step: int
+    strength: float
+    adapter: Path | None
+
+    @property
+    def title(self) -> str:
+        return f"Step {self.step}, strength {self.strength:g}" if self.step else "The base model"
+
+    @property
+    def stem(self) -> str:
+        return f"step-{self.step}-strength-{self.strength}".removesuffix(".0") if self.step else "base"
+
+
+@dataclass(frozen=True)
+class _Made:
+    clip: Clip
+    request: SampleRequest  # whose `out` is a scratch file
+
+
+def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRequest, watch: Watch) -> Comparison:
+    """`out` appears whole or not at all."""
+    run = RunFolder(request.run)
+    settings = run.read_settings()
+    prompts, remarks = _prompts(request, shared, settings, watch)
+    try:
+        request.out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=request.out.parent).close()
+    except OSError as error:
+        raise SettingsError(f"{request.out} can't be created ({error.strerror}); choose another.", "out") from None
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        if shared.planner_adapter and (planner := choose(shared.planner_adapter, None, "planner_adapter")):
+            remarks.append(f"For the planner: {planner.words}")
+            folder = stack.enter_context(adapter_of(planner, watch, "planner_adapter"))
+            shared = shared.model_copy(update={"planner_adapter": folder})
+        adapters = {kept.step: _adapter(run, kept, scratch, stack, watch) for kept in steps}
+        strengths = sorted(set(request.strengths))
+        columns = [_Column(step, strength, adapter) for step, adapter in adapters.items() for strength in strengths]
+        if base := _base(settings, shared, columns[0]):
+            columns.insert(0, base)
+        else:
+            remarks.append("This run began from random weights, so there is no base model to show.")
+        made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch)
+        comparison = _publish(request.out, run, made, watch)
+    kept = f"step{'s' * (len(steps) > 1)} {listed(steps)}"
+    level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
+    what = counted(len(made), "clip" if settings.medium == "songs" else "picture")
+    return comparison.model_copy(update={"message": "\n".join([f"Made {what} to compare {kept}{level}.", *remarks])})
+
+
+def _prompts(
+    request: CompareRequest, shared: SampleRequest, settings: Settings, watch: Watch
+) -> tuple[list[str], list[str]]:
+    """The prompts, and what to say of them. The base gets the trigger too, so that only the adapter differs."""
+    if settings.medium == "pictures":
+        if request.prompt:
+            watch.warn("A picture model takes no prompt; for more rows, give takes.")
+        return [""], []
+    prompting = run_prompting(RunFolder(request.run))
+    typed = [plain(prompt).strip() for prompt in request.prompt] or [prompting.example]
+    prompts = [triggered(shared.model_copy(update={"prompt": prompt}), prompting) for prompt in typed]
+    remarks = []
+    if not request.prompt:
+        remarks.append(f"No prompt was given, so it is {prompts[0]!r}, from training.")
+    elif prompts != typed:
+        remarks.append(f"Added the trigger {prompting.trigger!r} to each prompt that lacked it.")
+    return list(dict.fromkeys(prompts)), remarks
+
+
+def _adapter(run: RunFolder, kept: KeptStep, scratch: Path, stack: ExitStack, watch: Watch) -> Path:
+    """A copy, since a run that is going may replace or remove any of its folders before their turn comes."""
+    if kept.kind == "checkpoint":
+        return stack.enter_context(adapter_of(Choice(run, kept.path, kept.step), watch, "steps_kept"))
+    try:
+        return shutil.copytree(kept.path, scratch / "steps" / run.path.name / kept.path.relative_to(run.path))
+    except OSError as error:
+        cause = error.strerror or "some of its files were refused"
+        raise WoodshedError(f"{kept.path} can't be copied to {scratch} ({cause}); make room and try again.") from None
+
+
+def _base(settings: Settings, shared: SampleRequest, trained: _Column) -> _Column | None:
+    """A picture run may have another canvas than its base. At strength 0 it is the base on that canvas."""
+    if settings.medium == "songs":
+        return _Column(0, 0, None)
+    return None if shared.model in settings.short_names else replace(trained, step=0, strength=0)
+
+
+def _render(
+    shared: SampleRequest, prompts: list[str], columns: list[_Column], scratch: Path, *, songs: bool, watch: Watch
+) -> list[_Made]:
+    rows = [(prompt, seed) for prompt in prompts for seed in shared.take_seeds]
+    batch = Batch("compare", len(rows) * len(columns), sample_hardware(shared, watch), watch)
+    made = []
+    for number, (prompt, seed) in enumerate(rows, 1):
+        for column in columns:
+            clip = Clip(prompt=prompt, seed=seed, step=column.step, strength=column.strength, title=column.title)
+            own = {"prompt": prompt, "seed": seed, "takes": 1, "step": column.step or None, "strength": column.strength}
+            out = scratch / f"{number}-{column.stem}{'.flac' if songs else '.png'}"  # FLAC, for its 24 bits
+            request = shared.model_copy(update={**own, "adapter": column.adapter, "out": out})
+            try:
+                batch.sample(request, column.title)
+            except WoodshedError as error:  # one step or strength that breaks down must not cost all the others
+                if isinstance(error, SettingsError) or not column.step:
+                    raise
+                clip.error = str(error)
+                watch.warn(f"{column.title} could not be made. {error}")
+            made.append(_Made(clip, request))
+    return made
+
+
+def _publish(out: Path, run: RunFolder, made: list[_Made], watch: Watch) -> Comparison:
+    whole = [one for one in made if not one.clip.error]
+    sounds = [one.request.out for one in whole if one.request.out.suffix == ".flac"]
+    levels = {file: loudness.measure(*soundfile.read(file, always_2d=True)) for file in sounds}
+    common = loudness.common_loudness(levels.values())
+    clips = [one.clip for one in made]
+    comparison = Comparison(path=str(out), page=str(out / PAGE), clips=clips, loudness=common if sounds else None)
+    watch.check()
+    check_unused(out)
+    try:
+        with new_folder(out) as folder:
+            for one in whole:
+                source = one.request.out
+                name = source.with_suffix(".wav").name if source in levels else source.name
+                if source in levels:
+                    audio, rate = soundfile.read(source, always_2d=True)
+                    write_audio(
+                        folder / name, audio.T * loudness.gain(levels[source], common), rate, tags_of(one.request)
+                    )
+                else:
+                    shutil.copyfile(source, folder / name)
+                one.clip.path = str(out / name)
+            write_page(folder, run, comparison)
+    except OSError as error:
+        raise WoodshedError(
+            f"{out} can't be written ({error.strerror}); check the folder and its free space."
+        ) from None
+    return comparison

@@ -1,0 +1,49 @@
+"""The page of a comparison. Like the report, it needs no script and no network."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from woodshed_schemas.inputs.kept_steps import advised_step
+from woodshed_schemas.printing import printable_page
+from woodshed_schemas.requests import Clip, Comparison
+from woodshed_schemas.run import RunFolder
+
+from ..report.page import template
+from ..report.players import data_urls
+
+PAGE = "index.html"
+_BUDGET = 48 << 20  # characters of embedded media, which is about half an hour of sound
+
+
+@dataclass(frozen=True)
+class Row:
+    prompt: str
+    seed: int
+    clips: list[Clip]
+    embedded: bool
+
+
+def write_page(folder: Path, run: RunFolder, comparison: Comparison) -> None:
+    """`folder` holds the clips' files."""
+    rows = []
+    links = {clip.path: quote(Path(clip.path).name) for clip in comparison.clips if clip.path}
+    sources = dict(links)
+    room = _BUDGET
+    for (prompt, seed), group in itertools.groupby(comparison.clips, lambda clip: (clip.prompt, clip.seed)):
+        clips = list(group)
+        paths = {Path(clip.path).name: clip.path for clip in clips if clip.path}
+        packed = data_urls(folder, list(paths), room)
+        room -= sum(map(len, packed.values()))
+        sources |= {paths[name]: url for name, url in packed.items()}
+        rows.append(Row(prompt, seed, clips, bool(packed)))
+    page = template("compare.html").render(
+        name=run.path.name,
+        rows=rows,
+        links=links,
+        sources=sources,
+        loudness=comparison.loudness,
+        advised=advised_step(run),
+    )
+    (folder / PAGE).write_text(printable_page(page), encoding="utf-8", errors="backslashreplace")
