@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.inputs.kept_steps import listed
 from woodshed_schemas.run import FINAL_STATES
 from woodshed_schemas.units import duration, size
 
@@ -28,6 +29,8 @@ def status(run: str, as_json: bool) -> Exit:
     say(f"{near(folder)}: {', '.join(filter(None, parts))}", style="bold")
     say(*(found["error"] or found["message"] or "").splitlines())
     _warn(found)
+    if found["kept_steps"]:
+        say(f"Steps to sample, compare or export: {listed(found['kept_steps'])}")
     if found["report"]:
         say(f"Report: {near(found['report'])}")
     resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}

@@ -11,8 +11,9 @@ from typing import Any
 import woodshed
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import REQUESTED, Summary
+from woodshed_schemas.inputs.kept_steps import kept_steps, listed
 from woodshed_schemas.inputs.resolve import begun, resolve_settings
-from woodshed_schemas.run import FINAL_STATES
+from woodshed_schemas.run import FINAL_STATES, RunFolder
 from woodshed_schemas.settings.changes import in_place_values
 from woodshed_schemas.units import duration, size
 
@@ -113,6 +114,9 @@ def _print_result(result: Result) -> None:
         say(*(f"  {title:11}{text}" for title, text in rows))
         if result.message:
             say("", result.message, style=_VERDICT_STYLES.get(result.verdict or "", "bold yellow"))
+        if len(steps := [kept.step for kept in kept_steps(RunFolder(result.run))]) > 1:
+            comparing = command_line("compare", result.run, "--out", result.run / "compared")
+            say(f"To choose among steps {listed(steps)} yourself: {comparing}")
     elif result.state == "stopped" or result.checkpoint:
         say(*_stop_message(result))
 

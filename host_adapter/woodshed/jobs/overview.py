@@ -9,6 +9,7 @@ from typing import Any
 import woodshed
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import is_shortage, read_text
+from woodshed_schemas.inputs.kept_steps import kept_steps
 from woodshed_schemas.run import RunFolder
 
 from .result import newest_checkpoint
@@ -85,6 +86,7 @@ def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -
         **status.model_dump(),
         **{name: str(place) if os.path.exists(place) else None for name, place in files.items()},
         "checkpoint": str(checkpoint) if checkpoint else None,
+        "kept_steps": [kept.step for kept in kept_steps(run)] if may_read(run.report_json) else [],
         "model": model,
         **outcome,
         "warnings": warnings,

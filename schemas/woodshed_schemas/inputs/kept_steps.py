@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,9 +120,9 @@ def advised_step(run: RunFolder) -> int | None:
     return folders[advised] if advised else None
 
 
-def listed(steps: Sequence[KeptStep]) -> str:
+def listed(steps: Iterable[int]) -> str:
     """Without thousands' commas, so that each can be typed as it stands."""
-    numbers = [str(kept.step) for kept in steps]
+    numbers = list(map(str, steps))
     if len(numbers) > _MOST_LISTED:
         numbers[_MOST_LISTED // 2 : -_MOST_LISTED // 2] = ["..."]
     return ", ".join(numbers)
@@ -139,7 +139,8 @@ def find_step(run: RunFolder, step: int, argument: str) -> KeptStep:
             return kept
     if not steps:
         raise nothing_kept(run, argument)
-    raise SettingsError(f"Step {step} of {run.path} was not kept; choose from {listed(steps)}.", argument)
+    others = listed(kept.step for kept in steps)
+    raise SettingsError(f"Step {step} of {run.path} was not kept; choose from {others}.", argument)
 
 
 def choose(path: Path, step: int | None, argument: str) -> Choice | None:

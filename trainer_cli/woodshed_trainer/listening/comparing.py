@@ -76,10 +76,10 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
             remarks.append("This run began from random weights, so there is no base model to show.")
         made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch)
         comparison = _publish(request.out, run, made, watch)
-    kept = f"step{'s' * (len(steps) > 1)} {listed(steps)}"
+    which = f"step{'s' * (len(adapters) > 1)} {listed(adapters)}"
     level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
     what = counted(len(made), "clip" if settings.medium == "songs" else "picture")
-    return comparison.model_copy(update={"message": "\n".join([f"Made {what} to compare {kept}{level}.", *remarks])})
+    return comparison.model_copy(update={"message": "\n".join([f"Made {what} to compare {which}{level}.", *remarks])})
 
 
 def _prompts(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.files import new_file, new_folder, rename, replace_folder
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.run import STEP_FILE, RunFolder
 
 from .checkpoints import checksum, checksums, weights_checksum
 from .history import History, PreviewFile
@@ -31,8 +31,9 @@ def place_waiting_best(run: RunFolder) -> None:
 
 
 def record_best(run: RunFolder, history: History) -> None:
-    """The README is left out, since its owner may well edit it."""
-    history.best_files = {name: value for name, value in checksums(newest_best(run)).items() if name != "README.md"}
+    """Without the README, which its owner may well edit, and the hidden file, which a copy may leave behind."""
+    sums = checksums(newest_best(run))
+    history.best_files = {name: value for name, value in sums.items() if name not in ("README.md", STEP_FILE)}
     history.best_checksum = None
 
 
