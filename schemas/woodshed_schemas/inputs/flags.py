@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -12,8 +14,12 @@ from pydantic.fields import FieldInfo
 
 from ..errors import SettingsError
 from ..run import stored_values
+from ..settings import FAMILIES
 from ..settings.common import LENGTHS, Repeated
+from ..settings.paths import model_settings, path_settings
 from .text import decoded
+
+_BACKSLASH = "a backslash in double quotes begins an escape; write the path with /, or in TOML in single quotes"
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,7 +73,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     try:
         text, _ = decoded(path.read_bytes())
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        values = _parsed(text)
         if "format_version" in values:
             values = stored_values(values, path)
     except SettingsError:
@@ -76,12 +82,34 @@ def read_settings_file(path: Path) -> dict[str, Any]:
         cause = error.strerror if isinstance(error, OSError) else error
         raise SettingsError(f"The settings file {path} can't be read: {cause}.", "config") from None
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    for name in ("data", "out", "cache", "labels", "resume_from", "init_adapter", "model"):
-        if isinstance(value := values.get(name), str) and value.strip():
+    paths = {name for kind in FAMILIES.values() for name in path_settings(kind)}
+    models = {name for kind in FAMILIES.values() for name in model_settings(kind)}
+    for name, value in values.items():
+        if name in (*paths, *models, "skip") and _holds_escape(value):
+            raise SettingsError(f"The settings file {path} gives {name} as {value!r}, since {_BACKSLASH}.", name)
+        if name in paths | models and isinstance(value, str) and value.strip():
             beside = path.parent / Path(value).expanduser()
-            if name != "model" or beside.exists():
+            if name in paths or os.path.exists(beside):
                 values[name] = str(beside.absolute())
     return values
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        # A string that ends in a backslash runs on to the end of the file, where no line is named.
+        number = re.search(r"\bline (\d+)", str(error))
+        place = "".join(text.split("\n")[int(number[1]) - 1 :][:1]) if number else text
+        if re.search(r'^[^"\n]*".*\\', place, re.MULTILINE):
+            raise ValueError(f"{error}. There {_BACKSLASH}") from None
+        raise
+
+
+def _holds_escape(value: object) -> bool:
+    """Whether a path has one of the characters that the backslash in `C:\\temp` or `C:\\new` turns into."""
+    texts = value if isinstance(value, list) else [value]
+    return any(isinstance(text, str) and re.search("[\b\t\n\f\r]", text) for text in texts)
 
 
 def with_file(path: Path | None, flags: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ Labels = dict[str, Any]  # by the names of Item's fields, and the other keys of 
 
 MAX_TEXT = 20_000  # characters
 INSTRUMENTAL = "[instrumental]"
+SONG_LABELS = ("caption", "lyrics", "genre", "bpm", "keyscale", "timesignature", "language", "instrumental")
 NAMING = ("file", "title", "folder")  # these say which songs a row is about, and the first that it gives counts
 
 # Where one record has several of a label's names, the earliest here wins.
@@ -104,8 +106,6 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
 
 
 def _parse(label: str, value: Any) -> Any:
-    if label == "genre" and isinstance(value, str) and len(value) <= MAX_TEXT:
-        value = _list_in(value)
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
         value = ("\n" if label == "lyrics" else ", ").join(value)
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -120,12 +120,13 @@ def _parse(label: str, value: Any) -> Any:
     return None if text.casefold() in _NOTHING else _PARSERS[label](text)
 
 
-def _list_in(cell: str) -> list[str] | str:
-    """The list that pandas or NumPy printed into a cell, or else the cell."""
+def listed_genres(cell: str) -> str:
+    """A list that pandas or NumPy printed into a cell, as its entries with commas between. Other text stays."""
     text = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
     if re.fullmatch(rf"\[(?:[\s,]*+{text})*+[\s,]*\]", cell.strip()):
         with suppress(SyntaxError, ValueError):
-            return [part for quoted in re.findall(text, cell) if (part := ast.literal_eval(quoted).strip())]
+            parts = [json.loads(one) if one[0] == '"' else ast.literal_eval(one) for one in re.findall(text, cell)]
+            return plain(", ".join(part.strip() for part in parts if part.strip()))
     return cell
 
 

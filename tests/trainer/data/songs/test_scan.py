@@ -12,9 +12,10 @@ from tests.trainer.data.folders import fill, labels_of, reasons, scan, song, war
 from tests.trainer.data.tunes import tune
 from woodshed_trainer.data.songs import analysis
 from woodshed_trainer.data.songs.audio import write_audio
+from woodshed_trainer.data.songs.estimates import can_estimate
 from woodshed_trainer.runtime.watch import Stop, Watch
 
-needs_estimator = pytest.mark.skipif(not analysis.can_estimate(), reason="sonara has no wheel for this machine")
+needs_estimator = pytest.mark.skipif(not can_estimate(), reason="sonara has no wheel for this machine")
 
 
 @needs_recordings

@@ -1,30 +1,45 @@
 """Each kind of label file, read into the book."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from woodshed_schemas.items import SUFFIXES, LabelFile
+from woodshed_schemas.labels.sheet import NONE
 from woodshed_schemas.labels.tables import MAX_TABLE, Record, lines_of, read_table
 from woodshed_schemas.labels.text import Unreadable, read_text
-from woodshed_schemas.labels.values import label_named, read_labels
+from woodshed_schemas.labels.values import NAMING, SONG_LABELS, Labels, label_named, read_labels
 
 from ..songs.findings import Findings
 from .dataset import Dataset, as_dataset
 from .matching import Names
+from .rows import Rows
 from .sources import LabelSources, Rank
 from .tagged import is_tagged, tagged_fields
 from .typed_json import parse_json
+from .workbooks import WORKBOOKS, read_workbook
 
 MAX_SIDECAR = 2**20  # bytes
 
 TABLES = (".csv", ".tsv", ".tab")
-_UNSUPPORTED = dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(
-    (".lrc", ".srt", ".rtf", ".doc", ".docx", ".odt", ".pages", ".caption", ".lyrics"), "plain text ending in .txt"
+_LABEL_IN_SUFFIX = {".caption": "caption", ".lyrics": "lyrics"}
+_UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(
+    (".lrc", ".srt", ".rtf", ".doc", ".docx", ".odt", ".pages"), "plain text ending in .txt"
 )
-LABEL_SUFFIXES = (".txt", ".json", ".jsonl", *TABLES, *_UNSUPPORTED)
+LABEL_SUFFIXES = (".txt", ".json", ".jsonl", *TABLES, *WORKBOOKS, *_LABEL_IN_SUFFIX, *_UNSUPPORTED)
 _PAPERWORK = re.compile(r"read.?me|licen[cs]e|credits|copying|~\$", re.IGNORECASE)
+# The song's name and then the label's. scan_version 1 knows only the first.
+_LABEL_IN_NAME = (re.compile(r"(.+)[._]([^._]+)"), re.compile(r"(.+?)[\s._–—-]+[(\[]?([^\W_]+)[)\]]?"))
+
+
+def note_label_file(path: Path, findings: Findings) -> None:
+    with suppress(OSError):  # whoever reads it says what is wrong with it
+        if path.is_file() and path.stat().st_size <= MAX_TABLE:
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()
+            findings.label_files[findings.name(path)] = LabelFile(path=path, digest=digest)
 
 
 def read_json(path: Path, limit: int, findings: Findings) -> Any:
@@ -35,19 +50,33 @@ def read_json(path: Path, limit: int, findings: Findings) -> Any:
 class TextRules(NamedTuple):
     plain_text: str  # the label that a song.txt holds
     tagged: bool  # whether tags within a text file are read as labels
+    former: bool = False  # whether to read only what scan_version 1 does
 
 
 class LabelReader:
-    def __init__(self, names: Names, label_sources: LabelSources, findings: Findings, rules: TextRules) -> None:
+    def __init__(
+        self,
+        names: Names,
+        label_sources: LabelSources,
+        findings: Findings,
+        rules: TextRules,
+        songs_folder: Callable[[Path], Path] = lambda path: path.parent,
+    ) -> None:
+        """`songs_folder` gives the folder that a label file speaks of."""
         self._names = names
         self._label_sources = label_sources
         self._findings = findings
         self._plain_text = rules.plain_text
         self._tagged = rules.tagged
+        self._former = rules.former
+        self._songs_folder = songs_folder
+        self._rows = Rows(names, label_sources, findings, former=rules.former)
 
     def read(self, path: Path) -> Dataset | None:
         """Read any label file. A dataset JSON is handed back, since it can add songs."""
         suffix = path.suffix.lower()
+        if self._former and suffix in (*WORKBOOKS, *_LABEL_IN_SUFFIX):
+            return None
         with self._naming(path):
             if suffix in TABLES:
                 self._table(path)
@@ -55,14 +84,21 @@ class LabelReader:
                 self._json_lines(path)
             elif suffix == ".json":
                 return self._json(path)
-            elif self.is_sidecar(path) and suffix == ".txt":
+            elif self.is_sidecar(path) and suffix in (".txt", *_LABEL_IN_SUFFIX):
                 self._text(path)
-            elif not _PAPERWORK.match(path.name):
+            elif _PAPERWORK.match(path.name):
+                pass
+            elif suffix in WORKBOOKS:
+                self._records(path, read_workbook(path, self._findings.about(path), self._findings.check).items())
+            else:
                 self._unmatched(path)
         return None
 
     def is_sidecar(self, path: Path) -> bool:
-        return path.suffix.lower() not in TABLES and bool(self._owners(path)[0])
+        return path.suffix.lower() not in (*TABLES, *WORKBOOKS) and bool(self._owners(path)[0])
+
+    def add_rows(self, path: Path, rows: Mapping[str, Labels]) -> None:
+        self._rows.add(path, self._songs_folder(path), rows)
 
     @contextmanager
     def _naming(self, path: Path) -> Iterator[None]:
@@ -73,11 +109,18 @@ class LabelReader:
 
     def _owners(self, path: Path) -> tuple[list[Path], str | None]:
         """The songs that `song.txt` or `song.caption.txt` belongs to, and the label in its name."""
-        if songs := self._names.beside(path.parent, path.stem):
-            return songs, None
-        parts = re.fullmatch(r"(.+)[._]([^._]+)", path.stem)
-        if parts and path.suffix.lower() == ".txt" and (label := label_named(parts[2])) not in (None, "file"):
-            return self._names.beside(path.parent, parts[1]), label
+        folder = self._songs_folder(path)
+        suffix = path.suffix.lower()
+        stem = path.stem
+        if suffix == ".txt" and not self._former:
+            stem = re.sub(r"(?i)\.txt$", "", stem)  # Windows hides the first, so people type another
+        if songs := self._names.beside(folder, stem):
+            return songs, _LABEL_IN_SUFFIX.get(suffix)
+        for pattern in _LABEL_IN_NAME[: 1 if self._former else None] if suffix == ".txt" else ():
+            parts = pattern.fullmatch(stem)
+            label = label_named(parts[2]) if parts else None
+            if parts and label not in (None, *NAMING, "text") and (songs := self._names.beside(folder, parts[1])):
+                return songs, label
         return [], None
 
     def _text(self, path: Path) -> None:
@@ -114,18 +157,26 @@ class LabelReader:
         value = read_json(path, MAX_TABLE, self._findings)
         if dataset := as_dataset(value, path, self._findings):
             return dataset
-        if songs:
+        if self._is_keyed_by_song(path, value) and not (songs and _holds_labels(value)):
+            self._records(path, ((f"key {name[:200]!r}", _keyed_record(name, value[name])) for name in value))
+        elif songs:
             self._song_json(path, value, songs)
         elif isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
-            self._rows(path, "entry", ((number, list(row.items())) for number, row in enumerate(value, 1)))
+            self._records(path, ((f"entry {number}", list(row.items())) for number, row in enumerate(value, 1)))
         else:
             self._orphan(path)
         return None
 
+    def _is_keyed_by_song(self, path: Path, value: Any) -> bool:
+        if self._former or not isinstance(value, dict):
+            return False
+        names_a_recording = any(name.strip().lower().endswith(SUFFIXES["songs"]) for name in value)
+        return names_a_recording or any(self._names.meant(list(value), self._songs_folder(path)))
+
     def _song_json(self, path: Path, value: Any, songs: list[Path]) -> None:
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
-        if not isinstance(value, dict) or not any(label_named(name) not in (None, "file") for name in value):
+        if not _holds_labels(value):
             raise Unreadable('it holds no labels; write them as {"caption": "...", "bpm": 120}')
         labels = read_labels(value.items(), self._findings.about(path))
         for song in songs:
@@ -133,7 +184,8 @@ class LabelReader:
 
     def _table(self, path: Path) -> None:
         warn = self._findings.about(path)
-        self._rows(path, "line", read_table(read_text(path, MAX_TABLE, warn), warn))
+        rows = read_table(read_text(path, MAX_TABLE, warn), warn)
+        self._records(path, ((f"line {number}", record) for number, record in rows))
 
     def _json_lines(self, path: Path) -> None:
         warn = self._findings.about(path)
@@ -143,34 +195,37 @@ class LabelReader:
             return
         lines = lines_of(text)
 
-        def rows() -> Iterator[tuple[int, Record]]:
+        def rows() -> Iterator[tuple[str, Record]]:
             for number, line in enumerate(lines, 1):
                 try:
                     if line.strip():
                         row = parse_json(line, warn, number)
-                        yield number, list(row.items()) if isinstance(row, dict) else []
+                        yield f"line {number}", list(row.items()) if isinstance(row, dict) else []
                 except Unreadable as error:
                     warn(f"one line is not used, as {error}")
 
-        self._rows(path, "line", rows())
+        self._records(path, rows())
 
-    def _rows(self, path: Path, unit: str, rows: Iterable[tuple[int, Record]]) -> None:
-        table = self._findings.name(path)
-        findings = self._findings
-        read = {}
-        for number, record in rows:
-            findings.check()
-            read[f"{unit} {number}"] = read_labels(record, findings.about(path, f"{unit} {number}"))
-        names = [labels.get("file", "") for labels in read.values()]
-        for (place, labels), name, songs in zip(
-            read.items(), names, self._names.meant(names, path.parent), strict=True
-        ):
-            if len(songs) == 1:
-                self._label_sources.add(songs[0], Rank.TABLE, f"{table}, {place}", labels)
-            elif songs:
-                findings.ambiguous(path, place, name, songs)
-            else:
-                message = "These rows match no song, so they are not used: {}; check the file names."
-                findings.gather(message, f"{name[:200] or 'no name'} ({table}, {place})")
-        if not read:
-            findings.about(path)("it has no usable row; fill it in or remove it")
+    def _records(self, path: Path, records: Iterable[tuple[str, Record]]) -> None:
+        rows = {}
+        for place, record in records:
+            self._findings.check()
+            rows[place] = read_labels(record, self._findings.about(path, place))
+            if self._label_sources.corrects:
+                rows[place] |= dict.fromkeys(_denied(record))
+        self.add_rows(path, rows)
+
+
+def _holds_labels(value: Any) -> bool:
+    return isinstance(value, dict) and any(label_named(name) not in (None, *NAMING) for name in value)
+
+
+def _keyed_record(name: str, value: Any) -> Record:
+    fields = value.items() if isinstance(value, dict) else [("caption", value)]
+    return [("file", name), *((field, inner) for field, inner in fields if label_named(field) not in NAMING)]
+
+
+def _denied(record: Record) -> list[str]:
+    """The labels that a row in LABELS says the song does not have."""
+    named = (label_named(name) for name, cell in record if isinstance(cell, str) and cell.casefold() == NONE)
+    return [label for label in named if label and label in SONG_LABELS]

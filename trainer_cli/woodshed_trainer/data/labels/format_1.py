@@ -27,13 +27,16 @@ def former_reading(item: Item, read: Inspection, digest: str) -> Item | None:
     encodings = {_legacy_encoding(file.path, file.digest) for file in files} - {""}
     prompts: list[dict[str, str]] = [{}]
     lyrics: list[dict[str, str]] = [{}]
-    for now, former in product(encodings, _FORMER_ENCODINGS):
-        for label in ("caption", "genre"):
-            if text := (getattr(item, label) or "").strip():
-                then = _misread(text, now, former)
-                prompts.append({label: then, "prompt": item.prompt.replace(text, then.strip())})
-        if item.lyrics:
-            lyrics.append({"lyrics": _misread(item.lyrics, now, former)})
+    as_utf_16 = [text for file in files if (text := _taken_for_utf_16(file.path, file.digest))]
+
+    def readings(text: str) -> list[str]:
+        return [_misread(text, now, former) for now, former in product(encodings, _FORMER_ENCODINGS)] + as_utf_16
+
+    for label in ("caption", "genre"):
+        if text := (getattr(item, label) or "").strip():
+            prompts += [{label: then, "prompt": item.prompt.replace(text, then.strip())} for then in readings(text)]
+    if item.lyrics:
+        lyrics += [{"lyrics": then} for then in readings(item.lyrics)]
     candidates = (item.model_copy(update=prompt | words) for prompt, words in product(prompts, lyrics))
     return next((candidate for candidate in candidates if labels_digest(candidate) == digest), None)
 
@@ -44,6 +47,16 @@ def _legacy_encoding(path: Path, digest: str) -> str:
     with suppress(OSError, ValueError):
         text, encoding = decoded(path.read_bytes())
         return "" if text.isascii() or encoding.startswith("utf") else encoding
+    return ""
+
+
+@lru_cache(16)
+def _taken_for_utf_16(path: Path, digest: str) -> str:
+    """What that release made of a file whose one zero byte is its last. Empty for any other."""
+    with suppress(OSError, ValueError):
+        data = path.read_bytes()
+        if data.count(0) == 1 and data.endswith(b"\0"):
+            return plain(data.decode("utf-16-le")).strip()
     return ""
 
 

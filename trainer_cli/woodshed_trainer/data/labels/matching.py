@@ -25,11 +25,11 @@ class Names:
     """Look-ups that take the same time however many songs there are."""
 
     def __init__(self, songs: Iterable[Path]) -> None:
-        self._songs = set(songs)
+        self.songs = sorted(set(songs))
         self._beside: dict[tuple[Path, str], list[Path]] = defaultdict(list)
         self._endings: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-        self._folders = {folder for song in self._songs for folder in song.parents}
-        for song in sorted(self._songs):
+        self._folders = {folder for song in self.songs for folder in song.parents}
+        for song in self.songs:
             folders = tuple(folded(part) for part in song.parent.parts)
             for name in (folded(song.name), folded(song.stem)):
                 self._beside[song.parent, name].append(song)

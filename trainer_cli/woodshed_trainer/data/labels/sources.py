@@ -1,72 +1,134 @@
 """All that is said about each song, and which source wins."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from woodshed_schemas.labels.values import INSTRUMENTAL, Labels
+from woodshed_schemas.items import marks_instrumental
+from woodshed_schemas.labels.values import INSTRUMENTAL, NAMING, Labels, listed_genres
 
 from ..songs.findings import Findings
+from .not_lyrics import what_else
+
+ESTIMATED = ("bpm", "keyscale")
 
 
 class Rank(IntEnum):
     """A later one wins, label by label. Text files, JSON and tables are in the official app's order."""
 
+    FILE_NAME = 0
     TAG = 1
     TENSOR = 2
-    PLAIN_TEXT = 3
-    NAMED_TEXT = 4
-    SONG_JSON = 5
-    TABLE = 6
-    DATASET = 7
+    FOLDER = 3  # a table's row about a whole folder
+    PLAIN_TEXT = 4
+    NAMED_TEXT = 5
+    SONG_JSON = 6
+    TABLE = 7
+    DATASET = 8
 
 
 @dataclass(frozen=True)
 class _Claim:
     rank: Rank
     source: str
-    labels: Labels
+    labels: Labels  # a value of None says that the song has no such label
+    depth: int  # of the folder that it is about
+    corrects: bool  # it comes from LABELS
+
+    @property
+    def order(self) -> tuple[bool, Rank, int]:
+        return self.corrects, self.rank, self.depth
 
 
 class LabelSources:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, *, former: bool = False) -> None:
+        """`former` keeps to the rules of scan_version 1, for what lies beside the songs."""
         self._findings = findings
+        self._former = former
         self._claims: dict[Path, list[_Claim]] = defaultdict(list)
+        self._cleared: dict[Path, set[str]] = defaultdict(set)
+        self.corrects = False
 
-    def add(self, song: Path, rank: Rank, source: str, labels: Labels) -> None:
-        self._claims[song].append(_Claim(rank, source, {k: v for k, v in labels.items() if k != "file"}))
+    @contextmanager
+    def correcting(self) -> Iterator[None]:
+        """What is added meanwhile comes from LABELS, and outranks all else."""
+        self.corrects = True
+        try:
+            yield
+        finally:
+            self.corrects = False
 
-    def merged(self, song: Path) -> tuple[Labels, dict[str, str]]:
-        """The song's labels, and where each came from."""
+    def add(self, song: Path, rank: Rank, source: str, labels: Labels, depth: int = 0) -> None:
+        own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed")}
+        if self._former and not self.corrects:
+            own.pop("text", None)
+        elif own.get("genre"):
+            own["genre"] = listed_genres(own["genre"])
+            if not own["genre"]:
+                del own["genre"]
+        self._cleared[song].update(label for label in labels.get("guessed", ()) if label not in own)
+        self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
+
+    def use(self, song: Path) -> tuple[str, str] | None:
+        """The song's `use` and its source, which can be known before it is decoded."""
+        claims = [claim for claim in self._ranked(song) if "use" in claim.labels]
+        return (claims[-1].labels["use"], claims[-1].source) if claims else None
+
+    def merged(self, song: Path) -> tuple[Labels, dict[str, str], list[str]]:
+        """The song's labels, where each came from, and those that are left to an estimate."""
         name = self._findings.name(song)
         winners = dict[str, _Claim]()
-        for claim in sorted(self._claims.pop(song, []), key=lambda claim: claim.rank):
-            for label, value in claim.labels.items():
-                loser = winners.get(label)
-                if loser and loser.rank > Rank.TAG and str(loser.labels[label]).strip() != str(value).strip():
-                    both = f"{name} ({label}: {claim.source} over {loser.source})"
+        for claim in self._ranked(song):
+            for label in claim.labels:
+                if label in winners and _disagree(label, claim, winners[label]):
+                    both = f"{name} ({label}: {claim.source} over {winners[label].source})"
                     self._findings.gather("Where two sources disagree, only one is used: {}.", both)
                 winners[label] = claim
         labels = {label: claim.labels[label] for label, claim in winners.items()}
-        if "lyrics" in winners:
+        if "text" in labels and "caption" not in labels:
+            labels["caption"] = labels["text"]
+            winners["caption"] = winners["text"]
+        # An estimate that was deleted from the sheet must not come back.
+        unknown = [label for label in ESTIMATED if label not in labels and label not in self._cleared[song]]
+        labels = {label: value for label, value in labels.items() if value is not None}
+        if "lyrics" in labels:
             self._reconcile(name, labels, winners)
-        return labels, {label: claim.source for label, claim in winners.items()}
+        if "lyrics" in labels and (kind := what_else(labels["lyrics"])):
+            message = f"These songs' lyrics look like {kind}, which would be taught as sung words: {{}}; "
+            self._findings.gather(message + "keep only the words, or mark the song instrumental.", name)
+        return labels, {label: winners[label].source for label in labels}, unknown
+
+    def _ranked(self, song: Path) -> list[_Claim]:
+        return sorted(self._claims.get(song, []), key=lambda claim: claim.order)
 
     def _reconcile(self, name: str, labels: Labels, winners: dict[str, _Claim]) -> None:
         """Lyrics say whether a song is instrumental, unless a higher source says otherwise.
 
         The official app marks every song instrumental by default, and trains on its lyrics all the same.
         """
-        wordless = labels["lyrics"].strip().casefold() == INSTRUMENTAL
+        text = labels["lyrics"]
+        wordless = text.strip().casefold() == INSTRUMENTAL if self._former else marks_instrumental(text)
         lyrics = winners["lyrics"]
-        flag = winners.get("instrumental")
-        if flag and flag.labels["instrumental"] and not wordless:
-            if flag.rank > lyrics.rank:
+        if labels.get("instrumental") and not wordless:
+            if winners["instrumental"].order > lyrics.order:
                 self._findings.gather("Marked instrumental, so their lyrics are not used: {}.", name)
-                del labels["lyrics"], winners["lyrics"]
+                del labels["lyrics"]
                 return
             self._findings.gather("Marked instrumental but given lyrics, which are used: {}.", name)
-        if not flag or labels["instrumental"] != wordless:
+        if labels.get("instrumental") != wordless:
             labels["instrumental"] = wordless
             winners["instrumental"] = lyrics
+
+
+def _disagree(label: str, winner: _Claim, loser: _Claim) -> bool:
+    """Whether it deserves a warning. A correction, or an exception to what a folder's row says, is meant to differ."""
+    if winner.corrects != loser.corrects or loser.rank <= Rank.TAG:
+        return False
+    # In the sheet, though, a song's cell may have been filled in before its folder's row was written.
+    filled_in = winner.corrects and winner.rank is Rank.TABLE and label != "use"
+    if loser.rank is Rank.FOLDER and winner.order != loser.order and not filled_in:
+        return False
+    return str(loser.labels[label]).strip() != str(winner.labels[label]).strip()

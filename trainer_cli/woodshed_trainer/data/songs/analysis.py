@@ -1,43 +1,30 @@
 """One pass over a recording: whether it is usable, how long it is, and how it sounds."""
 
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.labels.keys import usual_spelling
-
-from ..labels.tags import read_tags
+from ..labels.tags import Tags, read_tags
+from . import estimates
 from .audio import checked_blocks, resampled
 from .decoders import Recording, Unusable, open_recording
 from .duplicates import timbre
+from .estimates import Estimates
 from .facts import FactCache
 
 MIN_SECONDS = 0.1
 SILENCE = 1e-3  # -60 dB
 EXCERPT_RATE = 22_050
 EXCERPT_SECONDS = 60
-_ESTIMATE_SECONDS = (5, 45)  # less holds too few bars; of more, the end is used, which is past the intro
-_STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
 
 
 class Facts(BaseModel):
     unusable: str | None = None
     seconds: float = 0
     damage: str | None = None
-    tags: dict[str, str] = {}
     timbre: str = ""
-
-
-class Estimates(BaseModel):
-    bpm: float | None = None
-    keyscale: str | None = None
-
-
-def can_estimate() -> bool:
-    return find_spec("sonara") is not None
 
 
 class Song:
@@ -47,19 +34,36 @@ class Song:
         self._path = path
         self._fact_cache = fact_cache
         self._check = check
-        self._excerpt: np.ndarray | None = None
         self.digest = fact_cache.digest(path, self._check_header)
         self.facts = fact_cache.get_or_make(Facts, self.digest, self._analyse)
         if self.facts.unusable:
             raise Unusable(path, self.facts.unusable)
 
-    def estimates(self) -> Estimates:
-        def estimate() -> Estimates:
-            return _estimate(read_excerpt(self._path) if self._excerpt is None else self._excerpt)
+    def tags(self) -> Tags:
+        return self._fact_cache.get_or_make(Tags, self.digest, lambda: read_tags(self._path))
 
-        if self.facts.seconds < _ESTIMATE_SECONDS[0]:
+    def estimates(self) -> Estimates:
+        def mono(recording: Recording) -> Iterator[np.ndarray]:
+            for block in checked_blocks(recording, self._path):
+                self._check()
+                yield block.mean(axis=0, keepdims=True)
+
+        def estimate() -> Estimates:
+            with open_recording(self._path) as recording:
+                blocks = resampled(mono(recording), recording.rate, estimates.RATE)
+                return estimates.of_whole_song((block[0] for block in blocks), self.facts.seconds)
+
+        if self.facts.seconds < estimates.LEAST_SECONDS:
             return Estimates()
-        return self._fact_cache.get_or_make(Estimates, self.digest, estimate)
+        return self._fact_cache.get_or_make(Estimates, (self.digest, "whole song"), estimate)
+
+    def former_estimates(self) -> Estimates:
+        """Those of scan_version 1."""
+        if self.facts.seconds < estimates.LEAST_SECONDS:
+            return Estimates()
+        return self._fact_cache.get_or_make(
+            Estimates, self.digest, lambda: estimates.of_opening(read_excerpt(self._path))
+        )
 
     def _check_header(self) -> None:
         """What its header rules out is refused before the file is even hashed."""
@@ -81,7 +85,7 @@ class Song:
         with open_recording(self._path) as recording:
             blocks = measured(checked_blocks(recording, self._path))
             try:
-                self._excerpt = _excerpt(blocks, recording.rate)
+                excerpt = _excerpt(blocks, recording.rate)
                 for _ in blocks:
                     pass
             except Unusable as error:
@@ -93,8 +97,8 @@ class Song:
             return Facts(unusable=f"{cause}; copy or export it again")
         if swing < SILENCE:
             return Facts(unusable="it is silent (never above -60 dB); export it again with its tracks unmuted")
-        sound = timbre(self._excerpt, EXCERPT_RATE)
-        return Facts(seconds=seconds, damage=damage, tags=read_tags(self._path), timbre=sound)
+        sound = timbre(excerpt, EXCERPT_RATE)
+        return Facts(seconds=seconds, damage=damage, timbre=sound)
 
 
 def read_excerpt(path: Path) -> np.ndarray:
@@ -124,17 +128,3 @@ def _damage(recording: Recording, seconds: float) -> str | None:
     if recording.promised and seconds < recording.promised - 0.2:  # codecs pad by less
         return f"it is cut off or damaged, with {seconds:.1f} s readable of {recording.promised:.1f} s"
     return f"it is cut off or damaged, with {seconds:.1f} s readable" if recording.damaged else None
-
-
-def _estimate(excerpt: np.ndarray) -> Estimates:
-    import sonara
-
-    least, most = (seconds * EXCERPT_RATE for seconds in _ESTIMATE_SECONDS)
-    if len(excerpt) < least - EXCERPT_RATE // 10:
-        return Estimates()
-    part = excerpt[-most:]
-    heard = sonara.analyze_signal(part / max(np.abs(part).max(), SILENCE), sr=EXCERPT_RATE, features=["bpm", "key"])
-    return Estimates(
-        bpm=round(heard["bpm"]) if heard["bpm_confidence"] >= _STEADY else None,
-        keyscale=usual_spelling(heard["key"]) if heard["key_confidence"] > 0 else None,
-    )

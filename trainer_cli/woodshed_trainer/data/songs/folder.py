@@ -1,19 +1,17 @@
 """Which files DATA holds or names, before any is decoded."""
 
-import hashlib
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, LabelFile, is_readable, walk
+from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, is_readable, walk
 from woodshed_schemas.labels.text import Unreadable
 
 from ...storage.cache_folder import FACTS_SUFFIX
 from ..labels.dataset import Dataset, as_dataset
-from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, TextRules, read_json
+from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, TextRules, note_label_file, read_json
 from ..labels.matching import Names, located
 from ..labels.sources import LabelSources, Rank
 from .findings import Findings, printable
@@ -88,7 +86,7 @@ def _from_folder(files: _Files, rules: TextRules, label_sources: LabelSources, f
     reader = LabelReader(names, label_sources, findings, rules)
     for path in files.labels:
         findings.check()
-        _note_label_file(path, findings)
+        note_label_file(path, findings)
         if path in described and not (files.songs and reader.is_sidecar(path)):
             continue
         if path.name == "manifest.json" and path.parent in folders:
@@ -100,7 +98,7 @@ def _from_folder(files: _Files, rules: TextRules, label_sources: LabelSources, f
 
 
 def _from_json(data: Path, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
-    _note_label_file(data, findings)
+    note_label_file(data, findings)
     try:
         value = read_json(data, MAX_TABLE, findings)
     except Unreadable as error:
@@ -118,16 +116,9 @@ def _from_json(data: Path, rules: TextRules, label_sources: LabelSources, findin
     for folder in sorted({song.parent for song in songs if is_readable(song.parent)}):
         for path in sorted(folder.glob("*")):
             if path != data and path.suffix.lower() in LABEL_SUFFIXES and reader.is_sidecar(path) and is_readable(path):
-                _note_label_file(path, findings)
+                note_label_file(path, findings)
                 reader.read(path)
     return songs
-
-
-def _note_label_file(path: Path, findings: Findings) -> None:
-    with suppress(OSError):  # whoever reads it says what is wrong with it
-        if path.is_file() and path.stat().st_size <= MAX_TABLE:
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()
-            findings.label_files[findings.name(path)] = LabelFile(path=path, digest=digest)
 
 
 def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources, findings: Findings) -> list[Path]:

@@ -15,14 +15,16 @@ from woodshed_schemas.settings.songs import SongSettings
 
 from ...runtime.watch import Watch
 from ..labels.files import TextRules
+from ..labels.label_folder import read_label_folder
 from ..labels.prompts import PromptRules, write_prompts
 from ..labels.sources import LabelSources, Rank
 from . import duplicates, latents
-from .analysis import EXCERPT_RATE, Song, can_estimate, read_excerpt
+from .analysis import EXCERPT_RATE, Song, read_excerpt
 from .decoders import Unusable
 from .facts import FactCache
 from .findings import Findings
 from .folder import find_songs
+from .recording_labels import recording_labels
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,12 @@ class _Same(RootModel[bool]):
 def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all."""
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
-    label_sources = LabelSources(findings)
+    text_rules = TextRules(settings.plain_text, settings.tagged_labels, former=settings.scan_version == 1)
+    label_sources = LabelSources(findings, former=text_rules.former)
     fact_cache = FactCache(settings.cache, watch.check)
-    paths = find_songs(settings.data, TextRules(settings.plain_text, settings.tagged_labels), label_sources, findings)
+    paths = find_songs(settings.data, text_rules, label_sources, findings)
+    if settings.labels:
+        read_label_folder(settings.labels, [*paths, *findings.skipped], text_rules, label_sources, findings)
     found = []
     for done, path in enumerate(paths):
         watch.phase("scan", done, len(paths), findings.name(path))
@@ -51,7 +56,7 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
             if path.suffix.lower() in latents.FORMATS:
                 found.append(_tensor(path, settings.family, label_sources, fact_cache, findings))
             else:
-                found.append(_recording(path, label_sources, fact_cache, findings, estimate=settings.estimate))
+                found.append(_recording(path, settings, label_sources, fact_cache, findings))
         except Unusable as error:
             findings.skip(path, error.reason)
         except OSError as error:
@@ -70,24 +75,13 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
 
 
 def _recording(
-    path: Path, label_sources: LabelSources, fact_cache: FactCache, findings: Findings, *, estimate: bool
+    path: Path, settings: SongSettings, label_sources: LabelSources, fact_cache: FactCache, findings: Findings
 ) -> _Found:
     song = Song(path, fact_cache, findings.check)
     name = findings.name(path)
     if song.facts.damage:
         findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.")
-    label_sources.add(
-        path, Rank.TAG, "embedded tag", read_labels(song.facts.tags.items(), findings.about(path, "its tags"))
-    )
-    labels, sources = label_sources.merged(path)
-    if estimate and not labels.keys() >= {"bpm", "keyscale"}:
-        if not can_estimate():
-            findings.warn("BPM and key are not estimated, since sonara is not installed; `pip install sonara`.")
-        else:
-            for label, value in song.estimates():
-                if value is not None and label not in labels:
-                    labels[label] = value
-                    sources[label] = "estimate"
+    labels, sources = recording_labels(path, song, settings, label_sources, findings)
     item = _item(path, name, labels, sources, digest=song.digest, seconds=song.facts.seconds)
     return _Found(item, labels, timbre=song.facts.timbre)
 
@@ -103,7 +97,7 @@ def _tensor(
     name = findings.name(path)
     source = name if path.suffix.lower() == ".pt" else findings.name(path.with_suffix(".json"))
     label_sources.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
-    labels, sources = label_sources.merged(path)
+    labels, sources, _ = label_sources.merged(path)
     item = _item(path, name, labels, sources, digest=encoded.digest, seconds=encoded.seconds, kind="latents")
     return _Found(item, labels, origin=encoded.origin)
 

@@ -1,0 +1,57 @@
+"""LABELS: a folder that mirrors the data's with label files, which outrank those beside the songs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import is_readable, walk
+from woodshed_schemas.labels.sheet import SHEET, mirrored
+
+from ..songs.findings import Findings
+from .files import LABEL_SUFFIXES, LabelReader, TextRules, note_label_file
+from .matching import Names
+from .sources import LabelSources
+
+MAX_FILES = 200_000
+
+
+def read_label_folder(
+    labels: Path, songs: Sequence[Path], rules: TextRules, label_sources: LabelSources, findings: Findings
+) -> None:
+    """`labels` may also be a single table."""
+    if not is_readable(labels):
+        raise SettingsError(f"{labels} lies outside the folders that this host allows; copy it into one.", "labels")
+    single = not labels.is_dir()
+    if single and labels.suffix.lower() not in LABEL_SUFFIXES:
+        raise SettingsError(f"{labels} is no folder of labels, nor a table; give one of those.", "labels")
+    top = labels.parent if single else labels
+    folders = {mirrored(top, findings.name(song)).parent: song.parent for song in songs}
+
+    def songs_folder(path: Path) -> Path:
+        return folders.get(path.parent) or findings.root / path.parent.relative_to(top)
+
+    reader = LabelReader(Names(songs), label_sources, findings, rules._replace(former=False), songs_folder)
+    with label_sources.correcting():
+        for path in [labels] if single else _files(labels, findings):
+            findings.check()
+            note_label_file(path, findings)
+            if dataset := reader.read(path):
+                reader.add_rows(path, {sample.place: sample.labels for sample in dataset.samples})
+
+
+def _files(folder: Path, findings: Findings) -> list[Path]:
+    """The sheet is first, since a later table wins, and one saved from it in another format has the corrections."""
+
+    def forbidden(path: Path) -> None:
+        findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
+
+    holds_data = findings.root != folder and findings.root.is_relative_to(folder)
+    files = []
+    for count, path in enumerate(walk(folder, forbidden), 1):
+        findings.check()
+        if count > MAX_FILES:
+            message = f"{folder} holds more than the limit of {MAX_FILES:,} files; give the folder of labels alone."
+            raise SettingsError(message, "labels")
+        if path.suffix.lower() in LABEL_SUFFIXES and not (holds_data and path.is_relative_to(findings.root)):
+            files.append(path)
+    return sorted(files, key=lambda path: path != folder / SHEET)
