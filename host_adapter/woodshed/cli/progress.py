@@ -24,6 +24,8 @@ _PHASES = {
     "load": "Loading",
     "probe": "Estimating",
     "validate": "Measuring",
+    "plan": "Planning",
+    "caption": "Describing",
     "preview": "Previewing",
     "sample": "Sampling",
     "compare": "Comparing",

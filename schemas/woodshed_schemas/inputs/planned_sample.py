@@ -6,13 +6,19 @@ from ..settings.planner_files import planner_name
 from .kept_steps import run_around
 
 _PLANNER_FAMILY = "acestep_planner"
+_OPTIONS = (
+    "planner",
+    "planner_adapter",
+    "planner_strength",
+    "planner_temperature",
+    "planner_guidance",
+    "codes_strength",
+)
 
 
 def with_planner(request: SampleRequest) -> SampleRequest:
     """The request, with its planner checked. An adapter that lies in a planner's run says which planner it needs."""
-    asked = [
-        name for name in SampleRequest.model_fields if name.startswith("planner") and name in request.model_fields_set
-    ]
+    asked = [name for name in _OPTIONS if getattr(request, name) != SampleRequest.model_fields[name].default]
     if not asked or (request.family == _PLANNER_FAMILY and not request.planner):
         return request
     if request.family not in ("acestep", _PLANNER_FAMILY):

@@ -46,6 +46,7 @@ class Rendering:
     rate: int = 0
     kept: Sequence[tuple[float, float]] = ()  # inpainting: the seconds that were given, not generated
     picture: Image | None = None
+    note: str = ""  # how it was played, for the report
     # What was freely generated, in the space of `Family.features`, for the check against copying.
     features: Sequence[torch.Tensor] = ()
     codes: torch.Tensor | None = None  # in place of those, from a model of tokens

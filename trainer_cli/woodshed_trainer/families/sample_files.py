@@ -36,6 +36,7 @@ def tags_of(request: SampleRequest) -> dict[str, str]:
     facts["model"] = model_name(request.model)
     if request.planner:
         facts["planner"] = model_name(request.planner)
+        facts |= request.model_dump(include={"planner_temperature", "planner_guidance", "codes_strength"})
     facts |= request.model_dump(include=_TAGGED, exclude_none=True)
     tags = {"title": printable(request.prompt[:200]), "comment": json.dumps(facts, ensure_ascii=False)}
     return {name: text.encode(errors="backslashreplace").decode() for name, text in tags.items() if text}

@@ -11,6 +11,7 @@ from woodshed_schemas.requests import LabelsWritten
 from ..data.scan import refuse_empty, scan
 from ..runtime.watch import Watch
 from .commands import Values, hub_files
+from .drafting import write_drafts
 
 _FILLED = [label for label in COLUMNS if label not in ("file", "use", "guessed")]
 
@@ -28,6 +29,8 @@ def command(values: Values, watch: Watch) -> LabelsWritten:
         skipped=found.skipped,
         warnings=found.warnings,
     )
+    if request.caption_model:
+        written.notes.append(write_drafts(request, request.caption_model, settings, found.items, watch))
     return written
 
 

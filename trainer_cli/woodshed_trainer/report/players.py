@@ -39,6 +39,7 @@ class Comparison:
     prompt: str
     inpainted: bool
     players: list[Player]
+    note: str = ""
 
     @property
     def embedded(self) -> bool:
@@ -60,7 +61,7 @@ def comparisons(run: RunFolder, previews: Sequence[PreviewFile], best_step: int 
     for name, steps in by_name.items():
         players = [_player(steps[step], titles[name].get(step, f"Step {step:,}"), packed) for step in sorted(steps)]
         latest = steps[max(steps)]
-        found.append(Comparison(name, latest.prompt, latest.inpainted, players))
+        found.append(Comparison(name, latest.prompt, latest.inpainted, players, latest.note))
     return found
 
 

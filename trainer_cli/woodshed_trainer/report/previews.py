@@ -53,6 +53,7 @@ def save_preview(run: RunFolder, rendering: Rendering, step: int) -> PreviewFile
         path=path.relative_to(run.path).as_posix(),
         spectrogram=spectrogram.relative_to(run.path).as_posix() if spectrogram else None,
         inpainted=bool(rendering.kept),
+        note=rendering.note,
         flaws=list(rendering.flaws),
     )
 

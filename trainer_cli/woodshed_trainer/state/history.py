@@ -46,6 +46,7 @@ class PreviewFile(BaseModel):
     path: str  # relative to the run folder
     spectrogram: str | None = None
     inpainted: bool = False  # parts of it were given, not generated
+    note: str = ""  # how it was played
     flaws: list[str] = []  # of a plan
 
 

@@ -51,8 +51,8 @@ class Brief:
 
     @property
     def prompt(self) -> str:
-        """The transformer's."""
-        return prompt_text(self.caption, self.seconds, self.bpm, self.keyscale, self.timesignature, planned=True)
+        """The transformer's, before `as_planned`."""
+        return prompt_text(self.caption, self.seconds, self.bpm, self.keyscale, self.timesignature)
 
 
 class Planned(NamedTuple):

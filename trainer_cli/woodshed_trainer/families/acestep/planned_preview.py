@@ -21,7 +21,7 @@ from .planned import Brief, open_planner, plan_for
 from .planner.decoding import Drawing
 from .planner.locating import blaming
 from .planner.text import Metadata
-from .text import Text, words_of
+from .text import as_planned, words_of
 
 UNPLANNED = (
     "Without the planner. To hear this, turn Think off in the ACE-Step app, "
@@ -65,6 +65,6 @@ def plan_preview(planner: Path, song: Item, clip: Window, seed: int, encodings: 
 
     cache.fill({Task(entry, "the preview's plan"): brief}, opener)
     chosen = Metadata(*json.loads(bytes(entry.read("metadata").tolist())))
-    text = Text(brief.completed(chosen).prompt, clip.text.lyrics)
+    text = as_planned(clip.text._replace(prompt=brief.completed(chosen).prompt))
     encodings.fill_conditions({text: "the planned preview"})
     return PlannedPreview(clip._replace(text=text), open_detokenizer(encodings.layout, hardware)(entry.read("codes")))

@@ -27,8 +27,8 @@ from .locating import locate
 from .planned import Brief, plan_sample
 from .planner.writing import code_count
 from .playback import Playback
-from .sampling import decode, generate
-from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text, words_of
+from .sampling import Hinted, decode, generate
+from .text import INSTRUMENTAL, Text, as_planned, lyrics_text, prompt_text, words_of
 
 _FEWEST_FRAMES = 128  # the official app never asks the model for less
 _MOST_SECONDS = 600
@@ -65,9 +65,10 @@ def _latents(
     playback = _playback(request, layout, watch)
     clips = noise.view(-1, *noise.shape[-2:])
     watch.phase("load", 0, 1, request.model)
-    encoded = open_text_encoder(layout, hardware)(text)
+    encoded = list(map(open_text_encoder(layout, hardware), [text] if hints is None else [text, as_planned(text)]))
     watch.check()
-    condition = open_conditioner(layout, hardware)(encoded)
+    conditions = list(map(open_conditioner(layout, hardware), encoded))
+    hinted = None if hints is None else Hinted(hints, conditions[1], request.codes_strength)
     network, _ = load_network(layout, hardware)
     if hardware.int8:
         quantise_blocks(network.layers)
@@ -80,7 +81,7 @@ def _latents(
 
     with playing_adapter(network, request.adapter, request.strength) if request.adapter else nullcontext():
         for clip in clips:
-            made.append(generate(network, layout, hardware, clip, condition, playback, on_step, hints))
+            made.append(generate(network, layout, hardware, clip, conditions[0], playback, on_step, hinted))
     on_step(0)
     return torch.stack(made).view(noise.shape)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,14 @@ from .layout import Layout
 from .load import load_vae_decoder, read_null, read_silence
 from .model import Network
 from .playback import Playback
+
+
+class Hinted(NamedTuple):
+    """What a plan gives the network in place of silence and the plain condition."""
+
+    hints: Tensor
+    condition: Tensor
+    share: float = 1  # of the steps, which are the first ones, as in the official app; diffusers blends instead
 
 
 def dcw(x: Tensor, denoised: Tensor, t: Tensor, low: float = 0.05, high: float = 0.02) -> Tensor:
@@ -35,25 +44,28 @@ def generate(
     condition: Tensor,
     playback: Playback,
     on_step: Callable[[int], None],
-    hints: Tensor | None = None,
+    hinted: Hinted | None = None,
 ) -> Tensor:
     """The latents that `noise`, [frames, channels], leads to. `on_step` is called before each pass, and may raise."""
-    context = context_latents(read_silence(layout), len(noise), hints)
-    levels = playback.schedule()
-    x, condition, null, context, levels = map(hardware.put, (noise, condition, read_null(layout), context, levels))
+    x, null, silence, levels = map(hardware.put, (noise, read_null(layout), read_silence(layout), playback.schedule()))
+    given = [(hardware.put(condition), context_latents(silence, len(noise)))] * playback.steps
+    if hinted:
+        count = int(playback.steps * hinted.share)
+        given[:count] = [(hardware.put(hinted.condition), context_latents(silence, len(noise), hinted.hints))] * count
     momentum = MomentumBuffer(-0.75)
 
-    def velocity(step: int, t: Tensor, rows: Tensor) -> Tensor:
+    def velocity(step: int, t: Tensor, rows: Tensor, context: Tensor) -> Tensor:
         on_step(step)
         with hardware.autocast():
             return network(x, t, rows, context)
 
     for step, (t, following) in enumerate(pairwise(levels)):
-        heading = velocity(step, t, condition)
+        rows, context = given[step]
+        heading = velocity(step, t, rows, context)
         if playback.guidance > 1:
             heading = normalized_guidance(
                 heading,
-                velocity(step, t, null),
+                velocity(step, t, null, context),
                 playback.guidance - 1,
                 momentum,
                 eta=0,

@@ -26,8 +26,6 @@ def prompt_text(
     bpm: float | None = None,
     keyscale: str | None = None,
     timesignature: str | None = None,
-    *,
-    planned: bool = False,
 ) -> str:
     metas = {
         "bpm": bpm and round(bpm),
@@ -36,8 +34,7 @@ def prompt_text(
         "duration": f"{math.floor(seconds)} seconds",
     }
     lines = "".join(f"- {name}: {value or 'N/A'}\n" for name, value in metas.items())
-    instruction = PLANNING if planned else _FILLING
-    return f"# Instruction\n{instruction}\n\n# Caption\n{caption}\n\n# Metas\n{lines}{END}\n"
+    return f"# Instruction\n{_FILLING}\n\n# Caption\n{caption}\n\n# Metas\n{lines}{END}\n"
 
 
 def lyrics_text(lyrics: str, language: str | None = None) -> str:
