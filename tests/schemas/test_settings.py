@@ -74,6 +74,34 @@ def test_a_settings_file_reads_alike_however_it_was_saved(data, encoding):
     assert (settings.steps, settings.epochs) == (5, None)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        r'data = "C:\Users\me\songs"',
+        r'data = "D:\tracks\new"',
+        'data = "D:\\\\songs\\"',
+        'rank = 8\ndata = "songs\\"\nlr = 0.1',
+        r'model = "..\base"',
+        r'skip = ["live\takes"]',
+        r'{"data": "C:\Music"}',
+        r'{"labels": "C:\temp"}',
+    ],
+)
+def test_a_windows_path_in_double_quotes_is_refused_with_its_remedy(tmp_path, text):
+    (tmp_path / "job.toml").write_text(text)
+    with pytest.raises(SettingsError, match=r"backslash.* /.*single quotes"):
+        with_file(tmp_path / "job.toml", {})
+
+
+def test_an_escape_that_was_meant_is_no_windows_path(tmp_path):
+    path = tmp_path / "job.toml"
+    path.write_text(text := 'preview_prompt = "one\\ntwo"\n' + r"skip = ['a\tb']")
+    assert with_file(path, {}) == {"preview_prompt": "one\ntwo", "skip": [r"a\tb"]}
+    path.write_text(text + "\nrank = eight")
+    with pytest.raises(SettingsError, match=r"line 3, column 8\)\.$"):
+        with_file(path, {})
+
+
 def test_a_run_from_a_newer_release_is_refused_by_name(data, tmp_path):
     run = RunFolder(tmp_path / "run")
     run.claim(settings := resolve_settings({"data": data, "out": run.path}, no_hub))

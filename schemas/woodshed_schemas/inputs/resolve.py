@@ -177,7 +177,7 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
 def resolve_label(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[LabelRequest, SongSettings]:
     given = {name: value for name, value in values.items() if value is not None}
     request = validated(LabelRequest, {name: given.pop(name) for name in LabelRequest.model_fields if name in given})
-    settings = resolve_settings(given, hub_files)
+    settings = resolve_settings(given | {"labels": None}, hub_files)  # `out` takes its place
     if not isinstance(settings, SongSettings):
         raise SettingsError("Pictures are trained without labels; give a folder of songs and a music model.", "data")
     if os.path.lexists(request.out) and not request.out.is_dir():

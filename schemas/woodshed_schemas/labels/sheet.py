@@ -4,6 +4,8 @@ import csv
 import io
 import os
 import posixpath
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -11,7 +13,7 @@ from pathlib import Path, PurePath
 from ..errors import SettingsError
 from ..files import new_file
 from .tables import MAX_TABLE, escaped, split_table
-from .text import Unreadable, Warn, read_text
+from .text import Unreadable, Warn, plain, read_text
 from .values import label_named, parse_guessed
 
 SHEET = "labels.csv"
@@ -99,7 +101,7 @@ class Sheet:
 
 def _key(name: str) -> str:
     """Equal for spellings of one path. Case counts, since two songs may differ in nothing else."""
-    return posixpath.normpath(name.replace("\\", "/"))
+    return posixpath.normpath(plain(name).replace("\\", "/"))
 
 
 def _as_cell(value: str | float | bool | None) -> str:
@@ -122,13 +124,18 @@ def read_sheet(folder: Path, warn: Warn) -> Sheet:
 @contextmanager
 def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
     """Hold it only briefly: what another program saves meanwhile is written over."""
-    sheet = read_sheet(folder, warn)
+    guesses: list[str] = []
+    sheet = read_sheet(folder, guesses.append)
+    for guess in guesses:
+        warn(guess)
     yield sheet
     if not sheet.changed:
         return
     path = folder / SHEET
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if guesses:  # of its encoding, and a wrong one could not be undone once it was saved as UTF-8
+            shutil.copyfile(path, folder / f"{SHEET}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
         with new_file(path) as scratch:
             scratch.write_bytes(sheet.as_text().encode("utf-8-sig", "replace"))  # Excel needs the mark to see UTF-8
     except OSError as error:

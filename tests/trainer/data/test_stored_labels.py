@@ -8,11 +8,13 @@ import pytest
 
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at, write_tune
+from tests.trainer.data.folders import fill, scan
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
 from woodshed_schemas.labels import text
-from woodshed_trainer.data.labels import files
+from woodshed_trainer.data.labels import files, format_1
 from woodshed_trainer.state.checkpoints import checksums
+from woodshed_trainer.state.continuing import labels_digest
 
 CAPTION = "тихое пианино"
 
@@ -89,3 +91,10 @@ def test_format_1_takes_any_new_reading_of_files_older_than_itself_but_not_a_rem
     events = train_here(out=run)
     assert said(events, "goes on with the new reading")
     assert events[-1].event == "done"
+
+
+def test_format_1_still_knows_a_caption_that_it_took_for_utf_16(tmp_path):
+    data = b"slow piano ballad\0"
+    read = scan(fill(tmp_path, {"a.wav": None, "a.caption.txt": data}))
+    then = read.items[0].model_copy(update=dict.fromkeys(("caption", "prompt"), data.decode("utf-16-le")))
+    assert format_1.former_reading(read.items[0], read, labels_digest(then)) == then

@@ -103,7 +103,7 @@ def test_quotes_in_a_cell_stay_text_and_swallow_no_row(tmp_path):
         ("a.txt", "", "empty"),
         ("a.txt", "la " * 7_000, "20,000 characters"),
         ("a.txt", "la " * 400_000, "1 MiB"),
-        ("a.caption.txt.txt", "jazz", "match no song"),
+        ("a.notes.txt", "jazz", "match no song"),
         ("b.json", {"caption": "jazz"}, "match no song"),
         ("a.json", {"captoin": "jazz", "bpm": None}, "did you mean caption?"),
         ("a.json", {"song": {"caption": "jazz"}}, "holds no labels"),

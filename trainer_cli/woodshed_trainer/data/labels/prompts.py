@@ -38,7 +38,8 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
             if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
                 sidecar += ", since this model takes a plain song.txt for lyrics"
             stand_in = "their genre" if item.genre else repr(item.prompt)
-            message = f"Songs with no caption are prompted with {stand_in}: {{}}; describe each in its own {sidecar}."
+            remedy = f"describe each in the table that `woodshed label` writes, or in its own {sidecar}"
+            message = f"Songs with no caption are prompted with {stand_in}: {{}}; {remedy}."
             findings.gather(message, item.name)
     if rules.genre_ratio and not by_genre:
         findings.warn("genre_ratio changes no prompt, since too few songs have both a genre and a caption.")
