@@ -92,7 +92,7 @@ def test_a_new_song_is_added_and_all_that_the_owner_typed_is_kept(tmp_path, out,
 def test_labels_outrank_every_source_beside_the_song_and_none_removes_one(tmp_path, out):
     sample = {"audio_path": "a/song.wav", "caption": "old", "lyrics": "old", "genre": "old", "bpm": 90, "key": "C"}
     data = fill(tmp_path / "songs", {"a/song.wav": None, "b/song.wav": None, "set.json": {"samples": [sample]}})
-    fill(out, {"a/song.txt": "new words", "labels.csv": "File,Caption,Genre,BPM\na/,new,,\na/song.wav,,None,"})
+    fill(out, {"a/song.txt": "words", "labels.csv": "File,Caption,Genre,BPM\na/,new,,\na/song.wav,,None,"})
     found = scan(data, labels=out)
     assert by_name(found) == {
         "a/song.wav": {
