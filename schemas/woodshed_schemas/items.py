@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, Field
 
+# The usual formats, which are written too. `media.formats` has all that are read.
 SUFFIXES = {
     "songs": (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".aif"),
     "pictures": (".jpg", ".jpeg", ".png", ".webp", ".bmp"),
@@ -16,6 +17,13 @@ SUFFIXES = {
 _READABLE = "WOODSHED_READABLE"
 ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
 
+# A drive's bin, and the previews and snapshots that a NAS keeps.
+_SYSTEM_FOLDERS = {
+    "__macosx", "$recycle.bin", "system volume information", "lost+found",
+    "#recycle", "#snapshot", "@eadir", "@recycle", "@recently-snapshot", "@__thumb",
+}  # fmt: skip
+
+LeftOutBy = Literal["skip", "min_seconds", "use"]
 Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
 
 
@@ -68,11 +76,16 @@ class Item(BaseModel):
         return not self.instrumental and (self.lyrics or "").strip().lower() not in ("", "[instrumental]")
 
 
+def main_versions(items: Iterable[Item]) -> list[Item]:
+    """One item for each song."""
+    return [item for item in items if item.version_of is None]
+
+
 class Skipped(BaseModel):
     path: str
     name: str
     reason: str
-    left_out_by: Literal["skip", "min_seconds", "use"] | None = None  # None if it can't be used
+    left_out_by: LeftOutBy | None = None  # None if it can't be used
 
 
 class Suggestion(BaseModel):
@@ -116,7 +129,17 @@ def is_readable(path: str | Path) -> bool:
     return any(real.is_relative_to(unquote(root)) for root in allowed.split(os.pathsep) if root)
 
 
-def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) -> Iterator[Path]:
+def is_hidden(name: str, scan_version: int = 2) -> bool:
+    """A title may start with an ellipsis. What iCloud hides in a file's place is seen too, so that it can be named."""
+    if scan_version == 1:
+        return name.startswith(".") or name == "__MACOSX"
+    is_seen = name.startswith("...") or (name.endswith(".icloud") and not name.startswith("._"))
+    return (name.startswith(".") and not is_seen) or name.casefold() in _SYSTEM_FOLDERS
+
+
+def walk(
+    folder: Path, forbidden: Callable[[Path], object] = lambda path: None, scan_version: int = 2
+) -> Iterator[Path]:
     """Every visible file below `folder`, in one order on every system. Links are followed once.
 
     What `is_readable` forbids is left out, and given to `forbidden` so that a scan can name it.
@@ -133,8 +156,8 @@ def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) 
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+        folders[:] = sorted(name for name in folders if not is_hidden(name, scan_version))
+        for path in (Path(parent, name) for name in sorted(names) if not is_hidden(name, scan_version)):
             if not os.path.islink(path) or is_readable(path):  # only a link leads elsewhere than its folder
                 yield path
             else:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from .items import Skipped
+from .items import Skipped, Suggestion
 from .settings.common import Checked, Commas, Device, Location, Model, Precision, Seed
 from .settings.songs import Guide
 
@@ -282,6 +282,7 @@ class Plan(BaseModel):
     sources: str = ""  # where the model's parts lie, or will once they are downloaded
     items: int
     held_out: int
+    suggestions: list[Suggestion] = []  # of what to leave out
     steps: int
     epochs: float
     default_steps: int = 0  # what `steps` is when no length is given

@@ -8,8 +8,11 @@ import pytest
 
 import woodshed
 from tests.stored.make import FAMILIES, HERE, write_data
-from tests.support import train_here
+from tests.support import no_hub, train_here
+from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import FORMAT_VERSION
+from woodshed_trainer.data.order import Order
+from woodshed_trainer.data.scan import scan
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
@@ -49,6 +52,30 @@ def test_a_stored_run_exports_its_verdicts_step_and_its_checkpoint(stored, tmp_p
     for source, step in ((stored, best_step), (stored / "checkpoint-3", 3)):
         written = commands.export({"run": source, "target": target, "out": tmp_path / f"of-{source.name}"}, Watch())
         assert written.step == step and any(Path(written.path).rglob("*.safetensors"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [(1, "acestep"), (2, "ddpm")], indirect=True, ids=str)
+def test_a_stored_run_takes_no_notice_of_what_its_release_could_not_read(stored):
+    data = stored.with_name("data")
+    first = min(path for path in data.iterdir() if path.suffix in (".wav", ".bmp"))
+    for name in (f"...more{first.suffix}", "loop.caf", "gig.mov", "scan.tiff"):
+        shutil.copy(first, data / name)
+    (data / "sheet.csv").write_text("File,Caption,Use\n0,sawtooth 0,no\n1,sawtooth 1,held out\n")
+    losses = {str(event.global_step): event.loss for event in train_here(out=stored) if event.event == "step"}
+    assert losses == pytest.approx(json.loads(stored.with_name("losses.json").read_text()), rel=1e-4)
+
+
+@pytest.mark.parametrize("stored", [(2, "acestep")], indirect=True, ids=str)
+def test_a_stored_run_keeps_the_files_and_draws_that_a_new_run_would_not(stored):
+    data = stored.with_name("data")
+    (data / "#recycle").mkdir()
+    (data / "1.wav").rename(data / "#recycle" / "1.wav")
+    (data / "2.wav").rename(data / "0 (master).wav")
+    settings = woodshed.attach(stored).run.read_settings()
+    assert Order(scan(settings, Watch()).items, 0, 1).per_epoch == 7
+    anew = resolve_settings({"data": data, "model": settings.model}, no_hub)
+    assert Order(scan(anew, Watch()).items, 0, 1).per_epoch == 5
 
 
 def test_a_stored_result_still_plays(stored, tmp_path):

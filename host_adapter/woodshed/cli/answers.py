@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from woodshed_schemas.errors import Exit
-from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.items import Inspection, Item, main_versions
 from woodshed_schemas.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
 from woodshed_schemas.units import counted, duration, size
 
@@ -26,6 +26,7 @@ _LABELS = {
     "timesignature": "time signature",
     "language": "language",
     "instrumental": "instrumental",
+    "use": "use",
 }
 
 
@@ -63,6 +64,8 @@ def _show_item(item: Item) -> None:
             say(f"  {title:15}{_label(value)}{origin}")
     if item.prompt and item.prompt != item.caption:
         say(f"  {'trains as':15}{_label(item.prompt)}")
+    if item.version_of:
+        say(f"  {'version of':15}{item.version_of}")
 
 
 def _show_problems(found: Inspection | LabelsWritten) -> None:
@@ -80,7 +83,9 @@ def _show_inspection(found: Inspection) -> None:
     if found.plain_text:
         reading = "lyrics" if found.plain_text == "lyrics" else "caption"
         say(f"For this model, a plain song.txt is read as the song's {reading}.")
-        used = f"{counted(len(found.items), 'song')} ({duration(sum(item.seconds or 0 for item in found.items))})"
+        songs = len(main_versions(found.items))
+        files = f" in {len(found.items):,} files" if songs < len(found.items) else ""
+        used = f"{counted(songs, 'song')}{files} ({duration(sum(item.seconds or 0 for item in found.items))})"
     else:
         used = counted(len(found.items), "picture")
     say(f"{used} would be used, and {counted(len(found.skipped), 'file')} skipped.", style="bold")

@@ -113,7 +113,7 @@ def _add_training(parser: Parser, command: str) -> None:
         )
     else:
         parser.usage = f"%(prog)s DATA {'--out RUN ' * (command == 'train')}[--model MODEL] [settings]"
-        text = "A folder of songs or pictures, or a dataset JSON."
+        text = "A folder of songs or pictures, a dataset JSON, or an m3u playlist."
         parser.add_argument("data", nargs="?", default=argparse.SUPPRESS, metavar="DATA", help=text)
     if command == "train":
         parser.description = f"{parser.description} Ctrl-C saves and stops; a second one forces it. {_EXIT_CODES}"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from woodshed_schemas.items import is_hidden
 from woodshed_schemas.weights.weight_files import shards_of
 
 MAX_FILES = 200_000
@@ -29,7 +30,7 @@ def way_out(top: Path, inside: Callable[[Path], bool], *, hidden: bool = False) 
     files = 0
     for folder in folders:
         for entry in _entries(folder):
-            if entry.name.startswith(".") and not hidden:
+            if entry.name.startswith(".") and is_hidden(entry.name) and not hidden:
                 continue
             is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # a link may loop
             if not is_folder:

@@ -21,7 +21,7 @@ def _name(description: str, **options: Any) -> Any:
 
 
 class Sources(Checked):
-    data: str = _name("A folder of songs or pictures, or a dataset JSON, inside a readable folder.")
+    data: str = _name("A folder of songs or pictures, a dataset JSON or an m3u playlist, inside a readable folder.")
     model: str | None = _name("A short name or a model's folder. Default: acestep, or ddpm for pictures.", default=None)
 
 

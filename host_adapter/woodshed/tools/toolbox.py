@@ -20,7 +20,7 @@ from .definitions import PAGE, TOOLS
 
 Result = dict[str, Any]
 
-_ITEM_FIELDS = {"path", "seconds", "width", "height", "caption", "lyrics", "bpm", "keyscale"}
+_ITEM_FIELDS = {"path", "seconds", "width", "height", "caption", "lyrics", "bpm", "keyscale", "version_of", "use"}
 _JOB_FIELDS = ("state", "global_step", "total_steps", "seconds_left", "queue_position", "verdict")
 
 
@@ -120,7 +120,8 @@ class Toolbox:
         root = self._limits.root
         where = out and check_output(root / self._limits.job_id(out, "out"), root)
         plan = self._ask("plan", {**values, "out": where}, Plan)
-        return {name: round(value, 2) if isinstance(value, float) else value for name, value in plan}
+        figures = {name: round(value, 2) if isinstance(value, float) else value for name, value in plan}
+        return figures | {"suggestions": [_short(suggestion.message, 300) for suggestion in plan.suggestions]}
 
     def _start_training(self, out: str, **values: Any) -> Result:
         job_id = self._limits.job_id(out, "out")

@@ -10,8 +10,10 @@ from typing import Any
 
 from ..errors import SettingsError
 from ..files import check_unused
-from ..items import ENCODED_SUFFIXES, SUFFIXES, walk
+from ..items import SUFFIXES
 from ..labels.values import read_labels
+from ..media.folders import media_in
+from ..media.formats import PLAYLISTS
 from ..requests import LabelRequest, SampleRequest
 from ..run import OR_RESUME, RunFolder, stored_values
 from ..settings import FAMILIES, Settings, SongSettings, validated
@@ -71,22 +73,14 @@ def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
     raise SettingsError(f"{model} holds no ACE-Step, Stable Audio 3 or DDPM model; name one that does.", "model")
 
 
-def _media_in(data: Path) -> set[str]:
+def _media_in(data: Path) -> list[str]:
     if not os.path.exists(data):
         raise SettingsError(f"The data folder {data} does not exist; check the path.", "data")
     if data.is_file():
-        if data.suffix.lower() == ".json":  # the official dataset JSON
-            return {"songs"}
-        raise SettingsError(f"{data} is a file; give the folder that holds it.", "data")
-    found: set[str] = set()
-    for path in walk(data):
-        suffix = path.suffix.lower()
-        found.update(medium for medium, suffixes in SUFFIXES.items() if suffix in suffixes)
-        if suffix in ENCODED_SUFFIXES:
-            found.add("songs")
-        if len(found) == len(SUFFIXES):
-            break
-    return found
+        if data.suffix.lower() in (".json", *PLAYLISTS):  # the official dataset JSON
+            return ["songs"]
+        raise SettingsError(f"{data} is a file; give the folder that holds it, or an m3u playlist.", "data")
+    return media_in(data)
 
 
 def _inherited(family: str, *folders: Path | None) -> dict[str, Any]:
@@ -105,8 +99,7 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
     if sources.data is None:
         raise SettingsError("Name the folder of songs or pictures to train on.", "data")
     media = _media_in(sources.data)
-    # Cover art lies among songs, so pictures decide the default only when there is nothing else.
-    family, model = detect_family(sources.model or ("ddpm" if media == {"pictures"} else "acestep"), hub_files)
+    family, model = detect_family(sources.model or ("ddpm" if media[:1] == ["pictures"] else "acestep"), hub_files)
     if given.get("family", family) != family:
         raise SettingsError(f"{model} is of the {family} family, not {given['family']}; leave family out.", "family")
     inherited = _inherited(family, sources.out, sources.resume_from)
@@ -114,7 +107,7 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
     if settings.medium not in media:
         what = "audio" if settings.medium == "songs" else "pictures"
         kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])
-        raise SettingsError(f"{sources.data} holds no {what} ({kinds}); choose a folder that does.", "data")
+        raise SettingsError(f"{sources.data} holds no {what} ({kinds} and others); choose a folder that does.", "data")
     if (labels := getattr(settings, "labels", None)) and not os.path.exists(labels):
         raise SettingsError(f"The labels folder {labels} does not exist; check the path.", "labels")
     return settings

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..items import SUFFIXES, Item, walk
+from ..items import Item, walk
+from ..media.formats import read_suffixes
 
 UNET_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
@@ -58,9 +59,10 @@ def saved_canvas(unet: Path) -> Canvas | None:
         return None
 
 
-def picture_files(folder: Path) -> list[Path]:
+def picture_files(folder: Path, scan_version: int = 2) -> list[Path]:
     """If `frames/` holds any, only those: a tool that cuts up video leaves its rejected frames beside it."""
+    suffixes = read_suffixes("pictures", scan_version)
     for source in (folder / "frames", folder):
-        if found := [path for path in walk(source) if path.suffix.lower() in SUFFIXES["pictures"]]:
+        if found := [path for path in walk(source, scan_version=scan_version) if path.suffix.lower() in suffixes]:
             return found
     return []

@@ -74,7 +74,9 @@ class SongSettings(Settings):
     alpha: Fixed[Alpha] = None
     dropout: Training[Dropout] = 0.1
     include: Fixed[Patterns] = Field((), description="Adapt only the layers whose official names hold one of these.")
-    exclude: Fixed[Patterns] = Field((), description="Leave out the layers whose official names hold one of these.")
+    exclude: Fixed[Patterns] = Field(
+        (), description="Leave out the layers whose official names hold one of these. `skip` leaves out files."
+    )
     init_adapter: Measurements[Location | None] = Field(None, description="An existing adapter to start from.")
 
     preview_prompt: Previews[str | None] = Field(

@@ -49,7 +49,8 @@ def choose(layers: Mapping[str, T], include: Sequence[str] = (), exclude: Sequen
             if not (names := {name for name in layers if matches(pattern, name)}):
                 example = list(layers)[len(layers) // 2]
                 raise SettingsError(
-                    f"The {setting} pattern {pattern[:80]!r} matches no layer; use part of a name such as {example}.",
+                    f"The {setting} pattern {pattern[:80]!r} matches no layer; use part of a name such as {example}, "
+                    "or --skip if it is files that you want to leave out.",
                     setting,
                 )
             found |= names

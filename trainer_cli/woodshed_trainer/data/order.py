@@ -2,14 +2,15 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.items import Item, main_versions
+from woodshed_schemas.settings import Settings
 
+from .catalogue.lengths import MIX_SECONDS, SONG_SECONDS, usual_seconds
 from .draw import Draw
-
-_SONG_SECONDS = 240
 
 
 def derive(*parts: object) -> int:
@@ -17,22 +18,77 @@ def derive(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "big") >> 1
 
 
-def choose_held_out(items: Sequence[Item], count: int | None, seed: int) -> set[str]:
-    """The names of the items to hold out. Duplicates count as one, and go together."""
-    groups = sorted({item.group for item in items}, key=lambda group: derive(seed, "holdout", group))
+def held_out_for(items: Sequence[Item], settings: Settings, trained_before: Collection[str] = ()) -> set[str]:
+    return choose_held_out(
+        items,
+        settings.holdout,
+        settings.seed,
+        fewest=settings.fewest_to_hold_out,
+        fairly=settings.scan_version > 1,
+        trained_before=trained_before,
+    )
+
+
+def choose_held_out(
+    items: Sequence[Item],
+    count: int | None,
+    seed: int,
+    *,
+    fewest: int = 5,
+    fairly: bool = True,
+    trained_before: Collection[str] = (),
+) -> set[str]:
+    """The names of the items to hold out. Duplicates and versions count as one, and go together.
+
+    Those that are labelled so are always held out. No song with a name in `trained_before` is added to them.
+    """
+    songs = defaultdict(list)
+    for item in items:
+        songs[item.group].append(item)
+    groups = sorted(songs, key=lambda group: derive(seed, "holdout", group))
+    labelled = {item.group for item in items if item.use == "held out"}
+    if count is None and not fairly:  # scan version 1 spares a long mix only here
+        groups.sort(key=lambda group: _seconds(songs[group]) > MIX_SECONDS)
     if count is None:
-        # Two are the fewest that show how much songs differ; beyond that, a tenth is enough to measure by.
-        most = 32 if items[0].kind == "picture" else 8
-        count = 0 if len(groups) < 5 else 1 if len(groups) < 8 else min(max(2, len(groups) // 10), most)
-        # A long mix may be most of the material, so it is the last thing to give up.
-        long = {item.group for item in items if (item.seconds or 0) > 2 * _SONG_SECONDS}
-        groups.sort(key=lambda group: group in long)
+        song_like = {item.group for item in items if not (fairly and item.looks_like)}
+        count = len(labelled) or _usual_count(len(song_like), fewest, items[0].kind)
+    if len(labelled) == len(groups):
+        raise SettingsError("Every song's `use` is held out, which leaves none to train on; set some to yes.", "data")
     if count >= len(groups):
+        apart = ", or count versions apart with --no-group-versions" if any(item.version_of for item in items) else ""
         raise SettingsError(
-            f"Holding out {count} of {len(groups)} distinct items leaves none to train on; lower holdout.", "holdout"
+            f"Holding out {count} of {len(groups)} distinct items leaves none to train on; lower holdout{apart}.",
+            "holdout",
         )
-    held = set(groups[:count])
+    if fairly and count:
+        groups = _fairest_first({group: songs[group] for group in groups}, count)
+    barred = labelled | {item.group for item in items if item.name in trained_before}
+    free = [group for group in groups if group not in barred]
+    held = labelled.union(free[: max(0, count - len(labelled))])
     return {item.name for item in items if item.group in held}
+
+
+def _usual_count(songs: int, fewest: int, kind: str) -> int:
+    """Two are the fewest that show how much songs differ; beyond that, a tenth is enough to measure by."""
+    most = 32 if kind == "picture" else 8
+    return 0 if songs < fewest else 1 if songs < 8 else min(max(2, songs // 10), most)
+
+
+def _seconds(versions: Sequence[Item]) -> float:
+    return max(item.seconds or 0 for item in versions)
+
+
+def _fairest_first(songs: Mapping[str, Sequence[Item]], count: int) -> list[str]:
+    """A long mix may be most of the material, and a drum hit measures nothing. Equals stay in their order."""
+    lengths = {group: _seconds(versions) for group, versions in songs.items()}
+    usual = usual_seconds(lengths.values())
+    longest = min(3 * usual, MIX_SECONDS, sum(lengths.values()) / 2 / count)
+
+    def objections(group: str) -> tuple[float, bool, bool]:
+        is_odd = lengths[group] < usual / 4 or all(item.looks_like for item in songs[group])
+        return lengths[group] * (lengths[group] > longest), any(item.use == "yes" for item in songs[group]), is_odd
+
+    return sorted(songs, key=objections)
 
 
 def split(items: Sequence[Item], held_out: Collection[str]) -> tuple[list[Item], list[Item]]:
@@ -40,15 +96,20 @@ def split(items: Sequence[Item], held_out: Collection[str]) -> tuple[list[Item],
     return [item for item in items if item.group not in groups], [item for item in items if item.group in groups]
 
 
+def _repeats(item: Item) -> int:
+    return max(1, round((item.seconds or 0) / SONG_SECONDS))
+
+
 class Order:
-    """An epoch draws each item once, and a long recording once for every four minutes of it."""
+    """An epoch draws each song or picture once, and a long recording once for every four minutes of it."""
 
     def __init__(self, items: Sequence[Item], seed: int, per_step: int) -> None:
         self.seed = seed
         self.per_step = per_step
-        self._slots = [
-            (item, repeat) for item in items for repeat in range(max(1, round((item.seconds or 0) / _SONG_SECONDS)))
-        ]
+        self._slots = [(item, repeat) for item in main_versions(items) for repeat in range(_repeats(item))]
+        self._versions = defaultdict(list)
+        for item in items:
+            self._versions[item.version_of or item.name].append(item)
         self.per_epoch = len(self._slots)
         self.steps_per_epoch = math.ceil(self.per_epoch / per_step)
         self._shuffled: tuple[int, list[Item]] = (-1, [])
@@ -67,6 +128,17 @@ class Order:
         """One step's draws. A step never spans two epochs, so an epoch's last may be short."""
         if self._shuffled[0] != epoch:
             slots = sorted(self._slots, key=lambda slot: derive(self.seed, "order", epoch, slot[0].name, slot[1]))
-            self._shuffled = (epoch, [item for item, _ in slots])
+            self._shuffled = (epoch, [self._version(item, epoch * _repeats(item) + repeat) for item, repeat in slots])
         items = self._shuffled[1][offset : offset + self.per_step]
         return [Draw(item, derive(self.seed, "draw", n), n) for n, item in enumerate(items, position)]
+
+    def _version(self, main: Item, turn: int) -> Item:
+        """A song's versions take turns. Its stems and other parts, however many, share every other turn."""
+        versions = self._versions[main.name]
+        if len(versions) == 1:
+            return main
+        wholes = [item for item in versions if not item.looks_like]
+        parts = [item for item in versions if item.looks_like]
+        kinds = [kind for kind in (wholes, parts) if kind]
+        rounds, index = divmod(turn + derive(self.seed, "version", main.name), len(kinds))
+        return kinds[index][rounds % len(kinds[index])]

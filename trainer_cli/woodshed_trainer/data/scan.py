@@ -2,6 +2,7 @@
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Inspection
+from woodshed_schemas.printing import listed
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
 
 from ..runtime.watch import Watch
@@ -16,7 +17,17 @@ def scan(settings: Settings, watch: Watch) -> Inspection:
     from .pictures.scan import scan_pictures
 
     assert isinstance(settings, DdpmSettings)
-    return scan_pictures(settings.data, settings.workers, watch)
+    return scan_pictures(settings.data, settings.workers, watch, settings.skip, settings.scan_version)
+
+
+def layer_hints(settings: Settings) -> list[str]:
+    """For the commands that never look at a layer, and would pass over these settings without a word."""
+    return [
+        f"--{name} {','.join(patterns)} chooses the model's layers, and has no effect on which files are used; "
+        "leave files out with --skip."
+        for name in ("include", "exclude")
+        if (patterns := getattr(settings, name, ()))
+    ]
 
 
 def refuse_empty(found: Inspection, settings: Settings) -> None:
@@ -35,5 +46,8 @@ def usable(settings: Settings, watch: Watch) -> Inspection:
     for message in found.warnings:
         watch.warn(message, of_file=message.startswith(names))
     for skipped in found.skipped:
-        watch.warn(f"Skipped {skipped.name}: {skipped.reason}", of_file=True)
+        if not skipped.left_out_by:
+            watch.warn(f"Skipped {skipped.name}: {skipped.reason}", of_file=True)
+    if left_out := [skipped.name for skipped in found.skipped if skipped.left_out_by]:
+        watch.note(f"Left out, as asked: {listed(left_out)}.")
     return found

@@ -12,7 +12,7 @@ from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
 from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.requests import HubListing, Prepared
 
-from ..data.scan import scan, usable
+from ..data.scan import layer_hints, scan, usable
 from ..listening.words import with_words_read
 from ..runtime.watch import Stop, Watch, now
 
@@ -35,7 +35,10 @@ def hub_files(repo: str) -> Collection[str]:
 
 
 def inspect(values: Values, watch: Watch) -> BaseModel:
-    return scan(resolve_settings(values, hub_files), watch)
+    settings = resolve_settings(values, hub_files)
+    found = scan(settings, watch)
+    found.warnings[:0] = layer_hints(settings)
+    return found
 
 
 def plan(values: Values, watch: Watch) -> BaseModel:
@@ -47,6 +50,8 @@ def plan(values: Values, watch: Watch) -> BaseModel:
 
 def prepare(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
+    for hint in layer_hints(settings):
+        watch.warn(hint)
     found = usable(settings, watch)
     from ..runtime import hardware
     from ..storage.cache import Cache

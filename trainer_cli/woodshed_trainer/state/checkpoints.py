@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import NoCheckpointError, SettingsError
 from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
+from woodshed_schemas.items import Oddity
 from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
 
 from ..runtime.hardware import Floats
@@ -64,6 +65,15 @@ class StoredLabels(BaseModel):
     readings: dict[str, str] = {}  # digests of the labels as last read, where those are not the ones trained on
 
 
+class Standing(BaseModel):
+    """What decides how often an item is drawn, and on which side of the split it lies."""
+
+    group: str
+    version_of: str | None = None
+    looks_like: Oddity | None = None
+    use: str | None = None
+
+
 class RunRecord(BaseModel):
     """A checkpoint's state.json: all that it holds besides tensors."""
 
@@ -79,6 +89,7 @@ class RunRecord(BaseModel):
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
     labels: StoredLabels | None = None  # None in format 1
     held_out: list[str] = []
+    standings: dict[str, Standing] | None = None  # of the items that are not plain songs; None with scan version 1
 
 
 def checksum(path: Path) -> int:

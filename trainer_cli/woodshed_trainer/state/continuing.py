@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Collection, Container, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
 
 from ..runtime.watch import Watch
-from .checkpoints import RunRecord
+from .checkpoints import RunRecord, Standing
 
 _LABELS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "instrumental")
 
@@ -30,7 +31,13 @@ def labels_digest(item: Item) -> str:
 def changed_settings(record: RunRecord, settings: Settings) -> set[str]:
     """Those of the recipe: where things lie, and on what machine, is no part of it."""
     differing = {name for name, value in _as_stored(settings).items() if record.settings.get(name, value) != value}
+    if "labels" in differing and _has_moved(record.settings["labels"], getattr(settings, "labels", None)):
+        differing.remove("labels")  # what it holds is compared instead
     return differing - set(settings_with(type(settings), Change.IN_PLACE, Change.ORIGIN))
+
+
+def _has_moved(before: str | None, now: Path | None) -> bool:
+    return bool(before and now and not os.path.exists(before))
 
 
 def changes_since(record: RunRecord, settings: Settings) -> set[Change]:
@@ -41,7 +48,35 @@ def changes_since(record: RunRecord, settings: Settings) -> set[Change]:
 
 
 def reads_labels_afresh(saved: RunRecord, settings: Settings, *, later: bool) -> bool:
-    return Change.LABELS in changes_since(saved, settings) or (settings.accept_changed_data and not later)
+    asked = changes_since(saved, settings) & {Change.LABELS, Change.SELECTION}
+    return bool(asked) or (settings.accept_changed_data and not later)
+
+
+def _standing(item: Item) -> Standing:
+    return Standing(group=item.group, version_of=item.version_of, looks_like=item.looks_like, use=item.use)
+
+
+def restore_versions(items: Sequence[Item], saved: RunRecord, settings: Settings) -> None:
+    """The same files stay the same songs, even if a project's file was since put beside them, or guessing improves."""
+    same_files = {item.name: item.digest for item in items} == {name: own[0] for name, own in saved.items.items()}
+    if saved.standings is None or not same_files or Change.SELECTION in changes_since(saved, settings):
+        return
+    standings = [saved.standings.get(item.name) or Standing(group=item.digest) for item in items]
+    if all(standing.use == item.use for standing, item in zip(standings, items, strict=True)):
+        for standing, item in zip(standings, items, strict=True):
+            item.group = standing.group
+            item.version_of = standing.version_of
+            item.looks_like = standing.looks_like
+
+
+def _other_uses(saved: RunRecord, fresh: RunRecord) -> list[str]:
+    """The items whose `use` label now asks for another split."""
+    before, now = ({name: one.use for name, one in (record.standings or {}).items()} for record in (saved, fresh))
+    return [
+        name
+        for name in fresh.items
+        if before.get(name) != now.get(name) and (now.get(name) == "held out") != (name in saved.held_out)
+    ]
 
 
 def _data_changes(
@@ -59,7 +94,10 @@ def _data_changes(
 
 def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> RunRecord:
     digests = {item.name: (item.digest, labels_digest(item)) for item in items}
-    return RunRecord(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
+    record = RunRecord(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
+    if settings.scan_version > 1:
+        record.standings = {item.name: own for item in items if (own := _standing(item)) != Standing(group=item.digest)}
+    return record
 
 
 def resumed(
@@ -91,10 +129,14 @@ def resumed(
 
     if Change.PRECISION not in changes:
         record.arithmetic = saved.arithmetic
-    relabelled = record.items if Change.LABELS in changes else reread
-    if data := _data_changes(saved.items, record.items, relabelled):
+    relabelled = record.items if changes & {Change.LABELS, Change.SELECTION} else reread
+    other_uses = _other_uses(saved, record)
+    data = _data_changes(saved.items, record.items, relabelled)
+    data += [f"the `use` of {name} has changed" for name in other_uses]
+    if data:
+        chosen_anew = Change.SELECTION in changes or "labels" in changed_settings(saved, settings)
         listed = ", ".join(data[:3]) + (f" and {len(data) - 3} more" if len(data) > 3 else "")
-        if later or not settings.accept_changed_data:
+        if not chosen_anew and (later or not settings.accept_changed_data):
             raise SettingsError(
                 f"The data differs from when this run was saved ({listed}); put it back, or continue into a new "
                 "folder with accept_changed_data.",
@@ -103,8 +145,9 @@ def resumed(
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:
         record.fitted = saved.fitted
-    if Change.HOLDOUT not in changes:  # or the measure would be of songs that it has already trained on
-        record.held_out = [name for name in saved.held_out if name in record.items]
+    # Or the measure would be of songs that it has already trained on.
+    if Change.HOLDOUT not in changes and not other_uses:
+        record.held_out = _with_versions([name for name in saved.held_out if name in record.items], record)
         if len(record.held_out) == len(record.items):
             record.held_out = []
     elif any(record.history.uses.get(name) for name in record.held_out):
@@ -130,6 +173,15 @@ def resumed(
         if finished:  # its schedule has run down to nothing, so the extension gets one of its own
             progress.schedule_start = progress.step
     return record
+
+
+def _with_versions(names: Sequence[str], record: RunRecord) -> list[str]:
+    if record.standings is None:
+        return list(names)
+    group_of = {name: own[0] for name, own in record.items.items()}
+    group_of |= {name: standing.group for name, standing in record.standings.items()}
+    groups = {group_of[name] for name in names}
+    return sorted(name for name, group in group_of.items() if group in groups)
 
 
 def record_settings(run: RunFolder, settings: Settings) -> None:

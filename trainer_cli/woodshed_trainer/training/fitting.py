@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import USUAL_ACCUMULATE
 from woodshed_schemas.units import size
@@ -58,7 +58,7 @@ class Fitter:
         self._cache = cache
         self._ranks = ranks
         self._sharing = sharing
-        self._probes = validation.passes(family.probes(held_out))
+        self._probes = validation.passes(family.probes(main_versions(held_out)))
         self._options = family.options(items)
         self._fits_accumulate = family.settings.accumulate is None
         self._speeds: Speeds | None = None

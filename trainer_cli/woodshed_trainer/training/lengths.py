@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
 
@@ -16,14 +16,16 @@ _FEWEST_DEFAULT_STEPS = 200
 
 def _steps_for(passes: float, settings: SongSettings, items: Sequence[Item], order: Order) -> float:
     """A pass hears every moment once, on average, which takes several windows of a long song."""
-    windows = sum(max(1, (item.seconds or 0) / settings.window_seconds(sung=item.sung)) for item in items)
+    windows = sum(
+        max(1, (item.seconds or 0) / settings.window_seconds(sung=item.sung)) for item in main_versions(items)
+    )
     return passes * windows / (order.per_epoch / order.steps_per_epoch)
 
 
 def guide(settings: Settings, items: Sequence[Item], order: Order) -> Guide | None:
     if not isinstance(settings, SongSettings):
         return None
-    return settings.guide(len(items), _steps_for(1, settings, items, order))
+    return settings.guide(len(main_versions(items)), _steps_for(1, settings, items, order))
 
 
 def default_steps(settings: Settings, items: Sequence[Item], order: Order) -> tuple[int, str]:
@@ -33,7 +35,7 @@ def default_steps(settings: Settings, items: Sequence[Item], order: Order) -> tu
         return epochs * order.steps_per_epoch, f"{epochs} epochs of {len(items)} pictures"
     wanted = int(round(_steps_for(settings.default_passes, settings, items, order), -1))
     steps = min(max(wanted, _FEWEST_DEFAULT_STEPS), settings.max_default_steps)
-    minutes = sum(item.seconds or 0 for item in items) / 60
+    minutes = sum(item.seconds or 0 for item in main_versions(items)) / 60
     return steps, f"{steps / _steps_for(1, settings, items, order):.0f} passes over {minutes:.1f} minutes of audio"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings
 
-from ..data.order import choose_held_out, split
+from ..data.order import held_out_for, split
 from ..data.scan import usable
 from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
@@ -23,8 +23,9 @@ _MUCH_MEASURING = 0.2  # of a run's time
 def plan(settings: Settings, watch: Watch) -> Plan:
     hardware.tune_process(settings.threads)
     ranks = torchrun.device_count(settings.device, settings.devices)
-    items = usable(settings, watch).items
-    trained, held_out = split(items, choose_held_out(items, settings.holdout, settings.seed))
+    found = usable(settings, watch)
+    items = found.items
+    trained, held_out = split(items, held_out_for(items, settings))
     arithmetic = precision.choose(settings, items, watch)
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, settings, watch)
@@ -61,6 +62,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         sources=family.sources(),
         items=len(items),
         held_out=len(held_out),
+        suggestions=found.suggestions,
         steps=steps,
         epochs=steps / order.steps_per_epoch,
         default_steps=default_steps,

@@ -11,14 +11,14 @@ import torch
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
-from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.items import Inspection, Item, main_versions
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import Change
 from woodshed_schemas.units import size
 
 from ..data import stored_labels
-from ..data.order import choose_held_out, derive, split
+from ..data.order import derive, held_out_for, split
 from ..data.scan import usable
 from ..families import family_class
 from ..runtime import hardware
@@ -145,7 +145,7 @@ def _prepare(
     if ranks.size > 1 and device.device.type == "cuda" and ranks.leads:
         warn_of_slow_links(watch)
     if held_out and not found:
-        _note_held_out(len(trained), held_out, watch)
+        _note_held_out(len(main_versions(trained)), main_versions(held_out), watch)
 
     fingerprint = ranks.independently(watch, family.fetch)
     continuing.check_model(record, fingerprint, settings)
@@ -162,7 +162,7 @@ def _prepare(
     elif fit.recompute:
         watch.note(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
     ranks.independently(watch, lambda: family.encode(inspection.items, cache))
-    record.history.probes = record.history.probes or family.probes(held_out)
+    record.history.probes = record.history.probes or family.probes(main_versions(held_out))
     origin = began - record.progress.seconds
     return Context(
         settings,
@@ -210,7 +210,9 @@ def _starting_record(
     labelled = stored_labels.Labelled(inspection.items)
     if found and not continuing.reads_labels_afresh(found[1], settings, later=later):
         labelled = stored_labels.as_trained(inspection, found[1], found[0], watch)
-    chosen = choose_held_out(labelled.items, settings.holdout, settings.seed)
+    if found:
+        continuing.restore_versions(labelled.items, found[1], settings)
+    chosen = held_out_for(labelled.items, settings)
     record = continuing.begin(settings, labelled.items, chosen, ranks)
     record.labels = stored_labels.record(inspection, labelled.items)
     if found:

@@ -102,7 +102,7 @@ def test_an_mp3_with_a_huge_cover_and_no_length_header_is_read_whole(tmp_path):
 
 
 def test_each_unusable_file_is_skipped_with_its_own_reason(tmp_path):
-    fill(tmp_path, {"empty.mp3": b"", "notes.wav": "not a sound", "fine.wav": None, "other.wma": b"?"})
+    fill(tmp_path, {"empty.mp3": b"", "notes.wav": "not a sound", "fine.wav": None, "other.m4p": b"?"})
     fill(tmp_path, {"list.mp3": "ffconcat version 1.0\nfile fine.wav\n", "._fine.wav": b"\0\5\26\7"})
     write_floats(tmp_path / "silence.wav", np.full(9_000, 0.1))
     write_floats(tmp_path / "slow.wav", SOUND, rate=1)
@@ -118,7 +118,7 @@ def test_each_unusable_file_is_skipped_with_its_own_reason(tmp_path):
     os.link(tmp_path / "fine.wav", os.fsdecode(os.fsencode(tmp_path) + b"/caf\xe9.wav"))
     found = scan(tmp_path)
     expected = {
-        "empty.mp3": "empty", "notes.wav": "no audio", "list.mp3": "no audio", "other.wma": "not read",
+        "empty.mp3": "empty", "notes.wav": "no audio", "list.mp3": "no audio", "other.m4p": "not read",
         "silence.wav": "silent", "slow.wav": "1 Hz", "fast.wav": "2,000,000 Hz", "nan.wav": "not finite",
         "loud.wav": "full scale", "blip.wav": "lasts 0.00 s", "long.flac": "3 hours", "link.wav": "broken link",
         "pipe.wav": "no ordinary file", "caf\\udce9.wav": "rename",

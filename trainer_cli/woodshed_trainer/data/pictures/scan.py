@@ -12,14 +12,16 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import SUFFIXES, Inspection, Item, Skipped, walk
+from woodshed_schemas.items import Inspection, Item, LeftOutBy, Skipped, walk
+from woodshed_schemas.media.formats import read_suffixes, why_not_read
+from woodshed_schemas.media.stand_ins import stood_in_for
 from woodshed_schemas.pictures.canvas import picture_files
 
 from ...runtime.watch import Watch
+from ..catalogue.skips import Skips
 from .viewing import BadPicture, read_picture
 
 MAX_PICTURES = 200_000
-_OTHER_SUFFIXES = (".gif", ".tif", ".tiff", ".heic", ".heif", ".avif", ".jxl", ".psd", ".svg", ".dng", ".jfif")
 _THUMBNAIL = 16
 _ALIKE = 8  # of 255: how far resizing or recompressing a picture moves any value of its thumbnail
 
@@ -31,9 +33,11 @@ class _Found:
     warning: str | None
 
 
-def scan_pictures(folder: Path, workers: int | None, watch: Watch) -> Inspection:
+def scan_pictures(
+    folder: Path, workers: int | None, watch: Watch, skip: Sequence[str] = (), scan_version: int = 2
+) -> Inspection:
     """Decode every picture to its end, since nothing less finds one that was cut off."""
-    files = picture_files(folder)
+    files, skipped, warnings = _choose(folder, Skips(skip), scan_version)
     if len(files) > MAX_PICTURES:
         raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
     results: list[_Found | Skipped] = []
@@ -46,14 +50,8 @@ def scan_pictures(folder: Path, workers: int | None, watch: Watch) -> Inspection
         finally:
             pool.shutdown(cancel_futures=True)
     found = sorted((result for result in results if isinstance(result, _Found)), key=lambda one: one.item.name)
-    skipped = [result for result in results if isinstance(result, Skipped)]
-    warnings = [one.warning for one in found if one.warning]
-
-    others = sorted(set(walk(folder)) - set(files))
-    unread = f"its kind is not read; save it as {', '.join(suffix[1:] for suffix in SUFFIXES['pictures'])}"
-    skipped += [_skipped(path, folder, unread) for path in others if path.suffix.lower() in _OTHER_SUFFIXES]
-    if rejected := sum(path.suffix.lower() in SUFFIXES["pictures"] for path in others):
-        warnings.append(f"Only the pictures in frames/ are used; the {rejected} outside it count as rejected frames.")
+    skipped += [result for result in results if isinstance(result, Skipped)]
+    warnings += [one.warning for one in found if one.warning]
 
     items = []
     for first, *copies in _alike(found):
@@ -69,8 +67,33 @@ def scan_pictures(folder: Path, workers: int | None, watch: Watch) -> Inspection
     )
 
 
-def _skipped(path: Path, folder: Path, reason: str) -> Skipped:
-    return Skipped(path=str(path), name=path.relative_to(folder).as_posix(), reason=reason)
+def _choose(folder: Path, skips: Skips, scan_version: int) -> tuple[list[Path], list[Skipped], list[str]]:
+    """The files to decode, those that are skipped by their names alone, and the warnings."""
+    offered = set(picture_files(folder, scan_version))
+    files = []
+    skipped = []
+    rejected = 0
+    for found in sorted({*offered, *walk(folder, scan_version=scan_version)}):
+        path, absence = stood_in_for(found) or (found, None)
+        unread = why_not_read(path.suffix.lower(), "pictures", scan_version)
+        if not unread and path.suffix.lower() not in read_suffixes("pictures", scan_version):
+            continue
+        if reason := skips.reason(path.relative_to(folder).as_posix()):
+            skipped.append(_skipped(path, folder, reason, "skip"))
+        elif reason := absence or unread:
+            skipped.append(_skipped(path, folder, reason))
+        elif path in offered:
+            files.append(path)
+        else:
+            rejected += 1
+    warnings = skips.warnings()
+    if rejected:
+        warnings.append(f"Only the pictures in frames/ are used; the {rejected} outside it count as rejected frames.")
+    return files, skipped, warnings
+
+
+def _skipped(path: Path, folder: Path, reason: str, left_out_by: LeftOutBy | None = None) -> Skipped:
+    return Skipped(path=str(path), name=path.relative_to(folder).as_posix(), reason=reason, left_out_by=left_out_by)
 
 
 def _examine(path: Path, folder: Path) -> _Found | Skipped:

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from woodshed_schemas.media.formats import NO_HEIC, is_heic
+from woodshed_schemas.media.stand_ins import pointer_cause
 from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.settings.ddpm import ResizeMode
 
@@ -52,6 +54,10 @@ def read_picture(path: Path, at_least: int) -> Picture:
             raise BadPicture("the file is empty")
         if size > MAX_BYTES:
             raise BadPicture(f"the file is too large, at over {MAX_BYTES // 2**20} MiB; scale it down")
+        with path.open("rb") as file:
+            head = file.read(64)
+        if cause := NO_HEIC if is_heic(head) else pointer_cause(head):
+            raise BadPicture(cause)
         with Image.open(path, formats=_FORMATS) as stored:
             width, height = stored.size
             if width * height > MAX_PIXELS:

@@ -13,6 +13,7 @@ import numpy as np
 import soundfile
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.media.stand_ins import pointer_cause
 
 if TYPE_CHECKING:
     import av
@@ -58,8 +59,19 @@ def open_recording(path: Path) -> Iterator[Recording]:
             raise Unusable(path, "it is empty (0 bytes); copy or export it again")
         recording = _with_soundfile(file, stack) or _with_av(file, stack)
         if recording is None:
-            raise Unusable(path, "it holds no audio in a known format; export it again as WAV or FLAC")
+            raise Unusable(path, _why_no_audio(file, stack))
         yield recording
+
+
+def _why_no_audio(file: BinaryIO, stack: ExitStack) -> str:
+    file.seek(0)
+    if cause := pointer_cause(file.read(64)):
+        return cause
+    if (container := open_container(file)) is not None:
+        streams = stack.enter_context(container).streams
+        if streams.video and not streams.audio:
+            return "it is a video with no sound track; export it with its sound"
+    return "it holds no audio in a known format; export it again as WAV or FLAC"
 
 
 def _with_soundfile(file: BinaryIO, stack: ExitStack) -> Recording | None:

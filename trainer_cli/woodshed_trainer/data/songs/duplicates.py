@@ -16,7 +16,7 @@ _BINS = slice(5, 229)  # 40 to 1,800 Hz
 _FLOOR = 40  # dB below the strongest bin; what is weaker is mostly the codec's noise
 _SUSPECT = 1.5  # dB, root mean square, between two spectra
 _SUSPECTS = 2
-_SAME = 0.9  # correlation
+SAME = 0.9  # correlation
 
 
 def timbre(excerpt: np.ndarray, rate: int) -> str:
@@ -43,13 +43,13 @@ def suspects(timbres: Sequence[str]) -> Iterator[tuple[int, list[int]]]:
             yield index, near[np.argsort(distances[near], kind="stable")[:_SUSPECTS]].tolist()
 
 
-def same_recording(first: np.ndarray, second: np.ndarray, rate: int) -> bool:
-    """Whether two excerpts correlate closely at their best alignment."""
+def correlation(first: np.ndarray, second: np.ndarray, rate: int) -> float:
+    """Of two excerpts at their best alignment. It is exact only where that decides whether they are the same."""
     # The difference lifts the treble, or any two songs over one bass line would pass.
     one, other = (np.diff(soxr.resample(sound, rate, _RATE)) for sound in (first, second))
     energy = float(np.linalg.norm(one) * np.linalg.norm(other))
     if not energy:
-        return False
+        return 0
     size = 1 << (len(one) + len(other)).bit_length()
     cross = np.fft.rfft(one, size) * np.fft.rfft(other, size).conj()
     angles = np.linspace(0, np.pi, len(cross), dtype=np.float32)
@@ -59,7 +59,7 @@ def same_recording(first: np.ndarray, second: np.ndarray, rate: int) -> bool:
 
     # Two copies are seldom a whole number of samples apart. The nearest half finds 0.7 of the true peak or more.
     rough = best(0, 0.5)
-    return rough >= _SAME or (rough >= 0.7 * _SAME and best(0.125, 0.25, 0.375, 0.625, 0.75, 0.875) >= _SAME)
+    return max(rough, best(0.125, 0.25, 0.375, 0.625, 0.75, 0.875)) if 0.7 * SAME <= rough < SAME else rough
 
 
 def groups(digests: Iterable[str], links: Iterable[tuple[str, str]]) -> Callable[[str], str]:

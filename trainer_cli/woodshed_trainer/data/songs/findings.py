@@ -1,11 +1,11 @@
 """The skipped files and the warnings of one scan."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from woodshed_schemas.items import LabelFile, Skipped
+from woodshed_schemas.items import Item, LabelFile, LeftOutBy, Skipped
 from woodshed_schemas.printing import listed
 
 _NAMED = 12  # warnings about one file; the rest are counted
@@ -21,32 +21,55 @@ class Findings:
         self.root = root
         self.check = check
         self.skipped: dict[Path, Skipped] = {}
+        self.unlisted: list[Path] = []  # songs that lie beside those of a playlist
         self.label_files: dict[str, LabelFile] = {}
         self._warnings: dict[str, list[str]] = {}
         self._about: Counter[Path] = Counter()
+        self._problems: dict[str, list[str]] = defaultdict(list)  # by a file's name, or a table's and its line
 
     def name(self, path: Path) -> str:
         """Relative to the data folder; a file outside it goes by its whole path."""
         return printable((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
 
-    def skip(self, path: Path, reason: str) -> None:
-        skipped = Skipped(path=printable(os.fspath(path)), name=self.name(path), reason=printable(reason))
+    def skip(self, path: Path, reason: str, left_out_by: LeftOutBy | None = None, *, name: str = "") -> None:
+        skipped = Skipped(
+            path=name or printable(os.fspath(path)),
+            name=name or self.name(path),
+            reason=printable(reason),
+            left_out_by=left_out_by,
+        )
         self.skipped.setdefault(path, skipped)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, *names: str) -> None:
+        """It is also a problem of each file in `names`."""
         self._warnings.setdefault(message, [])
+        for name in names:
+            self.add_problem(name, message)
+
+    def add_problem(self, name: str, message: str) -> None:
+        """One that is told with the file, and is no warning by itself."""
+        self._problems[name].append(message)
+
+    def problems(self, item: Item) -> list[str]:
+        """What was said of the song, and of the files and rows that label it."""
+        found = (message for name in (item.name, *item.sources.values()) for message in self._problems.get(name, ()))
+        return [printable(message) for message in dict.fromkeys(found)]
 
     def gather(self, message: str, name: str) -> None:
         """One warning for all the files that it is true of. They are listed at its last `{}`."""
         self._warnings.setdefault(message, []).append(name)
+        self.add_problem(name, name.join(message.rsplit("{}", 1)))
 
     def about(self, path: Path, place: str = "") -> Callable[[str], None]:
         """Warnings on one file. A fault that runs down a whole table doesn't bury all the others."""
 
         def warn(problem: str) -> None:
+            source = f"{self.name(path)}{place and ', '}{place}"
+            message = f"{source}: {problem}{'' if problem[-1] == '?' else '.'}"
+            self.add_problem(source if place[-1:].isdigit() else self.name(path), message)
             self._about[path] += 1
             if self._about[path] <= _NAMED:
-                self.warn(f"{self.name(path)}{place and ', '}{place}: {problem}{'' if problem[-1] == '?' else '.'}")
+                self.warn(message)
 
         return warn
 

@@ -2,84 +2,64 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import ENCODED_SUFFIXES, SUFFIXES, is_readable, walk
+from woodshed_schemas.items import is_readable
 from woodshed_schemas.labels.text import Unreadable
+from woodshed_schemas.media.formats import PLAYLISTS, read_suffixes
+from woodshed_schemas.media.stand_ins import why_absent
+from woodshed_schemas.settings.songs import SongSettings
 
-from ...storage.cache_folder import FACTS_SUFFIX
-from ..labels.dataset import Dataset, as_dataset
-from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, LabelReader, TextRules, note_label_file, read_json
+from ..catalogue.listing import (
+    FORBIDDEN,
+    MAX_SONGS,
+    Files,
+    is_label_file,
+    leaves_out,
+    list_files,
+    refuse_beyond,
+    unskipped_labels,
+)
+from ..catalogue.playlists import read_playlist
+from ..catalogue.skips import Skips
+from ..labels.dataset import Dataset, Sample, as_dataset
+from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, TABLES, LabelReader, TextRules, note_label_file, read_json
 from ..labels.matching import Names, located
 from ..labels.sources import LabelSources, Rank
 from .findings import Findings, printable
 from .latents import SILENCE
 
-MAX_SONGS = 20_000
-MAX_FILES = 200_000
-_OTHER_AUDIO = (".wma", ".alac", ".ape", ".wv", ".caf", ".oga", ".mp2", ".mp4", ".m4b", ".m4p", ".webm", ".aifc")
-_FORBIDDEN = "it lies outside the folders that this host allows; copy it into the data folder"
 
-
-@dataclass
-class _Files:
-    songs: list[Path] = field(default_factory=list)
-    tensors: list[Path] = field(default_factory=list)
-    labels: list[Path] = field(default_factory=list)
-
-
-def find_songs(data: Path, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
+def find_songs(settings: SongSettings, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
     """The recordings, or else the tensors, to examine. Their label files are read into `label_sources`."""
+    data = settings.data
     if not is_readable(data):
-        raise SettingsError(f"{data} can't be used: {_FORBIDDEN}.", "data")
+        raise SettingsError(f"{data} can't be used: {FORBIDDEN}.", "data")
+    skips = Skips(settings.skip)
     if data.is_file():
-        songs = _from_json(data, rules, label_sources, findings)
+        songs = _from_list(settings, rules, label_sources, findings)
     else:
-        files = _list(data, findings)
+        files = list_files(data, settings, skips, findings)
+        files.labels = unskipped_labels(files.labels, files.songs or files.tensors, skips, findings)
         songs = _from_folder(files, rules, label_sources, findings)
         _note_outside([*songs, *files.labels], findings)
-    _refuse_beyond(MAX_SONGS, len(songs), "songs", data)
+    songs = [song for song in songs if not leaves_out(skips, song, findings)]
+    for message in skips.warnings():
+        findings.warn(message)
+    refuse_beyond(MAX_SONGS, len(songs), "songs", data)
     return sorted({song for song in songs if _is_ordinary(song, findings)}, key=findings.name)
 
 
-def _refuse_beyond(limit: int, count: int, what: str, data: Path) -> None:
-    if count > limit:
-        raise SettingsError(f"{data} holds more than the limit of {limit:,} {what}; choose a smaller folder.", "data")
-
-
-def _list(folder: Path, findings: Findings) -> _Files:
-    def forbidden(path: Path) -> None:
-        if path.suffix.lower() in (*SUFFIXES["songs"], *ENCODED_SUFFIXES):
-            findings.skip(path, _FORBIDDEN)
-        else:
-            findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
-
-    files = _Files()
-    for count, path in enumerate(walk(folder, forbidden), 1):
-        suffix = path.suffix.lower()
-        if suffix in SUFFIXES["songs"]:
-            files.songs.append(path)
-        elif suffix in ENCODED_SUFFIXES:
-            files.tensors.append(path)
-        elif suffix in LABEL_SUFFIXES and not path.name.endswith(FACTS_SUFFIX):
-            files.labels.append(path)
-        elif suffix in _OTHER_AUDIO:
-            findings.skip(path, f"{suffix} files are not read; export it as WAV or FLAC")
-        _refuse_beyond(MAX_SONGS, len(files.songs or files.tensors), "songs", folder)
-        _refuse_beyond(MAX_FILES, count, "files", folder)
-        if not count % 256:
-            findings.check()
-    return files
-
-
-def _from_folder(files: _Files, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
+def _from_folder(files: Files, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
     tensors = [path for path in files.tensors if path.name != SILENCE]
     for path in tensors if files.songs else ():
         findings.gather("Tensors are used only from a folder with no audio, so these are not: {}.", findings.name(path))
     songs = files.songs or tensors
-    names = Names(songs)
+    # The labels of a song that is left out are no mistake.
+    left_out = [path for path, skipped in findings.skipped.items() if skipped.left_out_by == "skip"]
+    names = Names([*songs, *(path for path in left_out if path.suffix.lower() not in LABEL_SUFFIXES)])
     folders = {path.parent for path in tensors}
     # What describes an array is read with it, unless it is a song's file too.
     described = {path.with_suffix(".json") for path in tensors if path.suffix.lower() == ".npy"}
@@ -97,7 +77,35 @@ def _from_folder(files: _Files, rules: TextRules, label_sources: LabelSources, f
     return list(dict.fromkeys(songs))
 
 
-def _from_json(data: Path, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
+def _from_list(settings: SongSettings, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
+    """The songs of a dataset JSON or a playlist, with the label files that lie beside them."""
+    data = settings.data
+    is_playlist = data.suffix.lower() in PLAYLISTS
+    dataset = _read_playlist(settings, findings) if is_playlist else _read_dataset(data, findings)
+    refuse_beyond(MAX_SONGS, len(dataset.samples), "songs", data)
+    stated = [located(sample.file, data.parent) for sample in dataset.samples]
+    present = [path for path in stated if is_readable(path) and os.path.isfile(path)]
+    if is_playlist:
+        nearby = _songs_around(stated, settings, findings)
+    else:  # only a dataset that was moved is worth a search
+        nearby = [] if present == stated else _songs_below(data.parent, settings, findings)
+    songs = _follow_dataset(dataset, Names([*present, *nearby]), label_sources, findings)
+    folders = {song.parent for song in songs}
+    if is_playlist:  # an album's table labels its songs as it does when the folder is given
+        folders |= {folder for song in songs for folder in song.parents if folder.is_relative_to(data.parent)}
+        findings.unlisted = sorted(set(nearby) - set(songs))
+    else:
+        _note_outside(songs, findings)
+    reader = LabelReader(Names([*songs, *findings.unlisted]), label_sources, findings, rules)
+    for path in _files_in(folders):
+        is_table = is_playlist and path.suffix.lower() in (*TABLES, ".jsonl")
+        if path != data and is_label_file(path, settings) and (is_table or reader.is_sidecar(path)):
+            note_label_file(path, findings)
+            reader.read(path)
+    return songs
+
+
+def _read_dataset(data: Path, findings: Findings) -> Dataset:
     note_label_file(data, findings)
     try:
         value = read_json(data, MAX_TABLE, findings)
@@ -105,20 +113,45 @@ def _from_json(data: Path, rules: TextRules, label_sources: LabelSources, findin
         raise SettingsError(f"{data} can't be used: {error}.", "data") from None
     if (dataset := as_dataset(value, data, findings)) is None:
         raise SettingsError(f'{data} is no dataset JSON with "samples" that name songs; give their folder.', "data")
-    _refuse_beyond(MAX_SONGS, len(dataset.samples), "songs", data)
-    stated = [located(sample.file, data.parent) for sample in dataset.samples]
-    present = [path for path in stated if is_readable(path) and os.path.isfile(path)]
-    # Only a dataset that was moved is worth a search, of which nothing else is reported.
-    nearby = [] if present == stated else _list(data.parent, Findings(data.parent, findings.check)).songs
-    songs = _follow_dataset(dataset, Names([*present, *nearby]), label_sources, findings)
-    _note_outside(songs, findings)
-    reader = LabelReader(Names(songs), label_sources, findings, rules)
-    for folder in sorted({song.parent for song in songs if is_readable(song.parent)}):
-        for path in sorted(folder.glob("*")):
-            if path != data and path.suffix.lower() in LABEL_SUFFIXES and reader.is_sidecar(path) and is_readable(path):
-                note_label_file(path, findings)
-                reader.read(path)
+    return dataset
+
+
+def _read_playlist(settings: SongSettings, findings: Findings) -> Dataset:
+    """An entry that is a folder stands for the songs in it."""
+    data = settings.data
+    try:
+        entries = read_playlist(data, findings)
+    except Unreadable as error:
+        raise SettingsError(f"{data} can't be used: {error}.", "data") from None
+    if not entries and not findings.skipped:
+        raise SettingsError(f"The playlist {data} names no song; save it again with its songs in it.", "data")
+    samples = []
+    for place, entry in entries:
+        path = located(entry, data.parent)
+        files = _songs_below(path, settings, findings) if os.path.isdir(path) else [entry]
+        samples += [Sample(place, str(file), {}, labeled=True) for file in files]
+        refuse_beyond(MAX_SONGS, len(samples), "songs", data)
+    return Dataset(data, samples)
+
+
+def _songs_around(entries: list[Path], settings: SongSettings, findings: Findings) -> list[Path]:
+    """Those that a playlist may mean if it was moved or misspelt, and that a table may label besides its own."""
+    suffixes = read_suffixes("songs", settings.scan_version)
+    songs = [path for path in _files_in({entry.parent for entry in entries}) if path.suffix.lower() in suffixes]
+    if any(entry.is_relative_to(findings.root) or not os.path.exists(entry) for entry in entries):
+        with suppress(SettingsError):  # a playlist may well pick from a library that is over the limits
+            songs += _songs_below(findings.root, settings, findings)
     return songs
+
+
+def _songs_below(folder: Path, settings: SongSettings, findings: Findings) -> list[Path]:
+    """Nothing else that lies there is reported."""
+    return list_files(folder, settings, Skips(), Findings(folder, findings.check)).songs
+
+
+def _files_in(folders: Iterable[Path]) -> list[Path]:
+    found = (path for folder in sorted(folders) if is_readable(folder) for path in sorted(folder.glob("*")))
+    return [path for path in found if is_readable(path) and not path.name.startswith("._")]
 
 
 def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources, findings: Findings) -> list[Path]:
@@ -137,9 +170,9 @@ def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources,
                 f"{source} names other folders for these, so they were found by name: {{}}.", findings.name(song)
             )
         if not found and not is_readable(song):
-            findings.skip(song, _FORBIDDEN)
+            findings.skip(song, FORBIDDEN)
         elif not found and not os.path.isfile(song):
-            findings.skip(song, f"{source} names it, but there is no such file; correct its audio_path")
+            findings.skip(song, why_absent(song) or f"{source} names it, but there is no such file; correct its path")
         elif not sample.labeled:
             findings.skip(song, f'{source} marks it as not labelled; set "labeled" to true to use it')
         else:

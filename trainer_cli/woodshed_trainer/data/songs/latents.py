@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from woodshed_schemas.items import Item, is_readable
 from woodshed_schemas.labels.text import Unreadable, read_text
 from woodshed_schemas.labels.values import MAX_TEXT, label_named
+from woodshed_schemas.media.stand_ins import pointer_cause
 
 from ..labels.files import MAX_TABLE
 from ..labels.typed_json import parse_json
@@ -45,6 +46,9 @@ def examine(path: Path, fact_cache: FactCache) -> Encoded:
     """Raises Unusable."""
 
     def precheck() -> None:
+        with path.open("rb") as file:
+            if cause := pointer_cause(file.read(64)):
+                raise Unusable(path, cause)
         if path.stat().st_size > MAX_BYTES:
             raise Unusable(path, f"it is over the limit of {MAX_BYTES // 2**30} GiB for one song; move it away")
 

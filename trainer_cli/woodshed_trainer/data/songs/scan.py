@@ -1,6 +1,6 @@
 """A musician's folder, as the items to train on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +8,15 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.items import Inspection, Item, Suggestion
 from woodshed_schemas.labels.values import Labels, read_labels
 from woodshed_schemas.printing import listed
 from woodshed_schemas.settings.songs import SongSettings
 
 from ...runtime.watch import Watch
+from ..catalogue.roles import with_roles
+from ..catalogue.suggestions import ODDITIES, suggest
+from ..catalogue.versions import join_versions
 from ..labels.files import TextRules
 from ..labels.label_folder import read_label_folder
 from ..labels.prompts import PromptRules, write_prompts
@@ -35,8 +38,8 @@ class _Found:
     origin: str = ""  # of latents
 
 
-class _Same(RootModel[bool]):
-    """Whether two files hold one recording."""
+class _Correlation(RootModel[float]):
+    """Of two recordings."""
 
 
 def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
@@ -45,9 +48,11 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     text_rules = TextRules(settings.plain_text, settings.tagged_labels, former=settings.scan_version == 1)
     label_sources = LabelSources(findings, former=text_rules.former)
     fact_cache = FactCache(settings.cache, watch.check)
-    paths = find_songs(settings.data, text_rules, label_sources, findings)
+    paths = find_songs(settings, text_rules, label_sources, findings)
     if settings.labels:
-        read_label_folder(settings.labels, [*paths, *findings.skipped], text_rules, label_sources, findings)
+        known = [*paths, *findings.skipped, *findings.unlisted]
+        read_label_folder(settings.labels, known, text_rules, label_sources, findings)
+    paths = [path for path in paths if not _is_unwanted(path, settings, label_sources, findings)]
     found = []
     for done, path in enumerate(paths):
         watch.phase("scan", done, len(paths), findings.name(path))
@@ -61,14 +66,21 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
             findings.skip(path, error.reason)
         except OSError as error:
             findings.skip(path, f"it can't be read ({error.strerror}); check it and its permissions")
-    _group(found, fact_cache, findings)
+    found = [one for one in found if not _is_too_short(one.item, settings.min_seconds, findings)]
+    if settings.scan_version == 1:
+        _drop_uses(found, findings)
+    _group(found, fact_cache, findings, as_one=settings.group_versions)
+    suggestions = _review([one.item for one in found if one.item.kind == "audio"], settings, fact_cache, findings)
     rules = PromptRules(settings.trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
     write_prompts([(one.item, one.labels) for one in found], rules, findings)
+    for one in found:
+        one.item.problems = findings.problems(one.item)
     watch.phase("scan", len(paths), len(paths))
     return Inspection(
         items=[one.item for one in found],
         skipped=sorted(findings.skipped.values(), key=lambda skipped: skipped.name),
         warnings=findings.warnings,
+        suggestions=suggestions,
         plain_text=settings.plain_text,
         label_files=findings.label_files,
     )
@@ -80,7 +92,7 @@ def _recording(
     song = Song(path, fact_cache, findings.check)
     name = findings.name(path)
     if song.facts.damage:
-        findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.")
+        findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.", name)
     labels, sources = recording_labels(path, song, settings, label_sources, findings)
     item = _item(path, name, labels, sources, digest=song.digest, seconds=song.facts.seconds)
     return _Found(item, labels, timbre=song.facts.timbre)
@@ -108,18 +120,65 @@ def _item(path: Path, name: str, labels: Labels, sources: dict[str, str], **fact
     return Item.model_validate(fields | own | facts)
 
 
-def _group(found: list[_Found], fact_cache: FactCache, findings: Findings) -> None:
+def _is_unwanted(path: Path, settings: SongSettings, label_sources: LabelSources, findings: Findings) -> bool:
+    use, source = label_sources.use(path) or ("", "")
+    if use == "no" and settings.scan_version > 1:
+        findings.skip(path, f"its `use` is no ({source})", "use")
+    return path in findings.skipped
+
+
+def _is_too_short(item: Item, least: float, findings: Findings) -> bool:
+    if (seconds := item.seconds or 0) < least:
+        findings.skip(Path(item.path), f"it lasts {seconds:.2f} s, under --min-seconds {least:g}", "min_seconds")
+    return seconds < least
+
+
+def _drop_uses(found: list[_Found], findings: Findings) -> None:
+    for one in found:
+        if one.item.use:
+            findings.gather("With scan_version 1 the `use` label has no effect: {}; set it to 2.", one.item.name)
+            one.item.use = None
+
+
+def _review(items: list[Item], settings: SongSettings, fact_cache: FactCache, findings: Findings) -> list[Suggestion]:
+    """Say what does not look like a song, and join the versions of each song."""
+    files = with_roles(items, findings.root)
+    suggestions = suggest(files)
+    for suggestion in suggestions:
+        findings.warn(suggestion.message)
+        for name in suggestion.names:
+            findings.add_problem(name, f"It is among what looks like {ODDITIES[suggestion.looks_like]}.")
+    if settings.group_versions:
+        recordings = len({item.group for item in items})
+        join_versions(files, partial(_correlation, fact_cache, findings))
+        counts = Counter(item.version_of for item in items if item.version_of)
+        if len({item.group for item in items}) < recordings:
+            songs = listed([f"{name} ({count + 1} files)" for name, count in counts.most_common()])
+            findings.warn(
+                f"Each of these counts as one song with its versions, in the draws and the held-out split: {songs}; "
+                "--no-group-versions would count every file by itself."
+            )
+    held_out = {item.group for item in items if item.use == "held out"}
+    for item in items:
+        if item.use == "yes" and item.group in held_out:
+            findings.gather(
+                "Their `use` is yes, but they are held out with another version of their song: {}.", item.name
+            )
+    return suggestions
+
+
+def _group(found: list[_Found], fact_cache: FactCache, findings: Findings, *, as_one: bool) -> None:
     group_of = duplicates.groups((one.item.digest for one in found), _links(found, fact_cache, findings))
     members = defaultdict(list)
     for one in found:
         one.item.group = group_of(one.item.digest)
         members[one.item.group].append(one.item.name)
+    effect = "they count as one song"
+    if not as_one or any(one.item.kind == "latents" for one in found):
+        effect = "they stay on one side of the held-out split, but give it extra weight"
     for names in members.values():
         if len(names) > 1:
-            findings.warn(
-                f"These are duplicates of one recording, which gives it extra weight: {listed(names)}; "
-                "they stay on one side of the held-out split, but it is better to keep only one."
-            )
+            findings.warn(f"These are duplicates of one recording: {listed(names)}; {effect}.", *names)
 
 
 def _links(found: list[_Found], fact_cache: FactCache, findings: Findings) -> Iterator[tuple[str, str]]:
@@ -131,12 +190,17 @@ def _links(found: list[_Found], fact_cache: FactCache, findings: Findings) -> It
     distinct = list({one.item.digest: one for one in found if one.timbre}.values())
     for index, others in duplicates.suspects([one.timbre for one in distinct]):
         for other in others:
-            findings.check()
-            first, second = sorted((distinct[index].item, distinct[other].item), key=lambda item: item.digest)
-            if fact_cache.get_or_make(_Same, (first.digest, second.digest), partial(_compare, first, second)).root:
+            first, second = distinct[index].item, distinct[other].item
+            if _correlation(fact_cache, findings, first, second) >= duplicates.SAME:
                 yield first.digest, second.digest
 
 
-def _compare(first: Item, second: Item) -> _Same:
-    excerpts = read_excerpt(Path(first.path)), read_excerpt(Path(second.path))
-    return _Same(duplicates.same_recording(*excerpts, EXCERPT_RATE))
+def _correlation(fact_cache: FactCache, findings: Findings, one: Item, other: Item) -> float:
+    first, second = sorted((one, other), key=lambda item: item.digest)
+
+    def measure() -> _Correlation:
+        excerpts = read_excerpt(Path(first.path)), read_excerpt(Path(second.path))
+        return _Correlation(duplicates.correlation(*excerpts, EXCERPT_RATE))
+
+    findings.check()
+    return fact_cache.get_or_make(_Correlation, (first.digest, second.digest), measure).root

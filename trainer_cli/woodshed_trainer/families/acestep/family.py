@@ -10,13 +10,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
 from ...data.draw import Draw
-from ...data.order import choose_held_out, split
+from ...data.order import held_out_for, split
 from ...diffusion.coupling import coupled_noise
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, Hardware
@@ -80,8 +80,8 @@ class AceStep(Family[AceStepSettings]):
         return window(item, self.layout, self.settings)
 
     def _example(self, items: Sequence[Item]) -> Item:
-        trained, _ = split(items, choose_held_out(items, self.settings.holdout, self.settings.seed))
-        return example(trained)
+        trained, _ = split(items, held_out_for(items, self.settings))
+        return example(main_versions(trained))
 
     def _previewed(self, song: Item) -> Item:
         prompt = self.settings.preview_prompt

@@ -1,0 +1,91 @@
+"""Sorting a folder's files into songs, tensors and labels, less what is to be left out."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import ENCODED_SUFFIXES, walk
+from woodshed_schemas.media.formats import read_suffixes, why_not_read
+from woodshed_schemas.media.stand_ins import stood_in_for
+from woodshed_schemas.settings.songs import SongSettings
+
+from ...storage.cache_folder import FACTS_SUFFIX
+from ..labels.files import LABEL_SUFFIXES
+from ..songs.findings import Findings
+from .skips import Skips
+
+MAX_SONGS = 20_000
+MAX_FILES = 200_000
+FORBIDDEN = "it lies outside the folders that this host allows; copy it into the data folder"
+
+
+@dataclass
+class Files:
+    songs: list[Path] = field(default_factory=list)
+    tensors: list[Path] = field(default_factory=list)
+    labels: list[Path] = field(default_factory=list)
+
+
+def refuse_beyond(limit: int, count: int, what: str, data: Path) -> None:
+    if count > limit:
+        raise SettingsError(f"{data} holds more than the limit of {limit:,} {what}; choose a smaller folder.", "data")
+
+
+def leaves_out(skips: Skips, path: Path, findings: Findings) -> bool:
+    """Whether a pattern does. If so it is listed as skipped."""
+    if reason := skips.reason(findings.name(path)):
+        findings.skip(path, reason, left_out_by="skip")
+    return bool(reason)
+
+
+def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Findings) -> Files:
+    songs = read_suffixes("songs", settings.scan_version)
+
+    def forbidden(path: Path) -> None:
+        if path.suffix.lower() in (*songs, *ENCODED_SUFFIXES):
+            findings.skip(path, FORBIDDEN)
+        else:
+            findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
+
+    files = Files()
+    for count, found in enumerate(walk(folder, forbidden, settings.scan_version), 1):
+        path, absence = stood_in_for(found) or (found, None)
+        suffix = path.suffix.lower()
+        unread = why_not_read(suffix, "songs", settings.scan_version)
+        if suffix in songs or suffix in ENCODED_SUFFIXES or unread:
+            if leaves_out(skips, path, findings):
+                pass
+            elif reason := absence or unread:
+                findings.skip(path, reason)
+            else:
+                (files.songs if suffix in songs else files.tensors).append(path)
+        elif is_label_file(path, settings):
+            if not absence:
+                files.labels.append(path)
+            elif not skips.reason(findings.name(path)):
+                findings.warn(f"{findings.name(path)} is not used: {absence}.")
+        refuse_beyond(MAX_SONGS, len(files.songs or files.tensors), "songs", folder)
+        refuse_beyond(MAX_FILES, count, "files", folder)
+        if not count % 256:
+            findings.check()
+    return files
+
+
+def is_label_file(path: Path, settings: SongSettings) -> bool:
+    """LABELS is read by itself, and outranks these, wherever it lies."""
+    if settings.labels and path.is_relative_to(settings.labels) and not settings.data.is_relative_to(settings.labels):
+        return False
+    return path.suffix.lower() in LABEL_SUFFIXES and not path.name.endswith(FACTS_SUFFIX)
+
+
+def unskipped_labels(labels: list[Path], songs: list[Path], skips: Skips, findings: Findings) -> list[Path]:
+    """A label file that is left out is listed, unless it only goes with the songs that are."""
+    in_use = {folder for song in songs for folder in song.parents}
+    left_out = {(path.parent, path.name.partition(".")[0]) for path in findings.skipped}
+    kept = []
+    for path in labels:
+        if not (reason := skips.reason(findings.name(path))):
+            kept.append(path)
+        elif path.parent in in_use and (path.parent, path.name.partition(".")[0]) not in left_out:
+            findings.skip(path, reason, left_out_by="skip")
+    return kept

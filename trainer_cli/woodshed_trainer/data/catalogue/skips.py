@@ -1,0 +1,75 @@
+"""The `skip` setting: patterns, as .gitignore takes them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from woodshed_schemas.errors import SettingsError
+
+
+def composed(text: str) -> str:
+    """macOS stores an accented letter otherwise than a keyboard types it."""
+    return unicodedata.normalize("NFC", text)
+
+
+def literal(name: str) -> str:
+    """The part of a pattern that matches just this name."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", name)
+
+
+def _compiled(patterns: Iterable[str]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines([composed(pattern) for pattern in patterns], backend="simple")
+
+
+class Skips:
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        # The library counts only the lines that are patterns.
+        self._patterns = [pattern for pattern in patterns if pattern]
+        for pattern in self._patterns:
+            try:
+                _compiled([pattern])
+            except (ValueError, re.error):
+                message = f"--skip can't take {pattern!r}; write it as in .gitignore, with / between folders."
+                raise SettingsError(message, "skip") from None
+        self._for_files = _compiled(self._patterns)
+        self._for_folders = _compiled(re.sub("(?<=[^!])/$", "", pattern) for pattern in self._patterns)
+        self._asked: set[str] = set()
+        self._deciding: set[int] = set()
+
+    def reason(self, name: str) -> str | None:
+        """Why the file of this name is left out, if it is."""
+        if not self._patterns:
+            return None
+        self._asked.add(name := composed(name))
+        # As in git, nothing is brought back from a folder that is left out whole.
+        folders = [self._for_folders.check_file(folder) for folder in reversed(PurePosixPath(name).parents[:-1])]
+        for result in (*folders, self._for_files.check_file(name)):
+            if result.index is not None:
+                self._deciding.add(result.index)
+                if result.include:
+                    return f"it matches --skip {self._patterns[result.index]}"
+        return None
+
+    def warnings(self) -> list[str]:
+        """Of the patterns that made no difference to any name so far."""
+        found = []
+        for index, pattern in enumerate(self._patterns):
+            if index in self._deciding or any(_compiled([pattern]).match_files(self._asked)):
+                continue
+            remedy = "a pattern is relative to the data folder, with / between folders and a flag of its own"
+            if pattern.startswith("!"):
+                remedy = "to bring a file back from a folder, skip folder/* and not the folder itself"
+            elif name := min(self._in_any_case(pattern), default=None):
+                remedy = f"capitals count, so spell it as in {name}"
+            found.append(f"--skip {pattern} matches no file; {remedy}.")
+        return found
+
+    def _in_any_case(self, pattern: str) -> list[str]:
+        try:
+            spec = _compiled([pattern.lower()])
+        except re.error:  # [Z-a] is a range, and [z-a] is none
+            return []
+        return [name for name in self._asked if spec.match_file(name.lower())]
