@@ -24,7 +24,7 @@ class BaseEvent(BaseModel):
 
 
 class Phase(BaseEvent):
-    """Progress outside the steps: download, scan, encode, load, validate, preview, save or check."""
+    """Progress outside the steps: download, scan, listen, encode, load, validate, preview, save or check."""
 
     event: Literal["phase"] = "phase"
     phase: str = ""

@@ -40,6 +40,14 @@ def marks_instrumental(lyrics: str) -> bool:
     return bool(re.fullmatch(r"[\[(]? *inst(rumental)?\.? *[])]?", lyrics.strip(), re.IGNORECASE))
 
 
+class Timing(BaseModel):
+    """What a speech model made of one song. Only the first three outcomes have lines."""
+
+    outcome: Literal["timed", "unsure", "transcribed", "instrumental", "mismatched", "unheard", "untimed"]
+    lines: list[Line] | None = None
+    language: str | None = None
+
+
 class Item(BaseModel):
     """One song or picture. The song labels stay at their defaults for a picture."""
 

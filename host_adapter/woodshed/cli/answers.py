@@ -62,6 +62,9 @@ def _show_item(item: Item) -> None:
             source = item.sources.get(name)
             origin = "" if source is None else "  (estimated)" if source == "estimate" else f"  (from {source})"
             say(f"  {title:15}{_label(value)}{origin}")
+    if item.lines:
+        span = f"from {duration(item.lines[0].start)} to {duration(item.lines[-1].end)}"
+        say(f"  {'timed':15}{counted(len(item.lines), 'line')}, {span}")
     if item.prompt and item.prompt != item.caption:
         say(f"  {'trains as':15}{_label(item.prompt)}")
     if item.version_of:

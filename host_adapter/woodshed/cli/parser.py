@@ -44,7 +44,7 @@ _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 refused before starting, 3 stoppe
 _CHOICE = ("skip", "min_seconds", "group_versions", "labels")
 _SCAN = (*_CHOICE, "model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
 _ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
-_LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE)}
+_LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE, "speech_model")}
 
 
 def overview() -> Parser:
@@ -132,6 +132,7 @@ def _add_label(parser: Parser) -> None:
         action.metavar = "MODEL" if action.dest.endswith("_model") else action.metavar
     parser.add_argument("--config", type=Path, metavar="FILE", help="Settings in TOML. Flags override them.")
     listed = set(_SCAN) - {"trigger", "tag_position", "genre_ratio"}  # those word the prompt, which is not written
+    listed |= {"speech_model", "time_lyrics", "device", "threads"}
     _add_settings(parser, training_sections(), listed, skip=("data", "labels", *LabelRequest.model_fields))
 
 

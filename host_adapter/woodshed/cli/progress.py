@@ -20,6 +20,7 @@ Show = Callable[[Event], None]
 _PHASES = {
     "download": "Downloading",
     "scan": "Reading",
+    "listen": "Listening",
     "encode": "Encoding",
     "load": "Loading",
     "probe": "Estimating",

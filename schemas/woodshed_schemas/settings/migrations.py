@@ -31,7 +31,7 @@ FORMAT_1: dict[str, dict[str, Any]] = {
     "ddpm": _COMMON_1,
 }
 _COMMON_2 = {"scan_version": 1, "kept_disk": 0}
-_SONGS_2 = {**_COMMON_2, "group_versions": False}
+_SONGS_2 = {**_COMMON_2, "group_versions": False, "time_lyrics": False}
 # By family: what a setting's absence means, for those that were added after format 2 was released.
 ADDED_SINCE_2: dict[str, dict[str, Any]] = {
     "acestep": {**_SONGS_2},

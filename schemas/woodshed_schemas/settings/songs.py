@@ -1,11 +1,12 @@
 """The settings that the music families share: labels, windows, the adapter and the noise."""
 
+import os
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from .changes import Fixed, Labels, Length, Measurements, Previews, Selection, Training
-from .common import Commas, Location, Settings
+from .common import Commas, Location, Model, Settings
 
 AdapterKind = Annotated[
     Literal[
@@ -30,6 +31,14 @@ Patterns = Annotated[tuple[str, ...], Commas]
 Passes = Annotated[int, Field(ge=1, le=10**6, description="Passes over all the audio, if no length is given.")]
 MostSteps = Annotated[int, Field(ge=1, le=10**9, description="The most steps, if no length is given.")]
 WINDOW_SECONDS = 60
+SPEECH_MODEL = "openai/whisper-small"
+SPEECH_MODEL_VARIABLE = "WOODSHED_SPEECH_MODEL"
+
+
+def _absolute_if_folder(model: str) -> str:
+    """A run may be resumed from another working folder."""
+    path = os.path.abspath(os.path.expanduser(model))
+    return path if os.path.isdir(path) else model
 
 
 class Guide(BaseModel):
@@ -61,7 +70,17 @@ class SongSettings(Settings):
     genre_ratio: Labels[int | None] = Field(
         None, ge=0, le=100, description="Percentage of songs prompted by genre instead of caption."
     )
-    estimate: Labels[bool] = Field(True, description="Estimate a missing BPM and key from the sound.")
+    estimate: Labels[bool] = Field(
+        True, description="Estimate a missing BPM and key from the sound, and when the lyrics are sung."
+    )
+    time_lyrics: Labels[bool] = Field(
+        True, description="Estimate when the lyrics are sung. Off leaves the other estimates on."
+    )
+    speech_model: Labels[Annotated[Model, AfterValidator(_absolute_if_folder)] | None] = Field(
+        None,
+        description="The Whisper model that times lyrics, as a hub id or a folder. "
+        f"Default: `${SPEECH_MODEL_VARIABLE}`, else {SPEECH_MODEL}.",
+    )
     tagged_labels: Labels[bool] = Field(
         True, description="Read ai-toolkit's tags, such as CAPTION, in a song's text file."
     )

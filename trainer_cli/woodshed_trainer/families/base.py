@@ -124,6 +124,10 @@ class Family(ABC, Generic[S]):
         """Take one of `options`. It comes before `encode`."""
         self.settings = self.settings.model_copy(update=option)
 
+    def needs_lines(self, item: Item) -> bool:
+        """Whether clips hold only a part of this song, and so should be given only the lines sung in that part."""
+        return False
+
     def review(self, items: Sequence[Item]) -> str:
         """Warn of items that won't train as their owner expects, and say how they are cut. Needs no `fetch`."""
         return ""

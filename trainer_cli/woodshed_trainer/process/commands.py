@@ -54,11 +54,13 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
         watch.warn(hint)
     found = usable(settings, watch)
     from ..runtime import hardware
+    from ..runtime.ranks import Ranks
     from ..storage.cache import Cache
-    from ..training import precision
+    from ..training import lyric_times, precision
 
     hardware.tune_process(settings.threads)
     family = precision.family_in(precision.choose(settings, found.items, watch), settings, watch)
+    lyric_times.add(found.items, family, Ranks(), {})
     family.review(found.items)
     family.fetch()
     family.encode(found.items, cache := Cache(settings.cache, watch))

@@ -11,6 +11,7 @@ from woodshed_schemas.requests import LabelsWritten
 
 from ..data.scan import refuse_empty, scan
 from ..runtime.watch import Watch
+from ..speech.lrc_files import write_timed_lyrics
 from .commands import Values, hub_files
 from .drafting import write_drafts
 
@@ -33,6 +34,7 @@ def command(values: Values, watch: Watch) -> LabelsWritten:
         skipped=found.skipped,
         warnings=found.warnings,
     )
+    write_timed_lyrics(found.items, settings, written, watch)
     if request.caption_model:
         written.notes.append(write_drafts(request, request.caption_model, settings, found.items, watch))
     return written

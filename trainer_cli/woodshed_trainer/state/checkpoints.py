@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import NoCheckpointError, SettingsError
 from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
-from woodshed_schemas.items import Oddity
+from woodshed_schemas.items import Oddity, Timing
 from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
 
 from ..runtime.hardware import Floats
@@ -88,6 +88,7 @@ class RunRecord(BaseModel):
     model: str = ""  # the base model's fingerprint
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
     labels: StoredLabels | None = None  # None in format 1
+    timings: dict[str, Timing] = {}  # by name, of the lyrics that the run timed itself
     held_out: list[str] = []
     standings: dict[str, Standing] | None = None  # of the items that are not plain songs; None with scan version 1
 

@@ -25,7 +25,8 @@ def _as_stored(settings: Settings) -> dict[str, Any]:
 
 
 def labels_digest(item: Item) -> str:
-    return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS]).encode()).hexdigest()[:16]
+    times = [(line.start, line.end) for line in item.lines or ()]  # nothing, in a run from before lyrics had any
+    return hashlib.sha256(json.dumps([getattr(item, name) for name in _LABELS] + times).encode()).hexdigest()[:16]
 
 
 def changed_settings(record: RunRecord, settings: Settings) -> set[str]:
@@ -145,6 +146,9 @@ def resumed(
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:
         record.fitted = saved.fitted
+    if Change.LABELS not in changes:
+        unchanged = {name for name, digests in saved.items.items() if record.items.get(name) == digests}
+        record.timings = {name: timing for name, timing in saved.timings.items() if name in unchanged}
     # Or the measure would be of songs that it has already trained on.
     if Change.HOLDOUT not in changes and not other_uses:
         record.held_out = _with_versions([name for name in saved.held_out if name in record.items], record)

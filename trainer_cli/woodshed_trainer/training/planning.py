@@ -12,7 +12,7 @@ from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, lengths, precision
+from . import budget, lengths, lyric_times, precision
 from .fitting import Fitter
 from .timetable import Timetable
 
@@ -30,11 +30,14 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, settings, watch)
     cache = Cache(settings.cache, watch)
+    supposed = lyric_times.suppose(items, settings)
     fitter = Fitter(family, items, trained, held_out, cache, ranks=ranks, sharing=ranks)
     startup = now()  # a run pays for the same imports and scan
     unhurried = fitter.choose(hours=None)
     choice = fitter.choose(settings.hours) if settings.hours else unhurried
     family.adopt(choice.values)
+    listening = lyric_times.foresee(supposed, family)
+    startup += listening.seconds
     fit = budget.fit(family, items, ranks, ranks)
     budget.require_disk(settings, fit, cache.folder)
     clips = family.review(items)
@@ -76,11 +79,11 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         seconds_per_step=timetable.step,
         prepare_seconds=timetable.preparation,
         seconds=timetable.seconds(steps),
-        peak_memory_bytes=fit.peak,
+        peak_memory_bytes=max(fit.peak, listening.memory),
         memory_budget_bytes=fit.budget,
         recomputed_blocks=fit.recompute,
         disk_bytes=budget.run_bytes(settings, fit) + kept_bytes + fit.needs.cache,
-        download_bytes=fit.needs.download,
+        download_bytes=fit.needs.download + listening.download,
     )
 
 

@@ -27,7 +27,7 @@ from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
 from ..state.checkpoints import Arithmetic, RunRecord
 from ..storage.cache import Cache
-from . import budget, fallback, fitting, lengths, optimizers, precision, quantising, scaling
+from . import budget, fallback, fitting, lengths, lyric_times, optimizers, precision, quantising, scaling
 from .context import Context
 from .fallback import Fallback
 from .loggers import check_loggers, open_loggers
@@ -132,8 +132,6 @@ def _prepare(
     if found and found[0].parent != run.path:
         _refuse_if_finished(record.progress, "epochs" if settings.epochs else "steps")
     fit = budget.fit(family, inspection.items, ranks.size, sharing)
-    if clips := family.review(inspection.items):
-        watch.note(clips)
     if not found:
         budget.require_disk(settings, fit, cache.folder)
     else:
@@ -146,6 +144,9 @@ def _prepare(
         warn_of_slow_links(watch)
     if held_out and not found:
         _note_held_out(len(main_versions(trained)), main_versions(held_out), watch)
+    record.timings = lyric_times.add(inspection.items, family, ranks, record.timings)
+    if clips := family.review(inspection.items):
+        watch.note(clips)
 
     fingerprint = ranks.independently(watch, family.fetch)
     continuing.check_model(record, fingerprint, settings)

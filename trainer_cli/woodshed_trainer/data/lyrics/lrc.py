@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from woodshed_schemas.items import Line
 from woodshed_schemas.labels.text import Warn
 
-from .rows import Cue, is_sung, is_tag
+from .rows import Cue, check_length, is_sung, is_tag
 
+TRANSCRIPT = "Woodshed, as a machine transcript"  # how the `by` header of one begins
 _TIME = r"(?:(\d{1,2}):(?=\d+:\d+[.,]))?(\d{1,3}):(\d{1,2})(?:[.,:](\d{1,6}))?"
 _STAMP = re.compile(rf"\[{_TIME}\]")
 _OPENING_STAMPS = re.compile(rf"(?:\s*{_STAMP.pattern})*")
@@ -81,6 +82,7 @@ def read_cues(text: str, warn: Warn) -> list[Cue]:
             stamped[-1][1].append(words)
         elif is_sung(words):
             warn(f"line {number} has no time, so it is not used; if it is sung, begin it like [01:02.50]")
+    check_length(sum(len(starts) * (1 + sum(map(len, parts))) for starts, parts in stamped))
     offset = _offset(text, warn)
     stamps = [*sorted({start for starts, _ in stamped for start in starts}), math.inf]
     cues = []

@@ -6,10 +6,7 @@ from woodshed_schemas.items import Line
 from woodshed_schemas.labels.text import Warn
 
 from . import lrc, subtitles
-from .rows import is_sung, is_tag
-
-MAX_LENGTH = 2**20  # characters, with the stamps, and with a row counted once for each of its stamps
-_TOO_LONG = f"it is over the limit of {MAX_LENGTH:,} characters; shorten it"
+from .rows import check_length, is_sung, is_tag
 
 
 class Lyrics(NamedTuple):
@@ -24,8 +21,7 @@ def is_timed(text: str) -> bool:
 
 def read_lyrics(text: str, warn: Warn) -> Lyrics:
     """The text says what it is, since a file's name and a tag's kind often don't. Raises ValueError past the limit."""
-    if len(text) > MAX_LENGTH:
-        raise ValueError(_TOO_LONG)
+    check_length(len(text))
     if subtitles.is_subtitles(text):
         cues = subtitles.read_cues(text, warn)
     elif lrc.is_lrc(text):
@@ -37,11 +33,11 @@ def read_lyrics(text: str, warn: Warn) -> Lyrics:
         return Lyrics(words)
     else:
         return Lyrics(text)
-    if sum(len(cue.text) for cue in cues) > MAX_LENGTH:
-        raise ValueError(_TOO_LONG)
     lines = [Line(start=cue.start, end=cue.end, text=cue.text) for cue in cues if is_sung(cue.text)]
     words = "\n".join(cue.text for cue in cues if is_sung(cue.text) or is_tag(cue.text))
     header = lrc.headers(text)
+    if header.get("by", "").startswith(lrc.TRANSCRIPT):
+        warn("it is a machine's transcript; correct its words, then delete its row that begins [by:")
     return Lyrics(words, lines or None, header.get("la") or header.get("lang"))
 
 

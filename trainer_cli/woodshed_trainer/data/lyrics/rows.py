@@ -4,6 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+MAX_LENGTH = 2**18  # characters with their stamps; an LRC's row counts once for each time that it is sung
 _WORDLESS_SECTION = re.compile(r"instrumental|\bsolo\b", re.IGNORECASE)
 
 
@@ -13,6 +14,11 @@ class Cue(NamedTuple):
     start: float
     end: float
     text: str
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_LENGTH:
+        raise ValueError(f"it is over the limit of {MAX_LENGTH:,} characters with its times; shorten it")
 
 
 def is_tag(row: str) -> bool:

@@ -31,7 +31,7 @@ class FactCache:
         self._check = check
 
     def get_or_make(self, kind: type[M], key: object, make: Callable[[], M]) -> M:
-        if (known := self._read(kind, key)) is None:
+        if (known := self.read(kind, key)) is None:
             self._write(key, known := make())
         return known
 
@@ -40,7 +40,7 @@ class FactCache:
         key = os.fsencode(os.path.realpath(path))
         status = path.stat()
         stat = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-        known = self._read(_Stamp, key)
+        known = self.read(_Stamp, key)
         if known and known.stat == stat and known.trusted:
             return known.digest
         if not known or known.stat != stat:
@@ -62,7 +62,7 @@ class FactCache:
         name = hashlib.sha256(ascii((_METHOD, kind.__name__, key)).encode()).hexdigest()[:32]
         return self._folder / f"{name}{FACTS_SUFFIX}"
 
-    def _read(self, kind: type[M], key: object) -> M | None:
+    def read(self, kind: type[M], key: object) -> M | None:
         try:
             return kind.model_validate_json(self._path(kind, key).read_bytes())
         except (OSError, ValueError):

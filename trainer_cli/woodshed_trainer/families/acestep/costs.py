@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -21,13 +22,14 @@ from ..part_weights import dtype_by_size, read_part
 from ..song_settings import adapter_recipe
 from . import vae
 from .adapter_file import network_layers
-from .choices import Window, adapted_layers, block_of, window
+from .choices import Window, adapted_layers, block_of
 from .conditioning import TIMBRE_FRAMES
 from .layout import Layout, Playback
 from .load import empty_model
 from .loss import condition_dropout
 from .previews import example, preview_window
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
+from .windows import windows
 
 
 def token_counts(text: Text) -> tuple[int, int]:
@@ -120,9 +122,9 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
     recipe = adapter_recipe(settings)
     layers = adapted_layers(model, settings)
     config = model.config
-    windows = [window(item, layout, settings) for item in items]
-    frames = max(each.frames for each in windows)
-    rows = max(condition_rows(each.text) for each in windows)
+    clips = [placed.window for item in items for placed in windows(item, layout, settings)]
+    frames = max(each.frames for each in clips)
+    rows = max(condition_rows(each.text) for each in clips)
     tokens = -(-frames // config.patch_size)
     held = frozen.held_as(stored_dtype(layout), hardware).itemsize
     shapes = [layer.weight.shape for layer in layers.values()]
@@ -139,7 +141,7 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
     texts = _text_encoding_bytes(layout, conditioner, held, rows) + 2 * widened
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
-    text_cache = sum(4 * text_width * condition_rows(each.text) for each in windows)
+    text_cache = sum(4 * text_width * condition_rows(each.text) for each in clips)
     last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * hardware.dtype.itemsize
     return Needs(
         trainable=trainable,
@@ -159,13 +161,10 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
 
 def typical_clip(layout: Layout, settings: AceStepSettings, items: Sequence[Item]) -> tuple[int, int]:
     """The frames and the condition rows of an average clip."""
-    windows = [window(item, layout, settings) for item in items]
-    rows = (
-        (1 - condition_dropout(settings.cfg_dropout_prob, layout))
-        * sum(condition_rows(each.text) for each in windows)
-        / len(windows)
-    )
-    return round(sum(each.frames for each in windows) / len(windows)), max(1, round(rows))
+    songs = [[placed.window for placed in windows(item, layout, settings)] for item in items]
+    frames = fmean(fmean(each.frames for each in song) for song in songs)
+    rows = fmean(fmean(condition_rows(each.text) for each in song) for song in songs)
+    return round(frames), max(1, round((1 - condition_dropout(settings.cfg_dropout_prob, layout)) * rows))
 
 
 def _preview_flops(model: Any, clip: Window, playback: Playback) -> float:

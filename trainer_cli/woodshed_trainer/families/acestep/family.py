@@ -26,7 +26,7 @@ from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mo
 from ..song_settings import adapter_recipe, level_sampler, starting_adapter
 from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
-from .choices import Window, adapted_layers, block_of, window
+from .choices import adapted_layers, block_of, window
 from .conditioning import warn_of_cuts
 from .encoding import Digests, Encodings
 from .keys import to_diffusers
@@ -38,6 +38,7 @@ from .model import Network
 from .previews import example, preview_window, render
 from .speeds import measure_speeds
 from .text import Text
+from .windows import Placed, needs_lines, windows
 
 
 class AceStep(Family[AceStepSettings]):
@@ -76,9 +77,6 @@ class AceStep(Family[AceStepSettings]):
             songs = [item for item in songs if not encodings.latents(item).path.exists()]
         return measure_speeds(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
 
-    def _window(self, item: Item) -> Window:
-        return window(item, self.layout, self.settings)
-
     def _example(self, items: Sequence[Item]) -> Item:
         trained, _ = split(items, held_out_for(items, self.settings))
         return example(main_versions(trained))
@@ -89,7 +87,7 @@ class AceStep(Family[AceStepSettings]):
 
     def _texts(self, items: Sequence[Item], layout: Layout) -> dict[Text, str]:
         """All that the run will tell the network, and where each comes from."""
-        texts = {window(item, layout, self.settings).text: item.name for item in items}
+        texts = {placed.window.text: item.name for item in items for placed in windows(item, layout, self.settings)}
         if self.settings.preview_every != 0:
             preview = preview_window(self._previewed(self._example(items)), layout, self.settings)
             texts.setdefault(preview.text, "the preview")
@@ -100,6 +98,9 @@ class AceStep(Family[AceStepSettings]):
 
     def options(self, items: Sequence[Item]) -> Sequence[dict[str, float]]:
         return lyrics.options(items, self.settings)
+
+    def needs_lines(self, item: Item) -> bool:
+        return needs_lines(item, self._located[0], self.settings)
 
     def review(self, items: Sequence[Item]) -> str:
         return lyrics.review(items, self._located[0], self.settings, self.watch)
@@ -140,20 +141,28 @@ class AceStep(Family[AceStepSettings]):
     def blocks(self) -> Sequence[torch.nn.Module]:
         return list(self.network.layers)
 
-    def _clean(self, draw: Draw, generator: torch.Generator) -> Tensor:
+    def _place(self, draw: Draw, generator: torch.Generator) -> Placed:
+        choices = windows(draw.item, self.layout, self.settings)
+        return choices[int(torch.randint(len(choices), (), generator=generator))] if choices[1:] else choices[0]
+
+    def _clean(self, draw: Draw, placed: Placed, generator: torch.Generator) -> Tensor:
         seconds = min(self.settings.window_seconds(sung=draw.item.sung), draw.most_seconds or math.inf)
-        return random_window(self.encodings.latents(draw.item), self.layout.frames(seconds), generator)
+        most = self.layout.frames(seconds)
+        if placed.start is not None:
+            most = min(most, placed.window.frames)
+        return random_window(self.encodings.latents(draw.item), placed.start, most, generator)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
-        clips = [self._clean(draw, generator) for draw, generator in zip(draws, generators, strict=True)]
+        places = list(map(self._place, draws, generators))
+        clips = list(map(self._clean, draws, places, generators))
         training = all(draw.level is None for draw in draws)
         noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
         dropout = condition_dropout(self.settings.cfg_dropout_prob, self.layout)
-        for draw, generator, clean, noise in zip(draws, generators, clips, noises, strict=True):
+        for draw, generator, placed, clean, noise in zip(draws, generators, places, clips, noises, strict=True):
             level = noise_level(draw, generator, level_sampler(self.settings), self.layout)
             unprompted = torch.rand((), generator=generator) < dropout and training
-            condition = self.null if unprompted else self.encodings.condition(self._window(draw.item).text).read("rows")
+            condition = self.null if unprompted else self.encodings.condition(placed.window.text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
             yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))

@@ -19,11 +19,13 @@ _PRETRAINING_DROPOUT = 0.15
 _GUIDED_VALIDATION = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
-def random_window(latents: Entry, most: int, generator: torch.Generator) -> Tensor:
-    """Up to `most` frames, drawn from the posterior."""
+def random_window(latents: Entry, start: int | None, most: int, generator: torch.Generator) -> Tensor:
+    """Up to `most` frames, from `start` or else from anywhere, drawn from the posterior."""
     length = latents.shape("mean")[0]
     frames = min(length, most)
-    start = int(torch.randint(length - frames + 1, (), generator=generator))
+    if start is None:
+        start = int(torch.randint(length - frames + 1, (), generator=generator))
+    start = min(start, length - frames)  # the VAE may give a frame fewer than the song's length suggests
     mean, std = (latents.read(name, start, start + frames) for name in ("mean", "std"))
     return mean + std * torch.randn(mean.shape, generator=generator)
 

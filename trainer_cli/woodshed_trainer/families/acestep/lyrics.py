@@ -8,6 +8,7 @@ from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
 from woodshed_schemas.units import counted
 
+from ...data.songs.findings import listed
 from ...runtime.watch import Watch
 from .choices import window
 from .conditioning import some_of
@@ -28,26 +29,30 @@ def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, wat
     """Warn of lyrics that may not match the sound, and say how the sung songs train."""
     sung = [item for item in items if item.sung]
     seconds = settings.window_seconds(sung=True)
-    cut = [item.name for item in sung if not window(item, layout, settings).whole]
+    cut = [item for item in sung if not window(item, layout, settings).whole]
+    untimed = [item.name for item in cut if not item.lines]
     if cut and settings.empty_lyrics:
         watch.warn(
-            f"The lyrics of {some_of(cut)} are left out of their windows of {seconds:g} s, as empty_lyrics asks; "
-            "a new run trains on them by default."
+            f"The lyrics of {some_of([item.name for item in cut])} are left out of their windows of {seconds:g} s, "
+            "as empty_lyrics asks; a new run trains on them by default."
         )
-    elif cut:
-        remedy = "split songs and their lyrics into parts"
+    elif untimed:
+        remedy = "give each an .lrc, which `woodshed label` can write"
         if seconds < LONGEST_SECONDS:
             remedy = f"set sung_clip_seconds to {LONGEST_SECONDS}, which takes more memory and time, or {remedy}"
         watch.warn(
-            f"{some_of(cut)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
+            f"{listed(untimed)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
             f"not sung in them; {remedy}."
         )
     if not settings.empty_lyrics and (unlabelled := [item.name for item in items if is_unlabelled(item)]):
         watch.warn(
             f"No lyrics were found for {some_of(unlabelled)}, so the model is told {INSTRUMENTAL}; "
-            f"put each song's words in a .lyrics.txt beside it, or {INSTRUMENTAL} if it has none."
+            f"put each song's words in a .lyrics.txt beside it, or {INSTRUMENTAL} if it has none. `woodshed label` "
+            "can transcribe them."
         )
     if not sung:
         return ""
     rest = f", and the rest in windows of {seconds:g} s" if cut else ""
+    if cut and not untimed and not settings.empty_lyrics:
+        rest += ", each with the lines that are sung in it"
     return f"{len(sung) - len(cut)} of {counted(len(sung), 'sung song')} will train whole, with lyrics{rest}."

@@ -7,6 +7,8 @@ import torch
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
+from ...data.lyrics.cutting import lines_within, sung_spans
+from ...data.lyrics.rows import excerpt
 from ..base import Rendering
 from .choices import Window, window_of
 from .encoding import Encodings
@@ -17,11 +19,21 @@ from .sampling import decode, generate
 from .text import opening
 
 
+def _opening_lines(item: Item, layout: Layout, seconds: float) -> str | None:
+    """Where the lines are timed, those that the song itself sings in so many seconds, once it begins to sing."""
+    if not (item.lyrics and item.seconds) or seconds >= item.seconds:
+        return item.lyrics
+    if item.lines:
+        spans = sung_spans(item.lines, layout.frames(item.seconds), layout.frame_rate)
+        if lines := lines_within(spans, spans[0, 0], spans[0, 0] + layout.frames(seconds)):
+            return excerpt(item.lyrics, lines[0], lines[-1])
+    return opening(item.lyrics, seconds / item.seconds)
+
+
 def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
     """A whole song's words would be rushed in a few seconds, so a preview has its opening lines."""
     seconds = min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
-    if item.lyrics and item.seconds:
-        item = item.model_copy(update={"lyrics": opening(item.lyrics, seconds / item.seconds)})
+    item = item.model_copy(update={"lyrics": _opening_lines(item, layout, seconds)})
     return window_of(item, layout, seconds, settings.empty_lyrics)
 
 

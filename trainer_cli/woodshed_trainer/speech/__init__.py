@@ -1,0 +1,1 @@
+"""Finding when each line of a song is sung, with a speech model."""

@@ -1,0 +1,135 @@
+"""A whole song as the speech model hears it by itself, and the transcript that follows from that."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+
+from woodshed_schemas.items import Line
+
+from ..data.lyrics.rows import is_sung, letters
+from ..data.songs.audio import read_blocks
+from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Heard, Whisper
+
+Advance = Callable[[float], None]  # reports a further share of one stage as done, and honours a stop
+
+SIDE_BY_SIDE = 7  # chunks, each of which takes 110 MB in whisper-small
+_NEAR = 5  # frames over which attention is summed
+_HELD_SECONDS = 1.5  # that a line's last syllable is taken to last
+_PAUSE_SECONDS = 1.5
+_LINE_LETTERS = (12, 45)  # a transcript's line may end after the first, and must after the second
+
+
+@dataclass(frozen=True)
+class Sound:
+    chunks: list[Tensor]  # encoded
+    seconds: float
+
+    @property
+    def frames(self) -> int:
+        return min(int(self.seconds / FRAME_SECONDS) + 1, CHUNK_FRAMES * len(self.chunks))
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What was heard in one chunk, token by token."""
+
+    pieces: list[str]
+    frames: np.ndarray  # counted from the song's start
+    focus: np.ndarray  # the share of attention that lay there
+    log_probabilities: np.ndarray
+
+    @property
+    def is_credible(self) -> bool:
+        """Over bare music the model invents a stock phrase, or a loop, and its attention wanders as it does."""
+        if len(set(self.pieces)) < 8:
+            return False
+        forward = np.mean(np.diff(self.frames) > 0)
+        return bool(forward > 0.6 and self.focus.mean() > 0.2 and self.log_probabilities.mean() > -1.3)
+
+
+def listen(whisper: Whisper, path: str | Path, advance: Advance) -> Sound:
+    mono = np.concatenate([block.mean(0) for block in read_blocks(path, RATE)])
+    starts = range(0, max(1, len(mono) - RATE), CHUNK_SECONDS * RATE)  # a last second alone holds no line
+    chunks = []
+    for start in starts:
+        chunks.append(whisper.encode(mono[start : start + CHUNK_SECONDS * RATE]))
+        advance(1 / len(starts))
+    return Sound(chunks, len(mono) / RATE)
+
+
+def sung_language(whisper: Whisper, sound: Sound, check: Callable[[], None]) -> str:
+    """Chunks count by how sure they are, since those without a voice are mildly English."""
+    if not whisper.languages:
+        return "en"
+    votes = np.zeros(len(whisper.languages))
+    for states in sound.chunks:
+        check()
+        votes += whisper.language_probabilities(states) ** 4
+    return whisper.languages[votes.argmax()]
+
+
+def attention_near(heard: Heard) -> np.ndarray:
+    """[tokens, frames]: the attention around each frame, less what rests there whichever token is asked for."""
+    own = (heard.attention - np.median(heard.attention, 0)).clip(0)
+    return _NEAR * uniform_filter1d(own, _NEAR, axis=1, mode="constant")
+
+
+def transcribe(whisper: Whisper, sound: Sound, language: str, advance: Advance) -> list[Passage]:
+    passages = []
+    for batch in np.array_split(range(len(sound.chunks)), -(-len(sound.chunks) // SIDE_BY_SIDE)):
+        results = whisper.transcribe([sound.chunks[chunk] for chunk in batch], language, lambda: advance(0))
+        for chunk, heard in zip(batch, results, strict=True):
+            if heard.tokens:
+                near = attention_near(heard)
+                frames = (near.argmax(1) + chunk * CHUNK_FRAMES).clip(max=sound.frames - 1)
+                passages.append(Passage(whisper.spell(heard.tokens), frames, near.max(1), heard.log_probabilities))
+        advance(len(batch) / len(sound.chunks))
+    return passages
+
+
+def timed_lines(texts: list[str], frames: list[np.ndarray], seconds: float) -> list[Line]:
+    """From the frames of each line's tokens, which never fall. No two lines start together, as an LRC needs."""
+    starts = []
+    for own in frames:
+        starts.append(max(own[0] * FRAME_SECONDS, starts[-1] + 0.01 if starts else 0))
+    lines = []
+    for text, own, start, following in zip(texts, frames, starts, [*starts[1:], seconds], strict=True):
+        end = max(start + 0.01, min(own[-1] * FRAME_SECONDS + _HELD_SECONDS, following))
+        lines.append(Line(start=round(start, 2), end=round(end, 2), text=text))
+    return lines
+
+
+def _begins_line(line: str, piece: str, pause: float) -> bool:
+    if piece[:1].isalnum() and piece.isascii():  # the rest of a word
+        return False
+    if not letters(piece) and piece[:1] != " ":
+        return False
+    length = len(letters(line))
+    marked = bool(re.search(r"[.,!?…。，、！？]$", line)) or (piece[1:2].isupper() and piece.strip() != "I")
+    spaced = piece[0] == " " or not any(letter.islower() for letter in line)
+    return spaced and (
+        length >= _LINE_LETTERS[1] or (length >= _LINE_LETTERS[0] and (marked or pause > _PAUSE_SECONDS))
+    )
+
+
+def transcript(passages: list[Passage], seconds: float) -> list[Line]:
+    """The credible passages, in lines. Empty for an instrumental."""
+    texts: list[str] = []
+    frames: list[list[int]] = []
+    for passage in (passage for passage in passages if passage.is_credible):
+        rising = np.sort(passage.frames)
+        for index, (piece, frame) in enumerate(zip(passage.pieces, rising, strict=True)):
+            if not index or _begins_line(texts[-1], piece, (frame - frames[-1][-1]) * FRAME_SECONDS):
+                texts.append("")
+                frames.append([])
+            texts[-1] += piece
+            frames[-1].append(frame)
+    kept = [index for index, text in enumerate(texts) if is_sung(text)]
+    if not kept:
+        return []
+    return timed_lines([" ".join(texts[i].split()) for i in kept], [np.array(frames[i]) for i in kept], seconds)

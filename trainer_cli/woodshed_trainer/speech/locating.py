@@ -1,0 +1,65 @@
+"""Where the speech model's files are, and what is still to be downloaded."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.songs import SPEECH_MODEL, SPEECH_MODEL_VARIABLE
+from woodshed_schemas.weights.weight_files import weight_files
+
+from ..runtime.watch import Watch
+from ..storage import hub
+
+ARGUMENT = "speech_model"
+_SMALL_FILES = ("config.json", "generation_config.json", "tokenizer.json")
+_FILES = (*_SMALL_FILES, "model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
+
+
+def chosen(model: str | None) -> str:
+    return model or os.environ.get(SPEECH_MODEL_VARIABLE) or SPEECH_MODEL
+
+
+def refusal(cause: str) -> SettingsError:
+    return SettingsError(f"{cause}; set {ARGUMENT} to Whisper's folder, or to a hub id like {SPEECH_MODEL}.", ARGUMENT)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        raise refusal(f"{path} is missing or damaged") from None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    if config.get("model_type") != "whisper":
+        raise refusal(f"{folder} is not a Whisper model")
+    return config
+
+
+def _is_whole(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in _SMALL_FILES) and bool(weight_files(folder))
+
+
+def _already_here(model: str) -> Path | None:
+    if os.path.isdir(model):
+        return Path(model)
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+        raise refusal(f"There is no folder {model}")
+    return hub.local_copy(model, _is_whole)
+
+
+def preview(model: str, watch: Watch) -> tuple[dict[str, Any], int]:
+    """Its config, and the bytes that `fetch` would download."""
+    if folder := _already_here(model):
+        return read_config(folder), 0
+    config = read_config(hub.download(model, ["config.json"], watch))
+    return config, sum(hub.still_to_download(model, _FILES, watch).values())
+
+
+def fetch(model: str, watch: Watch) -> Path:
+    preview(model, watch)  # so that another kind of model is refused before its weights are downloaded
+    return _already_here(model) or hub.download(model, _FILES, watch)

@@ -1,0 +1,199 @@
+"""Whisper, on transformers' modules. Its decoder's pass is written out, to learn where each token was heard."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+from torch import Tensor
+from torch.nn import functional
+from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperModel
+
+from ..modeling import frozen, rates
+from ..modeling.products import product, quantise_blocks
+from ..runtime.hardware import Hardware
+from .locating import read_config, read_json, refusal
+
+RATE = 16_000
+CHUNK_SECONDS = 30  # that it hears at once
+CHUNK_FRAMES = 375  # four of its own frames make one of ours
+FRAME_SECONDS = CHUNK_SECONDS / CHUNK_FRAMES
+MOST_TOKENS = 224  # of text in one chunk, as in its training
+_LOOP_TOKENS = 32  # so many that only repeat themselves are the model stuck, and not a chorus
+
+
+@dataclass(frozen=True)
+class Heard:
+    """Some tokens, as the model hears them in one chunk."""
+
+    tokens: list[int]
+    log_probabilities: np.ndarray  # [tokens]
+    attention: np.ndarray  # [tokens, CHUNK_FRAMES], each row summing to 1
+
+
+def empty_model(config: dict[str, Any]) -> Any:
+    with frozen.empty():
+        return WhisperModel(WhisperConfig(**config, attn_implementation="sdpa"))
+
+
+def fastest(hardware: Hardware, config: dict[str, Any]) -> Hardware:
+    """On a CPU, whichever arithmetic is measured to be fast."""
+    if hardware.device.type != "cpu":
+        return hardware.without_fp16()
+    if config["d_model"] < rates.NARROWEST_MODEL:
+        return replace(hardware, dtype=torch.float32, int8=False)
+    return replace(hardware, dtype=rates.speedups().floats, int8=rates.speedups().int8_pays)
+
+
+def _is_stuck(tokens: Sequence[int]) -> bool:
+    last = tokens[-_LOOP_TOKENS:]
+    return len(last) == _LOOP_TOKENS and any(last[period:] == last[:-period] for period in range(1, 7))
+
+
+def _by_head(x: Tensor, attention: Any) -> Tensor:
+    return x.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+
+
+class _Memory:
+    """For one chunk, each decoder layer's keys and values: those of the sound, and those of the text so far."""
+
+    def __init__(self, decoder: Any, states: Tensor) -> None:
+        self.sound = [
+            [_by_head(projection(states), cross).contiguous() for projection in (cross.k_proj, cross.v_proj)]
+            for cross in (layer.encoder_attn for layer in decoder.layers)
+        ]
+        self.text = [[part[:, :, :0] for part in pair] for pair in self.sound]
+
+    def attend_to_text(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Either the whole text comes at once, or one more token."""
+        self.text[layer] = [torch.cat(parts, 2) for parts in zip(self.text[layer], (key, value), strict=True)]
+        keys, values = self.text[layer]
+        return functional.scaled_dot_product_attention(query, keys, values, is_causal=query.shape[2] > 1)
+
+    def attend_to_sound(self, layer: int, query: Tensor) -> Tensor:
+        keys, values = self.sound[layer]
+        return functional.scaled_dot_product_attention(query, keys, values)
+
+    def attention(self, layer: int, head: int, query: Tensor) -> Tensor:
+        scores = query[0, head] @ self.sound[layer][0][0, head].T / query.shape[-1] ** 0.5
+        return scores.float().softmax(-1).unflatten(-1, (CHUNK_FRAMES, -1)).sum(-1)
+
+
+class Whisper:
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        config = read_config(folder)
+        generation = read_json(folder / "generation_config.json")
+        try:
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        except Exception as error:  # the library raises a bare Exception
+            raise refusal(f"{folder / 'tokenizer.json'} is missing or damaged") from error
+        self._hardware = fastest(hardware, config)
+        model = empty_model(config)
+        frozen.fill(model, folder, self._hardware, rename=lambda key: key.removeprefix("model."), skip=("proj_out.",))
+        self._encoder = model.encoder
+        self._decoder = model.decoder
+        if self._hardware.int8:
+            quantise_blocks([*model.encoder.layers, *model.decoder.layers])
+        self._features = WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
+        self._end = self._special("endoftext")
+        self._symbols = [token for token in generation.get("suppress_tokens") or () if token < self._end]
+        self.languages = [name.strip("<|>") for name in generation.get("lang_to_id") or ()]  # none if only English
+        depth = model.config.decoder_layers
+        upper_half = np.argwhere(np.ones((depth, model.config.decoder_attention_heads)))
+        self._heads = generation.get("alignment_heads") or upper_half[upper_half[:, 0] >= depth // 2].tolist()
+
+    def _special(self, name: str) -> int:
+        token = self._tokenizer.token_to_id(f"<|{name}|>")
+        if token is None:
+            raise refusal(f"The speech model's tokenizer lacks <|{name}|>")
+        return token
+
+    def _opening(self, language: str) -> list[int]:
+        task = [language, "transcribe"] if self.languages else []
+        return [self._special(name) for name in ("startoftranscript", *task, "notimestamps")]
+
+    def tokenize(self, text: str) -> list[int]:
+        tokens = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
+        return [token for token in tokens if token < self._end]
+
+    def spell(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's text. A character that takes several tokens comes with the last of them."""
+        stream = DecodeStream()
+        return [stream.step(self._tokenizer, token) or "" for token in tokens]
+
+    @torch.no_grad()
+    def encode(self, chunk: np.ndarray) -> Tensor:
+        features = self._features(chunk, sampling_rate=RATE, return_tensors="pt").input_features
+        with self._hardware.autocast():
+            return self._encoder(self._hardware.put(features)).last_hidden_state
+
+    def _decode(self, memories: Sequence[_Memory], tokens: list[list[int]]) -> tuple[Tensor, Tensor]:
+        """A row of tokens for each chunk. Gives the logits after each, and the attention of the heads that keep time.
+
+        The chunks share each reading of the weights, which is what a single token's time goes on.
+        """
+        ids = torch.tensor(tokens, device=self._hardware.device)
+        before = memories[0].text[0][0].shape[2]
+        x = self._decoder.embed_tokens(ids) + self._decoder.embed_positions.weight[before : before + ids.shape[1]]
+        attention = x.new_zeros(*ids.shape, CHUNK_FRAMES)
+        for number, layer in enumerate(self._decoder.layers):
+            own = layer.self_attn
+            normed = layer.self_attn_layer_norm(x)
+            parts = [_by_head(projection(normed), own).split(1) for projection in (own.q_proj, own.k_proj, own.v_proj)]
+            mixed = [memory.attend_to_text(number, *row) for memory, *row in zip(memories, *parts, strict=True)]
+            x = x + own.out_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
+            cross = layer.encoder_attn
+            queries = _by_head(cross.q_proj(layer.encoder_attn_layer_norm(x)), cross).split(1)
+            rows = list(zip(memories, queries, strict=True))
+            mixed = [memory.attend_to_sound(number, query) for memory, query in rows]
+            x = x + cross.out_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
+            for head in (head for owner, head in self._heads if owner == number):
+                attention += torch.stack([memory.attention(number, head, query) for memory, query in rows])
+            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
+        logits = product(self._decoder.layer_norm(x), self._decoder.embed_tokens.weight)
+        return logits.float(), attention / len(self._heads)
+
+    @torch.no_grad()
+    def language_probabilities(self, states: Tensor) -> np.ndarray:
+        """Of each of `languages`."""
+        with self._hardware.autocast():
+            logits, _ = self._decode([_Memory(self._decoder, states)], [[self._special("startoftranscript")]])
+        return logits[0, 0, list(map(self._special, self.languages))].softmax(0).cpu().numpy()
+
+    @torch.no_grad()
+    def follow(self, states: Tensor, language: str, tokens: list[int]) -> Heard:
+        """These very words, whatever it would have heard by itself."""
+        with self._hardware.autocast():
+            logits, attention = self._decode([_Memory(self._decoder, states)], [self._opening(language) + tokens[:-1]])
+        chances = logits[0, -len(tokens) :, : self._end + 1].log_softmax(-1)[range(len(tokens)), tokens]
+        return Heard(tokens, chances.cpu().numpy(), attention[0, -len(tokens) :].cpu().numpy())
+
+    @torch.no_grad()
+    def transcribe(self, chunks: Sequence[Tensor], language: str, check: Callable[[], None]) -> list[Heard]:
+        """The likeliest token at each step, for the encoded chunks side by side."""
+        tokens: list[list[int]] = [[] for _ in chunks]
+        chances = np.zeros((len(chunks), MOST_TOKENS), np.float32)
+        attentions = np.zeros((len(chunks), MOST_TOKENS, CHUNK_FRAMES), np.float32)
+        with self._hardware.autocast():
+            going = {row: _Memory(self._decoder, states) for row, states in enumerate(chunks)}
+            for step in range(MOST_TOKENS):
+                check()
+                latest = [tokens[row][-1:] or self._opening(language) for row in going]
+                logits, attention = self._decode(list(going.values()), latest)
+                scores = logits[:, -1, : self._end + 1].log_softmax(-1)
+                scores[:, self._symbols] = -torch.inf
+                best = scores.max(-1)
+                chances[list(going), step] = best.values.cpu().numpy()
+                attentions[list(going), step] = attention[:, -1].cpu().numpy()
+                for row, token in zip(list(going), best.indices.tolist(), strict=True):
+                    if token == self._end or _is_stuck(tokens[row]):
+                        del going[row]
+                    else:
+                        tokens[row].append(token)
+                if not going:
+                    break
+        return [Heard(own, chances[row, : len(own)], attentions[row, : len(own)]) for row, own in enumerate(tokens)]
