@@ -16,6 +16,7 @@ from .text import Warn, plain
 Labels = dict[str, Any]  # by the names of Item's fields, and the other keys of _NAMES
 
 MAX_TEXT = 20_000  # characters
+MAX_TIMED = 2**18  # characters of lyrics with their stamps. Their words alone are held to MAX_TEXT later.
 INSTRUMENTAL = "[instrumental]"
 SONG_LABELS = ("caption", "lyrics", "genre", "bpm", "keyscale", "timesignature", "language", "instrumental")
 NAMING = ("file", "title", "folder")  # these say which songs a row is about, and the first that it gives counts
@@ -112,8 +113,10 @@ def _parse(label: str, value: Any) -> Any:
         return None
     if not isinstance(value, str | int | float):
         raise ValueError("write it as plain text")
-    if len(text := str(value)) > MAX_TEXT:
-        raise ValueError(f"it is over the limit of {MAX_TEXT:,} characters; shorten it")
+    text = str(value)
+    limit = MAX_TIMED if label == "lyrics" and re.search(r"\d:\d\d", text[:MAX_TEXT]) else MAX_TEXT
+    if len(text) > limit:
+        raise ValueError(f"it is over the limit of {limit:,} characters; shorten it")
     if _PARSERS[label] is plain:
         return plain(text)
     text = " ".join(unicodedata.normalize("NFKC", plain(text)).split()).removesuffix(".")

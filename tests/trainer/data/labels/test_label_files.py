@@ -98,7 +98,7 @@ def test_quotes_in_a_cell_stay_text_and_swallow_no_row(tmp_path):
         ("t.csv", "File,Key\na.wav,AM", "major or minor"),
         ("t.csv", "File,BPM\na.wav,1.200", "10 to 999"),
         ("t.xlsx", b"PK", "save it as CSV"),
-        ("a.lrc", "[00:01] la", "plain text"),
+        ("a.odt", "la", "plain text"),
         ("a.txt", "{\\rtf1 la}", "not plain text"),
         ("a.txt", "", "empty"),
         ("a.txt", "la " * 7_000, "20,000 characters"),

@@ -13,6 +13,7 @@ from woodshed_schemas.labels.tables import MAX_TABLE, Record, lines_of, read_tab
 from woodshed_schemas.labels.text import Unreadable, read_text
 from woodshed_schemas.labels.values import NAMING, SONG_LABELS, Labels, label_named, read_labels
 
+from ..lyrics.reading import is_timed
 from ..songs.findings import Findings
 from .dataset import Dataset, as_dataset
 from .matching import Names
@@ -25,14 +26,16 @@ from .workbooks import WORKBOOKS, read_workbook
 MAX_SIDECAR = 2**20  # bytes
 
 TABLES = (".csv", ".tsv", ".tab")
-_LABEL_IN_SUFFIX = {".caption": "caption", ".lyrics": "lyrics"}
+_TIMED = (".lrc", ".srt", ".vtt")
+_LABEL_IN_SUFFIX = {".caption": "caption", ".lyrics": "lyrics"} | dict.fromkeys(_TIMED, "lyrics")
 _UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(
-    (".lrc", ".srt", ".rtf", ".doc", ".docx", ".odt", ".pages"), "plain text ending in .txt"
+    (".rtf", ".doc", ".docx", ".odt", ".pages"), "plain text ending in .txt"
 )
 LABEL_SUFFIXES = (".txt", ".json", ".jsonl", *TABLES, *WORKBOOKS, *_LABEL_IN_SUFFIX, *_UNSUPPORTED)
 _PAPERWORK = re.compile(r"read.?me|licen[cs]e|credits|copying|~\$", re.IGNORECASE)
 # The song's name and then the label's. scan_version 1 knows only the first.
 _LABEL_IN_NAME = (re.compile(r"(.+)[._]([^._]+)"), re.compile(r"(.+?)[\s._–—-]+[(\[]?([^\W_]+)[)\]]?"))
+_LANGUAGE_IN_NAME = re.compile(r"(.+)[._](?:[a-z]{2,3}(?:[-_]\w{2,8}){0,2}|lyrics)", re.IGNORECASE)
 
 
 def note_label_file(path: Path, findings: Findings) -> None:
@@ -116,6 +119,8 @@ class LabelReader:
             stem = re.sub(r"(?i)\.txt$", "", stem)  # Windows hides the first, so people type another
         if songs := self._names.beside(folder, stem):
             return songs, _LABEL_IN_SUFFIX.get(suffix)
+        if suffix in _TIMED and (named := _LANGUAGE_IN_NAME.fullmatch(stem)):
+            return self._names.beside(folder, named[1]), "lyrics"
         for pattern in _LABEL_IN_NAME[: 1 if self._former else None] if suffix == ".txt" else ():
             parts = pattern.fullmatch(stem)
             label = label_named(parts[2]) if parts else None
@@ -129,12 +134,12 @@ class LabelReader:
         text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
         if not text:
             self._findings.gather("These label files are empty: {}.", self._findings.name(path))
-        fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label or self._plain_text, text)]
+        rank = Rank.TIMED_TEXT if path.suffix.lower() in _TIMED else Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT
+        label = label or ("lyrics" if not self._former and is_timed(text) else self._plain_text)
+        fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label, text)]
         labels = read_labels(fields, warn)
         for song in songs:
-            self._label_sources.add(
-                song, Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT, self._findings.name(path), labels
-            )
+            self._label_sources.add(song, rank, self._findings.name(path), labels)
 
     def _unmatched(self, path: Path) -> None:
         if remedy := _UNSUPPORTED.get(path.suffix.lower()):

@@ -8,8 +8,10 @@ from enum import IntEnum
 from pathlib import Path
 
 from woodshed_schemas.items import marks_instrumental
-from woodshed_schemas.labels.values import INSTRUMENTAL, NAMING, Labels, listed_genres
+from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, listed_genres
 
+from ..lyrics.labelled import match_lines, with_lines
+from ..lyrics.rows import same_words
 from ..songs.findings import Findings
 from .not_lyrics import what_else
 
@@ -25,9 +27,10 @@ class Rank(IntEnum):
     FOLDER = 3  # a table's row about a whole folder
     PLAIN_TEXT = 4
     NAMED_TEXT = 5
-    SONG_JSON = 6
-    TABLE = 7
-    DATASET = 8
+    TIMED_TEXT = 6
+    SONG_JSON = 7
+    TABLE = 8
+    DATASET = 9
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,15 @@ class LabelSources:
         own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed")}
         if self._former and not self.corrects:
             own.pop("text", None)
-        elif own.get("genre"):
-            own["genre"] = listed_genres(own["genre"])
-            if not own["genre"]:
-                del own["genre"]
+            if len(own.get("lyrics") or "") > MAX_TEXT:  # their stamps count as words
+                del own["lyrics"]
+        else:
+            if own.get("lyrics"):
+                own = with_lines(own, self._findings.about(song, source))
+            if own.get("genre"):
+                own["genre"] = listed_genres(own["genre"])
+                if not own["genre"]:
+                    del own["genre"]
         self._cleared[song].update(label for label in labels.get("guessed", ()) if label not in own)
         self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
 
@@ -96,6 +104,7 @@ class LabelSources:
         labels = {label: value for label, value in labels.items() if value is not None}
         if "lyrics" in labels:
             self._reconcile(name, labels, winners)
+        match_lines(labels)
         if "lyrics" in labels and (kind := what_else(labels["lyrics"])):
             message = f"These songs' lyrics look like {kind}, which would be taught as sung words: {{}}; "
             self._findings.gather(message + "keep only the words, or mark the song instrumental.", name)
@@ -131,4 +140,6 @@ def _disagree(label: str, winner: _Claim, loser: _Claim) -> bool:
     filled_in = winner.corrects and winner.rank is Rank.TABLE and label != "use"
     if loser.rank is Rank.FOLDER and winner.order != loser.order and not filled_in:
         return False
+    if label == "lyrics" and "lines" in winner.labels | loser.labels:  # a timed file has its own layout
+        return not same_words(winner.labels[label] or "", loser.labels[label] or "")
     return str(loser.labels[label]).strip() != str(winner.labels[label]).strip()

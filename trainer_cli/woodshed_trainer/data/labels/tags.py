@@ -11,8 +11,9 @@ from tinytag import TinyTag, TinyTagException
 from woodshed_schemas.inputs.text import decoded
 from woodshed_schemas.items import is_readable
 from woodshed_schemas.labels.text import plain
-from woodshed_schemas.labels.values import MAX_TEXT, SONG_LABELS, label_named
+from woodshed_schemas.labels.values import MAX_TEXT, MAX_TIMED, SONG_LABELS, label_named
 
+from ..lyrics.reading import is_timed
 from ..songs.decoders import open_container
 
 Fields = dict[str, list[str]]
@@ -46,7 +47,10 @@ def read_tags(path: Path) -> Tags:
     except OSError:
         return Tags()
     renamed = {"lyrics" if _LYRICS.fullmatch(name) else name: texts for name, texts in fields.items()}
-    labels = _labels(renamed | fields)
+    # A player's own lookup often leaves timed lyrics beside the plain ones.
+    lyrics = (plain(text[: MAX_TIMED + 1]) for name in fields if _LYRICS.fullmatch(name) for text in fields[name])
+    timed = list(filter(is_timed, lyrics))
+    labels = _labels(renamed | fields | ({"lyrics": timed} if timed else {}))
     former_labels = _labels(as_claimed)
     return Tags(
         labels=labels,
@@ -66,7 +70,7 @@ def _labels(fields: Fields) -> dict[str, str]:
         label = label_named(name)
         if label in SONG_LABELS and name not in _NOT_CAPTIONS:
             text = ", ".join(text.strip() for text in texts) if label == "genre" else texts[0].strip()
-            found[name] = plain(text[: MAX_TEXT + 1])
+            found[name] = plain(text[: (MAX_TIMED if label == "lyrics" else MAX_TEXT) + 1])
     return found
 
 

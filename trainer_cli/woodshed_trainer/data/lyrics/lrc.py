@@ -82,6 +82,7 @@ def read_cues(text: str, warn: Warn) -> list[Cue]:
             stamped[-1][1].append(words)
         elif is_sung(words):
             warn(f"line {number} has no time, so it is not used; if it is sung, begin it like [01:02.50]")
+    # A row counts once for each time that it is sung.
     check_length(sum(len(starts) * (1 + sum(map(len, parts))) for starts, parts in stamped))
     offset = _offset(text, warn)
     stamps = [*sorted({start for starts, _ in stamped for start in starts}), math.inf]

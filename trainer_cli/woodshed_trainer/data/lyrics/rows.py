@@ -4,7 +4,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-MAX_LENGTH = 2**18  # characters with their stamps; an LRC's row counts once for each time that it is sung
+from woodshed_schemas.labels.values import MAX_TIMED
+
 _WORDLESS_SECTION = re.compile(r"instrumental|\bsolo\b", re.IGNORECASE)
 
 
@@ -17,8 +18,8 @@ class Cue(NamedTuple):
 
 
 def check_length(characters: int) -> None:
-    if characters > MAX_LENGTH:
-        raise ValueError(f"it is over the limit of {MAX_LENGTH:,} characters with its times; shorten it")
+    if characters > MAX_TIMED:
+        raise ValueError(f"it is over the limit of {MAX_TIMED:,} characters with its times; shorten it")
 
 
 def is_tag(row: str) -> bool:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.items import Item, is_readable
 from woodshed_schemas.labels.text import Unreadable, read_text
-from woodshed_schemas.labels.values import MAX_TEXT, label_named
+from woodshed_schemas.labels.values import MAX_TIMED, label_named
 from woodshed_schemas.media.stand_ins import pointer_cause
 
 from ..labels.files import MAX_TABLE
@@ -55,7 +55,7 @@ def examine(path: Path, fact_cache: FactCache) -> Encoded:
     def make() -> Encoded:
         latents, metadata = _load(path)
         fields = {
-            name: printable(str(value))[: MAX_TEXT + 1]
+            name: printable(str(value))[: MAX_TIMED + 1]
             for name, value in metadata.items()
             if isinstance(name, str) and label_named(name) and isinstance(value, str | int | float)
         }

@@ -21,6 +21,7 @@ from ..labels.files import TextRules
 from ..labels.label_folder import read_label_folder
 from ..labels.prompts import PromptRules, write_prompts
 from ..labels.sources import LabelSources, Rank
+from ..lyrics.reading import within
 from . import duplicates, latents
 from .analysis import EXCERPT_RATE, Song, read_excerpt
 from .decoders import Unusable
@@ -94,7 +95,7 @@ def _recording(
     if song.facts.damage:
         findings.warn(f"{name}: {song.facts.damage}; that part is used, so copy it again to use it all.", name)
     labels, sources = recording_labels(path, song, settings, label_sources, findings)
-    item = _item(path, name, labels, sources, digest=song.digest, seconds=song.facts.seconds)
+    item = _item(path, labels, sources, findings, digest=song.digest, seconds=song.facts.seconds)
     return _Found(item, labels, timbre=song.facts.timbre)
 
 
@@ -110,14 +111,18 @@ def _tensor(
     source = name if path.suffix.lower() == ".pt" else findings.name(path.with_suffix(".json"))
     label_sources.add(path, Rank.TENSOR, source, read_labels(encoded.fields.items(), findings.about(path)))
     labels, sources, _ = label_sources.merged(path)
-    item = _item(path, name, labels, sources, digest=encoded.digest, seconds=encoded.seconds, kind="latents")
+    item = _item(path, labels, sources, findings, digest=encoded.digest, seconds=encoded.seconds, kind="latents")
     return _Found(item, labels, origin=encoded.origin)
 
 
-def _item(path: Path, name: str, labels: Labels, sources: dict[str, str], **facts: object) -> Item:
+def _item(path: Path, labels: Labels, sources: dict[str, str], findings: Findings, **facts: object) -> Item:
+    name = findings.name(path)
     own = {label: value for label, value in labels.items() if label in Item.model_fields}
     fields = {"path": str(path), "name": name, "group": "", "sources": {label: sources[label] for label in own}}
-    return Item.model_validate(fields | own | facts)
+    item = Item.model_validate(fields | own | facts)
+    if item.lines:
+        item.lines = within(item.lines, item.seconds or 0, findings.about(path))
+    return item
 
 
 def _is_unwanted(path: Path, settings: SongSettings, label_sources: LabelSources, findings: Findings) -> bool:
