@@ -10,6 +10,22 @@ from .errors import with_cause
 
 PREFIX = "PROGRESS_JSON:"
 REQUESTED = "a stop was requested"  # the usual `reason` of `stopped`
+_PHASE_TITLES = {
+    "download": "Downloading",
+    "scan": "Reading",
+    "listen": "Listening",
+    "encode": "Encoding",
+    "load": "Loading",
+    "probe": "Estimating",
+    "validate": "Measuring",
+    "plan": "Planning",
+    "caption": "Describing",
+    "preview": "Previewing",
+    "sample": "Sampling",
+    "compare": "Comparing",
+    "save": "Saving",
+    "check": "Checking",
+}
 
 
 class BaseEvent(BaseModel):
@@ -32,6 +48,10 @@ class Phase(BaseEvent):
     total: int = 0
     detail: str = ""
     seconds_left: float | None = None
+
+    @property
+    def title(self) -> str:
+        return _PHASE_TITLES.get(self.phase, self.phase.capitalize())
 
 
 class Pace(BaseEvent):

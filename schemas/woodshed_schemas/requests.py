@@ -183,6 +183,11 @@ class Prepared(BaseModel):
     peak_memory_bytes: int = 0
 
 
+class ConvertRequest(Checked):
+    source: Location = Field(description="A song or a picture.")
+    out: Location = Field(description="The file to create: .flac for a song, and .jpg for a picture.")
+
+
 class HubListing(BaseModel):
     """The answer to `hub-files`, from which a host tells a repository's family."""
 

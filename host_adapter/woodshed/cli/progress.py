@@ -17,22 +17,6 @@ from .screen import console, near, say
 
 Show = Callable[[Event], None]
 
-_PHASES = {
-    "download": "Downloading",
-    "scan": "Reading",
-    "listen": "Listening",
-    "encode": "Encoding",
-    "load": "Loading",
-    "probe": "Estimating",
-    "validate": "Measuring",
-    "plan": "Planning",
-    "caption": "Describing",
-    "preview": "Previewing",
-    "sample": "Sampling",
-    "compare": "Comparing",
-    "save": "Saving",
-    "check": "Checking",
-}
 _STATES = {
     "paused": "Paused. `woodshed resume` wakes it.",
     "stopping": "Saving and stopping. Ctrl-C forces it, and loses the work since the last checkpoint.",
@@ -47,7 +31,7 @@ def _describe(event: Phase | Step) -> tuple[str, str, str]:
         loss = "" if event.loss is None else f", loss {event.loss:.4f}"
         return "Training", left, f"step {event.global_step}/{event.total_steps}{loss}, epoch {event.epoch}"
     amount = f"{size(event.done)} of {size(event.total)}, " if event.phase == "download" else ""
-    return printable(_PHASES.get(event.phase, event.phase.capitalize())), left, printable(amount + event.detail)
+    return printable(event.title), left, printable(amount + event.detail)
 
 
 def _print_notable(event: Event, screen: Console) -> None:

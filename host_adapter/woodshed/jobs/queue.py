@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -22,11 +23,15 @@ _LOOK_SECONDS = 1.0  # between looks at the queue
 
 
 class JobQueue:
-    def __init__(self, limits: Limits, max_jobs: int, python: str | None) -> None:
+    def __init__(
+        self, limits: Limits, max_jobs: int, python: str | None, busy: Callable[[], bool] = lambda: False
+    ) -> None:
+        """No job is launched while `busy` says that other work has the machine."""
         self.limits = limits
         self.root = limits.root
         self.max_jobs = max_jobs
         self.python = python
+        self._busy = busy
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._advance_until_closed, name="woodshed-queue", daemon=True)
         self._thread.start()
@@ -154,7 +159,7 @@ class JobQueue:
 
     def _has_room(self) -> bool:
         """A paused job keeps its place, or waking it would exceed the limit."""
-        return sum(map(self._is_live, self._run_ids())) < self.max_jobs
+        return not self._busy() and sum(map(self._is_live, self._run_ids())) < self.max_jobs
 
     def _check(self, job_id: str, entry: Entry) -> Settings:
         out = self.root / self.limits.job_id(job_id, "job_id")

@@ -45,7 +45,7 @@ def resolve_compare(values: Mapping[str, Any], hub_files: HubFiles) -> ToCompare
     run.read_settings()
     check_unused(request.out)
     asked = sorted(set(request.steps_kept) - {0})  # the base is always there
-    steps = [find_step(run, step, "steps_kept") for step in asked] or _spread(kept_steps(run))
+    steps = [find_step(run, step, "steps_kept") for step in asked] or spread(kept_steps(run))
     if not steps:
         raise nothing_kept(run, "run")
     clip = {**shared, "adapter": run.path, "out": request.out / "clip"}
@@ -57,7 +57,7 @@ def resolve_compare(values: Mapping[str, Any], hub_files: HubFiles) -> ToCompare
     return ToCompare(request, steps, samples[0])
 
 
-def _spread(steps: list[KeptStep]) -> list[KeptStep]:
+def spread(steps: list[KeptStep]) -> list[KeptStep]:
     """Evenly from the first to the last, with the verdict's in place of the nearest between them."""
     if len(steps) <= _USUAL_STEPS:
         return steps

@@ -28,7 +28,7 @@ from .planned_sample import with_planner
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_NAME = re.compile(r".+\.(txt|lrc|srt|vtt|md|rtf|docx?)", re.IGNORECASE)
 _RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
 
@@ -58,7 +58,7 @@ def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
         raise SettingsError(f"The model file {path} does not exist; check the path.", "model")
     names = ", ".join(name for kind in FAMILIES.values() for name in kind.short_names)
     unknown = f"The model {model} is not a folder, a hub id that can be read, or a short name ({names})."
-    if not _HUB_ID.fullmatch(model) or os.path.isdir(path.parent):
+    if not HUB_ID.fullmatch(model) or os.path.isdir(path.parent):
         raise SettingsError(unknown, "model")
     for family, kind in FAMILIES.items():
         if re.search(kind.hub_hint, model, re.IGNORECASE):

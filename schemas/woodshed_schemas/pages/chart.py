@@ -65,6 +65,10 @@ def averaged(points: Sequence[Point], count: int = _MOST_POINTS) -> list[Point]:
     return [(fmean([step for step, _ in part]), fmean([loss for _, loss in part])) for part in parts]
 
 
+def trend(points: Sequence[Point]) -> list[Point]:
+    return averaged(points, max(2, min(20, len(points) // 5)))
+
+
 def _round_up(value: float) -> float:
     """To 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))

@@ -27,6 +27,7 @@ class AceStepSettings(FlowSettings):
         "acestep-turbo": MAIN_REPO,
         **{f"acestep-{variant}": f"ACE-Step/acestep-v15-{variant}" for variant in VARIANTS},
     }
+    export_targets: ClassVar = ("acestep", "comfyui", "diffusers")
     hub_hint: ClassVar = r"ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0

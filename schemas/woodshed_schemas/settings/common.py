@@ -126,6 +126,7 @@ class Settings(Checked):
     fewest_to_hold_out: ClassVar[int] = 5  # with fewer items, none is held out by default
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
+    export_targets: ClassVar[tuple[str, ...]]  # the programs that can play what it trains, the usual one first
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:

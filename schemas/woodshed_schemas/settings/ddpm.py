@@ -24,6 +24,7 @@ def unet_folder(pipeline: Path) -> Path:
 class DdpmSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "pictures"
     short_names: ClassVar = {"ddpm": None}
+    export_targets: ClassVar = ("diffusers",)
     hub_hint: ClassVar = r"ddpm"
 
     @classmethod

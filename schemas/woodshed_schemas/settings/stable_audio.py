@@ -101,6 +101,7 @@ class StableAudioSettings(FlowSettings):
         "stable-audio-sfx": "stabilityai/stable-audio-3-small-sfx-base",
         "stable-audio-medium": "stabilityai/stable-audio-3-medium-base",
     }
+    export_targets: ClassVar = ("stable-audio", "comfyui")
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0

@@ -9,10 +9,10 @@ import jinja2
 
 from woodshed_schemas import pages
 from woodshed_schemas.items import Item
-from woodshed_schemas.pages.chart import averaged, chart_for
+from woodshed_schemas.pages.chart import averaged, chart_for, trend
 from woodshed_schemas.printing import printable_page
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.units import counted, duration
+from woodshed_schemas.units import clock, counted, duration
 
 from ..state.history import Account
 from . import words
@@ -56,7 +56,7 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         held_chart=chart_for(report.held_out_loss, account.total_steps) if len(report.held_out_loss) > 1 else None,
         training_chart=chart_for(training, account.total_steps) if len(training) > 1 else None,
         training=training,
-        trend=averaged(training, max(2, min(20, len(training) // 5))),
+        trend=trend(training),
         comparisons=comparisons(run, account.history.previews, report.verdict.best_folder_step),
         run_warnings=[warning for warning in account.warnings if warning not in of_files],
         kept_steps=run.kept_steps(),
@@ -99,7 +99,7 @@ def template(name: str) -> jinja2.Template:
     environment.globals["most"] = MOST_ROWS
     environment.filters.update(
         percent=words.percent,
-        clock=words.clock,
+        clock=clock,
         duration=duration,
         counted=counted,
         labels=_labels,

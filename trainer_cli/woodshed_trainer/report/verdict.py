@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.units import counted
+from woodshed_schemas.units import clock, counted
 
 from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
 from .plans import plan_findings
-from .words import clock, noun, percent
+from .words import noun, percent
 
 Kind = Literal["learned", "no_effect", "overfit", "copies", "unmeasured"]
 Folder = Literal["best", "adapter"]

@@ -11,10 +11,5 @@ def percent(share: float) -> str:
     return f"{np.format_float_positional(round(size, 4), precision=2, fractional=False, trim='-')}%"
 
 
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}:{rest:02}"
-
-
 def noun(medium: str) -> str:
     return medium.removesuffix("s")
