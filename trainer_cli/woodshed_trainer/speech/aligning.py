@@ -14,8 +14,8 @@ import numpy as np
 from scipy.ndimage import grey_dilation, uniform_filter1d
 
 from woodshed_schemas.items import Line
+from woodshed_schemas.lyrics.rows import is_sung, letters
 
-from ..data.lyrics.rows import is_sung, letters
 from .hearing import Advance, Passage, Sound, attention_near, timed_lines
 from .path import Join, best_path
 from .whisper import CHUNK_FRAMES, MOST_TOKENS, Whisper

@@ -10,8 +10,8 @@ from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from woodshed_schemas.items import Line
+from woodshed_schemas.lyrics.rows import is_sung, letters
 
-from ..data.lyrics.rows import is_sung, letters
 from ..data.songs.audio import read_blocks
 from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Heard, Whisper
 

@@ -9,12 +9,12 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import write_text
 from woodshed_schemas.items import Item, Timing
 from woodshed_schemas.labels.sheet import editing, mirrored
+from woodshed_schemas.lyrics.lrc import TRANSCRIPT, as_lrc
 from woodshed_schemas.requests import LabelsWritten
 from woodshed_schemas.settings import SongSettings
 from woodshed_schemas.units import counted
 
 from ..data.labels.matching import folded
-from ..data.lyrics.lrc import TRANSCRIPT, as_lrc
 from ..data.songs.findings import listed
 from ..runtime.watch import Watch
 from . import locating

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item, Timing
+from woodshed_schemas.lyrics.rows import sung_rows
 
-from ..data.lyrics.rows import sung_rows
 from ..data.songs.facts import FactCache
 from ..data.songs.findings import listed
 from ..runtime.hardware import Hardware, release_memory

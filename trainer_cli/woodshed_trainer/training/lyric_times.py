@@ -5,10 +5,10 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item, Line, Timing
+from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.units import counted
 
-from ..data.lyrics.rows import sung_rows
 from ..families.base import Family
 from ..runtime.ranks import Ranks
 from ..speech import costs, locating

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from woodshed_schemas.items import Line
+from woodshed_schemas.lyrics.rows import excerpt
 from woodshed_trainer.data.lyrics.cutting import cut
-from woodshed_trainer.data.lyrics.rows import excerpt
 
 RATE = 25
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from woodshed_schemas.items import marks_instrumental
 from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, listed_genres
+from woodshed_schemas.lyrics.rows import same_words
 
 from ..lyrics.labelled import match_lines, with_lines
-from ..lyrics.rows import same_words
 from ..songs.findings import Findings
 from .not_lyrics import what_else
 

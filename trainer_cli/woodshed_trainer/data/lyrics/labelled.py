@@ -2,9 +2,9 @@
 
 from woodshed_schemas.labels.text import Warn
 from woodshed_schemas.labels.values import MAX_TEXT, Labels, read_labels
+from woodshed_schemas.lyrics.rows import same_words, sung_rows
 
 from .reading import read_lyrics
-from .rows import same_words, sung_rows
 
 
 def with_lines(labels: Labels, warn: Warn) -> Labels:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from woodshed_schemas.items import Line
 from woodshed_schemas.labels.text import Warn
+from woodshed_schemas.lyrics import lrc
+from woodshed_schemas.lyrics.rows import check_length, is_sung, is_tag
 
-from . import lrc, subtitles
-from .rows import check_length, is_sung, is_tag
+from . import subtitles
 
 
 class Lyrics(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from woodshed_schemas.items import Item
+from woodshed_schemas.lyrics.rows import excerpt
 from woodshed_schemas.settings import AceStepSettings
 
 from ...data.lyrics.cutting import lines_within, sung_spans
-from ...data.lyrics.rows import excerpt
 from ..base import Rendering
 from .choices import Window, window_of
 from .encoding import Encodings

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from woodshed_schemas.items import Item
+from woodshed_schemas.lyrics.rows import excerpt
 from woodshed_schemas.settings import AceStepSettings
 
 from ...data.lyrics.cutting import cut
-from ...data.lyrics.rows import excerpt
 from .choices import Window, window
 from .layout import Layout
 from .text import INSTRUMENTAL, song_text

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from woodshed_schemas.labels.values import MAX_TIMED
+from ..labels.values import MAX_TIMED
 
 _WORDLESS_SECTION = re.compile(r"instrumental|\bsolo\b", re.IGNORECASE)
 

@@ -5,9 +5,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from woodshed_schemas.items import Line
-from woodshed_schemas.labels.text import Warn
-
+from ..items import Line
+from ..labels.text import Warn
 from .rows import Cue, check_length, is_sung, is_tag
 
 TRANSCRIPT = "Woodshed, as a machine transcript"  # how the `by` header of one begins
