@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from woodshed_trainer.modeling import frozen, int8_kernels
+from woodshed_trainer.modeling.fused import swiglu
 from woodshed_trainer.modeling.int8 import Int8Weight
 from woodshed_trainer.modeling.products import quantise, unquantised
 
@@ -108,3 +109,24 @@ def test_rounding_a_weight_makes_no_wide_copy_of_all_of_it():
     with torch.profiler.profile(profile_memory=True) as profile:
         Int8Weight(weight)
     assert weight.numel() <= max(event.self_cpu_memory_usage for event in profile.events()) < 4 * weight.numel()
+
+
+def test_a_rounded_weight_holds_one_byte_for_each_value(kernels):
+    weight = torch.randn(512, 512)
+    Int8Weight(weight)  # what is made once and cached does not count
+    with torch.profiler.profile(profile_memory=True) as profile:
+        rounded = Int8Weight(weight)
+    held = sum(event.self_cpu_memory_usage for event in profile.events())
+    assert weight.numel() <= held < 1.1 * weight.numel(), rounded
+
+
+def test_swiglu_keeps_int8_results_in_half_the_memory_with_nearly_the_same_gradient():
+    torch.manual_seed(0)
+    gate = torch.randn(8, 64, requires_grad=True)
+    up = torch.randn(8, 64, requires_grad=True)
+    exact = swiglu(gate, up)
+    narrow = swiglu(gate, up, from_int8=True)
+    assert torch.equal(narrow, exact)
+    assert [kept.itemsize for kept in narrow.grad_fn.saved_tensors] == [2, 2]
+    ours, right = (torch.cat(torch.autograd.grad(y.sum(), (gate, up))) for y in (narrow, exact))
+    assert (ours - right).norm() < 0.005 * right.norm()

@@ -74,16 +74,17 @@ def rotate(x: Tensor, rotary: Rotary) -> Tensor:
 
 class _SwiGlu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
-        ctx.save_for_backward(gate, up)
+    def forward(ctx: Any, gate: Tensor, up: Tensor, kept_as: torch.dtype) -> Tensor:
+        ctx.save_for_backward(gate.to(kept_as), up.to(kept_as))
         return functional.silu(gate).mul_(up)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        gate, up = ctx.saved_tensors
-        return torch.ops.aten.silu_backward(gradient, gate).mul_(up), functional.silu(gate).mul_(gradient)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        gate, up = (kept.to(gradient.dtype) for kept in ctx.saved_tensors)
+        return torch.ops.aten.silu_backward(gradient, gate).mul_(up), functional.silu(gate).mul_(gradient), None
 
 
-def swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    """Shazeer (2020)."""
-    return _SwiGlu.apply(gate, up)
+def swiglu(gate: Tensor, up: Tensor, *, from_int8: bool = False) -> Tensor:
+    """Shazeer (2020). Inputs that come from int8 products are kept in bf16, which is finer than their own error."""
+    narrow = from_int8 and torch.is_grad_enabled()
+    return _SwiGlu.apply(gate, up, torch.bfloat16 if narrow else gate.dtype)

@@ -47,9 +47,11 @@ def _turned(x: Tensor) -> Tensor:
 
 
 def _largest(rows: Tensor) -> Tensor:
-    """Each row's greatest magnitude. Without their signs, floats sort as their bits do, and integers compare faster."""
-    bits = rows.view(torch.int16 if rows.itemsize == 2 else torch.int32)
-    return (bits & torch.iinfo(bits.dtype).max).amax(1, keepdim=True).view(rows.dtype)
+    """Each row's greatest magnitude."""
+    if rows.dtype == torch.float32:
+        return torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_())
+    # Without their signs, floats sort as their bits do, and integers compare faster than bf16.
+    return (rows.view(torch.int16) & 0x7FFF).amax(1, keepdim=True).view(rows.dtype)
 
 
 def _rounded(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
@@ -91,8 +93,8 @@ class Int8Weight:
         turned = _turned(x * self.column_lengths.to(x.dtype))
         rows, scales = _rounded(turned.view(-1, x.shape[-1]), _INPUT_LEVELS)
         product = self.matrix.times_transposed(rows, self.scales, x.dtype).mul_(scales)
-        # Not in place, which would return a view, to which an adapter may not add.
-        return _turned(product.view(*x.shape[:-1], -1)) * self.row_lengths.to(x.dtype)
+        # Detached, or it would count as a view, to which an adapter may not add.
+        return _turned(product.view(*x.shape[:-1], -1)).mul_(self.row_lengths.to(x.dtype)).detach()
 
     def backward(self, gradient: Tensor) -> Tensor:
         """gradient W."""

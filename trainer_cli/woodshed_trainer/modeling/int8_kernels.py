@@ -10,7 +10,7 @@ class _AnyCpu:
     """Through the quantised linear layer, which reads one layout only, so the other is made for each use."""
 
     def __init__(self, matrix: Tensor) -> None:
-        self._transposed = matrix.to_mkldnn().transpose(0, 1)
+        self._transposed = matrix.to_mkldnn().transpose(0, 1).detach()  # or it would keep both layouts alive
 
     def times_transposed(self, rows: Tensor, column_scales: Tensor, dtype: torch.dtype) -> Tensor:
         return _quantised_linear(rows, self._transposed, column_scales, dtype)

@@ -64,6 +64,10 @@ class FrozenLinear(nn.Linear):
         return self.multiply(input, self.bias)
 
 
+def is_int8(layer: nn.Module) -> bool:
+    return isinstance(layer, FrozenLinear) and layer.int8 is not None
+
+
 def frozen_layers(blocks: Iterable[nn.Module]) -> dict[str, FrozenLinear]:
     return {name: layer for name, layer in nn.ModuleList(blocks).named_modules() if isinstance(layer, FrozenLinear)}
 

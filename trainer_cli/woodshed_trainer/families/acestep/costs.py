@@ -96,7 +96,8 @@ def _kept(
     query, key = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     # Before the norm, then as attention reads them: where shared heads are repeated, half the blocks read three chunks.
     own_keys, cross_keys = (key + 4 * query, key + 2 * query) if hardware.is_card else (3 * key, 3 * key)
-    frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys + 2 * config.intermediate_size))
+    gated = 2 * config.intermediate_size * (2 if hardware.int8 else size)  # see `swiglu`
+    frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys) + gated)
     inputs = {}
     adapter_part = 0
     for name, layer in layers.items():

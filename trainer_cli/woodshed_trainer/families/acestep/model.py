@@ -12,7 +12,7 @@ from torch.nn import functional
 from ...modeling.attention import Band, attend
 from ...modeling.frozen import recomputed
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
-from ...modeling.products import arithmetic
+from ...modeling.products import arithmetic, is_int8
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -52,7 +52,7 @@ class Block(AceStepTransformerBlock):
         x = x + _attention(self.cross_attn, _normed(self.cross_attn_norm, x), condition, attend)
         normed = _normed(self.mlp_norm, x, mlp_scale, mlp_shift)
         mlp = self.mlp
-        return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed))
+        return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed), from_int8=is_int8(mlp.up_proj))
 
 
 class Network(AceStepTransformer1DModel):

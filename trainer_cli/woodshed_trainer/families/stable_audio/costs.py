@@ -116,7 +116,8 @@ class Costs:
         differential = config.use_differential_attention
         # In widths a token: three norms in float32; then q, k and v, attention's inputs and outputs, the two gated
         # branches, the local condition and the feed-forward's halves.
-        widths = 4 * 3 + size * (12 + 8 * differential + 2 * config.ff_mult)
+        halves = 2 * config.ff_mult * (2 if self.hardware.int8 else size)  # see `swiglu`
+        widths = 4 * 3 + size * (12 + 8 * differential) + halves
         own = tokens * config.embed_dim * widths
         adapted = 0
         chosen = set(self.adapted.values())

@@ -17,7 +17,7 @@ from ...adapters import Layer, adaptable
 from ...modeling.attention import attend
 from ...modeling.frozen import empty
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
-from ...modeling.products import arithmetic
+from ...modeling.products import arithmetic, is_int8
 from . import keys
 from .layout import Layout
 
@@ -66,7 +66,8 @@ class Block(StableAudio3DiTBlock):
         x = torch.addcmul(x, self.to_local_embed(local), audio)
 
         up, switch = self.ff.proj_in(_norm(self.ff_norm, x, ff_scale, ff_shift)).chunk(2, -1)
-        return torch.addcmul(x, self.ff.proj_out(swiglu(switch, up)), torch.sigmoid(1 - ff_gate))
+        hidden = swiglu(switch, up, from_int8=is_int8(self.ff.proj_in))
+        return torch.addcmul(x, self.ff.proj_out(hidden), torch.sigmoid(1 - ff_gate))
 
 
 class Network(nn.Module):
