@@ -136,7 +136,7 @@ class Run:
                     found.append(process)
         return found
 
-    def adopt_best(self, expected: str, struck: float = 0) -> str:
+    def settle(self, expected: str, struck: float = 0) -> str:
         """See this start end as `expected` of a fault at the time `struck`, and check everything that it left."""
         assert self.host
         result = self.job.wait(PATIENCE)
