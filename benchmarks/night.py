@@ -36,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clips", type=int, default=64, help="the budget, in full windows")
     parser.add_argument("--seed", type=int, default=42)
+    parser.add_argument("--only", nargs="+", choices=RECIPES, default=list(RECIPES), metavar="RECIPE")
     options = parser.parse_args()
     hardware.tune_process()
     fastest = hardware.Hardware(torch.device("cpu"), rates.speedups().floats)
@@ -45,7 +46,8 @@ def main() -> None:
     print(f"In {fastest.precision}. The base's held-out loss is {base.mean():.3f}; errors are over held-out clips.\n")
     print("| Recipe | Steps | Held-out gain | Over the first |\n|---|---|---|---|")
     gains = []
-    for name, (window, changes) in RECIPES.items():
+    for name in options.only:
+        window, changes = RECIPES[name]
         learner = Learner(fastest, seed=options.seed, **changes)
         steps = learner.train(cut(trained, window))
         gains.append(base - learner.measure(held_out))

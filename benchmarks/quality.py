@@ -22,11 +22,11 @@ from woodshed_trainer.runtime.hardware import CPU, Hardware, tune_process
 TARGET = 0.95  # of fp32's gain
 _CLIPS_A_STEP = 2
 _BF16 = Hardware(CPU.device, torch.bfloat16)
-_WITHOUT_VNNI = "int8 with 7-bit weights, in fp32"
+_WITHOUT_VNNI = "int8-in-fp32"  # with the 7-bit weights of a CPU that lacks VNNI
 ARITHMETICS = {
     "fp32": CPU,
     "bf16": _BF16,
-    "int8, in bf16": Hardware(CPU.device, torch.bfloat16, int8=True),
+    "int8-in-bf16": Hardware(CPU.device, torch.bfloat16, int8=True),
     _WITHOUT_VNNI: Hardware(CPU.device, torch.float32, int8=True),
 }
 
@@ -54,14 +54,14 @@ def row(model: str, arithmetic: str, cosine: str, gain: float, exact_gain: float
     return met
 
 
-def language_rows(steps: int, scratch: Path) -> list[bool]:
+def language_rows(names: list[str], steps: int, scratch: Path) -> list[bool]:
     judge = Learner(CPU)
     held_out = clips(HELD_OUT, 12)
     base = judge.measure(held_out).mean().item()
     gradients = {}
     gains = {}
     met = []
-    for name in ARITHMETICS:
+    for name in ("fp32", *names):
         learned = learn_without_vnni(steps, scratch) if name == _WITHOUT_VNNI else learn(name, steps)
         judge.adapters.load(learned["weights"], name)
         gains[name] = base - judge.measure(held_out).mean().item()
@@ -82,7 +82,9 @@ def picture_rows(steps: int, scratch: Path) -> list[bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    rows = [name for name in ARITHMETICS if name != "fp32"] + ["pictures"]
     parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--only", nargs="+", choices=rows, default=rows, help="the rows to set beside fp32")
     parser.add_argument("--capped-into", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     tune_process()
@@ -93,7 +95,10 @@ def main() -> int:
         return 0
     print("| Model | Arithmetic | First gradient's cosine | Held-out gain | Of fp32's |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        met = language_rows(options.steps, Path(scratch)) + picture_rows(options.steps, Path(scratch))
+        names = [name for name in options.only if name in ARITHMETICS]
+        met = language_rows(names, options.steps, Path(scratch)) if names else []
+        if "pictures" in options.only:
+            met += picture_rows(options.steps, Path(scratch))
     return 0 if all(met) else 1
 
 

@@ -65,11 +65,11 @@ def gains(precisions: Sequence[str], steps: int, scratch: Path) -> dict[str, flo
 
 
 def sample_error(narrow: Hardware) -> Tensor:
-    """Of the base model's pictures from the same noise, in levels of an 8-bit channel."""
+    """Of the base model's picture from the same noise, in levels of an 8-bit channel."""
     unet = _unet(_base())
     schedule = load.read_schedule(_base())
     exact, rounded = (
-        ddim(unet, schedule, hardware, _noise(2), SAMPLING_STEPS, lambda done, total: None)
+        ddim(unet, schedule, hardware, _noise(1), SAMPLING_STEPS, lambda done, total: None)
         for hardware in (CPU, narrow)
     )
     return (rounded - exact) * 127.5

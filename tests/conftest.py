@@ -5,6 +5,8 @@ import pytest
 
 # Two test workers share two cores; more threads than that only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The tests start hundreds of processes, each of which would otherwise compile Woodshed's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # No test may download a speech model, or spend minutes in one that happens to be here.
 os.environ["WOODSHED_SPEECH_MODEL"] = os.path.join(os.path.dirname(__file__), "no-speech-model")
 
