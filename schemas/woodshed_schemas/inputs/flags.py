@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from ..errors import SettingsError
+from ..labels.decoding import decoded
 from ..run import stored_values
 from ..settings import FAMILIES
 from ..settings.common import LENGTHS, Repeated
 from ..settings.paths import model_settings, path_settings
-from .text import decoded
 
 _BACKSLASH = "a backslash in double quotes begins an escape; write the path with /, or in TOML in single quotes"
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from ..inputs.text import decoded
+from .decoding import decoded
 
 Warn = Callable[[str], None]
 

@@ -11,7 +11,7 @@ import soundfile
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import check_unused, new_folder
-from woodshed_schemas.inputs.kept_steps import Choice, choose, listed
+from woodshed_schemas.inputs.kept_steps import Choice, advised_step, choose, listed
 from woodshed_schemas.labels.text import plain
 from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
 from woodshed_schemas.run import RunFolder
@@ -76,6 +76,8 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
             remarks.append("This run began from random weights, so there is no base model to show.")
         made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch)
         comparison = _publish(request.out, run, made, watch)
+    if advised := advised_step(run):
+        remarks.append(f"The verdict says to keep step {advised}.")
     which = f"step{'s' * (len(adapters) > 1)} {listed(adapters)}"
     level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
     what = counted(len(made), "clip" if settings.medium == "songs" else "picture")

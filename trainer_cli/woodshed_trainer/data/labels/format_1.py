@@ -6,8 +6,8 @@ from itertools import product
 from pathlib import Path
 
 from woodshed_schemas.events import parse_event
-from woodshed_schemas.inputs.text import decoded
 from woodshed_schemas.items import Inspection, Item
+from woodshed_schemas.labels.decoding import decoded
 from woodshed_schemas.labels.text import plain
 from woodshed_schemas.run import RunFolder
 

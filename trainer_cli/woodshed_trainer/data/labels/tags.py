@@ -8,8 +8,8 @@ from typing import BinaryIO
 from pydantic import BaseModel
 from tinytag import TinyTag, TinyTagException
 
-from woodshed_schemas.inputs.text import decoded
 from woodshed_schemas.items import is_readable
+from woodshed_schemas.labels.decoding import decoded
 from woodshed_schemas.labels.text import plain
 from woodshed_schemas.labels.values import MAX_TEXT, MAX_TIMED, SONG_LABELS, label_named
 

@@ -111,27 +111,25 @@ class AceStep(Family[AceStepSettings]):
         self.encodings = Encodings(self.layout, self.digests, self.hardware.without_fp16(), cache)
         self.example = self._example(items)
         if start := starting_adapter(self.settings):  # so that one which does not fit is refused before the encoding
-            self._adapted(CPU, cache, start)
+            self._adapted(CPU, start)
         self.encodings.fill_conditions(texts)
         self.encodings.fill_latents(items)
 
-    def _adapted(self, hardware: Hardware, cache: Cache, start: Path | None) -> tuple[Network, adapters.Adapters]:
+    def _adapted(self, hardware: Hardware, start: Path | None) -> tuple[Network, adapters.Adapters]:
         network, stored = load_network(self.layout, hardware)
         layers = adapted_layers(network, self.settings)
         recipe = adapter_recipe(self.settings)
         bases = None
         if recipe.needs_bases:
             weights = {name: stored[f"{to_diffusers(name)}.weight"] for name in layers}
-            bases = adapters.leading_bases(weights, recipe.rank, cache)
+            bases = adapters.leading_bases(weights, recipe.rank, Cache(self.settings.cache, self.watch))
         attached = adapters.attach(layers, recipe, bases)
         if start:
             start_from(start, network, attached)
         return network, attached
 
     def load(self, recompute: int) -> torch.nn.Module:
-        self.network, self.adapters = self._adapted(
-            self.hardware, self.encodings.cache, starting_adapter(self.settings)
-        )
+        self.network, self.adapters = self._adapted(self.hardware, starting_adapter(self.settings))
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
         for block in self.network.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
             block.recompute = True
@@ -210,7 +208,7 @@ class AceStep(Family[AceStepSettings]):
 
     def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
         self.layout, _ = locate(self.settings.model, self.watch)
-        network, attached = self._adapted(self.hardware, Cache(self.settings.cache, self.watch), None)
+        network, attached = self._adapted(self.hardware, None)
         self.restore(network, checkpoint)
         export.write_adapter(folder, attached, self.settings, self.layout, step, prompt)
 
