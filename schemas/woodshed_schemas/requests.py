@@ -82,7 +82,9 @@ class ExportRequest(Checked):
     )
     out: Location = Field(description="The file or folder to create.")
     compact: bool = Field(
-        False, description="For comfyui: write a DoRA as a small file, which some versions of it play wrongly."
+        False,
+        description="For comfyui: write a DoRA as a small file, which some versions of it play wrongly. "
+        "For a merged planner: round it to the base's precision.",
     )
 
 

@@ -23,6 +23,7 @@ def _name(description: str, **options: Any) -> Any:
 class Sources(Checked):
     data: str = _name("A folder of songs or pictures, a dataset JSON or an m3u playlist, inside a readable folder.")
     model: str | None = _name("A short name or a model's folder. Default: acestep, or ddpm for pictures.", default=None)
+    codes_model: str | None = _name("With a planner: the ACE-Step model that makes its codes.", default=None)
 
 
 class Page(Checked):

@@ -20,7 +20,7 @@ COMMON = frozenset({
     "preview_prompt", "seed", "cache", "device", "devices", "memory", "skip", "min_seconds", "labels",
 })  # fmt: skip
 
-_LABELS = {"acestep": "ACE-Step", "stable_audio": "Stable Audio", "ddpm": "DDPM"}
+_LABELS = {"acestep": "ACE-Step", "stable_audio": "Stable Audio", "ddpm": "DDPM", "acestep_planner": "the planner"}
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,14 @@ def _typed(value: object) -> str:
     return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def _listed(labels: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(labels[:-1]), labels[-1])))
+
+
 def by_owner(texts: Mapping[str, str]) -> str:
     if len(set(texts.values())) == 1:
         return next(iter(texts.values()))
-    owners = {text: " and ".join(label for label in texts if texts[label] == text) for text in texts.values() if text}
+    owners = {text: _listed([label for label in texts if texts[label] == text]) for text in texts.values() if text}
     return "; ".join(f"{text} for {labels}" for text, labels in owners.items())
 
 
@@ -101,7 +105,7 @@ def training_sections() -> dict[str, list[Setting]]:
     sections: dict[str, list[Setting]] = {"Common settings": []}
     for name in fields_of(FAMILIES.values()):
         owners = {_LABELS.get(family, family): kind for family, kind in FAMILIES.items() if name in kind.model_fields}
-        whom = "every model" if len(owners) == len(FAMILIES) else " and ".join(owners)
+        whom = "every model" if len(owners) == len(FAMILIES) else _listed(list(owners))
         if name != "family":
             title = "Common settings" if name in COMMON else f"More settings for {whom}"
             sections.setdefault(title, []).append(Setting(name, owners))

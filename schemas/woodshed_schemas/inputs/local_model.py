@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import SettingsError
 from ..settings import FAMILIES
 from ..settings.acestep_files import VAE, VAE_MARKERS
+from ..settings.planner_files import holds_planner
 from ..weights.model_file import ModelFile
 from ..weights.weight_files import STEMS
 
@@ -45,6 +46,7 @@ def model_in_folder(folder: Path) -> tuple[str, Path]:
     if family := _family_of_folder(folder):
         return family, folder
     inner = _models_within(folder)
+    inner = [path for path in inner if not holds_planner(path)] or inner  # a planner is trained only when it is named
     # The ACE-Step app's checkpoints folder leaves no doubt while it holds one variant.
     if len(inner) == 1 and inner[0].is_dir() and (folder / VAE).is_dir():
         return model_in_folder(inner[0])
@@ -62,7 +64,7 @@ def _what_it_is(file: ModelFile) -> str:
     if file.prefixes(*VAE_MARKERS):
         return f"is only a VAE; {_WHERE}, and the VAE will be found"
     if file.prefixes("embed_tokens.weight"):
-        return f"is a text encoder or a planner, not the model that makes the music; {_WHERE}"
+        return f"is a text encoder or a planner, not the model that makes the music; {_WHERE}, or a planner's folder"
     return f"{_NONE}; give one that does, or a short name such as acestep"
 
 

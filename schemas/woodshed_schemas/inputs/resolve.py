@@ -38,6 +38,7 @@ class _Sources(Checked):
     model: Model | None = None
     out: Location | None = None
     resume_from: Location | None = None
+    codes_model: Model | None = None
 
 
 class _Played(Checked):
@@ -73,6 +74,18 @@ def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
     raise SettingsError(f"{model} holds no ACE-Step, Stable Audio 3 or DDPM model; name one that does.", "model")
 
 
+def codes_model_name(model: str, hub_files: HubFiles) -> str:
+    """As a run stores it. Only an ACE-Step variant has the audio tokenizer that a planner's codes come from."""
+    try:
+        family, name = detect_family(model, hub_files)
+    except SettingsError as error:
+        raise SettingsError(str(error), "codes_model") from error
+    if family != "acestep":
+        remedy = "give an ACE-Step variant, such as acestep"
+        raise SettingsError(f"{model} can't turn songs into codes; {remedy}.", "codes_model")
+    return name
+
+
 def _media_in(data: Path) -> list[str]:
     if not os.path.exists(data):
         raise SettingsError(f"The data folder {data} does not exist; check the path.", "data")
@@ -102,6 +115,8 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
     family, model = detect_family(sources.model or ("ddpm" if media[:1] == ["pictures"] else "acestep"), hub_files)
     if given.get("family", family) != family:
         raise SettingsError(f"{model} is of the {family} family, not {given['family']}; leave family out.", "family")
+    if sources.codes_model:
+        given["codes_model"] = codes_model_name(sources.codes_model, hub_files)
     inherited = _inherited(family, sources.out, sources.resume_from)
     settings = validated(FAMILIES[family], {**inherited, **given, "family": family, "model": model})
     if settings.medium not in media:

@@ -3,6 +3,7 @@
 from .acestep import AceStepSettings
 from .common import Checked, Settings, validated
 from .ddpm import DdpmSettings
+from .planner import PlannerSettings
 from .songs import SongSettings
 from .stable_audio import StableAudioSettings
 
@@ -10,6 +11,7 @@ FAMILIES: dict[str, type[Settings]] = {
     "acestep": AceStepSettings,
     "stable_audio": StableAudioSettings,
     "ddpm": DdpmSettings,
+    "acestep_planner": PlannerSettings,
 }
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "AceStepSettings",
     "Checked",
     "DdpmSettings",
+    "PlannerSettings",
     "Settings",
     "SongSettings",
     "StableAudioSettings",

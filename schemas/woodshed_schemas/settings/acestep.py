@@ -28,7 +28,7 @@ class AceStepSettings(FlowSettings):
         **{f"acestep-{variant}": f"ACE-Step/acestep-v15-{variant}" for variant in VARIANTS},
     }
     export_targets: ClassVar = ("acestep", "comfyui", "diffusers")
-    hub_hint: ClassVar = r"ace-?step"
+    hub_hint: ClassVar = r"^(?!.*5Hz-lm).*ace-?step"  # 5Hz-lm is its planner
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0
 
@@ -37,7 +37,7 @@ class AceStepSettings(FlowSettings):
         ge=0.2,
         le=LONGEST_SECONDS,
         description="Length of a training window; a shorter song is used whole. "
-        "Default: 60, though ACE-Step trains sung songs whole.",
+        "Default: 60, though ACE-Step trains sung songs whole. The planner's window begins with the song.",
     )
     sung_clip_seconds: Measurements[float | None] = Field(
         None,

@@ -18,7 +18,11 @@ AdapterKind = Annotated[
 Rank = Annotated[int, Field(ge=1, le=4096, description="The adapter's rank.")]
 Alpha = Annotated[
     float | None,
-    Field(gt=0, le=1e5, description="Scales the adapter by alpha / rank. Default: the rank, doubled for ACE-Step."),
+    Field(
+        gt=0,
+        le=1e5,
+        description="Scales the adapter by alpha / rank. Default: the rank, doubled for ACE-Step and its planner.",
+    ),
 ]
 Dropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the adapter's input.")]
 TimestepSampler = Annotated[
@@ -53,6 +57,7 @@ class SongSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "songs"
     plain_text: ClassVar[Literal["lyrics", "caption"]]  # what `song.txt` means to this family
     alpha_per_rank: ClassVar[float]
+    latents_of: ClassVar[str | None] = None  # the family whose encoded songs it reads, if not its own
 
     min_seconds: Selection[float] = Field(
         0, ge=0, le=10**5, description="Leave out the songs that are shorter than this."

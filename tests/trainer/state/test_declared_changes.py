@@ -6,6 +6,7 @@ from tests.stored.make import FAMILIES as STORED
 from tests.stored.make import write_data
 from tests.support import train_here
 from tests.trainer.conftest import named
+from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from woodshed_schemas.settings import FAMILIES
 from woodshed_schemas.settings.changes import REMEASURED, Change, settings_with
 
@@ -37,9 +38,15 @@ def test_settings_that_keep_the_history_leave_the_held_out_loss_as_it_was(family
             if event.event == "validation":
                 (out / "stop").touch()
 
-        return named(train_here(stop, **values | changes, out=out), "validation")[0].by_level
+        first = named(train_here(stop, **values | changes, out=out), "validation")[0]
+        return {"all": first.loss, **first.by_level}
 
-    values = STORED[family.replace("_", "-")] | {"data": write_data(tmp_path / "data", family), "holdout": 1}
+    if family == "acestep_planner":
+        values = {"model": PLANNER, "data": write_songs(tmp_path / "data")}
+    else:
+        values = STORED[family.replace("_", "-")] | {"data": write_data(tmp_path / "data", family), "holdout": 1}
     keeping = set(Change) - REMEASURED - {Change.FIXED, Change.ORIGIN, Change.IN_PLACE}
     changes = {name: OTHER_VALUES[name] for name in set(settings_with(FAMILIES[family], *keeping)) - NOT_VARIED}
+    if family == "acestep_planner":
+        changes |= {"preview_steps": None, "preview_seconds": 2}
     assert base_loss(tmp_path / "changed", **changes) == pytest.approx(base_loss(tmp_path / "usual"), rel=1e-5)

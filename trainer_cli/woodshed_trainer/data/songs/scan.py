@@ -60,7 +60,7 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
         watch.check()
         try:
             if path.suffix.lower() in latents.FORMATS:
-                found.append(_tensor(path, settings.family, label_sources, fact_cache, findings))
+                found.append(_tensor(path, settings.latents_of or settings.family, label_sources, fact_cache, findings))
             else:
                 found.append(_recording(path, settings, label_sources, fact_cache, findings))
         except Unusable as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from random import Random
@@ -26,7 +26,7 @@ from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ...storage.fingerprint import fingerprint
-from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds
+from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
 from ..song_settings import adapter_recipe, level_sampler
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
@@ -157,22 +157,13 @@ class StableAudio(Family[StableAudioSettings]):
     def draw_effort(self, draw: Draw) -> float:
         return min(self.effort(draw.item), self.layout.seconds_in(self.encodings.drawn_window(draw)))
 
-    @contextmanager
-    def _without_dropout(self, weights: AbstractContextManager[None]) -> Iterator[None]:
-        self.network.eval()
-        try:
-            with weights:
-                yield
-        finally:
-            self.network.train()
-
     def evaluating(self, *, base: bool = False) -> AbstractContextManager[None]:
-        return self._without_dropout(self.adapters.disabled() if base else swapped_in(self.adapters))
+        return in_eval_mode(self.network, self.adapters.disabled() if base else swapped_in(self.adapters))
 
     def exported(self, folder: Path) -> AbstractContextManager[None]:
         saved = read_adapter(folder)
         weights = saved.rescaled(adapter_recipe(self.settings).scale)
-        return self._without_dropout(swapped_in(self.adapters, weights, saved.file))
+        return in_eval_mode(self.network, swapped_in(self.adapters, weights, saved.file))
 
     def preview(self, items: Sequence[Item], *, base: bool) -> Iterator[Rendering]:
         return previews.render(self.network, self.encodings, items, base=base)

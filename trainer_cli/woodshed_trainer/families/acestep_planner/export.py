@@ -1,0 +1,138 @@
+"""The adapter that a run leaves, and `woodshed export`: a merged planner, or ComfyUI's keys."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from huggingface_hub import split_state_dict_into_shards_factory
+from safetensors.torch import save_file
+from torch import Tensor
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.settings import PlannerSettings
+from woodshed_schemas.settings.acestep_files import read_json
+from woodshed_schemas.settings.planner_files import PREFIX
+
+from ...adapters import Adapter, Adapters
+from ...modeling.mapped import let_go, read_weights
+from ...runtime.watch import Watch
+from ..acestep import export_formats as formats
+from ..acestep.adapter_file import adapter_file
+from ..acestep.adapter_owners import ADAPTS, PLANNER
+from ..acestep.planner.adapter_file import read_planner_adapter
+from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
+from ..acestep.planner.model import empty_planner, own_name
+from ..export_files import exporting, is_single_file, model_name, read_notes, save_tensors
+from .readme import EXPERIMENTAL, HOW, loading_from_run, write_readme
+
+_SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
+_SHARD_BYTES = 2 * 10**9  # one is in memory at a time
+
+
+@torch.no_grad()
+def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int, caption: str) -> None:
+    """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`. `caption` is a training song's."""
+    layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
+    notes = {
+        ADAPTS: PLANNER,
+        "model": model_name(settings.model),
+        "kind": settings.adapter,
+        "rank": settings.rank,
+        "step": step,
+        "trigger": settings.trigger,
+        "caption": caption,
+    }
+    save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / formats.PEFT_FILE, notes)
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "r": settings.rank,
+        "lora_alpha": settings.rank,
+        "target_modules": sorted(layers),
+        "inference_mode": True,
+    }
+    (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    write_readme(folder, notes, loading_from_run())
+
+
+def _write_merged(base: Path, modules: Mapping[str, Adapter], folder: Path, watch: Watch, *, compact: bool) -> None:
+    """Under the base's own keys. Changed weights are in float32, since bf16 would round much of the change away."""
+    stored = read_weights(base)
+    adapted = {key: module for key in stored if (module := modules.get(own_name(key).removesuffix(".weight")))}
+
+    def dtype(key: str) -> torch.dtype:
+        return torch.float32 if key in adapted and not compact else stored[key].dtype
+
+    def merged(key: str) -> Tensor:
+        watch.check()
+        if key not in adapted:
+            return stored[key]
+        weight = (stored[key].float() + adapted[key].change(stored[key])).to(dtype(key))
+        let_go(stored[key])
+        return weight
+
+    split = split_state_dict_into_shards_factory(
+        {key: weight.numel() * dtype(key).itemsize for key, weight in stored.items()},
+        get_storage_size=int,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=_SHARD_BYTES,
+    )
+    for done, (name, keys) in enumerate(split.filename_to_tensors.items()):
+        watch.phase("save", done, len(split.filename_to_tensors), name)
+        save_file({key: merged(key) for key in keys}, folder / name, {"format": "pt"})
+    if split.is_sharded:
+        index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
+    for name in DESCRIPTIONS:
+        if (base / name).is_file():
+            shutil.copyfile(base / name, folder / name)
+
+
+def _naming_advice(out: Path, size: str) -> list[str]:
+    """The app lists a planner by the start of its name, and budgets memory by the size in it."""
+    if out.name.startswith(PREFIX + size):
+        return []
+    name = PREFIX + "-".join(filter(None, (size, out.name.removeprefix(PREFIX))))
+    return [f"The app needs it under a name such as {name}, so rename it."]
+
+
+def _comfyui_prefix(size: str) -> str:
+    if size == "0.6B":
+        raise SettingsError("ComfyUI can't plan with the 0.6B planner; export it for acestep.", "target")
+    return f"text_encoders.{'qwen3_4b' if size == '4B' else 'qwen3_2b'}.transformer.model."
+
+
+@torch.no_grad()
+def convert(request: ExportRequest, source: Path, settings: PlannerSettings, watch: Watch) -> Written:
+    """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
+    target = request.target
+    out = request.out
+    merging = target == "acestep"
+    if target not in HOW:
+        problem = f"This adapter is for ACE-Step's planner, which {target} does not have"
+        raise SettingsError(f"{problem}; export it for acestep or comfyui.", "target")
+    if merging and is_single_file(out):
+        raise SettingsError(f"The ACE-Step app loads a planner from a folder; give {out.with_suffix('')}.", "out")
+    base, _ = locate_planner(settings.model, watch, weights=merging, argument="run")
+    model = empty_planner(read_json(base / "config.json"))
+    modules = read_planner_adapter(source, model, "run")
+    if not (notes := read_notes(adapter_file(source))):
+        raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
+    size = _SIZES.get(model.config.hidden_size, "")
+    how = HOW[target].format("")
+    remarks = _naming_advice(out, size) if merging else []
+    with exporting(out) as scratch:
+        if merging:
+            _write_merged(base, modules, scratch, watch, compact=request.compact)
+        else:
+            prefix = _comfyui_prefix(size)
+            layers = {prefix + name: formats.folded(module) for name, module in modules.items()}
+            file = scratch if is_single_file(out) else scratch / f"{out.name}.safetensors"
+            save_tensors(formats.peft_keys(layers, str), file, notes | {"for": target})
+        if not is_single_file(out):
+            write_readme(scratch, notes, [how])
+    trigger = [f"Its trigger is {notes['trigger']!r}."] if notes["trigger"] else []
+    return Written(path=str(out), message=" ".join([how, *remarks, *trigger, EXPERIMENTAL]))

@@ -1,0 +1,27 @@
+"""`woodshed sample` with a planner as the model. A planner makes no sound, so an ACE-Step variant renders its plan."""
+
+from pathlib import Path
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.settings.planner_files import codes_model_beside
+
+from ...runtime.hardware import Hardware
+from ...runtime.watch import Watch
+from ..acestep import sample as acestep
+
+
+def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+    if request.planner or request.planner_adapter:
+        remedy = "give it as planner, and as model the variant that renders its plan"
+        raise SettingsError(f"{request.model} is a planner; {remedy}.", "model")
+    planner = Path(request.model)
+    planned = {
+        "family": "acestep",
+        "model": codes_model_beside(planner) if planner.is_absolute() else "acestep",
+        "adapter": None,
+        "planner": request.model,
+        "planner_adapter": request.adapter,
+        "planner_strength": request.strength,
+    }
+    return acestep.sample(request.model_copy(update=planned), hardware, watch)
