@@ -26,6 +26,8 @@ from ..runtime.hardware import CPU, Hardware
 from .mapped import let_go, read_weights
 from .products import FrozenLinear
 
+_INT8_BYTES = 1.125  # for each weight, with the holes that the products leave in the heap, as measured at true size
+
 
 def empty() -> AbstractContextManager[None]:
     """Build a model within this: its parameters take no memory, and its computed buffers are real."""
@@ -112,7 +114,8 @@ def resident_bytes(model: nn.Module, blocks: nn.Module, held: int, on: Hardware,
         return whole
     both = set(exact)
     layers = [layer for layer in blocks.modules() if isinstance(layer, nn.Linear)]
-    return whole + sum(layer.weight.numel() * (1 if layer in both else 1 - held) for layer in layers)
+    dropped = sum(held * layer.weight.numel() for layer in layers if layer not in both)
+    return whole - dropped + int(_INT8_BYTES * sum(layer.weight.numel() for layer in layers))
 
 
 class FrozenEmbedding(nn.Embedding):
