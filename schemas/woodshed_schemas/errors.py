@@ -22,11 +22,15 @@ class NoCheckpointError(WoodshedError):
 
 
 class SettingsError(WoodshedError, ValueError):
-    """A request refused before any work was done. `argument` is the setting to change."""
+    """A request refused before any work was done. `argument` is the setting to change.
 
-    def __init__(self, message: str, argument: str | None = None) -> None:
+    `retry` holds settings with which it would be accepted, where only the one who refuses can know them.
+    """
+
+    def __init__(self, message: str, argument: str | None = None, retry: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.argument = argument
+        self.retry = retry or {}
 
 
 def with_cause(record: Any, text: str) -> Any:

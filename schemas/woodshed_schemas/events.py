@@ -155,6 +155,7 @@ class Error(BaseEvent):
     message: str = ""
     refused: bool = False  # the request was at fault, and no training was done
     argument: str | None = None
+    retry: dict[str, Any] = {}  # settings with which the request would be accepted, where they are known
     cause: str | None = None  # for programs: `no_checkpoint`, or None
 
     @model_validator(mode="before")

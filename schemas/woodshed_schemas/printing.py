@@ -1,6 +1,9 @@
 """Users' text as it is shown: it can't steer a terminal, nor reverse the words after it."""
 
+import os
 import re
+import shlex
+import subprocess
 from collections.abc import Sequence
 
 NAMED = 12  # things in one message; the rest are counted
@@ -18,3 +21,9 @@ def printable_page(text: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if len(names) > NAMED else "")
+
+
+def shell_line(words: Sequence[object]) -> str:
+    """Quoted for this system's shell."""
+    parts = [str(word) for word in words]
+    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)

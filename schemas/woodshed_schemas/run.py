@@ -30,6 +30,18 @@ State = Literal["starting", "running", "paused", "stopping", "done", "stopped", 
 FINAL_STATES: tuple[State, ...] = ("done", "stopped", "failed", "interrupted")
 
 
+class Refusal(BaseModel):
+    """Why a run was not carried on, and what had been asked."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    message: str = ""
+    argument: str | None = None
+    retry: dict[str, Any] = {}  # as the error event gives it
+    run: str
+    changes: dict[str, Any] = {}
+
+
 class Status(BaseModel):
     """status.json. A pid counts only together with its creation time, because pids are reused."""
 
@@ -40,6 +52,9 @@ class Status(BaseModel):
     total_steps: int = 0
     loss: float | None = None
     phase: str | None = None
+    phase_done: int = 0  # of `phase_total`, which is 0 during the steps and where the amount is unknown
+    phase_total: int = 0
+    phase_seconds_left: float | None = None
     seconds_left: float | None = None
     pid: int | None = None  # the trainer's
     pid_created: float | None = None
@@ -47,6 +62,7 @@ class Status(BaseModel):
     guard_created: float | None = None
     error: str | None = None
     cause: str | None = None  # of the error, as its event gives it
+    refusal: Refusal | None = None  # of the latest resume, which left the state as it was
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
     folder: str | None = None  # where its trainer knows the run to be, which tells a folder that was moved meanwhile

@@ -5,10 +5,12 @@ from typing import Any
 
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.inputs.kept_steps import listed
-from woodshed_schemas.run import FINAL_STATES
+from woodshed_schemas.run import FINAL_STATES, Refusal
 from woodshed_schemas.units import duration, size
 
 from ..jobs.overview import describe, find_adapters, find_runs
+from ..jobs.refusals import remedy_of
+from .refusals import worded
 from .screen import command_line, near, place, print_json, say, table
 
 
@@ -23,20 +25,34 @@ def status(run: str, as_json: bool) -> Exit:
     parts = [state, f"step {_steps(found)}" if found["total_steps"] else ""]
     parts.append("" if found["loss"] is None else f"loss {found['loss']:.4f}")
     if live and found["phase"] not in (None, "train"):
-        parts.append(f"in the {found['phase']} phase")
+        parts.append(_phase(found))
     if live and found["seconds_left"] is not None:
         parts.append(f"{duration(found['seconds_left'])} left")
     say(f"{near(folder)}: {', '.join(filter(None, parts))}", style="bold")
-    say(*(found["error"] or found["message"] or "").splitlines())
+    refusal = Refusal(**found["refusal"]) if found["refusal"] else None
+    if refusal and refusal.run == found["folder"]:  # which may have been moved since
+        refusal.run = str(folder)
+    if not (refusal and refusal.message == found["error"]):
+        say(*(found["error"] or found["message"] or "").splitlines())
     _warn(found)
     if found["kept_steps"]:
         say(f"Steps to sample, compare or export: {listed(found['kept_steps'])}")
     if found["report"]:
         say(f"Report: {near(found['report'])}")
     resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}
-    if resumable.get(state):
+    if refusal:
+        say(*f"The last resume was refused: {worded(refusal.message, remedy_of(refusal))}".splitlines())
+    elif resumable.get(state):
         say(f"Carry on with: {command_line('resume', folder)}")
     return Exit.DONE
+
+
+def _phase(found: dict[str, Any]) -> str:
+    where = f"the {found['phase']} phase"
+    if not found["phase_total"]:
+        return f"in {where}"
+    left = "" if found["phase_seconds_left"] is None else f" ({duration(found['phase_seconds_left'])} more)"
+    return f"{100 * found['phase_done'] // found['phase_total']}% through {where}{left}"
 
 
 def _warn(run: dict[str, Any]) -> None:

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.printing import printable
+from woodshed_schemas.printing import printable, shell_line
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -77,5 +75,4 @@ def command_line(*words: object) -> str:
         program = [sys.executable, "-m", "woodshed"]
     else:
         program = ["woodshed" if shutil.which("woodshed") == script else near(script)]
-    parts = [*program, *(near(word) if isinstance(word, Path) else str(word) for word in words)]
-    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
+    return shell_line([*program, *(near(word) if isinstance(word, Path) else word for word in words)])

@@ -5,23 +5,28 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import woodshed
-from woodshed_schemas.errors import Exit
-from woodshed_schemas.events import REQUESTED, Summary
+from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.events import REQUESTED, Error, Summary
 from woodshed_schemas.inputs.kept_steps import kept_steps, listed
+from woodshed_schemas.inputs.remedies import ResumeRefused
 from woodshed_schemas.inputs.resolve import begun, resolve_settings
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.run import FINAL_STATES, Refusal, RunFolder
+from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
 from woodshed_schemas.units import duration, size
 
 from ..jobs.commands import hub_files
 from ..jobs.job import Job
 from ..jobs.overview import describe
+from ..jobs.refusals import remedy_of
 from ..jobs.result import Result
 from .progress import job_progress
+from .refusals import worded
 from .screen import command_line, complain, near, place, print_json, say
 
 _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
@@ -30,11 +35,21 @@ _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 def train(
     as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
 ) -> Exit:
-    if resume and (run := begun(asked := resolve_settings(values, hub_files))):
+    if resume and (run := _begun(asked := resolve_settings(values, hub_files), python)):
         if woodshed.status(run).state == "done" and not run.lacks_results():
-            return _follow(lambda: woodshed.attach(run), as_json, last_only=True)
+            return _follow(lambda: woodshed.attach(run), as_json, python, last_only=True)
         return _resume(run.path, as_json, detach, python, **in_place_values(asked))
-    return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach)
+    return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach, python)
+
+
+def _begun(asked: Settings, python: str | None) -> RunFolder | None:
+    try:
+        return begun(asked)
+    except SettingsError as error:
+        remedy = remedy_of(Refusal(run=str(asked.out)))
+        if remedy and remedy.command == "resume" and not remedy.changes:
+            remedy = replace(remedy, lead="To carry it on as it is, run:")
+        raise SettingsError(worded(str(error), remedy, python), error.argument) from None
 
 
 def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
@@ -43,17 +58,27 @@ def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes:
 
 def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
     def restart(detach: bool = detach) -> Job:
-        return woodshed.resume(run, **changes, detach=detach, python=python)
+        try:
+            return woodshed.resume(run, **changes, detach=detach, python=python)
+        except ResumeRefused as error:
+            interpreter = None if error.argument == "python" else python
+            raise SettingsError(worded(error.reason, error.remedy, interpreter), error.argument) from None
 
-    if woodshed.status(run).state == "paused":  # whoever started it is still following it
+    try:
+        state = woodshed.status(run).state
+    except SettingsError as error:
+        nearest = next(folder for folder in run.parents or [run] if folder.is_dir())
+        listing = command_line("list", nearest)
+        raise SettingsError(f"{error}\nTo find your runs, run: {listing}", error.argument) from None
+    if state == "paused":  # whoever started it is still following it
         caveat = " --detach has no effect on a paused run; if it was not detached, stop it and resume with --detach."
         return _report(restart(detach=False).run.path, as_json, "Resumed." + caveat * detach)
-    return _run(restart, as_json, detach)
+    return _run(restart, as_json, detach, python)
 
 
-def _run(begin: Callable[[], Job], as_json: bool, detach: bool) -> Exit:
+def _run(begin: Callable[[], Job], as_json: bool, detach: bool, python: str | None) -> Exit:
     if not detach:
-        return _follow(begin, as_json)
+        return _follow(begin, as_json, python)
     run = begin().run.path
     return _report(run, as_json, f"Training in the background. See how it is doing with: {command_line('status', run)}")
 
@@ -85,23 +110,27 @@ def _stop_on_signals(job: Job, signals: "queue.SimpleQueue[int | None]") -> None
             job.stop(force=count > 0)
 
 
-def _follow(begin: Callable[[], Job], as_json: bool, last_only: bool = False) -> Exit:
+def _follow(begin: Callable[[], Job], as_json: bool, python: str | None, last_only: bool = False) -> Exit:
     # A handler runs between any two bytecodes, perhaps under a lock, so it only leaves word for another thread.
     signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    refused = ""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
     with handling(dict.fromkeys(numbers, lambda number, frame: signals.put(number))), begin() as job:
         threading.Thread(target=_stop_on_signals, args=(job, signals), daemon=True).start()
         try:
             with job_progress(as_json, lambda: job.state) as show:
                 for event in job.events():
+                    if isinstance(event, Error) and (refusal := job.status.refusal):
+                        refused = worded(event.message, remedy_of(refusal), python)
+                        event = event.model_copy(update={"message": refused})
                     if not last_only or event.event == "done":
                         show(event)
             result = job.wait()
         finally:
             signals.put(None)
     if result.error:
-        complain(result.error)
-    if not as_json:
+        complain(refused or result.error)
+    if not as_json and not refused:
         _print_result(result)
     return result.exit_code
 

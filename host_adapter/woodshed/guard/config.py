@@ -1,6 +1,7 @@
 """What a host tells its guard, as one line of JSON on the guard's stdin."""
 
 from dataclasses import dataclass
+from typing import Any
 
 ALREADY_RUNNING = "{} is already being trained by another job; wait for that one, or stop it first."
 
@@ -36,3 +37,5 @@ class GuardConfig:
     after_epoch: str
     spent: str | None = None
     warning: str | None = None  # of the host's, to go among the events
+    resumed: str | None = None  # the run that this job carries on, in place or in a new folder
+    changes: dict[str, Any] | None = None  # what that resume was given

@@ -64,10 +64,15 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
         guard.tree.kill()
         state = "failed"
         final = {"event": "error", "message": f"Supervision failed ({error}); resume to try again."}
+    failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
+    status = {"state": state, "error": failure, "rung": guard.machine.rung, "released": False}
     if guard.has_trained and final.get("refused"):  # such as changed data, found by the trainer after a release
         final = {**final, "refused": False}
-    failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
-    final_message = recorder.close(final, state=state, error=failure, rung=guard.machine.rung, released=False)
+        if guard.last_step is None:
+            status |= recorder.refused(final, {}, saved=True)
+    elif config.resumed and final.get("refused") is True:
+        status |= recorder.refused(final, config.changes or {}, source=config.resumed)
+    final_message = recorder.close(final, **status)
     if recorder.folder.location() != "here":  # whatever lies at its path now is not this job's to touch
         return final_message
     orders.clear(Path(config.run))

@@ -76,6 +76,8 @@ def ended_by(final: FinalEvent, status: Status) -> Status:
 def ending_on_disk(run: RunFolder, status: Status, end: int) -> Ending:
     """The end of a job whose guard gave this process no final message."""
     final, _ = _last_event(run, status.events_from, end)
+    if status.refusal and isinstance(final, Error):  # the state is still the run's earlier one
+        return Ending(status, final, end)
     if status.state == "done" and not isinstance(final, Done):
         final = Done(global_step=status.global_step)
     elif status.state == "stopped" and not isinstance(final, Stopped):

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.inputs.kept_steps import kept_steps
 from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings.stable_audio_files import read_adapter_header
 
 from .result import newest_checkpoint
 
@@ -55,12 +57,17 @@ def find_adapters(top: Path) -> list[dict[str, Any]]:
 
 
 def _adapter(folder: Path) -> dict[str, Any]:
-    config = _read(folder / "adapter_config.json") or {}
-    return {
-        "path": str(folder),
-        "rank": config.get("r", config.get("rank")),
-        "bytes": (folder / "adapter_model.safetensors").stat().st_size,
-    }
+    file = folder / "adapter_model.safetensors"
+    return {"path": str(folder), "rank": _rank(file), "bytes": file.stat().st_size}
+
+
+def _rank(file: Path) -> int | None:
+    """PEFT keeps it beside the weights, and Stable Audio in their header."""
+    if config := _read(file.with_name("adapter_config.json")):
+        return config.get("r", config.get("rank"))
+    with suppress(SettingsError):
+        return read_adapter_header(file, "adapter").rank
+    return None
 
 
 def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.inputs.remedies import ResumeRefused
 from woodshed_schemas.inputs.resolve import check_output
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.settings import FAMILIES, Settings, validated
@@ -196,8 +197,11 @@ class JobQueue:
             woodshed.start(
                 **{**entry.settings, **entry.changes, "out": self.root / job_id}, output_root=self.root, **how
             )
-        else:
+            return
+        try:
             woodshed.resume(self.root / job_id, **entry.changes, **how)
+        except ResumeRefused as error:  # an assistant can't make the Python call that it ends with
+            raise SettingsError(error.reason, error.argument) from None
 
     def _advance(self, queue: Entries) -> None:
         for job_id in _queued_ids(queue):

@@ -6,7 +6,10 @@ from pathlib import Path
 
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
+from woodshed_schemas.inputs.remedies import in_python
 from woodshed_schemas.run import RunFolder, State, Status
+
+from .refusals import remedy_of
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,24 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
 
     done = final if isinstance(final, Done) else Done()
     error = final if isinstance(final, Error) else Error()
+    state = "failed" if status.refusal else status.state  # of this job, whatever the run's
+    cause = error.message or status.error or ""
+    if remedy := remedy_of(status.refusal):
+        cause = in_python(cause, remedy)
     return Result(
-        state=status.state,
+        state=state,
         run=run.path,
         global_step=status.global_step,
         completed_epochs=0 if isinstance(final, Error) else final.completed_epochs,
         checkpoint=newest_checkpoint(run, status.cause)
         or existing(None if isinstance(final, Error) else final.checkpoint),
-        adapter=(existing(done.adapter) or existing(run.adapter)) if status.state == "done" else None,
+        adapter=(existing(done.adapter) or existing(run.adapter)) if state == "done" else None,
         best=existing(done.best) or existing(run.best),
         report=existing(done.report) or existing(run.report_html),
         verdict=done.verdict,
         message=final.reason if isinstance(final, Stopped) else done.message,
         summary=done.summary,
-        error=(error.message or status.error) if isinstance(final, Error) else None,
+        error=(cause or None) if isinstance(final, Error) else None,
         refused=error.refused,
         argument=error.argument,
         rung=status.rung,

@@ -1,18 +1,20 @@
 """Starting, finding and continuing jobs. Whatever can be refused is refused before anything is created."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.inputs.flags import as_flags
+from woodshed_schemas.inputs.remedies import ResumeRefused
 from woodshed_schemas.inputs.resolve import check_inside, check_output, continuation, resolve_settings
-from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, RunFolder, Status
+from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.settings.changes import in_place_values
+from woodshed_schemas.settings.changes import changed_in_place
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
 from .apart import detaching_warning
@@ -22,10 +24,18 @@ from .guard_connection import GuardConnection
 from .job import Job
 from .launch import Interpreter, guard_environment, trainer_argv, trainer_environment
 from .options import HostOptions, OnEvent, check_callback, options_of, split_options
+from .refusals import remedy_of
 from .result import Result
 from .status import Run, run_folder, status
 
 Place = str | os.PathLike[str] | None
+
+
+class Resuming(NamedTuple):
+    """What a resume was given, which its guard records if the trainer refuses it."""
+
+    run: RunFolder
+    changes: dict[str, Any]
 
 
 def start(
@@ -77,19 +87,34 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     """Wake a paused run, or restart one that stopped, failed or was interrupted. Takes `start`'s keywords.
 
     `memory`, `device`, `threads`, `cache` and the place of `data` may change in place. Other changes, or more steps
-    for a finished run, go to a new folder named by `out`.
+    for a finished run, go to a new folder named by `out`. A refusal ends with a call that works.
     """
     folder = run_folder(run)
     options, changes = split_options(keywords)
-    host = HostOptions.checked(**options)
-    changes = host.values(config, changes)
+    host = None
+    try:
+        host = HostOptions.checked(**options)
+        changes = host.values(config, changes)
+        return _resume(folder, host, options.keys(), changes)
+    except SettingsError as error:
+        asked = changes | {
+            name: value for name, value in (options | {"config": config}).items() if name == error.argument
+        }
+        refusal = Refusal(argument=error.argument, run=str(folder.path), changes=asked)
+        if remedy := remedy_of(refusal, host.root if host else None):
+            raise ResumeRefused(str(error), error.argument, remedy) from None
+        raise
+
+
+def _resume(folder: RunFolder, host: HostOptions, options: Iterable[str], changes: dict[str, Any]) -> Job:
     seen, now = _status_and_its_text(folder)
     state = now.state
     settings = continuation(folder, changes, hub_files) if changes or state in FINAL_STATES else None
     in_place = settings is None or settings.out == folder.path
     if in_place:
         check_inside(folder.path, host.root, "run")
-    moved = _changed_in_place(folder, settings) if in_place else {}
+    # The trainer gets these as flags, and stores them once it has accepted them.
+    moved = changed_in_place(folder.read_settings(), settings) if settings and in_place else {}
     if state == "paused" and in_place:
         for name in moved:
             raise _only_paused(folder, name)
@@ -99,21 +124,16 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
         return job
     if settings is None or state not in FINAL_STATES:
         raise SettingsError(ALREADY_RUNNING.format(folder.path), "run")
+    # As they were checked, so that a path among them means the same from any directory.
+    checked = settings.model_dump(include={name for name, value in changes.items() if value is not None})
+    resuming = Resuming(folder, json.loads(json.dumps(checked, default=str)))
     if not in_place:
-        return _begin(host, settings)
+        return _begin(host, settings, resuming)
     if state == "done" and not folder.lacks_results():
         raise SettingsError(
             f"{folder.path} is finished; to train it further, give more steps and a new folder with out.", "out"
         )
-    return _launch(host, folder, [], seen, as_flags(moved))
-
-
-def _changed_in_place(run: RunFolder, settings: Settings | None) -> dict[str, Any]:
-    """The trainer gets them as flags, and stores them once it has accepted them."""
-    if settings is None:
-        return {}
-    stored = run.read_settings()
-    return {name: value for name, value in in_place_values(settings).items() if value != getattr(stored, name)}
+    return _launch(host, folder, [], seen, resuming, as_flags(moved))
 
 
 def _only_paused(run: RunFolder, name: str) -> SettingsError:
@@ -175,7 +195,7 @@ def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str,
     return _begin(host, continuation(job.run, values, hub_files))
 
 
-def _begin(host: HostOptions, settings: Settings) -> Job:
+def _begin(host: HostOptions, settings: Settings, resuming: Resuming | None = None) -> Job:
     run = RunFolder(check_output(settings.out, host.root))
     created = [str(path) for path in (run.path, *run.path.parents) if not os.path.lexists(path)]
     try:
@@ -183,10 +203,17 @@ def _begin(host: HostOptions, settings: Settings) -> Job:
     except OSError as error:  # the folder was made, but its settings could not be written
         remove_created(created)
         raise SettingsError(f"{run.path} can't be written to ({error.strerror}); choose another.", "out") from None
-    return _launch(host, run, created, "")
+    return _launch(host, run, created, "", resuming)
 
 
-def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: str, flags: Sequence[str] = ()) -> Job:
+def _launch(
+    host: HostOptions,
+    run: RunFolder,
+    created: list[str],
+    seen_status: str,
+    resuming: Resuming | None,
+    flags: Sequence[str] = (),
+) -> Job:
     names = ("status_file", "events_file", "log_file", "stop_file", "lock_file", "adapter")
     guard_config = GuardConfig(
         argv=[*trainer_argv(host.python), "--spec", str(run.settings_file), "--supervised", *flags],
@@ -202,6 +229,8 @@ def _launch(host: HostOptions, run: RunFolder, created: list[str], seen_status: 
         prefix=PREFIX,
         after_epoch=AFTER_EPOCH,
         spent=SPENT,
+        resumed=str(resuming.run.path) if resuming else None,
+        changes=resuming.changes if resuming else None,
         **{name: str(getattr(run, name)) for name in names},
     )
     try:

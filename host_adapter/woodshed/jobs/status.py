@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.events import Error
 from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
@@ -158,4 +159,6 @@ def _inferred(run: RunFolder) -> Status:
     run.read_settings()
     standing = Status(global_step=_last_step(run))
     final = event_log.final_event(run, 0, event_log.size(run))
+    if isinstance(final, Error) and final.refused and run.checkpoints():
+        return standing.model_copy(update={"state": "stopped"})
     return event_log.ended_by(final, standing) if final else standing

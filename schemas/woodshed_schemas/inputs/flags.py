@@ -40,6 +40,25 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
     return [f"{flag(name)}={value}" for name, value in values.items() if value is not None]
 
 
+def as_typed(values: Mapping[str, Any]) -> list[str | Path]:
+    """The words that a person would type for these settings."""
+    fields = fields_of(FAMILIES.values())
+    words: list[str | Path] = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+            continue
+        parts = value if isinstance(value, list | tuple) else [json.dumps(value) if isinstance(value, dict) else value]
+        if isinstance(value, list | tuple) and not (name in fields and Repeated in fields[name].metadata):
+            parts = [",".join(map(str, value))]
+        for part in parts:
+            if str(part).startswith("-"):
+                words.append(f"{flag(name)}={part}")
+            else:
+                words += [flag(name), part if isinstance(part, Path) else str(part)]
+    return words
+
+
 def fields_of(models: Iterable[type[BaseModel]]) -> dict[str, FieldInfo]:
     """Each setting once, as the first model that has it declares it."""
     fields: dict[str, FieldInfo] = {}

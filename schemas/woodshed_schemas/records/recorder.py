@@ -15,6 +15,7 @@ Fields = dict[str, Any]  # an event or a status, as JSON holds it
 
 RESTORE_SECONDS = 0.25  # between calls of `restore`
 _COUNTS = {"step": ("global_step", "total_steps"), "stopped": ("global_step",), "done": ("global_step",)}
+_NO_PHASE_PROGRESS = {"phase_done": 0, "phase_total": 0, "phase_seconds_left": None}
 
 
 def number(fields: Fields, name: str) -> float | None:
@@ -42,10 +43,11 @@ class Recorder:
         self._seen_damaged = False
         self._published: Fields = {}
         self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._events.size}
-        with suppress(
-            ValueError, TypeError, RecursionError
-        ):  # until its first step, a resumed run stands where it stood
-            self._update_status({**json.loads(earlier_status), "event": "step", "seconds_left": None})
+        self._earlier: Fields = {"state": "stopped"} if self._events.size else {}
+        with suppress(ValueError, TypeError, RecursionError):
+            self._earlier = {**json.loads(earlier_status)}
+        # Until its first step, a resumed run stands where it stood.
+        self._update_status(self._earlier | {"event": "step", "seconds_left": None})
         self.status |= {"phase": None, "folder": str(status_file.parent), "folder_inode": self.folder.identity.st_ino}
 
     def _update_status(self, fields: Fields) -> None:
@@ -55,11 +57,14 @@ class Recorder:
                 self.status[name] = int(count)
         if kind == "step":
             self.status |= {name: number(fields, name) for name in ("loss", "seconds_left")} | {"phase": "train"}
+            self.status |= _NO_PHASE_PROGRESS
         elif kind == "pace":
             seconds = (number(fields, name) or 0 for name in ("clip_seconds", "save_seconds"))
             self.status["clip_and_save_seconds"] = sum(seconds)
         elif kind == "phase" and isinstance(fields.get("phase"), str):
             self.status["phase"] = fields["phase"][:100]
+            self.status |= {f"phase_{name}": int(number(fields, name) or 0) for name in ("done", "total")}
+            self.status["phase_seconds_left"] = number(fields, "seconds_left")
 
     def add(self, fields: Fields) -> None:
         self._update_status(fields)
@@ -109,10 +114,29 @@ class Recorder:
                 self._lock.acquire(blocking=False)
                 self._lock_version = _version(self._lock.lock_file)
 
+    def refused(self, final: Fields, changes: Fields, *, source: str | None = None, saved: bool = False) -> Fields:
+        """The status after a refused resume, which harms nothing and so leaves the run as it stood.
+
+        `source` is the run that was to be carried on, if it is another. `saved` is whether this job trained before.
+        """
+        kinds = {"message": str, "argument": str, "retry": dict}
+        refusal = {name: final[name] for name, kind in kinds.items() if isinstance(final.get(name), kind)}
+        status = {"refusal": refusal | {"run": source or self.status["folder"], "changes": changes}}
+        if saved:
+            return status | {"state": "stopped", "error": None}
+        if not self._earlier:
+            return status | {"state": "failed", "error": refusal.get("message")}
+        state = self._earlier.get("state")
+        error = self._earlier.get("error")
+        return status | {
+            "state": state if state in ("done", "stopped", "failed") else "interrupted",
+            "error": error if isinstance(error, str) else None,
+        }
+
     def close(self, final: Fields, **status: Any) -> Fields:
         """Record the end, and return all that a host needs to know of it even if the folder is lost."""
         self.add(final)
-        self.status |= {**status, "seconds_left": None}
+        self.status |= {**status, "seconds_left": None, **_NO_PHASE_PROGRESS}
         if "cause" in final and isinstance(final["cause"], str | None):
             self.status["cause"] = final["cause"]
         self._events.flush()

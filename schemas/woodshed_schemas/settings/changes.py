@@ -61,3 +61,7 @@ def settings_with(kind: type[BaseModel], *changes: Change) -> list[str]:
 
 def in_place_values(settings: BaseModel) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in settings_with(type(settings), Change.IN_PLACE)}
+
+
+def changed_in_place(stored: BaseModel, asked: BaseModel) -> dict[str, Any]:
+    return {name: value for name, value in in_place_values(asked).items() if value != getattr(stored, name)}

@@ -103,14 +103,15 @@ def test_a_stop_ends_a_released_job_as_stopped(running):
     assert names(running).count("stopped") == 1
 
 
-def test_a_refusal_after_a_release_is_a_failure_that_keeps_the_run(start):
+def test_a_refusal_after_a_release_fails_the_job_and_leaves_the_run_stopped(start):
     job = start("emit('error', message='A song has changed.', refused=True) if (RUN / 'again').exists() else train()")
     first(job, "step")
     job.pause(release=True)
     (job.run.path / "again").touch()
     job.resume()
     result = job.wait(LONG)
-    assert (result.state, result.error, result.refused) == ("failed", "A song has changed.", False)
+    assert (result.state, result.refused, job.state) == ("failed", False, "stopped")
+    assert result.error.startswith("A song has changed. Once that is mended, run: woodshed.resume(")
     assert result.checkpoint.is_dir()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from woodshed_schemas.errors import Exit
-from woodshed_schemas.events import Event
+from woodshed_schemas.events import Error, Event
 from woodshed_schemas.inputs.flags import Parser, add_flags, read_settings_file, with_file
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.run import RunFolder
@@ -119,8 +119,8 @@ def main(argv: list[str]) -> NoReturn:
     if code == Exit.STOPPED and (standalone.called_by_app(argv) or torchrun.inside()):
         code = Exit.DONE
     with suppress(OSError):
-        if ending.event == "error" and not (hosted and torchrun.rank() == 0):
-            print(ending.message, file=sys.stderr)
+        if isinstance(ending, Error) and not (hosted and torchrun.rank() == 0):
+            print(folder.worded(ending), file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
     # Everything is on disk. Tearing torch down takes a second, and can hang on an abandoned download or a dead rank.

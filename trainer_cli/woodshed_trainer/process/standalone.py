@@ -2,23 +2,30 @@
 
 import json
 import os
+import sys
 import threading
 from collections import deque
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.events import FINAL, Done, Event, Stopped, parse_event
+from woodshed_schemas.events import FINAL, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.inputs.flags import as_typed
+from woodshed_schemas.inputs.remedies import find_remedy, with_flags
 from woodshed_schemas.inputs.resolve import begun, check_output
+from woodshed_schemas.printing import shell_line
 from woodshed_schemas.records.recorder import RESTORE_SECONDS, Recorder
 from woodshed_schemas.run import FINAL_STATES, RunFolder, State, Status
 from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.changes import changed_in_place
 
 from ..runtime import torchrun
 from ..runtime.watch import Watch
+from .commands import hub_files
 from .log_copy import copied_to
 
 
@@ -46,6 +53,8 @@ class StandaloneRun:
         self._run: RunFolder | None = None
         self._recorder: Recorder | None = None
         self._created: list[str] = []
+        self._resumed_with: dict[str, Any] | None = None  # the changes in place, if the run had begun before
+        self._has_trained = False
         self._recording = threading.Lock()
         self._ended = threading.Event()
         self._state: State = "starting"
@@ -66,10 +75,14 @@ class StandaloneRun:
             created = [str(path) for path in (run.path, *run.path.parents) if not path.exists()]
             run.claim(settings)
             self._created = created
-        elif run.events_file.exists() and not run.lacks_results():
+            self._lock_and_record(run)
+            return None
+        if run.events_file.exists() and not run.lacks_results():
             with run.events_file.open("rb") as lines:
                 if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
                     return run.relocated(ending)
+        changes = changed_in_place(run.read_settings(), settings)
+        self._resumed_with = json.loads(json.dumps(changes, default=str))
         self._lock_and_record(run)
         return None
 
@@ -124,6 +137,16 @@ class StandaloneRun:
         step = self._recorder.status["global_step"] if self._recorder else 0
         return Stopped(global_step=step, checkpoint=checkpoint, reason=self._watch.reason)
 
+    def worded(self, error: Error) -> str:
+        """For a person. A refused resume ends with a command that works."""
+        standing = Status.model_validate(self._recorder.status) if self._recorder else Status()
+        if self._run is None or standing.refusal is None:
+            return error.message
+        remedy = find_remedy(standing.refusal, standing, hub_files)
+        continued = {"resume_from": self._run.path} if "out" in remedy.changes and self._run.has_saved() else {}
+        flags = as_typed({"spec": self._run.settings_file, **continued, **remedy.changes})
+        return f"{with_flags(error.message)}\n{remedy.lead} {shell_line([sys.executable, sys.argv[0], *flags])}"
+
     def record(self, event: Event) -> None:
         with self._recording:
             if self._run is None or self._recorder is None or self._ended.is_set():
@@ -131,12 +154,16 @@ class StandaloneRun:
             fields = json.loads(event.as_json())
             if event.event not in FINAL:
                 self._state = "running"
+                self._has_trained |= event.event == "step"
                 self._recorder.add(fields)
                 self._publish(self._recorder)
                 return
             self._ended.set()
             if event.event != "error":
                 self._recorder.close(fields, state=event.event)
+                return
+            if event.refused and self._resumed_with is not None and not self._has_trained:
+                self._recorder.close(fields, **self._recorder.refused(fields, self._resumed_with))
                 return
             self._recorder.close(fields, state="failed", error=event.message)
             if event.refused and self._created and not self._run.checkpoints():  # a refusal leaves no folder behind

@@ -46,7 +46,7 @@ def stop_on_signals(watch: Watch, *, second_interrupt_forces: bool) -> None:
 def describe(error: Exception) -> Error:
     """One sentence for the user. What was not foreseen also leaves its traceback in the log."""
     if isinstance(error, SettingsError):
-        return Error(message=str(error), refused=True, argument=error.argument, cause=None)
+        return Error(message=str(error), refused=True, argument=error.argument, retry=error.retry, cause=None)
     if isinstance(error, WoodshedError):
         return Error(message=str(error), cause=NO_CHECKPOINT if isinstance(error, NoCheckpointError) else None)
     with suppress(OSError):

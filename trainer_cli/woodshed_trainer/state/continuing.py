@@ -142,6 +142,7 @@ def resumed(
                 f"The data differs from when this run was saved ({listed}); put it back, or continue into a new "
                 "folder with accept_changed_data.",
                 "data",
+                retry={"accept_changed_data": True},
             )
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:

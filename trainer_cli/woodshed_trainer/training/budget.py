@@ -1,5 +1,6 @@
 """Fitting a run into memory and onto the disk, or refusing it with figures."""
 
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.inputs.flags import as_typed
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.units import size
@@ -85,7 +87,14 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
         on_gpu = family.hardware.device.type != "cpu"
         owner = family.hardware.device if on_gpu else "this machine"
         limit = "the memory budget is" if settings.memory else f"{owner} has free only"
-        remedy = _smaller(settings, lambda changes: peak_with(changes) <= budget)
+        smaller = _smaller(settings, lambda changes: peak_with(changes) <= budget)
+        remedy = " ".join(map(str, as_typed(smaller)))
+        cpu_would_do = on_gpu and fits_on_cpu()
+        retry = {} if "rank" in smaller else smaller  # a run that has begun can't change its rank
+        if settings.memory and lowest * _MARGIN <= _free_memory(family, sharing):
+            retry = {"memory": math.ceil(10 * lowest * _MARGIN / GIB) / 10}
+        elif cpu_would_do and not retry:
+            retry = {"device": "cpu"}
         raise SettingsError(
             f"This run needs {size(lowest)} at least and {limit} {size(budget)}; "
             + (
@@ -93,16 +102,17 @@ def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int
                 if remedy
                 else f"no settings fit that, so allow {size(lowest * _MARGIN)} of memory or choose a smaller model."
             )
-            + (" It fits as it is with --device cpu, which is far slower." if on_gpu and fits_on_cpu() else ""),
+            + (" It fits as it is with --device cpu, which is far slower." if cpu_would_do else ""),
             "memory",
+            retry,
         )
     if settings.memory and lowest > (free := _free_memory(family, sharing)):
         family.watch.warn(f"This run may use {size(lowest)} and only {size(free)} is free; lower the memory budget.")
     return fitted
 
 
-def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str | None:
-    """Flags that would fit, halving in turn what costs the least to give up."""
+def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+    """Settings that would fit, halving in turn what costs the least to give up."""
     floors = {"batch_size": 1, "resolution": 64}
     start = settings.model_dump()
     if isinstance(settings, SongSettings):
@@ -114,12 +124,12 @@ def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> str 
         for name, floor in (*floors.items(), ("", 0)):
             while True:
                 if changes and fits(changes):
-                    return " ".join(f"--{key.replace('_', '-')} {value}" for key, value in changes.items())
+                    return changes
                 if (value := changes.get(name, start.get(name) or 0)) <= floor:
                     break
                 unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
                 changes[name] = max(floor, int(value) // (2 * unit) * unit)
-    return None
+    return {}
 
 
 def _existing(path: Path) -> Path:

@@ -1,0 +1,14 @@
+"""A refused resume in the command line's words, ending with a command that works."""
+
+from woodshed_schemas.inputs.flags import as_typed
+from woodshed_schemas.inputs.remedies import Remedy, with_flags
+
+from .screen import command_line
+
+
+def worded(reason: str, remedy: Remedy | None, python: str | None = None) -> str:
+    if remedy is None:
+        return reason
+    interpreter = {"python": python} if python and remedy.command == "resume" else {}
+    command = command_line(remedy.command, remedy.run, *as_typed(remedy.changes | interpreter))
+    return f"{with_flags(reason)}\n{remedy.lead} {command}"

@@ -1,0 +1,19 @@
+"""The command that works, after a resume of some run was refused."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.inputs.remedies import Remedy, find_remedy
+from woodshed_schemas.run import Refusal, RunFolder
+
+from .commands import hub_files
+from .status import status
+
+
+def remedy_of(refusal: Refusal | None, root: Path | None = None) -> Remedy | None:
+    """None where there is no refusal, or no run to carry on."""
+    with suppress(WoodshedError, OSError):
+        if refusal and RunFolder(Path(refusal.run)).settings_file.is_file():
+            return find_remedy(refusal, status(refusal.run), hub_files, root)
+    return None
