@@ -90,6 +90,7 @@ class Validation(BaseEvent):
     global_step: int = 0
     loss: float | None = None
     base_loss: float | None = None
+    from_adapter: bool = False  # `base_loss` is of the adapter that the run started from
     best: bool = False
     by_level: dict[str, float] = {}
 

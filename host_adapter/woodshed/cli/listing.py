@@ -41,7 +41,7 @@ def status(run: str, as_json: bool) -> Exit:
         say(f"Report: {near(found['report'])}")
     resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}
     if refusal:
-        say(*f"The last resume was refused: {worded(refusal.message, remedy_of(refusal))}".splitlines())
+        say(f"The last resume was refused: {worded(refusal.message, remedy_of(refusal))}")
     elif resumable.get(state):
         say(f"Carry on with: {command_line('resume', folder)}")
     return Exit.DONE

@@ -43,10 +43,9 @@ def _print_notable(event: Event, screen: Console) -> None:
     elif isinstance(event, Preview):
         say(f"Step {event.global_step}: preview {near(event.path)}", style="dim", on=screen)
     elif isinstance(event, Validation) and event.loss is not None:
+        against = "the starting adapter" if event.from_adapter else "the base model"
         if event.global_step and event.base_loss:
-            against = f"{event.loss / event.base_loss - 1:+.1%} on the base model" + (", best yet" * event.best)
-        else:
-            against = "the base model"
+            against = f"{event.loss / event.base_loss - 1:+.1%} on {against}" + (", best yet" * event.best)
         say(f"Step {event.global_step}: held-out loss {event.loss:.4f} ({against})", style="dim", on=screen)
 
 

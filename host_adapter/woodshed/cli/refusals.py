@@ -11,4 +11,4 @@ def worded(reason: str, remedy: Remedy | None, python: str | None = None) -> str
         return reason
     interpreter = {"python": python} if python and remedy.command == "resume" else {}
     command = command_line(remedy.command, remedy.run, *as_typed(remedy.changes | interpreter))
-    return f"{with_flags(reason)}\n{remedy.lead} {command}"
+    return f"{with_flags(reason)} {remedy.lead} {command}"

@@ -69,7 +69,7 @@ def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **change
     except SettingsError as error:
         nearest = next(folder for folder in run.parents or [run] if folder.is_dir())
         listing = command_line("list", nearest)
-        raise SettingsError(f"{error}\nTo find your runs, run: {listing}", error.argument) from None
+        raise SettingsError(f"{error} To find your runs, run: {listing}", error.argument) from None
     if state == "paused":  # whoever started it is still following it
         caveat = " --detach has no effect on a paused run; if it was not detached, stop it and resume with --detach."
         return _report(restart(detach=False).run.path, as_json, "Resumed." + caveat * detach)

@@ -1,4 +1,4 @@
-"""What to run after a resume was refused. It is found by trying it against the same checks, and worded for each door."""
+"""What to run after a resume was refused: found by trying it against the same checks, and worded for its caller."""
 
 import os
 import re

@@ -145,7 +145,7 @@ class StandaloneRun:
         remedy = find_remedy(standing.refusal, standing, hub_files)
         continued = {"resume_from": self._run.path} if "out" in remedy.changes and self._run.has_saved() else {}
         flags = as_typed({"spec": self._run.settings_file, **continued, **remedy.changes})
-        return f"{with_flags(error.message)}\n{remedy.lead} {shell_line([sys.executable, sys.argv[0], *flags])}"
+        return f"{with_flags(error.message)} {remedy.lead} {shell_line([sys.executable, sys.argv[0], *flags])}"
 
     def record(self, event: Event) -> None:
         with self._recording:

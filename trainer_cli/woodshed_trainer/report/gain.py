@@ -1,100 +1,97 @@
-"""How much lower the held-out loss is, and how sure that is, from paired differences of fixed probes."""
+"""How much lower the held-out loss is, and how sure that is. Each item is one piece of evidence, however many probes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from ..state.history import Measurement, Probe
 
 FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any downhill step is regular
+ENOUGH_ITEMS = 6  # with fewer, luck alone improves all of them too often to rule it out
 _CHANCE = 0.05
-ENOUGH_ITEMS = 6  # with fewer, luck alone improves nearly all of them too often to rule it out
-_FLIPS = 10  # two to this power is how many sign patterns are tried
+_BEYOND_LUCK = 0.2  # of an item's loss; two items that both gain this much need not gain alike
+_REDRAWS = 4096
 
 
 class Gain(BaseModel):
     """A fall in loss, as a share of the loss before."""
 
     share: float
-    margin: float | None  # half of the 95% interval; None for a single probe
-    chance: float  # of so large a gain from luck, given that it is the best of several steps
+    margin: float | None  # half of the 95% interval; None for a single item
+    chance: float  # of items that agree so well by luck, given that the step is the best of several
+    least: float  # the share of the item that gained least
     items: int  # duplicates count as one
     items_better: int
     probes: int
     probes_better: int
 
     @property
+    def likely(self) -> bool:
+        """Whether it is a gain on these items, which may yet be luck."""
+        return self.share > FLOOR and 2 * self.items_better >= self.items
+
+    @property
     def real(self) -> bool:
-        return self.share > FLOOR and self.chance <= _CHANCE and 2 * self.items_better >= self.items
+        return self.likely and self.items > 1 and (self.chance <= _CHANCE or self.least >= _BEYOND_LUCK)
 
 
 class Evidence:
-    """The probes, pooled by item, because those of one song rise and fall together.
-
-    A few items can't show how songs differ. Then each probe counts, and the result holds for those items alone.
-    """
+    """The probes, pooled by item, because those of one song rise and fall together."""
 
     def __init__(self, probes: Sequence[Probe], groups: Mapping[str, str]) -> None:
         """`groups` gives duplicates one name, since they are one piece of evidence."""
-        self._items = _numbered([groups.get(probe.item, probe.item) for probe in probes])
-        pooled = self._items.max() + 1 >= ENOUGH_ITEMS
-        self._units = self._items if pooled else np.arange(len(probes))
-        # The levels are chosen, not drawn, so that they gain unequally is no uncertainty.
-        levels = _numbered([probe.level for probe in probes])
-        repeated = not pooled and np.bincount(levels).min() > 1
-        self._strata = levels if repeated else np.zeros(self._units.max() + 1, int)
+        self._items = np.unique([groups.get(probe.item, probe.item) for probe in probes], return_inverse=True)[1]
 
     def gain(self, before: Measurement, after: Sequence[Measurement]) -> Gain:
         """From `before` to the best of `after`."""
-        by_probe = np.subtract(before.losses, [m.losses for m in after]) / max(sum(before.losses), 1e-30)
-        falls = np.array([np.bincount(self._units, row) for row in by_probe]) * len(self._strata)
-        chosen = by_probe.sum(1).argmax()
-        best = falls[chosen]
-        by_item = np.bincount(self._items, by_probe[chosen])
-        share = best.mean()
-        margin = None
-        chance = _chance_by_signs(falls)
-        if freedom := len(best) - self._strata.max() - 1:
-            means = np.bincount(self._strata, best) / np.bincount(self._strata)
-            error = max(np.sqrt(np.square(best - means[self._strata]).sum() / freedom / len(best)), 1e-30)
-            margin = stdtrit(freedom, 0.975) * error
-            # Student's t sees a clear gain at only some levels, which signs miss. Bonferroni pays for the choice
-            # of step, and the factor of two for having a second test.
-            chance = min(chance, 2 * len(after) * stdtr(freedom, -share / error))
+        falls = np.subtract(before.losses, [m.losses for m in after])
+        best = int(falls.sum(1).argmax())
+        losses = np.bincount(self._items, before.losses).clip(1e-30)
+        shares = np.array([np.bincount(self._items, row) for row in falls]) / losses  # [steps, items]
+        items = len(losses)
+        margin = stdtrit(items - 1, 0.975) * shares[best].std(ddof=1) / items**0.5 if items > 1 else None
+        # Signs see a gain that is uneven, but need six items; rotations need two. Each gets half of the chance.
+        chance = 2 * min(_luck(shares, best, _signs(items)), _luck(shares, best, _rotations(items)))
         return Gain(
-            share=share,
+            share=falls[best].sum() / losses.sum(),
             margin=margin,
-            chance=chance,
-            items=len(by_item),
-            items_better=(by_item > 0).sum(),
+            chance=min(1, chance),
+            least=shares[best].min(),
+            items=items,
+            items_better=(shares[best] > 0).sum(),
             probes=len(before.losses),
-            probes_better=(by_probe[chosen] > 0).sum(),
+            probes_better=(falls[best] > 0).sum(),
         )
 
 
-def _numbered(keys: Sequence[Hashable]) -> np.ndarray:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+def _luck(shares: np.ndarray, best: int, redraws: np.ndarray) -> float:
+    """How often noise of this shape would have a best step on which the items agree as well.
 
-
-def _chance_by_signs(falls: np.ndarray) -> float:
-    """How often the best step would gain as much if each unit were as likely to rise as to fall.
-
-    This is Westfall and Young's maximum statistic on [steps, units]; steps that move together count as one.
+    A row of `redraws` weighs the items in place of a row of ones. The best step is picked again for each, which
+    pays for the choice exactly, whether the steps move together or not. The score rises with Student's t.
     """
-    means = falls.mean(1)
-    units = falls.shape[1]
-    # A step that is plainly worse was never a rival, and its large changes would drown the others'.
-    rivals = falls[(means == means.max()) | (means > -falls.std(1) / units**0.5)]
-    if units <= _FLIPS:
-        flips = np.arange(2**units)[:, None] >> np.arange(units) & 1
-    else:
-        flips = np.random.default_rng(0).integers(0, 2, (2**_FLIPS, units))
-        flips[0] = 0
-    luck = ((1 - 2.0 * flips) @ rivals.T).max(1)
-    return float((luck >= luck[0]).mean())  # the first pattern flips nothing
+    lengths = np.linalg.norm(shares, axis=1).clip(1e-30)
+    totals = redraws @ shares.T
+    scores = totals.max(1) / lengths[totals.argmax(1)]
+    return float((scores >= shares[best].sum() / lengths[best] - 1e-9).mean())
+
+
+@cache
+def _signs(items: int) -> np.ndarray:
+    """Fisher's test, exact where each item is as likely to rise as to fall."""
+    if 2**items <= _REDRAWS:
+        return 1 - 2.0 * (np.arange(2**items)[:, None] >> np.arange(items) & 1)
+    return np.random.default_rng(0).choice([-1.0, 1.0], (_REDRAWS, items))
+
+
+@cache
+def _rotations(items: int) -> np.ndarray:
+    """The rotation test (Langsrud, 2005), exact where the items' noise is normal."""
+    directions = np.random.default_rng(0).normal(size=(_REDRAWS, items))
+    return directions * items**0.5 / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
 def fell(curve: Sequence[tuple[int, float]]) -> bool:

@@ -14,13 +14,14 @@ from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
 from .plans import plan_findings
 from .words import noun, percent
 
-Kind = Literal["learned", "no_effect", "overfit", "copies", "unmeasured"]
+Kind = Literal["learned", "too_few_to_tell", "no_effect", "overfit", "copies", "unmeasured"]
 Folder = Literal["best", "adapter"]
 Words = tuple[Kind, str, str, str]  # with the headline, the finding and the advice
 _SLIGHT = 0.01  # a gain below this is called small
 # To count as overfit, the last step must have lost this part of the best gain, or risen by this share of the loss.
 _GIVEN_BACK = 0.25
 _RISEN = 0.03
+_FEWEST_TO_HOLD = 3  # one item proves nothing, and two only if they gain nearly alike
 
 
 class Verdict(BaseModel):
@@ -30,6 +31,7 @@ class Verdict(BaseModel):
     finding: str
     advice: str
     keep: Folder | None  # None if neither is worth keeping, or nothing is there yet
+    from_adapter: bool = False  # whether "base" here means the adapter that the run started from
     base_loss: float | None = None
     best_loss: float | None = None
     best_step: int | None = None  # 0 if nothing beat the base
@@ -90,6 +92,7 @@ def judge(account: Account) -> Verdict:
     verdict = _unmeasured(account) if found is None else _by_loss(account, found)
     if found and found.kept is not found.best:
         verdict = _without_best(account, found, verdict)
+    verdict.from_adapter = account.history.from_adapter
     if account.history.copies:
         verdict = _copying(account, verdict)
     if account.objective == "next token":
@@ -119,14 +122,15 @@ def _unmeasured(account: Account) -> Verdict:
         finding = f"No {noun(account.medium)} was held out, so there is no fair test of what it learned."
         advice = (
             f"The last step {'is' if done else 'will be'} in adapter/; compare it with the base model yourself."
-            f" For a verdict, train with --holdout 1 or more, which is the default from five {account.medium} up."
+            f" For a verdict, hold out {_FEWEST_TO_HOLD} or more {account.medium} with --holdout"
+            f"{', which the adapter that it starts from must not have trained on' * account.history.from_adapter}."
         )
     elif done:
         finding = f"Its error on the held-out {account.medium} was not a finite number."
         advice = "Keep neither folder, and train again with a lower --lr."
     else:
         headline = "It has not been measured yet."
-        finding = f"No trained step has been compared with the base model on the held-out {account.medium}."
+        finding = f"No trained step has been compared with {_start(account)} on the held-out {account.medium}."
         advice = "The verdict comes with the first such measurement."
     return Verdict(
         verdict="unmeasured",
@@ -140,14 +144,25 @@ def _unmeasured(account: Account) -> Verdict:
     )
 
 
+def _start(account: Account) -> str:
+    """What the steps are compared with."""
+    return "the starting adapter" if account.history.from_adapter else "the base model"
+
+
 def _evidence(account: Account) -> Evidence:
     return Evidence(account.history.probes, {item.name: item.group for item in account.held_out})
+
+
+def _worth_keeping(gain: Gain) -> bool:
+    """Where too few items can prove nothing, the best guess stands."""
+    return gain.real or (gain.likely and gain.items < ENOUGH_ITEMS)
 
 
 def _by_loss(account: Account, found: Measured) -> Verdict:
     evidence = _evidence(account)
     gain = evidence.gain(found.base, found.trained)
-    kind, headline, finding, advice = (_gained if gain.real else _not_gained)(account, found, evidence, gain)
+    worth_keeping = _worth_keeping(gain)
+    kind, headline, finding, advice = (_gained if worth_keeping else _not_gained)(account, found, evidence, gain)
     winner = min(found.base, found.best, key=lambda m: m.loss)
     count = len(account.held_out)
     held = counted(count, noun(account.medium)) if count > 1 else noun(account.medium)
@@ -157,7 +172,7 @@ def _by_loss(account: Account, found: Measured) -> Verdict:
         headline=headline,
         finding=f"On the {held} that it never trained on, {finding}",
         advice=advice,
-        keep="best" if gain.real else None,
+        keep="best" if worth_keeping else None,
         base_loss=found.base.loss,
         best_loss=winner.loss,
         best_step=winner.step,
@@ -174,15 +189,22 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
     last = found.trained[-1]
     finding = _compared(account, best, gain)
     keep = f"Keep best/ (step {best.step:,})"
-    matters = min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss)
-    if last.loss - best.loss > matters and evidence.gain(last, found.trained).real:
-        return (
-            "overfit",
-            f"It overfit: step {best.step:,} is better than the last.",
-            f"{finding} By step {last.step:,} that error had risen again by {percent(last.loss / best.loss - 1)}.",
-            f"{keep}, not adapter/. Next time use more {account.medium}, a lower --lr,"
-            f" or about {counted(best.step, 'step')}.",
-        )
+    if last.loss - best.loss > min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss):
+        rise = evidence.gain(last, found.trained)
+        risen = f"{finding} By step {last.step:,} that error had risen again by {percent(last.loss / best.loss - 1)}."
+        if rise.real or (gain.real and rise.least > 0):
+            unproven = "" if gain.real else f" The gain itself could be chance, with so few {account.medium}."
+            return (
+                "overfit",
+                f"It overfit: step {best.step:,} is better than the last.",
+                risen + unproven,
+                f"{keep}, not adapter/. Next time use more {account.medium}, a lower --lr,"
+                f" or about {counted(best.step, 'step')}.",
+            )
+        if not gain.real:
+            return _too_few(account, gain, risen, f"{keep} rather than adapter/, and judge it yourself.")
+    if not gain.real:
+        return _too_few(account, gain, finding, f"{keep}, and judge it yourself.")
     if gain.share < _SLIGHT:
         sense = "hear" if account.medium == "songs" else "see"
         remark = f"A gain this small may be hard to {sense}; for more, try more steps or a higher --lr."
@@ -194,15 +216,28 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
     return "learned", headline, finding, f"{keep}. {remark}" if account.state == "done" else f"{keep}."
 
 
+def _too_few(account: Account, gain: Gain, finding: str, advice: str) -> Words:
+    doubt = "One can't speak for others." if gain.items == 1 else "With so few, that could be chance."
+    enough = min(ENOUGH_ITEMS, max(_FEWEST_TO_HOLD, 2 * gain.items))
+    return (
+        "too_few_to_tell",
+        f"There are too few {account.medium} to tell.",
+        f"{finding} {doubt}",
+        f"{advice} For a firm verdict, train with --holdout {enough} or more.",
+    )
+
+
 def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -> Words:
     base = found.base
     best = found.best
     last = found.trained[-1]
-    unproven = f"best/ holds the best trained step ({best.step:,}), which is no proven gain on the base model."
-    if evidence.gain(last, [base]).real:
-        finding = (
-            f"its error at step {last.step:,} is {percent(last.loss / base.loss - 1)} higher than the base model's."
-        )
+    start = _start(account)
+    unproven = f"best/ holds the best trained step ({best.step:,}), which is no proven gain on {start}."
+    worse = evidence.gain(last, [base])
+    if worse.real or (worse.likely and gain.share <= FLOOR and gain.items < ENOUGH_ITEMS):
+        finding = f"its error at step {last.step:,} is {percent(last.loss / base.loss - 1)} higher than {start}'s."
+        if not worse.real:
+            return _too_few(account, gain, finding, f"{unproven} Try a lower --lr.")
         if fell(account.history.curve) and found.file_agrees is not False:
             return (
                 "overfit",
@@ -212,8 +247,10 @@ def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gai
             )
         return "no_effect", "It did not help.", finding, f"{unproven} Try a lower --lr."
     if abs(gain.share) <= FLOOR:
-        finding = f"its error is the same as the base model's, to within {percent(FLOOR)}."
+        finding = f"its error is the same as {start}'s, to within {percent(FLOOR)}."
         advice = "Try more steps or a higher --lr."
+    elif gain.items < ENOUGH_ITEMS:
+        return _too_few(account, gain, _compared(account, best, gain), unproven)
     else:
         finding = f"{_compared(account, best, gain)} That could be chance."
         advice = "Try more steps, and a larger --holdout for a sharper test."
@@ -230,25 +267,27 @@ def _without_best(account: Account, found: Measured, by_loss: Verdict) -> Verdic
         return by_loss.model_copy(update={"advice": advice, "keep": None, "best_folder_step": None})
     since = [m for m in found.trained if m.step > account.history.lost_through]
     gain = _evidence(account).gain(found.base, since)
-    if gain.real:
-        advice = f"Keep best/ (step {kept.step:,}), whose error is {percent(gain.share)} lower than the base model's."
+    start = _start(account)
+    if _worth_keeping(gain):
+        advice = f"Keep best/ (step {kept.step:,}), whose error is {percent(gain.share)} lower than {start}'s."
     else:
-        advice = f"best/ now holds step {kept.step:,}, which is no proven gain on the base model."
+        advice = f"best/ now holds step {kept.step:,}, which is no proven gain on {start}."
     if by_loss.keep:
         advice += f" To have step {step:,} again, repeat the run."
-    keep = "best" if gain.real else None
+    keep = "best" if _worth_keeping(gain) else None
     return by_loss.model_copy(update={"advice": f"{lost} {advice}", "keep": keep, "best_folder_step": kept.step})
 
 
 def _compared(account: Account, best: Measurement, gain: Gain) -> str:
-    margin = "" if gain.margin is None else f", give or take {percent(gain.margin)}"
+    # A gain that is uneven can be sure although Student's interval is wide.
+    telling = gain.margin is not None and not (gain.real and gain.margin > gain.share)
+    margin = f", give or take {percent(gain.margin or 0)}" if telling else ""
     if gain.items == 1:
-        tally = f"{gain.probes_better} of {gain.probes} tests, though one {noun(account.medium)} can't speak for others"
+        tally = f"{gain.probes_better} of {gain.probes} tests"
     else:
         tally = f"{gain.items_better:,} of {gain.items:,} {account.medium}"
-        tally += ", though so few can't speak for others" if gain.items < ENOUGH_ITEMS else ""
     change = f"{percent(gain.share)} {'lower' if gain.share > 0 else 'higher'}"
-    return f"its error at step {best.step:,} is {change} than the base model's{margin}. It is better on {tally}."
+    return f"its error at step {best.step:,} is {change} than {_start(account)}'s{margin}. It is better on {tally}."
 
 
 def _copying(account: Account, by_loss: Verdict) -> Verdict:

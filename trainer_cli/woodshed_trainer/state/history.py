@@ -24,7 +24,7 @@ class Probe(BaseModel):
 
 
 class Measurement(BaseModel):
-    step: int  # 0 is the base model
+    step: int  # 0 is where the run started
     losses: list[float]  # one per probe, times its weight
 
     @property
@@ -67,6 +67,7 @@ class History(BaseModel):
     bucket_counts: list[int] = [0] * BUCKETS
     probes: list[Probe] = []
     measurements: list[Measurement] = []
+    from_adapter: bool = False  # the first measurement is of the adapter that the run started from, not of the base model
     best_files: dict[str, int] = {}  # checksums of best/ as it was then; a run may go on to replace it
     best_checksum: int | None = None  # format 1 has this instead, of the weights alone
     lost_through: int = 0  # best/ was lost, so the weights of no step up to this one are kept

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ..modeling.products import frozen_layers, unquantised
 from ..state.derived import newest_best
 from ..state.history import Measurement, Reloaded
@@ -11,27 +13,30 @@ from .context import Context
 
 def check_exported(context: Context) -> Reloaded | None:
     """None where nothing is held out; a file that differs from the model is then only a warning."""
-    with unquantised(frozen_layers(context.family.blocks())):
-        if best := context.record.history.best_kept():
-            return _measure_best(context, best.step)
-        _compare_with_memory(context)
-    return None
-
-
-def _measure_best(context: Context, best_step: int) -> Reloaded:
     family = context.family
     history = context.record.history
+    best = history.best_kept()
+    with unquantised(frozen_layers(family.blocks())):
+        if best is None:
+            _compare_with_memory(context)
+            return None
+        with family.exported(newest_best(context.run)):
+            file = Measurement(step=best.step, losses=_measure(context))
+        if not family.hardware.int8:
+            return Reloaded(file)
+        exact = _measure_base(context)
+    if history.from_adapter:  # those weights are gone, but int8 moves their loss about as it moves the base model's
+        exact = (np.subtract(exact, _measure_base(context)) + history.measurements[0].losses).tolist()
+    return Reloaded(file, base=Measurement(step=0, losses=exact))
 
-    def measure(step: int) -> Measurement:
-        losses = validation.measure(family, context.ranks, context.held_out, history.probes, "check")
-        return Measurement(step=step, losses=losses)
 
-    with family.exported(newest_best(context.run)):
-        file = measure(best_step)
-    if not family.hardware.int8:
-        return Reloaded(file)
-    with family.evaluating(base=True):
-        return Reloaded(file, base=measure(0))
+def _measure(context: Context) -> list[float]:
+    return validation.measure(context.family, context.ranks, context.held_out, context.record.history.probes, "check")
+
+
+def _measure_base(context: Context) -> list[float]:
+    with context.family.evaluating(base=True):
+        return _measure(context)
 
 
 def _compare_with_memory(context: Context) -> None:

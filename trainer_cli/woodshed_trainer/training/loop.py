@@ -285,7 +285,7 @@ class Loop:
         step = 0 if base else self.progress.step
         self.saver.save_if_overdue(context.times.validation)
         began = now()
-        with context.family.evaluating(base=base):
+        with context.family.evaluating(base=base and not history.from_adapter):
             measured = Measurement(
                 step=step, losses=validation.measure(context.family, context.ranks, context.held_out, history.probes)
             )
@@ -305,7 +305,7 @@ class Loop:
         levels = validation.by_level(history.probes, measured)
         base_loss = history.measurements[0].loss
         self.watch.emit(
-            Validation(global_step=step, loss=measured.loss, base_loss=base_loss, best=best, by_level=levels)
+            Validation(global_step=step, loss=measured.loss, base_loss=base_loss, from_adapter=history.from_adapter, best=best, by_level=levels)
         )
         if step == self.progress.step:
             self.log(step, {"val/avg_loss": measured.loss} | {f"val/loss_{level}": v for level, v in levels.items()})
