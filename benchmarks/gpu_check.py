@@ -61,6 +61,12 @@ def run_stage(arguments: list[str], seconds: float, scratch: Path) -> Stage:
         return Stage(outcome, round(time.monotonic() - began, 1), log.read().decode(errors="replace").splitlines())
 
 
+def files_with_gpu_tests() -> list[str]:
+    """Collecting the others would take time, and need libraries that a machine with no network may lack."""
+    files = sorted(ROOT.glob("tests/**/test_*.py"))
+    return [str(file.relative_to(ROOT)) for file in files if "pytest.mark.gpu" in file.read_text(encoding="utf-8")]
+
+
 def versions() -> dict[str, str]:
     found = {"system": platform.platform(), "python": platform.python_version()}
     return found | {name: metadata.version(name) for name in ("torch", "transformers", "diffusers")}
@@ -92,7 +98,7 @@ def main() -> int:
         found = run("device", ["-W", "ignore", "-c", _WHICH_DEVICE.format(device=options.device)])
         print(*found.output[-1:])
         if found.outcome == "passed":
-            tests = ["-m", "pytest", "-m", "gpu", "-v", "-p", "no:cacheprovider", "tests/trainer"]
+            tests = ["-m", "pytest", "-m", "gpu", "-v", "-p", "no:cacheprovider", *files_with_gpu_tests()]
             run("tests", tests, _TESTS_SHARE * _SECONDS)
             speed = ["benchmarks/speed.py", "--device", found.output[-1].split()[0], "--only", *options.only]
             run("benchmark", speed + (["--layers", options.layers] if options.layers else []))

@@ -15,11 +15,11 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.families import family_class
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.modeling.chunked_attention import working_bytes
-from woodshed_trainer.process import commands
+from woodshed_trainer.process import commands, doctor
 from woodshed_trainer.runtime import hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
-from woodshed_trainer.training import scaling
+from woodshed_trainer.training import loop, scaling
 
 
 @pytest.fixture(autouse=True)
@@ -141,6 +141,24 @@ def test_a_card_without_kernels_is_passed_over_or_refused(tiny, tmp_path):
     assert "npu:0 device failed a trial (CUDA error: no kernel image" in warnings_in(events)[0]
     with pytest.raises(SettingsError, match="no kernel image"):
         hardware.choose(NAME)
+
+
+@pytest.mark.parametrize("has_kernels", [True, False])
+def test_doctor_trusts_a_card_only_after_a_product(has_kernels):
+    card.has_kernels = has_kernels
+    listed, chosen = doctor._devices()
+    assert "Pretend card" in listed.text
+    assert f"runs on {NAME if has_kernels else 'cpu'}" in chosen.text
+    assert ("failed a trial" in (chosen.remedy or "")) != has_kernels
+
+
+def test_a_pass_is_timed_until_the_card_has_finished_it(tiny, tmp_path, monkeypatch):
+    """As on a GPU, the work takes its time only where something waits for it."""
+    waits = []
+    monkeypatch.setattr(card, "synchronize", lambda: waits.append(100))
+    monkeypatch.setattr(loop, "now", lambda: sum(waits))
+    (step,) = named(train_here(**tiny | {"steps": 1}, out=tmp_path / "run"), "step")
+    assert step.seconds_per_step == 100
 
 
 @pytest.mark.parametrize("window", [0, 128])

@@ -10,6 +10,7 @@ import weakref
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
@@ -47,6 +48,9 @@ class Card(_DummyBackendModule):
 
     def mem_get_info(self, device):
         return self.total - self.held, self.total
+
+    def get_device_properties(self, index):
+        return SimpleNamespace(name="Pretend card", total_memory=self.total)
 
     def memory_reserved(self, device):
         return self.held

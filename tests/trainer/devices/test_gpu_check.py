@@ -44,6 +44,7 @@ def test_each_stage_goes_into_one_file_which_is_never_overwritten(script, tmp_pa
     monkeypatch.setattr(sys, "argv", ["gpu_check.py", "--out", str(out)])
     assert script["main"]() == 1
     assert "-m gpu" in asked[1] and "speed.py --device cuda" in asked[2]
+    assert "test_devices.py" in asked[1] and "test_page.py" not in asked[1]
     assert list(json.loads(out.read_text())) == ["versions", "device", "tests", "benchmark"]
     with pytest.raises(SystemExit):
         script["main"]()

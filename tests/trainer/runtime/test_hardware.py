@@ -8,12 +8,17 @@ from safetensors.torch import save_file
 
 from tests.cards import CARDS, script_nvidia_smi
 from tests.host.scripted import posix
-from tests.support import train_here
+from tests.support import no_hub, train_here
 from tests.trainer.conftest import named
+from tests.trainer.devices.journey import tiny_settings
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_trainer.data.scan import usable
+from woodshed_trainer.families import family_class
 from woodshed_trainer.modeling import mapped
 from woodshed_trainer.runtime import hardware, nvidia, ranks
 from woodshed_trainer.runtime.hardware import Hardware
+from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
 
 GIB = 2**30
@@ -71,6 +76,17 @@ def test_a_mac_goes_by_metals_own_limit_and_peak(monkeypatch):
     mac.cap_memory(mac.free_memory())
     hardware.release_memory()
     assert (held[-1], mac.peak_memory(), fractions) == (0, GIB // 8, [1.0])
+
+
+@pytest.mark.parametrize("family", ["acestep", "stable-audio"])
+def test_a_mac_is_planned_with_room_for_a_chunk_of_attention(family, tmp_path):
+    settings = resolve_settings(tiny_settings(family, tmp_path), no_hub)
+    items = usable(settings, Watch()).items
+    card, mac = (
+        family_class(settings.family)(settings, Hardware(torch.device(kind), torch.bfloat16), Watch()).needs(items)
+        for kind in ("cuda", "mps")
+    )
+    assert mac.scratch > card.scratch and mac.kept_block <= card.kept_block
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import activation_bytes, adaptable, choose, parameter_count
+from ...modeling import chunked_attention
 from ...modeling.frozen import held_as, resident_bytes
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
@@ -151,6 +152,8 @@ class Costs:
         trainable = parameter_count(self.recipe, shapes)
         kept = self.kept_by_block(frames)
         row = (frames + self.config.num_memory_tokens) * self.config.embed_dim * 4
+        attention = chunked_attention.working_bytes(frames + self.config.num_memory_tokens, self.config.num_heads)
+        unfused = attention if self.hardware.device.type == "mps" else 0
         widest = max(p.numel() for p in self.network.parameters())
         bases = parameter_count(replace(self.recipe, kind="lora"), shapes) * 4 * self.recipe.needs_bases
         encoded = sum(layout.frames_in(item.seconds or 0) * len(polarities(item, settings)) for item in items)
@@ -165,7 +168,7 @@ class Costs:
             blocks=len(self.blocks),
             kept_block=kept,
             recomputed_block=row,
-            scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels),
+            scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels) + unfused,
             encode=int(max(text, self._coding(self.vae.encoder, layout.encoder))),
             preview=int(preview),
             flops=2.2 * settings.batch_size * self.forward_flops(frames),
