@@ -97,10 +97,8 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
         changes = host.values(config, changes)
         return _resume(folder, host, options.keys(), changes)
     except SettingsError as error:
-        asked = changes | {
-            name: value for name, value in (options | {"config": config}).items() if name == error.argument
-        }
-        refusal = Refusal(argument=error.argument, run=str(folder.path), changes=asked)
+        at_fault = {name: value for name, value in {**options, "config": config}.items() if name == error.argument}
+        refusal = Refusal(argument=error.argument, run=str(folder.path), changes=changes | at_fault)
         if remedy := remedy_of(refusal, host.root if host else None):
             raise ResumeRefused(str(error), error.argument, remedy) from None
         raise

@@ -35,8 +35,12 @@ def train(run, settings):
     emit("warning", message=HOSTILE)
     emit("phase", phase="encode", done=1, total=4, detail=HOSTILE, seconds_left=125)
     if seed in (FAILING, REFUSING):
-        emit("error", message="It went wrong; mend it.", refused=seed == REFUSING)
+        emit("error", message="It went wrong; mend it.", refused=seed == REFUSING, argument="seed")
         return 1
+    if Path(settings["data"], "edited").exists() and not settings["accept_changed_data"]:
+        message = "The data differs; continue into a new folder with accept_changed_data."
+        emit("error", message=message, refused=True, argument="data", retry={"accept_changed_data": True})
+        return 2
     limit = settings["max_hours"]
     while step < total:
         if seed != STUBBORN and step and (limit or (run / "stop").exists()):

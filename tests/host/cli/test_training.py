@@ -10,6 +10,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import FAILING, REFUSING, STUBBORN
 from tests.host.cli.support import call, reaches, spawn, until
+from woodshed_schemas.settings.stable_audio_files import JOINT
 
 
 @pytest.fixture
@@ -152,4 +153,21 @@ def test_list_shows_runs_and_adapters_even_beside_a_damaged_run(train, run, song
     found = json.loads(call(capsys, "list", tmp_path, "--json").out)
     assert [entry["state"] for entry in found["runs"]] == ["done", "unreadable"]
     assert [entry["path"] for entry in found["adapters"]] == [str(run / "adapter"), str(tmp_path / "a" / "b")]
+    assert [entry["rank"] for entry in found["adapters"]] == [None, None]
     assert re.search(r"\[red\]my run +done +5/5", call(capsys, "list", tmp_path).out)
+
+
+def test_list_reads_a_stable_audio_adapters_rank_from_its_header(tmp_path, capsys):
+    header = {"__metadata__": {"lora_config": '{"rank": 24}'}, f"layer{JOINT}lora_A": {"shape": [24, 8]}}
+    text = json.dumps(header).encode()
+    (tmp_path / "adapter_model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text)
+    assert re.search(r" 24 +\d", call(capsys, "list", tmp_path).out)
+
+
+def test_status_says_how_far_the_encoding_is(start, capsys):
+    job = start("emit('phase', phase='encode', done=3, total=8, seconds_left=125); wait_for(RUN / 'on'); train()")
+    next(job.events())
+    assert "37% through the encode phase (2 min 5 s more)" in call(capsys, "status", job.run.path).out
+    (job.run.path / "on").touch()
+    reaches(job.run.path, 1)
+    assert (job.status.phase, job.status.phase_total) == ("train", 0)

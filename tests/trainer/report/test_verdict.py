@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.trainer.report.accounts import account
+from tests.trainer.report.simulation import NOISES, claimed, rising_gain
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
@@ -29,7 +30,7 @@ def previewed(run, *steps, copying=()):
     return run
 
 
-@pytest.mark.parametrize(("songs", "windows"), [(1, 2), (2, 1), (5, 1), (6, 1), (32, 1)])
+@pytest.mark.parametrize(("songs", "windows"), [(2, 1), (3, 1), (5, 1), (6, 1), (32, 1)])
 def test_a_steady_gain_is_learned_with_its_size_and_margin(songs, windows):
     verdict = judge(account([0.01, 0.02, 0.03], songs=songs, windows=windows))
     assert (verdict.verdict, verdict.keep, verdict.best_step) == ("learned", "best", 30)
@@ -37,7 +38,35 @@ def test_a_steady_gain_is_learned_with_its_size_and_margin(songs, windows):
     assert verdict.gain.share == pytest.approx(0.03, abs=0.002)
     assert 0 < verdict.gain.margin < 0.01
     assert "give or take" in verdict.message and "Keep best/ (step 30)" in verdict.message
-    assert ("can't speak for others" in verdict.message) == (songs < 6)
+
+
+def test_one_song_is_too_few_to_tell_however_much_it_gains():
+    verdict = judge(account([0.2, 0.4], songs=1, windows=2))
+    assert (verdict.verdict, verdict.keep, verdict.gain.margin) == ("too_few_to_tell", "best", None)
+    assert "too few songs to tell" in verdict.headline and "--holdout 3" in verdict.advice
+
+
+@pytest.mark.parametrize(
+    ("by_song", "expected", "keep"),
+    [
+        ([0.97, 0.99], "too_few_to_tell", "best"),
+        ([0.97, 0.971], "learned", "best"),
+        ([0.4, 0.75], "learned", "best"),
+        ([0.97, 0.98, 0.975], "learned", "best"),
+        ([0.9, 0.99, 1.01, 0.98, 1.02], "too_few_to_tell", "best"),
+        ([1.03, 1.01], "too_few_to_tell", None),
+        ([1.5], "too_few_to_tell", None),
+    ],
+)
+def test_a_few_songs_prove_a_gain_only_if_they_agree_or_all_gain_much(by_song, expected, keep):
+    verdict = judge(with_one_step(np.repeat(by_song, 5), songs=len(by_song)))
+    assert (verdict.verdict, verdict.keep) == (expected, keep)
+
+
+def test_a_rise_on_too_few_songs_still_points_away_from_the_last_step():
+    verdict = judge(account([0.02, 0.04, 0.0], songs=1, windows=2))
+    assert verdict.verdict == "too_few_to_tell" and "risen again" in verdict.finding
+    assert "Keep best/ (step 20) rather than adapter/" in verdict.advice
 
 
 def test_a_small_but_consistent_gain_is_learned_and_called_small():
@@ -58,11 +87,17 @@ def test_unchanged_losses_leave_the_base_as_the_best_step():
     assert verdict.best_loss == verdict.base_loss
 
 
-@pytest.mark.parametrize("songs", [2, 8, 30])
-def test_the_luckiest_of_twenty_noisy_steps_is_rarely_called_learned(songs):
-    verdicts = [judge(account([0] * 20, songs=songs, noise=0.01, seed=seed)) for seed in range(100)]
-    assert sum(verdict.best_step > 0 for verdict in verdicts) > 95
-    assert sum(verdict.verdict == "learned" for verdict in verdicts) <= 10
+@pytest.mark.parametrize("songs", [2, 3, 5, 10])
+def test_the_luckiest_of_twenty_noisy_steps_is_called_a_gain_once_in_twenty_at_most(songs):
+    def any_noise(random, songs):
+        return list(NOISES.values())[random.integers(len(NOISES))](random, songs)
+
+    assert claimed(any_noise, songs, runs=300) <= 0.05
+
+
+@pytest.mark.parametrize("songs", [3, 5, 10])
+def test_a_gain_that_songs_share_is_nearly_always_found(songs):
+    assert claimed(rising_gain(0.03, 0.1), songs, runs=40) >= 0.95
 
 
 def test_many_probes_of_songs_that_disagree_are_not_many_proofs():
@@ -73,7 +108,8 @@ def test_many_probes_of_songs_that_disagree_are_not_many_proofs():
 
 
 def test_one_song_cannot_carry_two_that_got_worse():
-    assert judge(with_one_step(np.repeat([0.8, 1.001, 1.001], 20), songs=3, windows=4)).verdict == "no_effect"
+    verdict = judge(with_one_step(np.repeat([0.8, 1.001, 1.001], 20), songs=3, windows=4))
+    assert (verdict.verdict, verdict.keep) == ("too_few_to_tell", None)
 
 
 def test_duplicates_count_as_one_song():
@@ -88,7 +124,7 @@ def test_one_large_gain_among_small_ones_does_not_hide_that_every_song_improved(
 
 
 def test_a_clear_gain_at_one_noise_level_is_learned():
-    assert judge(with_one_step([1.002, 1.002, 1.002, 1.002, 0.8] * 2)).verdict == "learned"
+    assert judge(with_one_step([1.002, 1.002, 1.002, 1.002, 0.8] * 5, songs=5)).verdict == "learned"
 
 
 def test_a_gain_that_is_given_back_is_overfit_and_names_the_step_to_keep():
@@ -169,7 +205,7 @@ def test_an_exported_file_that_differs_is_judged_in_place_of_the_memory(factor, 
 
 
 def test_report_json_holds_the_verdict_and_the_loss_by_level_and_song(tmp_path):
-    run = with_one_step([1, 1, 1, 1, 0.5] * 2)
+    run = with_one_step([1, 1, 1, 1, 0.5] * 6, songs=6)
     run.history.bucket_sums[9], run.history.bucket_counts[9] = 3.0, 4
     verdict = write_report(RunFolder(tmp_path), run)
     written = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
@@ -179,5 +215,5 @@ def test_report_json_holds_the_verdict_and_the_loss_by_level_and_song(tmp_path):
     ]  # fmt: skip
     ratios = {level: part["best_loss"] / part["base_loss"] for level, part in written["held_out_by_level"].items()}
     assert ratios == pytest.approx({"0.1": 1, "0.3": 1, "0.5": 1, "0.7": 1, "0.9": 0.5})
-    assert written["held_out_by_item"]["held 1.flac"]["base_loss"] == pytest.approx(np.mean(base.losses[5:]))
+    assert written["held_out_by_item"]["held 1.flac"]["base_loss"] == pytest.approx(np.mean(base.losses[5:10]))
     assert written["training_by_level"] == [{"low": 0.9, "high": 1.0, "loss": 0.75, "draws": 4}]

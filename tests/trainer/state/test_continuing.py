@@ -48,9 +48,9 @@ def test_changed_data_is_named_and_refused_unless_accepted(job, tmp_path):
     write_tune(songs / "2.wav", 20)
     (songs / "3.caption.txt").write_text("something else")
     (songs / "4.wav").rename(songs / "four.wav")
-    with pytest.raises(SettingsError, match=r"4.wav is gone, four.wav is new, 2.wav has changed and 1 more"):
+    with pytest.raises(SettingsError, match=r"4.wav is gone, four.wav is new, 2.wav has changed and 1 more") as refusal:
         train_here(out=out)
-    events = continue_into(out, tmp_path / "next", accept_changed_data=True)
+    events = continue_into(out, tmp_path / "next", **refusal.value.retry)
     assert [step.global_step for step in named(events, "step")] == [3, 4, 5, 6]
 
 
@@ -83,3 +83,10 @@ def test_a_finished_run_is_extended_at_a_real_learning_rate(job, unbroken, tmp_p
     steps = named(continue_into(unbroken[0], tmp_path / "longer", steps=8), "step")
     assert [(step.global_step, step.lr) for step in steps] == [(7, job["lr"]), (8, pytest.approx(job["lr"] / 2))]
     assert largest_difference(tmp_path / "longer", unbroken[0]) > 0
+
+
+def test_a_memory_budget_that_is_too_small_names_one_that_works(stopped, tmp_path):
+    with pytest.raises(SettingsError, match="the memory budget is") as refusal:
+        continue_into(stopped, tmp_path / "tight", memory=0.1)
+    assert refusal.value.retry.keys() == {"memory"}
+    assert continue_into(stopped, tmp_path / "enough", **refusal.value.retry)[-1].event == "done"

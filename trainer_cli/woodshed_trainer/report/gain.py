@@ -1,4 +1,4 @@
-"""How much lower the held-out loss is, and how sure that is. Each item is one piece of evidence, however many probes."""
+"""How much lower the held-out loss is, and how sure that is. Each item counts once, however many probes it has."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -13,7 +13,7 @@ FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any d
 ENOUGH_ITEMS = 6  # with fewer, luck alone improves all of them too often to rule it out
 _CHANCE = 0.05
 _BEYOND_LUCK = 0.2  # of an item's loss; two items that both gain this much need not gain alike
-_REDRAWS = 4096
+_REDRAWS = 2048
 
 
 class Gain(BaseModel):

@@ -91,6 +91,7 @@ class RunRecord(BaseModel):
     timings: dict[str, Timing] = {}  # by name, of the lyrics that the run timed itself
     held_out: list[str] = []
     standings: dict[str, Standing] | None = None  # of the items that are not plain songs; None with scan version 1
+    inherited: list[str] | None = None  # digests of what the starting adapter trained on, where that is known
 
 
 def checksum(path: Path) -> int:

@@ -67,7 +67,10 @@ class History(BaseModel):
     bucket_counts: list[int] = [0] * BUCKETS
     probes: list[Probe] = []
     measurements: list[Measurement] = []
-    from_adapter: bool = False  # the first measurement is of the adapter that the run started from, not of the base model
+    from_adapter: bool = (
+        False  # the first measurement is of the adapter that the run started from, not of the base model
+    )
+    exact_start: Measurement | None = None  # of that adapter without int8, in a run that has int8
     best_files: dict[str, int] = {}  # checksums of best/ as it was then; a run may go on to replace it
     best_checksum: int | None = None  # format 1 has this instead, of the weights alone
     lost_through: int = 0  # best/ was lost, so the weights of no step up to this one are kept
@@ -83,6 +86,7 @@ class History(BaseModel):
     def forget_measurements(self) -> None:
         self.probes = []
         self.measurements = []
+        self.exact_start = None
         self.lost_through = 0
 
     def forget_previews(self) -> None:

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from ..modeling.products import frozen_layers, unquantised
 from ..state.derived import newest_best
 from ..state.history import Measurement, Reloaded
@@ -13,30 +11,37 @@ from .context import Context
 
 def check_exported(context: Context) -> Reloaded | None:
     """None where nothing is held out; a file that differs from the model is then only a warning."""
+    with unquantised(frozen_layers(context.family.blocks())):
+        if best := context.record.history.best_kept():
+            return _measure_best(context, best.step)
+        _compare_with_memory(context)
+    return None
+
+
+def measure_exact_start(context: Context) -> Measurement:
+    """The starting adapter without int8. The closing check needs it, and by then those weights are gone."""
+    with unquantised(frozen_layers(context.family.blocks())), context.family.evaluating():
+        return _measure(context, 0)
+
+
+def _measure(context: Context, step: int) -> Measurement:
+    probes = context.record.history.probes
+    return Measurement(
+        step=step, losses=validation.measure(context.family, context.ranks, context.held_out, probes, "check")
+    )
+
+
+def _measure_best(context: Context, best_step: int) -> Reloaded:
     family = context.family
     history = context.record.history
-    best = history.best_kept()
-    with unquantised(frozen_layers(family.blocks())):
-        if best is None:
-            _compare_with_memory(context)
-            return None
-        with family.exported(newest_best(context.run)):
-            file = Measurement(step=best.step, losses=_measure(context))
-        if not family.hardware.int8:
-            return Reloaded(file)
-        exact = _measure_base(context)
-    if history.from_adapter:  # those weights are gone, but int8 moves their loss about as it moves the base model's
-        exact = (np.subtract(exact, _measure_base(context)) + history.measurements[0].losses).tolist()
-    return Reloaded(file, base=Measurement(step=0, losses=exact))
-
-
-def _measure(context: Context) -> list[float]:
-    return validation.measure(context.family, context.ranks, context.held_out, context.record.history.probes, "check")
-
-
-def _measure_base(context: Context) -> list[float]:
-    with context.family.evaluating(base=True):
-        return _measure(context)
+    with family.exported(newest_best(context.run)):
+        file = _measure(context, best_step)
+    if not family.hardware.int8:
+        return Reloaded(file)
+    if history.from_adapter:
+        return Reloaded(file, base=history.exact_start)
+    with family.evaluating(base=True):
+        return Reloaded(file, base=_measure(context, 0))
 
 
 def _compare_with_memory(context: Context) -> None:

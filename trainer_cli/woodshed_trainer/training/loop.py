@@ -297,6 +297,8 @@ class Loop:
                 raise scaling.Overflow
             self.watch.warn(f"The held-out loss at step {step} was not finite.")
             return
+        if base and history.from_adapter and context.family.hardware.int8:
+            history.exact_start = closing.measure_exact_start(context)
         kept = history.best_kept()
         best = not base and (kept is None or measured.loss < kept.loss)
         if best:
@@ -305,7 +307,14 @@ class Loop:
         levels = validation.by_level(history.probes, measured)
         base_loss = history.measurements[0].loss
         self.watch.emit(
-            Validation(global_step=step, loss=measured.loss, base_loss=base_loss, from_adapter=history.from_adapter, best=best, by_level=levels)
+            Validation(
+                global_step=step,
+                loss=measured.loss,
+                base_loss=base_loss,
+                from_adapter=history.from_adapter,
+                best=best,
+                by_level=levels,
+            )
         )
         if step == self.progress.step:
             self.log(step, {"val/avg_loss": measured.loss} | {f"val/loss_{level}": v for level, v in levels.items()})

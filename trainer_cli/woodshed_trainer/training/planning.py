@@ -14,6 +14,7 @@ from ..state.checkpoints import Progress
 from ..storage.cache import Cache
 from . import budget, lengths, lyric_times, precision
 from .fitting import Fitter
+from .starting_adapter import inherited, trained_before
 from .timetable import Timetable
 
 NIGHT_HOURS = 8
@@ -25,7 +26,8 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     ranks = torchrun.device_count(settings.device, settings.devices)
     found = usable(settings, watch)
     items = found.items
-    trained, held_out = split(items, held_out_for(items, settings))
+    seen = trained_before(items, inherited(settings, items, None))
+    trained, held_out = split(items, held_out_for(items, settings, seen))
     arithmetic = precision.choose(settings, items, watch)
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, settings, watch)

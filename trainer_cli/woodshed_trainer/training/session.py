@@ -27,7 +27,18 @@ from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints, continuing
 from ..state.checkpoints import Arithmetic, RunRecord
 from ..storage.cache import Cache
-from . import budget, fallback, fitting, lengths, lyric_times, optimizers, precision, quantising, scaling
+from . import (
+    budget,
+    fallback,
+    fitting,
+    lengths,
+    lyric_times,
+    optimizers,
+    precision,
+    quantising,
+    scaling,
+    starting_adapter,
+)
 from .context import Context
 from .fallback import Fallback
 from .loggers import check_loggers, open_loggers
@@ -213,11 +224,14 @@ def _starting_record(
         labelled = stored_labels.as_trained(inspection, found[1], found[0], watch)
     if found:
         continuing.restore_versions(labelled.items, found[1], settings)
-    chosen = held_out_for(labelled.items, settings)
+    inherited = starting_adapter.inherited(settings, labelled.items, found[1] if found else None)
+    chosen = held_out_for(labelled.items, settings, starting_adapter.trained_before(labelled.items, inherited))
     record = continuing.begin(settings, labelled.items, chosen, ranks)
+    record.inherited = inherited
     record.labels = stored_labels.record(inspection, labelled.items)
     if found:
         record = continuing.resumed(found[1], record, settings, watch, later=later, reread=labelled.reread)
+    starting_adapter.settle_baseline(record, settings, labelled.items, watch)
     return record, labelled.items
 
 

@@ -1,0 +1,74 @@
+"""What a run inherits from `init_adapter`: a starting point for its verdict, and songs that are no fair test."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from woodshed_schemas.items import Item, is_readable
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import Settings, SongSettings
+
+from ..runtime.watch import Watch
+from ..state.checkpoints import RunRecord, read_state
+
+_DEPTH = 3  # an adapter's file lies at most this far below its run
+
+
+def _path(settings: Settings) -> Path | None:
+    return settings.init_adapter if isinstance(settings, SongSettings) else None
+
+
+def inherited(settings: Settings, items: Sequence[Item], saved: RunRecord | None) -> list[str] | None:
+    """The digests of what the starting weights were trained on. None if there is no adapter, or that isn't known."""
+    if saved:
+        return saved.inherited
+    path = _path(settings)
+    source = _run_of(path) if path else None
+    if source is None:
+        return None
+    names = {name for name in source.items if name not in source.held_out or source.history.uses.get(name)}
+    digests = {source.items[name][0] for name in names}
+    if source.settings.get("data") == str(settings.data):  # a song that was tagged or remastered since is still known
+        digests |= {item.digest for item in items if item.name in names}
+    return sorted(digests.union(source.inherited or ()))
+
+
+def trained_before(items: Sequence[Item], digests: Sequence[str] | None) -> set[str]:
+    known = set(digests or ())
+    return {item.name for item in items if item.digest in known}
+
+
+def _run_of(adapter: Path) -> RunRecord | None:
+    """The newest record of the run that the adapter lies in."""
+    real = Path(os.path.realpath(adapter))
+    for folder in (real, *real.parents[:_DEPTH]):
+        for checkpoint in reversed(RunFolder(folder).checkpoints()):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                if is_readable(checkpoint / "state.json"):
+                    return read_state(checkpoint)
+    return None
+
+
+def settle_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], watch: Watch) -> None:
+    """Have the first measurement be of the starting adapter, and warn of whatever makes the verdict less than fair."""
+    history = record.history
+    path = _path(settings)
+    if not history.measurements:
+        history.from_adapter = path is not None
+    if path is None:
+        return
+    seen = trained_before(items, record.inherited)
+    if not history.from_adapter:  # an earlier release began these measurements
+        watch.warn("This run is measured against the base model, so its gain includes the starting adapter's.")
+    elif record.held_out and record.inherited is None:
+        watch.warn(
+            f"{path} lies in no run's folder, so what it trained on is unknown. If that includes what is held out "
+            "here, the verdict is no test of new songs."
+        )
+    elif seen.intersection(record.held_out):
+        watch.warn("The starting adapter trained on some of what is held out, so the verdict is no test of new songs.")
+    elif seen and not record.held_out and settings.holdout != 0:
+        watch.warn(
+            "Nothing is held out, because the starting adapter trained on these songs; a verdict needs new ones."
+        )
