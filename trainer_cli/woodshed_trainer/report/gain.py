@@ -13,7 +13,7 @@ FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any d
 ENOUGH_ITEMS = 6  # with fewer, luck alone improves all of them too often to rule it out
 _CHANCE = 0.05
 _BEYOND_LUCK = 0.2  # of an item's loss; two items that both gain this much need not gain alike
-_REDRAWS = 2048
+_REDRAWS = 4096
 
 
 class Gain(BaseModel):
@@ -54,7 +54,7 @@ class Evidence:
         items = len(losses)
         margin = stdtrit(items - 1, 0.975) * shares[best].std(ddof=1) / items**0.5 if items > 1 else None
         # Signs see a gain that is uneven, but need six items; rotations need two. Each gets half of the chance.
-        chance = 2 * min(_luck(shares, best, _signs(items)), _luck(shares, best, _rotations(items)))
+        chance = 2 * min(_luck(shares, _signs(items)), _luck(shares, _rotations(items)))
         return Gain(
             share=falls[best].sum() / losses.sum(),
             margin=margin,
@@ -67,16 +67,18 @@ class Evidence:
         )
 
 
-def _luck(shares: np.ndarray, best: int, redraws: np.ndarray) -> float:
+def _luck(shares: np.ndarray, redraws: np.ndarray) -> float:
     """How often noise of this shape would have a best step on which the items agree as well.
 
     A row of `redraws` weighs the items in place of a row of ones. The best step is picked again for each, which
     pays for the choice exactly, whether the steps move together or not. The score rises with Student's t.
     """
     lengths = np.linalg.norm(shares, axis=1).clip(1e-30)
-    totals = redraws @ shares.T
-    scores = totals.max(1) / lengths[totals.argmax(1)]
-    return float((scores >= shares[best].sum() / lengths[best] - 1e-9).mean())
+
+    def score(totals: np.ndarray) -> np.ndarray:
+        return totals.max(-1) / lengths[totals.argmax(-1)]
+
+    return float((score(redraws @ shares.T) >= score(shares.sum(1)) - 1e-9).mean())
 
 
 @cache
