@@ -48,7 +48,9 @@ def accuracy(folder: Path) -> str:
     ratios = np.array([(item.bpm or 0) / bpm for item, (bpm, _) in pairs])
     right, half, double = (np.isclose(ratios, ratio, rtol=0.02).sum() for ratio in (1, 0.5, 2))
     keys = sum(item.keyscale == usual_spelling(key) for item, (_, key) in pairs)
-    return f"Of 24 tunes: tempo within 2% for {right}, half or double for {half + double}; key right for {keys}."
+    no_key = sum(item.keyscale is None for item, _ in pairs)
+    tempos = f"tempo within 2% for {right}, half or double for {half + double}"
+    return f"Of 24 tunes: {tempos}; key right for {keys}, left out for {no_key}."
 
 
 def main() -> None:

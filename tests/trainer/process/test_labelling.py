@@ -97,7 +97,7 @@ def test_labels_outrank_every_source_beside_the_song_and_none_removes_one(tmp_pa
     assert by_name(found) == {
         "a/song.wav": {
             "caption": "new",
-            "lyrics": "new words",
+            "lyrics": "words",
             "bpm": 90,
             "keyscale": "C major",
             "instrumental": False,

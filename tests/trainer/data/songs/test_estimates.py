@@ -1,8 +1,11 @@
 """Tempo and key come from the whole song, and only where nothing better is known."""
 
+import shutil
+
 import numpy as np
 import pytest
 
+from tests.support import RECORDINGS, needs_recordings
 from tests.trainer.data.folders import fill, scan
 from tests.trainer.data.tunes import tune
 from woodshed_trainer.data.songs.audio import write_audio
@@ -17,10 +20,17 @@ def heard(folder, *parts, **settings):
     return item.bpm, item.keyscale
 
 
+@pytest.mark.slow
 def test_what_the_parts_disagree_on_is_left_out(tmp_path):
     first = tune(10, 116, "C major")
     assert heard(tmp_path, first, tune(10, 116, "F# major")) == (pytest.approx(116, abs=1), None)
     assert heard(tmp_path, first, tune(10, 131, "C major")) == (None, "C major")
+
+
+@needs_recordings
+def test_a_short_recording_keeps_a_tempo_that_one_half_miscounts(tmp_path):
+    shutil.copy(RECORDINGS / "songs" / "walking_among_androids.ogg", tmp_path)
+    assert scan(tmp_path).items[0].bpm == 100
 
 
 @pytest.mark.slow

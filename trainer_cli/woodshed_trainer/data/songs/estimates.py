@@ -1,19 +1,21 @@
 """A song's tempo and key, where its parts agree on them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from woodshed_schemas.labels.keys import usual_spelling
 
-T = TypeVar("T")
-
 RATE = 22_050
 LEAST_SECONDS = 5  # less holds too few bars
-_PART_SECONDS = (10, 30)
+_PART_SECONDS = 30
+_LEAST_PART_SECONDS = 10
+_SURE_SECONDS = 20  # in a shorter part, the beat is often counted in threes for twos or fours
+_MISCOUNTS = (2 / 3, 3 / 4, 4 / 3, 3 / 2)
 _OPENING_SECONDS = 45
 _STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
 _SAME_TEMPO = 0.04
@@ -35,11 +37,13 @@ def can_estimate() -> bool:
 
 
 def of_whole_song(blocks: Iterator[np.ndarray], seconds: float) -> Estimates:
-    """`blocks` are mono at RATE. Only one part is held at a time."""
-    heard = [_hear(part) for part in _parts(blocks, seconds) if np.abs(part).max() >= _SILENCE]
-    tempos = _agreeing([one.bpm for one in heard if one.bpm], lambda a, b: abs(a / b - 1) <= _SAME_TEMPO)
-    keys = _agreeing([one.keyscale for one in heard if one.keyscale], str.__eq__)
-    return Estimates(bpm=round(float(np.median(tempos))) if tempos else None, keyscale=keys[0] if keys else None)
+    """`blocks` are mono at RATE. Of a long song, only one part is held at a time."""
+    kept = list(blocks) if 2 * _LEAST_PART_SECONDS <= seconds < 2 * _SURE_SECONDS else []
+    heard = [_hear(part) for part in _parts(iter(kept) if kept else blocks, seconds) if np.abs(part).max() >= _SILENCE]
+    tempos = [one.bpm for one in heard]
+    if kept and (whole := _hear(np.concatenate(kept)).bpm):
+        tempos = [whole if _is_near(tempo or whole, whole, (1, *_MISCOUNTS)) else tempo for tempo in tempos]
+    return Estimates(bpm=_agreed_tempo(tempos), keyscale=_agreed_key([one.keyscale for one in heard]))
 
 
 def of_opening(excerpt: np.ndarray) -> Estimates:
@@ -51,9 +55,9 @@ def of_opening(excerpt: np.ndarray) -> Estimates:
 
 
 def _parts(blocks: Iterator[np.ndarray], seconds: float) -> Iterator[np.ndarray]:
-    """Of equal length, and at least three where the song is long enough."""
-    shortest, usual = _PART_SECONDS
-    count = max(1, min(3, int(seconds / shortest)), round(seconds / usual))
+    """Of equal length. Two can disagree and three can outvote, so there are that many as soon as they fit."""
+    fewest = 3 if seconds >= 3 * _SURE_SECONDS else 2 if seconds >= 2 * _LEAST_PART_SECONDS else 1
+    count = max(fewest, round(seconds / _PART_SECONDS))
     length = int(seconds * RATE / count) - 2  # resampling may leave the last a sample short
     held = np.zeros(0, np.float32)
     for block in blocks:
@@ -73,7 +77,19 @@ def _hear(sound: np.ndarray) -> _Heard:
     )
 
 
-def _agreeing(values: Sequence[T], same: Callable[[T, T], bool]) -> list[T]:
-    """The largest group that is alike, if it is a majority."""
-    group = max(([other for other in values if same(other, value)] for value in values), key=len, default=[])
-    return group if 2 * len(group) > len(values) else []
+def _is_near(tempo: float, other: float, ratios: Sequence[float] = (1,)) -> bool:
+    return any(abs(tempo / (other * ratio) - 1) <= _SAME_TEMPO for ratio in ratios)
+
+
+def _agreed_tempo(tempos: Sequence[float | None]) -> int | None:
+    """That of two thirds of the parts that have a steady beat, if those are half the song."""
+    steady = [tempo for tempo in tempos if tempo]
+    group = max(([other for other in steady if _is_near(other, tempo)] for tempo in steady), key=len, default=[])
+    if group and 3 * len(group) >= 2 * len(steady) and 2 * len(steady) >= len(tempos):
+        return round(float(np.median(group)))
+    return None
+
+
+def _agreed_key(keys: Sequence[str | None]) -> str | None:
+    """That of most parts. Less is asked than of the tempo, since a chorus often leans to a neighbouring key."""
+    return next((key for key, count in Counter(keys).items() if 2 * count > len(keys)), None)
