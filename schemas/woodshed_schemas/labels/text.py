@@ -42,3 +42,8 @@ def plain(text: str) -> str:
     """The same words, with one kind of line end and one spelling of each accented letter."""
     text = re.sub("\r\r?\n|\r", "\n", re.sub("[\ud800-\udfff\0]", "\ufffd", text))
     return unicodedata.normalize("NFC", text)
+
+
+def tidy(text: str) -> str:
+    """Also without outer spaces, and with ordinary ones for the no-break spaces of text copied from a web page."""
+    return re.sub("[\xa0\u202f]", " ", plain(text)).strip()

@@ -113,7 +113,7 @@ def _parse(label: str, value: Any) -> Any:
         return None
     if not isinstance(value, str | int | float):
         raise ValueError("write it as plain text")
-    text = str(value)
+    text = str(value).rstrip("\0")  # as fixed-width exports pad it
     limit = MAX_TIMED if label == "lyrics" and re.search(r"\d:\d\d", text[:MAX_TEXT]) else MAX_TEXT
     if len(text) > limit:
         raise ValueError(f"it is over the limit of {limit:,} characters; shorten it")

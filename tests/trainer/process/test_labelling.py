@@ -40,7 +40,7 @@ def out(tmp_path):
 
 
 def label(data, out, watch=None, **settings):
-    return labelling.command({"data": data, "out": out, **settings}, watch or Watch())
+    return labelling.command({"data": data, "out": out, "time_lyrics": False, **settings}, watch or Watch())
 
 
 def rows(out):
@@ -55,7 +55,7 @@ def by_name(found):
 @pytest.mark.slow
 def test_the_command_writes_a_sheet_that_reads_back_as_the_same_labels(data, out, capsys):
     before = contents(data)
-    result = call(capsys, "label", data, "--out", out)
+    result = call(capsys, "label", data, "--out", out, "--no-time-lyrics")
     assert result.code == 0 and "Wrote 3 new rows" in result.out
     assert contents(data) == before
     assert not any(cell.startswith(("=", "+", "-", "@")) for row in rows(out) for cell in row.values())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import is_readable, marks_instrumental
-from woodshed_schemas.labels.text import Unreadable, Warn, plain, read_text
+from woodshed_schemas.labels.text import Unreadable, Warn, read_text, tidy
 from woodshed_schemas.labels.values import read_labels
 from woodshed_schemas.requests import SampleRequest
 
@@ -17,7 +17,7 @@ from ..runtime.watch import Watch
 
 def with_words_read(request: SampleRequest, watch: Watch) -> SampleRequest:
     """With the lyrics as words alone, wherever they were given. What was typed outranks what a lyrics file says."""
-    read: dict[str, object] = {"prompt": plain(request.prompt).strip(), "lyrics_file": None}
+    read: dict[str, object] = {"prompt": tidy(request.prompt), "lyrics_file": None}
     argument = "lyrics_file" if request.lyrics_file else "lyrics"
     source = request.lyrics_file or "The lyrics"
 
@@ -27,7 +27,7 @@ def with_words_read(request: SampleRequest, watch: Watch) -> SampleRequest:
     try:
         text = _file_text(request.lyrics_file, warn) if request.lyrics_file else request.lyrics
         if text is not None:
-            lyrics = read_lyrics(_trimmed(plain(text)), warn)
+            lyrics = read_lyrics(_trimmed(tidy(text)), warn)
             if request.lyrics_file and not lyrics.text.strip():
                 raise Unreadable("it holds no lyrics; write them into it, or leave it out for an instrumental")
             read["lyrics"] = None if marks_instrumental(lyrics.text) else lyrics.text
@@ -38,7 +38,7 @@ def with_words_read(request: SampleRequest, watch: Watch) -> SampleRequest:
 
 
 def _trimmed(text: str) -> str:
-    return "\n".join(line.rstrip() for line in text.strip().split("\n"))
+    return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
 def _file_text(path: Path, warn: Warn) -> str:
@@ -50,6 +50,7 @@ def _file_text(path: Path, warn: Warn) -> str:
 
 def with_trigger(prompt: str, trigger: str, *, last: bool) -> str:
     """A prompt that holds the trigger anywhere, as a word of its own, stays as it is."""
+    trigger = tidy(trigger)
     if re.search(rf"(?<!\w){re.escape(trigger)}(?!\w)", prompt):
         return prompt
     return ", ".join(filter(None, (prompt, trigger) if last else (trigger, prompt)))

@@ -26,6 +26,8 @@ FILES = [
     ("t.csv", "file,genre\na.wav,[Instrumental]", {"genre": "[Instrumental]"}, {"genre": "[Instrumental]"}),
     ("t.csv", "Title,Caption\na,soft piano", PIANO, {}),
     ("t.csv", "File,Caption\n.,soft piano", PIANO, {}),
+    ("a.json", {"caption": " soft\xa0piano "}, PIANO, {"caption": " soft\xa0piano "}),
+    ("a.json", {"caption": "soft piano\0"}, PIANO, PIANO),
     ("a.caption", "soft piano", PIANO, {}),
     ("a.LYRICS", WORDS, SUNG, {}),
     ("a.caption.txt.txt", "soft piano", PIANO, {}),
@@ -47,6 +49,10 @@ def test_a_file_gives_its_labels_and_a_stored_run_what_it_had(tmp_path, name, co
     assert labels_of(found.items[0]) == labels
     assert not warned(found, name, "not used")
     assert labels_of(scan(tmp_path, scan_version=1).items[0]) == formerly
+
+
+def test_a_trigger_reads_alike_however_its_accents_and_spaces_were_typed(tmp_path):
+    assert scan(fill(tmp_path, {"a.wav": None}), trigger="cafe\u0301\xa0noir").items[0].prompt == "café noir"
 
 
 def test_a_text_column_yields_to_any_other_caption(tmp_path):

@@ -8,6 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from woodshed_schemas.items import marks_instrumental
+from woodshed_schemas.labels.text import tidy
 from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, listed_genres
 from woodshed_schemas.lyrics.rows import same_words
 
@@ -71,6 +72,7 @@ class LabelSources:
             if len(own.get("lyrics") or "") > MAX_TEXT:  # their stamps count as words
                 del own["lyrics"]
         else:
+            own = {label: tidy(value) if isinstance(value, str) else value for label, value in own.items()}
             if own.get("lyrics"):
                 own = with_lines(own, self._findings.about(song, source))
             if own.get("genre"):

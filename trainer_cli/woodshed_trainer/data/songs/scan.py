@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import RootModel
 
 from woodshed_schemas.items import Inspection, Item, Suggestion
+from woodshed_schemas.labels.text import tidy
 from woodshed_schemas.labels.values import Labels, read_labels
 from woodshed_schemas.printing import listed
 from woodshed_schemas.settings.songs import SongSettings
@@ -72,7 +73,8 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
         _drop_uses(found, findings)
     _group(found, fact_cache, findings, as_one=settings.group_versions)
     suggestions = _review([one.item for one in found if one.item.kind == "audio"], settings, fact_cache, findings)
-    rules = PromptRules(settings.trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
+    trigger = tidy(settings.trigger) if settings.trigger and settings.scan_version > 1 else settings.trigger
+    rules = PromptRules(trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
     write_prompts([(one.item, one.labels) for one in found], rules, findings)
     for one in found:
         one.item.problems = findings.problems(one.item)
