@@ -21,6 +21,7 @@ from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
 from ..settings.paths import path_settings
+from ..settings.planner_files import planner_name
 from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
 from .planned_sample import with_planner
@@ -125,6 +126,8 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
         raise SettingsError(f"{sources.data} holds no {what} ({kinds} and others); choose a folder that does.", "data")
     if (labels := getattr(settings, "labels", None)) and not os.path.exists(labels):
         raise SettingsError(f"The labels folder {labels} does not exist; check the path.", "labels")
+    if (planner := getattr(settings, "preview_planner", None)) and settings.preview_every != 0:
+        return settings.model_copy(update={"preview_planner": planner_name(planner, "preview_planner")})
     return settings
 
 
@@ -197,6 +200,10 @@ def resolve_label(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[Label
     if out.is_relative_to(data) or data.is_relative_to(out):
         remedy = "name a folder that neither holds it nor lies in it"
         raise SettingsError(f"Woodshed writes nothing among your files in {settings.data}; {remedy}.", "out")
+    if request.caption_model:
+        request = request.model_copy(update={"caption_model": planner_name(request.caption_model, "caption_model")})
+    if request.codes_model:
+        request = request.model_copy(update={"codes_model": codes_model_name(request.codes_model, hub_files)})
     return request, settings
 
 

@@ -9,8 +9,8 @@ from pydantic import Field
 from ..units import counted
 from ..weights.model_file import ModelFile
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
-from .changes import Fixed, Measurements
-from .common import Commas
+from .changes import Fixed, Measurements, Previews, Training
+from .common import Commas, Model
 from .songs import FlowSettings, Guide, MostSteps, Passes
 
 LONGEST_SECONDS = 600  # that the model generates
@@ -55,6 +55,12 @@ class AceStepSettings(FlowSettings):
         ("attention",),
         min_length=1,
         description="The layers to adapt in each block.",
+    )
+    hint_prob: Training[float] = Field(
+        0, ge=0, le=1, description="Share of clips trained with the hints of their own audio codes, as a plan gives."
+    )
+    preview_planner: Previews[Model | None] = Field(
+        None, description="A planner, such as acestep-planner, through which each preview is played as well."
     )
 
     def window_seconds(self, *, sung: bool) -> float:

@@ -71,6 +71,7 @@ def write_adapter(
         "trigger": settings.trigger,
         "caption": caption,
         **asdict(layout.playback),
+        **({"hint_prob": settings.hint_prob} if settings.hint_prob else {}),
     }
     direct = [target for target, lacking in _LACKS.items() if not parts & lacking]
     if direct:

@@ -24,31 +24,38 @@ from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
 from ..song_settings import adapter_recipe, level_sampler, starting_adapter
-from . import costs, export, lyrics, sample
+from . import costs, export, lyrics, planned_costs, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import adapted_layers, block_of, window
+from .codes import fetch_code_weights
 from .conditioning import warn_of_cuts
 from .encoding import Digests, Encodings
+from .hints import SongHints, is_hinted
 from .keys import to_diffusers
 from .layout import Layout, Playback
 from .load import check_weights, load_network, read_null, read_silence
 from .locating import locate
-from .loss import clip_loss, condition_dropout, noise_level, random_window, validation_levels
+from .loss import Clip, clip_loss, condition_dropout, noise_level, random_window, validation_levels
 from .model import Network
+from .planned_preview import NO_PLANNED_ROW, PLANNED, UNPLANNED, PlannedPreview, plan_preview
+from .planner.locating import locate_planner
 from .previews import example, preview_window, render
 from .speeds import measure_speeds
-from .text import Text
+from .text import Text, as_planned
 from .windows import Placed, needs_lines, windows
 
 
 class AceStep(Family[AceStepSettings]):
     frames_per_second = 25.0
+    planned: PlannedPreview | None = None
     _preview_cost: float | None = None
 
     def fetch(self) -> str:
         self.layout, _ = locate(self.settings.model, self.watch)
         self.watch.note(self.layout.sources_note)
         check_weights(self.layout)
+        if self.settings.hint_prob or self._preview_planner:
+            fetch_code_weights(self.settings.model, self.layout, self.watch)
         self.frames_per_second = self.layout.frame_rate
         self.digests = Digests.of(self.layout, self.watch, self.settings.cache)
         return self.digests.together
@@ -58,9 +65,31 @@ class AceStep(Family[AceStepSettings]):
         """The layout before any weights are fetched, and the bytes still to download."""
         return locate(self.settings.model, self.watch, weights=False)
 
+    @property
+    def _preview_planner(self) -> str | None:
+        return self.settings.preview_planner if self.settings.preview_every != 0 else None
+
+    @property
+    def _preview_rows(self) -> int:
+        return 2 if self._preview_planner else 1
+
+    @cached_property
+    def _planner_costs(self) -> planned_costs.Extra:
+        if not (planner := self._preview_planner):
+            return planned_costs.Extra()
+        folder, download = locate_planner(planner, self.watch, weights=False, argument="preview_planner")
+        return planned_costs.of_planner(folder, download, self.settings.preview_seconds)
+
+    def _extras(self, items: Sequence[Item]) -> list[planned_costs.Extra]:
+        hints = [planned_costs.of_hints(self._located[0], items)] if self.settings.hint_prob else []
+        return [self._planner_costs, *hints]
+
     def needs(self, items: Sequence[Item]) -> Needs:
         layout, download = self._located
-        return costs.needs(layout, self.settings, self.hardware, items, download)
+        needs = costs.needs(layout, self.settings, self.hardware, items, download)
+        for extra in self._extras(items):
+            needs = extra.added_to(needs)
+        return needs
 
     def sources(self) -> str:
         return self._located[0].sources_note
@@ -75,7 +104,10 @@ class AceStep(Family[AceStepSettings]):
             )
             texts = [text for text in texts if not encodings.condition(text).path.exists()]
             songs = [item for item in songs if not encodings.latents(item).path.exists()]
-        return measure_speeds(layout, self.settings, self.hardware, items, self._playback(layout), (texts, songs))
+        work = sum(extra.work for extra in self._extras(items))
+        playback = self._playback(layout)
+        speeds = measure_speeds(layout, self.settings, self.hardware, items, playback, (texts, songs), work)
+        return replace(speeds, preview=self._preview_rows * speeds.preview)
 
     def _example(self, items: Sequence[Item]) -> Item:
         trained, _ = split(items, held_out_for(items, self.settings))
@@ -88,6 +120,8 @@ class AceStep(Family[AceStepSettings]):
     def _texts(self, items: Sequence[Item], layout: Layout) -> dict[Text, str]:
         """All that the run will tell the network, and where each comes from."""
         texts = {placed.window.text: item.name for item in items for placed in windows(item, layout, self.settings)}
+        if self.settings.hint_prob:
+            texts |= {as_planned(text): name for text, name in texts.items()}
         if self.settings.preview_every != 0:
             preview = preview_window(self._previewed(self._example(items)), layout, self.settings)
             texts.setdefault(preview.text, "the preview")
@@ -112,8 +146,15 @@ class AceStep(Family[AceStepSettings]):
         self.example = self._example(items)
         if start := starting_adapter(self.settings):  # so that one which does not fit is refused before the encoding
             self._adapted(CPU, start)
+        if planner := self._preview_planner:
+            song = self._previewed(self.example)
+            clip = preview_window(song, self.layout, self.settings)
+            self.planned = plan_preview(planner, song, clip, self.settings.preview_seed, self.encodings)
         self.encodings.fill_conditions(texts)
         self.encodings.fill_latents(items)
+        self.hints = SongHints(self.encodings)
+        if self.settings.hint_prob:
+            self.hints.fill(items)
 
     def _adapted(self, hardware: Hardware, start: Path | None) -> tuple[Network, adapters.Adapters]:
         network, stored = load_network(self.layout, hardware)
@@ -143,27 +184,32 @@ class AceStep(Family[AceStepSettings]):
         choices = windows(draw.item, self.layout, self.settings)
         return choices[int(torch.randint(len(choices), (), generator=generator))] if choices[1:] else choices[0]
 
-    def _clean(self, draw: Draw, placed: Placed, generator: torch.Generator) -> Tensor:
+    def _clip(self, draw: Draw, placed: Placed, generator: torch.Generator) -> Clip:
         seconds = min(self.settings.window_seconds(sung=draw.item.sung), draw.most_seconds or math.inf)
         most = self.layout.frames(seconds)
         if placed.start is not None:
             most = min(most, placed.window.frames)
-        return random_window(self.encodings.latents(draw.item), placed.start, most, generator)
+        hints = self.hints.entry(draw.item) if is_hinted(draw, self.settings.hint_prob, generator) else None
+        return random_window(self.encodings.latents(draw.item), placed.start, most, generator, hints)
 
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         generators = [draw.generator() for draw in draws]
         places = list(map(self._place, draws, generators))
-        clips = list(map(self._clean, draws, places, generators))
+        clips = list(map(self._clip, draws, places, generators))
         training = all(draw.level is None for draw in draws)
-        noises = coupled_noise(clips, generators, self.settings.ot_coupling and training)
+        noises = coupled_noise([clip.clean for clip in clips], generators, self.settings.ot_coupling and training)
         dropout = condition_dropout(self.settings.cfg_dropout_prob, self.layout)
-        for draw, generator, placed, clean, noise in zip(draws, generators, places, clips, noises, strict=True):
+        for draw, generator, placed, (clean, hints), noise in zip(
+            draws, generators, places, clips, noises, strict=True
+        ):
             level = noise_level(draw, generator, level_sampler(self.settings), self.layout)
             unprompted = torch.rand((), generator=generator) < dropout and training
-            condition = self.null if unprompted else self.encodings.condition(placed.window.text).read("rows")
+            text = placed.window.text if hints is None else as_planned(placed.window.text)
+            condition = self.null if unprompted else self.encodings.condition(text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
-            yield Loss(self.loss(clean, noise, level, condition)[None], torch.tensor([level]))
+            given = [condition] if hints is None else [condition, hints]
+            yield Loss(self.loss(clean, noise, level, *given)[None], torch.tensor([level]))
 
     @cached_property
     def _flops(self) -> Callable[[int], float]:
@@ -173,8 +219,10 @@ class AceStep(Family[AceStepSettings]):
         """Not the length, since attention's share grows with it."""
         return self._flops(window(item, self._located[0], self.settings).frames)
 
-    def loss(self, clean: Tensor, noise: Tensor, level: float, condition: Tensor) -> Tensor:
-        return clip_loss(self.network, clean, noise, level, condition, self.silence, self.hardware)
+    def loss(
+        self, clean: Tensor, noise: Tensor, level: float, condition: Tensor, hints: Tensor | None = None
+    ) -> Tensor:
+        return clip_loss(self.network, clean, noise, level, condition, self.silence, self.hardware, hints)
 
     def validation_levels(self) -> Sequence[float]:
         return self.settings.validation_levels or validation_levels(self._located[0])
@@ -192,13 +240,19 @@ class AceStep(Family[AceStepSettings]):
         song = self._previewed(self.example)
         clip = preview_window(song, self.layout, self.settings)
         playback = self._playback(self.layout)
-        yield render(self.network, self.encodings, clip, song.prompt, playback, self.settings.preview_seed, base=base)
+        seed = self.settings.preview_seed
+        unplanned = render(self.network, self.encodings, clip, song.prompt, playback, seed, base=base)
+        yield replace(unplanned, note=UNPLANNED if self.planned else f"{UNPLANNED} {NO_PLANNED_ROW}")
+        if self.planned:
+            clip, hints = self.planned
+            planned = render(self.network, self.encodings, clip, song.prompt, playback, seed, base=base, hints=hints)
+            yield replace(planned, name="planned", note=PLANNED)
 
     def preview_cost(self, items: Sequence[Item]) -> float:
         if self._preview_cost is None:  # asked at every step
             playback = self._playback(self.layout)
             self._preview_cost = costs.preview_passes(self.network, self.layout, self.settings, items, playback)
-        return self._preview_cost
+        return self._preview_rows * self._preview_cost
 
     def features(self, item: Item) -> Tensor:
         return self.encodings.latents(item).read("mean")

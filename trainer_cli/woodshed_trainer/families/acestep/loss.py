@@ -1,6 +1,7 @@
 """What a training clip is made of (its window, noise level and condition), and its loss."""
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from ...diffusion.timesteps import LevelSampler, Played, draw_level, logit_norma
 from ...runtime.hardware import Hardware
 from ...storage.cache import Entry
 from .conditioning import context_latents
+from .hints import code_start
 from .layout import Layout
 from .model import Network
 
@@ -19,15 +21,25 @@ _PRETRAINING_DROPOUT = 0.15
 _GUIDED_VALIDATION = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
-def random_window(latents: Entry, start: int | None, most: int, generator: torch.Generator) -> Tensor:
-    """Up to `most` frames, from `start` or else from anywhere, drawn from the posterior."""
+class Clip(NamedTuple):
+    clean: Tensor
+    hints: Tensor | None
+
+
+def random_window(
+    latents: Entry, start: int | None, most: int, generator: torch.Generator, hints: Entry | None
+) -> Clip:
+    """Up to `most` frames, from `start` or else from anywhere, drawn from the posterior. `hints` are the song's."""
     length = latents.shape("mean")[0]
     frames = min(length, most)
     if start is None:
         start = int(torch.randint(length - frames + 1, (), generator=generator))
     start = min(start, length - frames)  # the VAE may give a frame fewer than the song's length suggests
+    if hints:
+        start = code_start(start)
     mean, std = (latents.read(name, start, start + frames) for name in ("mean", "std"))
-    return mean + std * torch.randn(mean.shape, generator=generator)
+    clean = mean + std * torch.randn(mean.shape, generator=generator)
+    return Clip(clean, hints.read("hints", start, start + frames) if hints else None)
 
 
 def _pretraining_level(layout: Layout, u: Tensor) -> Tensor:
@@ -57,11 +69,18 @@ def condition_dropout(asked: float | None, layout: Layout) -> float:
 
 
 def clip_loss(
-    network: Network, clean: Tensor, noise: Tensor, level: float, condition: Tensor, silence: Tensor, hardware: Hardware
+    network: Network,
+    clean: Tensor,
+    noise: Tensor,
+    level: float,
+    condition: Tensor,
+    silence: Tensor,
+    hardware: Hardware,
+    hints: Tensor | None = None,
 ) -> Tensor:
     """Flow matching on one clip, [frames, channels]."""
     noisy, target = noised_and_target(clean, noise, level)
     noisy, target, t, condition = map(hardware.put, (noisy, target, torch.tensor(level), condition))
     with hardware.autocast():
-        velocity = network(noisy, t, condition, context_latents(silence, len(clean)))
+        velocity = network(noisy, t, condition, context_latents(silence, len(clean), hints))
     return torch.nn.functional.mse_loss(velocity, target)

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from dataclasses import astuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from .codes import open_detokenizer
 from .encoding import Encodings
 from .planned import Brief, open_planner, plan_for
 from .planner.decoding import Drawing
-from .planner.locating import blaming
+from .planner.locating import blaming, locate_planner
 from .planner.text import Metadata
 from .text import as_planned, words_of
 
@@ -35,26 +35,25 @@ PLANNED = (
 NO_PLANNED_ROW = "Both have it on by default; --preview-planner acestep-planner adds a row that is played that way."
 
 
-@dataclass(frozen=True)
-class PlannedPreview:
+class PlannedPreview(NamedTuple):
     clip: Window
     hints: Tensor
 
 
-def plan_preview(planner: Path, song: Item, clip: Window, seed: int, encodings: Encodings) -> PlannedPreview:
+def plan_preview(planner: str, song: Item, clip: Window, seed: int, encodings: Encodings) -> PlannedPreview:
     """The planned twin of `clip`, with its condition in the cache."""
     cache = encodings.cache
     hardware = encodings.hardware
     seconds = clip.frames / encodings.layout.frame_rate
     brief = Brief(song.prompt, words_of(clip.text), seconds, song.bpm, song.keyscale, song.timesignature)
-    digest = fingerprint(
-        [planner / "config.json", planner / TOKENIZER, *weight_files(planner)], cache.watch, cache.folder
-    )
+    folder, _ = locate_planner(planner, cache.watch, argument="preview_planner")
+    files = [folder / "config.json", folder / TOKENIZER, *weight_files(folder)]
+    digest = fingerprint(files, cache.watch, cache.folder)
     entry = cache.entry("acestep-plans", astuple(brief), seed, digest, hardware.float_precision)
 
     def opener() -> Callable[[Brief, Advance], Tensors]:
         with blaming("preview_planner"):
-            model, vocabulary = open_planner(planner, brief, "the preview", hardware, cache.watch)
+            model, vocabulary = open_planner(folder, brief, "the preview", hardware, cache.watch)
 
         def write(brief: Brief, advance: Advance) -> Tensors:
             plan = plan_for(brief, model, vocabulary, Drawing(seed=seed), hardware, cache.watch)

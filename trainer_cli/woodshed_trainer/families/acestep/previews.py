@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.lyrics.rows import excerpt
@@ -15,7 +16,7 @@ from .encoding import Encodings
 from .layout import Layout
 from .model import Network
 from .playback import Playback
-from .sampling import decode, generate
+from .sampling import Hinted, decode, generate
 from .text import opening
 
 
@@ -43,7 +44,15 @@ def example(items: Sequence[Item]) -> Item:
 
 
 def render(
-    network: Network, encodings: Encodings, clip: Window, prompt: str, playback: Playback, seed: int, *, base: bool
+    network: Network,
+    encodings: Encodings,
+    clip: Window,
+    prompt: str,
+    playback: Playback,
+    seed: int,
+    *,
+    base: bool,
+    hints: Tensor | None = None,
 ) -> Rendering:
     layout = encodings.layout
     watch = encodings.cache.watch
@@ -54,7 +63,8 @@ def render(
         watch.check()
 
     condition = encodings.condition(clip.text).read("rows")
-    latents = generate(network, layout, encodings.hardware, noise, condition, playback, on_step)
+    hinted = None if hints is None else Hinted(hints, condition)
+    latents = generate(network, layout, encodings.hardware, noise, condition, playback, on_step, hinted)
     on_step(playback.steps)
     audio = decode(latents, layout, encodings.hardware, watch)
     on_step(playback.steps + 1)

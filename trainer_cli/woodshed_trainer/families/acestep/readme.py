@@ -31,6 +31,12 @@ def _settings(playback: Playback) -> str:
     return f"{numbers}, with the Euler sampler and DCW {'on' if playback.dcw else 'off'}"
 
 
+def _planner_advice(notes: Notes) -> str:
+    if share := notes.get("hint_prob"):
+        return f"It trained with a plan's hints on {share:.0%} of its clips, so try it with the planner on as well."
+    return "It was trained without the planning language model, whose plan can hide what it has learned."
+
+
 def advice(notes: Notes, target: str) -> list[str]:
     """In short, for the one program."""
     own = trained_playback(notes)
@@ -38,6 +44,8 @@ def advice(notes: Notes, target: str) -> list[str]:
     if own != TURBO:
         sentences.append(f"On the usual turbo model: {_settings(TURBO)}.")
     sentences.append(_PLAYERS[target])
+    if "hint_prob" in notes:
+        sentences.append(_planner_advice(notes))
     if notes["trigger"]:
         sentences.append(f"Its trigger is {notes['trigger']!r}.")
     return sentences
@@ -58,7 +66,7 @@ def write_readme(folder: Path, notes: Notes, loading: Sequence[str]) -> None:
         "It also loads on the other variants of the same size (XL or not). Use the settings of the one that plays it:",
         bullets(f"{name}: {_settings(playback)}." for name, playback in variants.items()),
         "## In each player",
-        "It was trained without the planning language model, and the previews were played without it. "
+        f"{_planner_advice(notes)} "
         "DCW is the ACE-Step app's wavelet correction; a player that lacks it needs nothing in its place.",
         bullets([*_PLAYERS.values(), f"In Woodshed, run `{hearing}`."]),
         "## Loading it",

@@ -99,7 +99,9 @@ def measure_speeds(
     items: Sequence[Item],
     playback: Playback,
     uncached: tuple[Sequence[Text], Sequence[Item]],
+    more_work: float = 0,
 ) -> Speeds:
+    """`more_work` is that of planning and of making hints, in uses of a weight on a token."""
     model = empty_model(AceStepTransformer1DModel, layout.transformer)
     texts, songs = uncached
     frames, rows = typical_clip(layout, settings, items)
@@ -120,6 +122,7 @@ def measure_speeds(
         work = sum(size * (count + 50) for text in texts for size, count in zip(sizes, token_counts(text), strict=True))
         work += TIMBRE_FRAMES * parameter_count(conditioner.timbre_encoder)
         encode += 1 + 2 * work * forward / forward_flops(model, frames + 100, rows)
+    encode += 2 * more_work * forward / forward_flops(model, frames + 100, rows)
     passes = playback.steps * (2 if playback.guidance > 1 else 1)
     both = empty_model(AutoencoderOobleck, layout.vae)
     in_fp32 = 1 if hardware.encoding == torch.float32 else 2  # the decoder always is

@@ -1,6 +1,6 @@
 """Writing a plan: first the metadata that the user left open, then the codes. The caption is never rewritten."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -126,7 +126,7 @@ def code_logits(decoder: Decoder, vocabulary: Vocabulary, contexts: Sequence[Con
 
 def _codes(
     decoder: Decoder, vocabulary: Vocabulary, context: Context, drawing: Drawing, generator: torch.Generator
-) -> Iterable[int]:
+) -> Iterator[int]:
     contexts = [context, decoder.start(vocabulary.encode(UNCONDITIONAL))] if drawing.guidance > 1 else [context]
     while True:
         code = draw(code_logits(decoder, vocabulary, contexts, drawing.guidance), drawing, generator)
