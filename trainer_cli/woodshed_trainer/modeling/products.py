@@ -11,6 +11,8 @@ from ..runtime.hardware import release_memory
 from .int8 import Int8Weight, int8_product
 from .mapped import let_go
 
+_TILE = 2**18  # numbers
+
 
 def arithmetic(x: Tensor) -> torch.dtype:
     """The precision of a matrix product on `x` here: autocast's, or else float32."""
@@ -46,9 +48,25 @@ class _Widened(torch.autograd.Function):
         return for_x, None, None, None
 
 
+def _is_decoding(x: Tensor, weight: Tensor) -> bool:
+    """A language model draws a token from a row or two, so on a CPU widening the weight is most of the work."""
+    few_rows = x.numel() <= 2 * x.shape[-1]
+    return few_rows and x.is_cpu and x.dtype != weight.dtype and not torch.is_grad_enabled()
+
+
+def _widened_in_tiles(x: Tensor, weight: Tensor) -> Tensor:
+    """Each tile is used while it is still in the processor's cache."""
+    tiles = weight.split(max(1, _TILE // weight.shape[1]))
+    wide = x.new_empty(tiles[0].shape)
+    return torch.cat([x @ wide[: len(tile)].copy_(tile).T for tile in tiles], -1)
+
+
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, resident: bool = True) -> Tensor:
     """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
-    return _Widened.apply(x.to(arithmetic(x)), weight, bias, resident)
+    x = x.to(arithmetic(x))
+    if resident and bias is None and _is_decoding(x, weight):
+        return _widened_in_tiles(x, weight)
+    return _Widened.apply(x, weight, bias, resident)
 
 
 class FrozenLinear(nn.Linear):

@@ -67,7 +67,7 @@ def test_the_diffusers_layout_needs_its_two_optional_parts(tmp_path):
     stored = load_file(variant("base") / "model.safetensors")
     parts = {"tokenizer.": AceStepAudioTokenizer, "detokenizer.": AceStepAudioTokenDetokenizer}
     for (prefix, kind), name in zip(parts.items(), ("audio_tokenizer", "audio_token_detokenizer"), strict=True):
-        part = kind.from_config(config)
+        part = kind.from_config({name: value for name, value in config.items() if name != "dtype"})
         part.load_state_dict(
             {to_diffusers(k.removeprefix(prefix)): t for k, t in stored.items() if k.startswith(prefix)}
         )
@@ -83,6 +83,7 @@ def test_hints_replace_the_silence_and_short_ones_are_followed_by_its_start():
     assert_close(context_latents(silence, 128, short), TENSORS["turbo.short_context"][0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "given"),
     [
@@ -155,8 +156,8 @@ def test_a_planner_whose_weights_belie_its_config_is_blamed_as_the_planner(tmp_p
 
 def hinted_family(name, folder, latents, seconds, **values):
     """One song with the cases' labels, whose latents are given."""
-    save_file({"latents": latents.contiguous()}, folder / "song.safetensors")
-    identity = {"path": str(folder / "song.safetensors"), "name": "song", "digest": folder.name, "group": "song"}
+    torch.save({"target_latents": latents}, folder / "song.pt")
+    identity = {"path": str(folder / "song.pt"), "name": "song", "digest": folder.name, "group": "song"}
     item = Item(**identity, kind="latents", seconds=seconds, prompt=SONG["caption"], **LABELS)
     return prepared(variant(name), folder, [item], cfg_dropout_prob=0, **values)[0], item
 

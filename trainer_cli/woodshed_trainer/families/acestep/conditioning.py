@@ -52,14 +52,18 @@ def some_of(names: Sequence[str]) -> str:
     return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
 
 
-def open_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[Text], Tensors]:
+def open_text_encoder(layout: Layout, hardware: Hardware) -> Callable[..., Tensors]:
     """The prompt goes through all of Qwen3, and the lyrics through its embedding table alone."""
     tokenize = open_tokenizer(layout)
     model = load_text_encoder(layout, hardware)
 
     @torch.no_grad()
-    def encode(text: Text) -> Tensors:
-        prompt, lyrics = (torch.tensor(ids, device=hardware.device) for ids in tokenize(text))
+    def encode(text: Text, prompt_length: int | None = None) -> Tensors:
+        """With a length, the prompt is cut to it, or padded with its end token."""
+        prompt_ids, lyrics_ids = tokenize(text)
+        if prompt_length:
+            prompt_ids = (prompt_ids + prompt_ids[-1:] * prompt_length)[:prompt_length]
+        prompt, lyrics = (torch.tensor(ids, device=hardware.device) for ids in (prompt_ids, lyrics_ids))
         with hardware.autocast():
             hidden = model(input_ids=prompt[None], use_cache=False).last_hidden_state[0]
             return {"prompt": hidden.float(), "lyrics": model.get_input_embeddings()(lyrics)}

@@ -60,5 +60,5 @@ def of_planner(folder: Path, download: int, seconds: float) -> Extra:
     layers = config.get("num_hidden_layers", 28) * _layer_size(config)
     passes = _CHOICES + CODES_PER_SECOND * seconds
     work = layers * _PROMPT_TOKENS + (layers + CODES * width) * passes * _TOKENS_PER_PASS
-    widened_head = 4 * CODES * width
+    widened_head = 4 * CODES * width  # at most: a CPU widens it in tiles
     return Extra(work, 2 * (layers + config.get("vocab_size", 217_204) * width) + widened_head, download=download)

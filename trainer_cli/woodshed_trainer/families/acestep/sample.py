@@ -15,6 +15,7 @@ from ...modeling.products import quantise_blocks
 from ...modeling.rates import for_sampling
 from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
+from ...storage.cache import Tensors
 from ..faults import warn_of_sample
 from ..sample_files import read_noise, tags_of, write_latents
 from .adapter_file import playing_adapter
@@ -53,6 +54,15 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
     return Playback(request.steps or own.steps, guidance, request.shift or own.shift, request.dcw)
 
 
+def _encoded(text: Text, layout: Layout, hardware: Hardware, *, planned: bool) -> list[Tensors]:
+    """The plain text, and then the planned one. The official app gives the first the length of the second."""
+    encode = open_text_encoder(layout, hardware)
+    if not planned:
+        return [encode(text)]
+    with_plan = encode(as_planned(text))
+    return [encode(text, len(with_plan["prompt"])), with_plan]
+
+
 def _latents(
     request: SampleRequest,
     layout: Layout,
@@ -65,7 +75,7 @@ def _latents(
     playback = _playback(request, layout, watch)
     clips = noise.view(-1, *noise.shape[-2:])
     watch.phase("load", 0, 1, request.model)
-    encoded = list(map(open_text_encoder(layout, hardware), [text] if hints is None else [text, as_planned(text)]))
+    encoded = _encoded(text, layout, hardware, planned=hints is not None)
     watch.check()
     conditions = list(map(open_conditioner(layout, hardware), encoded))
     hinted = None if hints is None else Hinted(hints, conditions[1], request.codes_strength)
