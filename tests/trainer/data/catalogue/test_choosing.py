@@ -144,7 +144,11 @@ def test_a_playlist_names_each_entry_that_it_cannot_use(library, tmp_path, monke
     assert all(words in reasons(found)[name] for name, words in expected.items())
 
 
-@pytest.mark.parametrize(("content", "cause"), [("#EXTM3U\n", "names no song"), (b"\0\1\2\xff" * 9, "not plain text")])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("#EXTM3U\n", "names no song"), (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not plain text")],
+    ids=["empty", "binary"],
+)
 def test_a_playlist_of_nothing_is_refused(tmp_path, content, cause):
     with pytest.raises(SettingsError, match=cause):
         scan(fill(tmp_path, {"a.m3u": content}) / "a.m3u")

@@ -78,6 +78,7 @@ def test_a_version_joins_its_song_and_no_other(tmp_path, name, seconds, looks_li
         {"jam 2024-01-05.wav": 200, "jam 2024-02-11.wav": 200},
         {"Summer mix 1.mp3": 3600, "Summer mix 2.mp3": 3600},
         {"piano.wav": 200, "drums.wav": 200},
+        {f"Funk/{instrument} {number}.wav": 60 for instrument in ("bass", "drums") for number in range(8)},
         {"One/mix.wav": 200, "Two/mix.wav": 200},
         {f"{number}/vocalise.wav": 200 for number in range(6)},
         {"Seeds and Stems/One.wav": 200, "Seeds and Stems/Two.wav": 200},

@@ -37,7 +37,7 @@ _STEMS_FOLDER = re.compile(r"(?:^| )(?<!and )(?<!with )(?:stems|stem$|multi ?tra
 class Name:
     title: str  # as the title of a whole song; empty for `master` or `mix 2`
     bare: str  # without any instrument or side either
-    part: str  # the instrument and side that `bare` lacks
+    part: str  # the instrument and side that `bare` lacks, unnumbered
     is_side: bool
     is_version: bool
 
@@ -56,8 +56,10 @@ def read_name(name: str, *, keep_number: bool = False) -> Name:
     """`name` has no extension."""
     unnoted = re.sub(r"[(\[][^()[\]]*[)\]]", lambda note: " " if _NOTE.search(words(note[0])) else note[0], name)
     whole = words(unnoted) if keep_number else unnumbered(words(unnoted))
+    if whole in ("l", "r"):  # in `01.L` the number is the title
+        whole = words(unnoted)
     if _NUMBERED.fullmatch(whole):
-        return Name(whole, whole, "", is_side=False, is_version=False)
+        return Name(whole, whole, "", is_side=False, is_version=unnoted != name)
     title = bare = whole
     parts = []
     while ending := _ENDING.search(bare):
@@ -69,7 +71,7 @@ def read_name(name: str, *, keep_number: bool = False) -> Name:
     return Name(
         title=title,
         bare=bare,
-        part=" ".join(part[0].strip() for part in reversed(parts)),
+        part=" ".join(part[0].strip(" 0123456789") for part in reversed(parts)),
         is_side=bool(parts) and all(part.lastgroup == "channel" for part in parts),
         is_version=unnoted != name or title != whole,
     )

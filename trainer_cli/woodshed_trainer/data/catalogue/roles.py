@@ -1,6 +1,6 @@
 """What each file is to its song, going by its name, its folders and its length: the whole of it, or a part."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -10,6 +10,8 @@ from woodshed_schemas.items import Item, Oddity
 
 from .names import Name, folder_title, holds_stems, is_distinctive, is_reference, read_name, unnumbered, words
 from .projects import Projects
+
+_MOST_OF_ONE_INSTRUMENT = 6  # `bass 1` to `bass 20` are a pack of loops, and no song's stems
 
 
 @dataclass
@@ -84,7 +86,12 @@ def _loose_parts(files: Sequence[File]) -> list[File]:
     for file in files:
         if title := file.name.bare or next(iter(file.folder_titles), ""):
             by_title[title, () if is_distinctive(title) else file.folders].append(file)
-    return [file for alike in by_title.values() for file in alike if file.name.part and _is_part_of(file, alike)]
+    parts = []
+    for alike in by_title.values():
+        counts = Counter(file.name.part for file in alike)
+        few = [file for file in alike if file.name.part and counts[file.name.part] <= _MOST_OF_ONE_INSTRUMENT]
+        parts += [file for file in few if _is_part_of(file, alike)]
+    return parts
 
 
 def _is_part_of(file: File, alike: Sequence[File]) -> bool:

@@ -55,7 +55,7 @@ def _suggestion(oddity: Oddity, items: Sequence[Item], least: float) -> Suggesti
         suggestion.skip = _patterns(names, [item.name for item in wanted])
         flags = " ".join(f"--skip {_quoted(pattern)}" for pattern in suggestion.skip[:NAMED])
     share = "some of what looks" if len(suggestion.skip) > NAMED else "what looks"
-    suggestion.message = f"{flags} would leave out {share} like {ODDITIES[oddity]} and not like songs: {listed(names)}."
+    suggestion.message = f"{flags} would leave out {share} like {ODDITIES[oddity]}: {listed(names)}."
     return suggestion
 
 

@@ -1,5 +1,6 @@
 """Which files are one song: its mixes and masters, its stems and sides, and its project's insides."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
@@ -14,6 +15,7 @@ Likeness = Callable[[Item, Item], float]  # the correlation of two recordings, a
 
 _LONGEST_SONG = 20 * 60  # `Summer mix 1` and `Summer mix 2` are no versions, if each fills an hour
 _MOST_FOLDERS = 4  # a name that is found in more is a habit of naming, like `audio.wav`, and not a title
+_NEAREST_IN_LENGTH = 32
 _MOST_COMPARED = 4  # stems, and songs that they may belong to
 _HEARD_IN = 0.3  # a stem with a tenth of a mix's energy correlates with it so much
 _LOSSLESS = (".wav", ".flac", ".aiff", ".aif")
@@ -51,7 +53,8 @@ class _Titles:
     """The whole songs, by title."""
 
     def __init__(self, songs: Sequence[File]) -> None:
-        self.songs = songs
+        self._songs = songs
+        self._by_length = sorted(songs, key=lambda song: song.seconds)
         self._by_title: dict[str, list[File]] = defaultdict(list)
         for song in songs:
             if song.title:
@@ -70,8 +73,13 @@ class _Titles:
         plain = [song for song in alike if not song.name.is_version]
         return _nearest(plain or [song for song in alike if song.folders == near.folders][:1] or alike, near)
 
+    def as_long_as(self, part: File) -> list[File]:
+        middle = bisect_left(self._by_length, part.seconds, key=lambda song: song.seconds)
+        around = self._by_length[max(0, middle - _NEAREST_IN_LENGTH) : middle + _NEAREST_IN_LENGTH]
+        return [song for song in around if like_length(song, part)]
+
     def links(self) -> Iterator[tuple[File, File]]:
-        for song in self.songs:
+        for song in self._songs:
             if (song.title in self._distinctive or song.name.is_version) and (other := self.find(song.title, song)):
                 yield song, other
             # A shop puts the artist and the album before the title.
@@ -110,7 +118,7 @@ def _owners(parts: Sequence[File], titles: _Titles, likeness: Likeness) -> dict[
             unowned[key].append(part)
     for fellows in unowned.values():
         fellows.sort(key=lambda part: -part.seconds)
-        owner = _song_by_sound(fellows, titles.songs, likeness) or fellows[0]
+        owner = _song_by_sound(fellows, titles.as_long_as(fellows[0]), likeness) or fellows[0]
         for part in fellows:
             owners[part.item.group].append(owner)
     return owners
@@ -131,9 +139,7 @@ def _fellowship(part: File) -> tuple[object, ...]:
 def _song_by_sound(parts: Sequence[File], songs: Sequence[File], likeness: Likeness) -> File | None:
     """The one song that is exactly as long as these parts, or else the one in which they are best heard."""
     longest = parts[0]
-    candidates = sorted(
-        (song for song in songs if like_length(song, longest)), key=lambda song: _distance(song, longest)
-    )
+    candidates = sorted(songs, key=lambda song: _distance(song, longest))
     exact = [song for song in candidates if abs(song.seconds - longest.seconds) < 0.01]
     if len({song.title for song in exact}) == 1:
         return exact[0]

@@ -26,7 +26,7 @@ from ..catalogue.playlists import read_playlist
 from ..catalogue.skips import Skips
 from ..labels.dataset import Dataset, Sample, as_dataset
 from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, TABLES, LabelReader, TextRules, note_label_file, read_json
-from ..labels.matching import Names, located
+from ..labels.matching import Names, folded, located
 from ..labels.sources import LabelSources, Rank
 from .findings import Findings, printable
 from .latents import SILENCE
@@ -165,7 +165,7 @@ def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources,
             continue
         stated = located(sample.file, dataset.path.parent)
         song = found[0] if found else stated
-        if song.parent.name != stated.parent.name:
+        if folded(song.parent.name) != folded(stated.parent.name):
             findings.gather(
                 f"{source} names other folders for these, so they were found by name: {{}}.", findings.name(song)
             )
