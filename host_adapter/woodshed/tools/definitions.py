@@ -13,7 +13,7 @@ from woodshed_schemas.settings import Checked
 PAGE = 20  # entries in a list, so that a result stays short
 
 # Never `optimizer`, which can name a class, nor a path that the limits don't check, nor how much hardware to take.
-OFFERED = (COMMON - {"data", "out", "model", "cache", "devices"}) | {"max_hours", "estimate"}
+OFFERED = (COMMON - {"data", "out", "model", "labels", "cache", "devices"}) | {"max_hours", "estimate"}
 
 
 def _name(description: str, **options: Any) -> Any:
@@ -23,6 +23,9 @@ def _name(description: str, **options: Any) -> Any:
 class Sources(Checked):
     data: str = _name("A folder of songs or pictures, a dataset JSON or an m3u playlist, inside a readable folder.")
     model: str | None = _name("A short name or a model's folder. Default: acestep, or ddpm for pictures.", default=None)
+    labels: str | None = _name(
+        "A folder of label files that outrank the songs' own, inside a readable folder.", default=None
+    )
     codes_model: str | None = _name("With a planner: the ACE-Step model that makes its codes.", default=None)
 
 
@@ -94,9 +97,7 @@ class Tool:
 TOOLS = {
     "inspect_data": Tool(
         "Show which files in a folder would be trained on, with their labels, and why any is skipped.",
-        _with_settings(
-            "InspectData", (Page, Sources), frozenset({"trigger", "estimate", "skip", "min_seconds", "labels"})
-        ),
+        _with_settings("InspectData", (Page, Sources), frozenset({"trigger", "estimate", "skip", "min_seconds"})),
         read_only=True,
     ),
     "plan_training": Tool(

@@ -89,8 +89,8 @@ class Toolbox:
         if model is None and limits.models:
             model = limits.models[0]
         sources = {"data": limits.source(data, "data"), "model": model and limits.model(model)}
-        if labels := values.get("labels"):
-            sources["labels"] = limits.source(str(labels), "labels")
+        if "labels" in values:
+            sources["labels"] = limits.source(values["labels"], "labels")
         if codes_model := values.get("codes_model"):
             sources["codes_model"] = limits.model(codes_model, "codes_model")
         settings = resolve_settings(values | sources, hub_files)

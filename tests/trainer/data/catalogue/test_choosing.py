@@ -10,6 +10,7 @@ from PIL import Image
 from tests.support import no_hub
 from tests.trainer.data.folders import fill, reasons, scan, song, warned
 from woodshed.cli.parser import parse
+from woodshed.tools import Toolbox
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.items import confinement
@@ -152,3 +153,13 @@ def test_a_playlist_names_each_entry_that_it_cannot_use(library, tmp_path, monke
 def test_a_playlist_of_nothing_is_refused(tmp_path, content, cause):
     with pytest.raises(SettingsError, match=cause):
         scan(fill(tmp_path, {"a.m3u": content}) / "a.m3u")
+
+
+@pytest.mark.slow
+def test_an_assistant_chooses_files_and_names_labels_within_its_folders(tmp_path):
+    files = dict.fromkeys(("songs/a.wav", "songs/b.wav")) | {"labels/labels.csv": "File,Caption\na,jazz"}
+    with Toolbox(tmp_path / "runs", allow=[fill(tmp_path / "allowed", files)]) as toolbox:
+        result = toolbox.call("inspect_data", {"data": "songs", "labels": "labels", "skip": ["b.*"]})
+        refusal = toolbox.call("inspect_data", {"data": "songs", "labels": str(tmp_path)})
+    assert ([item["caption"] for item in result["items"]], result["skipped_count"]) == (["jazz"], 1)
+    assert refusal["argument"] == "labels"
