@@ -90,3 +90,12 @@ def test_a_memory_budget_that_is_too_small_names_one_that_works(stopped, tmp_pat
         continue_into(stopped, tmp_path / "tight", memory=0.1)
     assert refusal.value.retry.keys() == {"memory"}
     assert continue_into(stopped, tmp_path / "enough", **refusal.value.retry)[-1].event == "done"
+
+
+@pytest.mark.slow
+def test_the_last_report_still_warns_that_what_is_held_out_was_trained_on(stopped, tmp_path):
+    new = tmp_path / "new"
+    RunFolder(new).claim(continuation(RunFolder(stopped), {"holdout": 3, "out": new}, no_hub))
+    assert train_here(stop_at(new, 5), out=new)[-1].event == "stopped"
+    train_here(out=new)
+    assert "will flatter this run" in (new / "report.html").read_text(encoding="utf-8")

@@ -14,7 +14,8 @@ from woodshed_schemas.requests import SampleRequest
 
 from .export_files import model_name
 
-_TAGGED = {"step", "bpm", "keyscale", "timesignature", "language", "seconds", "steps", "guidance", "shift"}
+_TAGGED = {"step", "bpm", "keyscale", "timesignature", "language", "seconds", "steps", "guidance", "shift", "dcw"}
+_TAGGED |= {"planner_temperature", "planner_guidance"}
 _TAGGED_PROMPT = 1500  # characters; with a longer comment, libsndfile can't open an AIFF
 
 
@@ -37,7 +38,7 @@ def tags_of(request: SampleRequest) -> dict[str, str]:
     if request.planner:
         facts["planner"] = model_name(request.planner)
         facts |= request.model_dump(include={"planner_temperature", "planner_guidance", "codes_strength"})
-    facts |= request.model_dump(include=_TAGGED, exclude_none=True)
+    facts |= request.model_dump(include=_TAGGED, exclude_defaults=True)
     tags = {"title": printable(request.prompt[:200]), "comment": json.dumps(facts, ensure_ascii=False)}
     return {name: text.encode(errors="backslashreplace").decode() for name, text in tags.items() if text}
 

@@ -155,7 +155,7 @@ def resumed(
         record.held_out = _with_versions([name for name in saved.held_out if name in record.items], record)
         if len(record.held_out) == len(record.items):
             record.held_out = []
-    elif any(record.history.uses.get(name) for name in record.held_out):
+    if any(record.history.uses.get(name) for name in record.held_out):  # at every start, so the last report has it
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
     if data or record.held_out != saved.held_out:
         progress.offset = 0
