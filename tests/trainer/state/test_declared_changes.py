@@ -25,7 +25,7 @@ OTHER_VALUES = {
     "mask_type_probabilities": (0, 0, 0, 1), "max_mask_segments": 2, "max_spans": 2, "span_count_weights": (1,),
     "mask_ratio_range": (0.5, 0.6), "demo_cfg_scales": (3,), "apg_scale": 0, "num_demos": 1,
     "num_random_segments": 1, "num_full_mask": 1, "num_causal": 1, "num_random_spans": 1,
-    "flip": True, "workers": 1, "ema_decay": 0, "title": "other", "hint_prob": 1,
+    "flip": True, "workers": 1, "ema_decay": 0, "title": "other", "hint_prob": 1, "kept_disk": 0,
 }  # fmt: skip
 # Each excludes one of the above, or takes another process or program.
 NOT_VARIED = {"epochs", "hours", "devices", "loggers", "teacher", "preview_planner"}
