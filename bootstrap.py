@@ -1,5 +1,6 @@
 """Install Woodshed into .venv if need be, then run it.
 
+    python bootstrap.py studio       open the studio in your browser
     python bootstrap.py demo         train a miniature model, with no download
     python bootstrap.py test [...]   run the tests
     python bootstrap.py COMMAND ...  any woodshed command

@@ -25,6 +25,13 @@ _SYSTEM_FOLDERS = {
 
 LeftOutBy = Literal["skip", "min_seconds", "use"]
 Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
+ODDITIES: dict[Oddity, str] = {
+    "one-shot": "one-shots or short loops",
+    "stem": "stems",
+    "channel": "single sides of a stereo pair",
+    "project": "the insides of a DAW project",
+    "reference": "reference tracks",
+}
 
 
 class Line(BaseModel):

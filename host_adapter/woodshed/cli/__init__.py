@@ -33,6 +33,13 @@ def _serve(**limits: Any) -> Exit:
     return Exit.DONE
 
 
+def _open_studio(**options: Any) -> Exit:
+    from ..studio import serve  # the web server's imports would slow every other command
+
+    serve(**options)
+    return Exit.DONE
+
+
 _HANDLERS: dict[str, Callable[..., Exit]] = {
     "train": training.train,
     "resume": training.resume,
@@ -51,6 +58,7 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "demo": demo.demo,
     "doctor": doctor.doctor,
     "mcp": _serve,
+    "studio": _open_studio,
 }
 
 

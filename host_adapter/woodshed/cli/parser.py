@@ -20,6 +20,7 @@ from woodshed_schemas.requests import (
 from woodshed_schemas.settings import FAMILIES
 
 COMMANDS = {
+    "studio": "Open a local page for the whole job: label, train, listen and download.",
     "demo": "Train a miniature model on made-up tunes, to see everything work.",
     "inspect": "Show what would be used from each file, and why any is skipped.",
     "label": "Write your songs' labels into a folder, for you to correct in a spreadsheet.",
@@ -66,9 +67,9 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     if command not in COMMANDS:
         raise _unknown("command", command, COMMANDS, "woodshed")
     parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
-    if command != "mcp":
+    if command not in ("mcp", "studio"):
         parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
-    if command in ("train", "resume", "mcp", "doctor"):
+    if command in ("train", "resume", "mcp", "studio", "doctor"):
         parser.add_argument("--python", metavar="EXE", help="Another interpreter for the trainer.")
     if command in ("status", "pause", "stop", "resume"):
         parser.add_argument("run", metavar="RUN", help="The run's folder.")
@@ -190,6 +191,14 @@ def _add_own(parser: Parser, command: str) -> None:
             text = "songs, the default, downloads nothing; images fine-tunes a small real picture model."
             add("kind", nargs="?", choices=["songs", "images"], default="songs", help=text)
             add("--out", metavar="DIR", help="The folder to create. Default: a new one under runs/.")
+        case "studio":
+            add("--output-root", default="runs", metavar="DIR", help="Runs and edits are kept here. Default: runs.")
+            text = "Songs, pictures and models may come from here. Default: your home folder."
+            add("--allow", action="append", default=[], metavar="DIR", help=text)
+            text = "Offer this model first, wherever it lies."
+            add("--model", dest="models", action="append", default=[], metavar="MODEL", help=text)
+            add("--port", type=int, metavar="N", help="0 takes any free one. Default: 8733, if it is free.")
+            add("--no-browser", dest="browser", action="store_false", help="Only print the address.")
         case "mcp":
             add("--output-root", required=True, metavar="DIR", help="Every run is made under this folder.")
             add("--allow", action="append", default=[], metavar="DIR", help="Data and models may come from here.")

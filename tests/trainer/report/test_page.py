@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.browser import browser  # noqa: F401
 from tests.trainer.report.accounts import account, item
 from woodshed_schemas.items import Skipped
 from woodshed_schemas.run import RunFolder
@@ -21,19 +22,8 @@ PLAY_ALL = """async () => Promise.all([...document.querySelectorAll('audio')].ma
 }))"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("needs Chromium on PATH")
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=flags)
-
-
 @pytest.fixture
-def page(browser):
+def page(browser):  # noqa: F811
     with browser.new_context(offline=True) as context:
         yield context.new_page()
 

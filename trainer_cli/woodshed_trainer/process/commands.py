@@ -104,6 +104,7 @@ COMMANDS: dict[str, Command] = {
     "export": export,
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),
+    "convert": _in_module("..data.converting"),
     "doctor": _in_module(".doctor"),
     "demo": _in_module(".demo"),
 }

@@ -7,20 +7,13 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from woodshed_schemas.items import Item, Oddity, Suggestion
+from woodshed_schemas.items import ODDITIES, Item, Oddity, Suggestion
 from woodshed_schemas.printing import NAMED, listed
 
 from .lengths import usual_seconds
 from .roles import File
 from .skips import composed, literal
 
-ODDITIES: dict[Oddity, str] = {
-    "one-shot": "one-shots or short loops",
-    "stem": "stems",
-    "channel": "single sides of a stereo pair",
-    "project": "the insides of a DAW project",
-    "reference": "reference tracks",
-}
 _ROUND_SECONDS = (0.5, 1, 2, 5, 10, 15)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from woodshed_schemas.items import Inspection, Item, Suggestion
+from woodshed_schemas.items import ODDITIES, Inspection, Item, Suggestion
 from woodshed_schemas.labels.text import tidy
 from woodshed_schemas.labels.values import Labels, read_labels
 from woodshed_schemas.printing import listed
@@ -16,7 +16,7 @@ from woodshed_schemas.settings.songs import SongSettings
 
 from ...runtime.watch import Watch
 from ..catalogue.roles import with_roles
-from ..catalogue.suggestions import ODDITIES, suggest
+from ..catalogue.suggestions import suggest
 from ..catalogue.versions import join_versions
 from ..labels.files import TextRules
 from ..labels.label_folder import read_label_folder

@@ -1,0 +1,66 @@
+"""Who may talk to the studio: only whoever was given its address, and only from its own pages."""
+
+import secrets
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+LOOPBACK = "127.0.0.1"
+MAX_HEAD_BYTES = 64 * 2**10  # of a request's address and headers
+MAX_BODY_BYTES = 2**20
+
+_OWN_FILES = "; ".join(f"{kind}-src 'self'" for kind in ("script", "style", "img", "media", "connect"))
+_HEADERS = {
+    "content-security-policy": f"default-src 'none'; {_OWN_FILES}; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+_NO_TOKEN = "This needs the studio's token. Open the whole address that `woodshed studio` printed when it last started."
+
+
+class Access:
+    """Judges every request before anything else sees it, and adds the protective headers to every response."""
+
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self._app = app
+        self._token = token
+        self._hosts = (f"{LOOPBACK}:{port}", f"localhost:{port}")
+        self._cookie = f"woodshed-{port}"  # a browser keeps one set of cookies for all of a host's ports
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        refusal = self._refusal(request)
+
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+                if not refusal and not self._is_token(request.cookies.get(self._cookie)):
+                    headers.append("set-cookie", f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Strict")
+            await send(message)
+
+        await (refusal or self._app)(scope, receive, send_protected)
+
+    def _refusal(self, request: Request) -> Response | None:
+        head = [request.scope["raw_path"], request.scope["query_string"], *map(b"".join, request.headers.raw)]
+        if sum(map(len, head)) > MAX_HEAD_BYTES:
+            return PlainTextResponse(f"A request's address and headers may hold {MAX_HEAD_BYTES:,} bytes.", 431)
+        host = request.headers.get("host")
+        if host not in self._hosts:  # another site's name can be made to resolve to this computer
+            return PlainTextResponse(f"The studio answers only as {self._hosts[0]}.", 403)
+        # A page on another port counts as the same site, so the browser would lend it the cookie.
+        from_another_port = request.headers.get("sec-fetch-site") == "same-site"
+        if from_another_port or request.headers.get("origin") not in (None, f"http://{host}"):
+            return PlainTextResponse("The studio answers only its own pages.", 403)
+        if not any(map(self._is_token, (request.query_params.get("token"), request.cookies.get(self._cookie)))):
+            return PlainTextResponse(_NO_TOKEN, 403)
+        return None
+
+    def _is_token(self, given: str | None) -> bool:
+        return given is not None and secrets.compare_digest(given.encode(), self._token.encode())

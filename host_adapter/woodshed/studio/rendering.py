@@ -1,0 +1,54 @@
+"""A screen's answer as HTML, in which users' text stays text."""
+
+import time
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from woodshed_schemas import pages
+from woodshed_schemas.printing import listed, printable_page
+from woodshed_schemas.units import clock, counted, duration, size
+
+from .media import media_link
+from .web import Page, as_field, link
+from .work.form import short_model_name
+
+
+def render(page: Page) -> str:
+    html = _environment().get_template(page.template).render(page.context)
+    return printable_page(html).encode("utf-8", "replace").decode()
+
+
+def _from_home(path: Path) -> Path:
+    return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
+
+
+def _when(moment: float) -> str:
+    return time.strftime("%d %b, %H:%M", time.localtime(moment)).lstrip("0")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", pages.FOLDER]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(link=link)
+    environment.filters.update(
+        as_field=as_field,
+        clock=clock,
+        counted=counted,
+        duration=duration,
+        from_home=_from_home,
+        listed=listed,
+        media=media_link,
+        model_name=short_model_name,
+        number="{:,}".format,
+        size=size,
+        when=_when,
+    )
+    return environment

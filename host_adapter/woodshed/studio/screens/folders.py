@@ -1,0 +1,88 @@
+"""Choosing a folder by browsing, or making the demo's."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from woodshed_schemas.items import SUFFIXES
+from woodshed_schemas.media.formats import read_suffixes
+from woodshed_schemas.requests import Demo
+
+from ..web import Go, Page, Paged, Values, link
+from ..work.limits import Absent
+from ..work.studio import Studio
+from ..work.tasks import Task
+
+_PAGE = 60
+_MOST_COUNTED = 5000  # files in each folder that is listed
+_DEMO_PREVIEW_EVERY = 20  # so that there are steps to choose among
+
+
+@dataclass(frozen=True)
+class Listed:
+    path: Path
+    counts: dict[str, int]  # of the songs and pictures that lie directly in it
+
+
+def folders(studio: Studio, values: Values) -> Page:
+    limits = studio.limits
+    allowed = limits.readable[:-1]
+    here = limits.inside(values["path"] or allowed[0], "path")
+    if not here.is_dir():
+        raise Absent(f"There is no folder at {here}; it may have been moved or deleted.")
+    with os.scandir(here) as entries:
+        visible = [Path(entry) for entry in entries if not entry.name.startswith(".") and os.path.isdir(entry)]
+    inner = Paged(sorted(filter(limits.may_read, visible), key=_by_name), values.count("page"), _PAGE)
+    demo = studio.tasks.get("demo") if "demo" in values else None
+    return Page(
+        "folders.html",
+        here=_listed(here),
+        trail=[folder for folder in reversed(here.parents) if limits.may_read(folder)],
+        others=[folder for folder in allowed if not here.is_relative_to(folder)],
+        inner=inner,
+        listed=list(map(_listed, inner.shown)),
+        recent=studio.catalogues.recent()[:5],
+        demo=demo,
+    )
+
+
+def _by_name(folder: Path) -> str:
+    return folder.name.casefold()
+
+
+def _listed(folder: Path) -> Listed:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name.lower() for entry in islice(entries, _MOST_COUNTED) if not entry.name.startswith(".")]
+    except OSError:  # opening it says why
+        names = []
+    counts = {medium: sum(name.endswith(read_suffixes(medium)) for name in names) for medium in SUFFIXES}
+    return Listed(folder, {medium: count for medium, count in counts.items() if count})
+
+
+def choose(studio: Studio, values: Values) -> Go:
+    typed = values["path"].strip('"')  # Windows' "Copy as path" adds them
+    if not typed.strip():
+        raise Absent("Type a folder's whole path.", "path")
+    return Go(link("/songs", folder=studio.catalogues.open(typed).key))
+
+
+def make_demo(studio: Studio, values: Values) -> Go:
+    def write(task: Task) -> str:
+        folder = studio.limits.root / studio.unused_name("demo")
+        folder.mkdir()
+        try:
+            settings = studio.ask(task, "demo", {"folder": folder}, Demo).settings
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        catalogue = studio.catalogues.open(settings.pop("data"))
+        model = settings.pop("model")
+        settings |= {"preview_every": _DEMO_PREVIEW_EVERY, "out": f"{folder.name}-run"}
+        catalogue.remember(model=model, suggested={name: str(value) for name, value in settings.items()})
+        return catalogue.key
+
+    studio.tasks.start("demo", "Making a miniature model and a few tunes", "short", write)
+    return Go(link("/", demo=1))

@@ -1,0 +1,197 @@
+"""Listen: a run's steps beside its base, from one seed and at one loudness, and then the file to take away.
+
+What is made here is kept in the run's folder, under comparisons/ and exports/.
+"""
+
+import os
+import random
+import re
+import secrets
+import shutil
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.responses import FileResponse, Response
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.files import new_file
+from woodshed_schemas.inputs.kept_steps import find_step, kept_steps
+from woodshed_schemas.inputs.listening import resolve_compare, spread
+from woodshed_schemas.printing import listed
+from woodshed_schemas.requests import Comparison, Written
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings.paths import model_settings
+
+from ...jobs.commands import hub_files
+from ..web import Go, Page, Values, link
+from ..work.limits import Absent
+from ..work.records import read_record, write_record
+from ..work.studio import Studio
+from ..work.tasks import Task
+from .run import latest_run
+
+PROGRAMS = {
+    "acestep": "The ACE-Step app",
+    "stable-audio": "Stable Audio",
+    "comfyui": "ComfyUI",
+    "diffusers": "diffusers",
+}
+_SINGLE_FILE = ("comfyui", "stable-audio")  # the others load a folder
+_TYPED = ("prompt", "lyrics", "seconds", "seed", "strengths")
+
+
+class Compared(BaseModel):
+    typed: dict[str, str]
+    comparison: Comparison
+
+
+class Exported(BaseModel):
+    target: str
+    step: int
+    name: str  # of the file or folder
+    download: str  # a folder's is a zip beside it
+    message: str
+
+    @property
+    def instructions(self) -> list[str]:
+        """Where to put it and what to set, a sentence each. The message's first line only says which step it is."""
+        return re.split(r"(?<=\.)\s+(?=[A-Z])", self.message.partition("\n")[2].replace("`", ""))
+
+
+def _playable(studio: Studio, folder: RunFolder) -> Settings:
+    """The run's settings, once all that playing it reads and writes is known to be within the limits."""
+    studio.limits.check_run(folder.path)
+    settings = folder.read_settings()
+    for name in model_settings(type(settings)):
+        if model := getattr(settings, name):
+            studio.limits.model(model, name)
+    return settings
+
+
+def _comparisons(studio: Studio, folder: RunFolder) -> dict[int, Compared]:
+    """By number, the latest first."""
+    files = [file for file in folder.path.glob("comparisons/*.json") if file.stem.isdecimal()]
+    files = [file for file in files if file.with_suffix("").is_dir() and studio.limits.may_read(file)]
+    records = {int(file.stem): read_record(file, Compared) for file in files}
+    return {number: record for number in sorted(records, reverse=True) if (record := records[number])}
+
+
+def _exports(studio: Studio, folder: RunFolder) -> list[Exported]:
+    """The latest first."""
+    files = sorted(filter(studio.limits.may_read, folder.path.glob("exports/*.json")), key=os.path.getmtime)
+    records = filter(None, (read_record(file, Exported) for file in reversed(files)))
+    return [record for record in records if (folder.path / "exports" / record.download).is_file()]
+
+
+def listen(studio: Studio, values: Values) -> Page:
+    if not (name := values["run"] or latest_run(studio)):
+        return Page("empty.html", screen="Listen")
+    job_id, folder = studio.run_named(name)
+    steps = kept_steps(folder)
+    if not steps:
+        return Page("empty.html", screen="Listen", name=job_id)
+    studio.limits.inside(folder.settings_file)
+    comparisons = _comparisons(studio, folder)
+    number = values.count("comparison")
+    number = number if number in comparisons else next(iter(comparisons), None)
+    compared = comparisons.get(number or 0)
+    comparing = studio.tasks.get(f"compare {job_id}")
+    typed = comparing.typed if comparing and comparing.state != "done" else compared.typed if compared else {}
+    takes = list(enumerate(compared.comparison.clips if compared else ()))
+    if blind := values["blind"]:
+        takes = [(index, clip) for index, clip in takes if clip.path]
+        random.Random(f"{blind} {number}").shuffle(takes)
+    return Page(
+        "listen.html",
+        name=job_id,
+        folder=folder.path,
+        settings=folder.read_settings(),
+        steps=steps,
+        ticked=typed["steps_kept"].split(",") if "steps_kept" in typed else [str(kept.step) for kept in spread(steps)],
+        comparisons=comparisons,
+        number=number,
+        typed=typed,
+        takes=[(index, clip, Path(clip.path or "").name) for index, clip in takes],
+        blind=blind,
+        picked=dict(takes).get(pick) if (pick := values.count("pick")) is not None else None,
+        comparing=comparing,
+        exporting=studio.tasks.get(f"export {job_id}"),
+        exports=_exports(studio, folder),
+        programs=PROGRAMS,
+    )
+
+
+def _refuse_second(studio: Studio, key: str) -> None:
+    if (task := studio.tasks.get(key)) and task.active:
+        raise SettingsError("The last one is still being made; wait for it, or cancel it.")
+
+
+def compare(studio: Studio, values: Values) -> Go:
+    job_id, folder = studio.run_named(values["run"])
+    _playable(studio, folder)
+    _refuse_second(studio, f"compare {job_id}")
+    if not (steps := values.every("steps_kept")):
+        raise SettingsError("Tick at least one step.", "steps_kept")
+    typed = {name: values[name].strip() for name in _TYPED if values[name].strip()}
+    typed["steps_kept"] = ",".join(steps)
+    places = (folder.path / "comparisons" / str(number) for number in count(1))
+    out = next(place for place in places if not (place.exists() or place.with_suffix(".json").exists()))
+    request: dict[str, Any] = {**typed, "run": folder.path, "out": out}
+    resolve_compare(request, hub_files)
+
+    def render(task: Task) -> None:
+        # A run that trained on while this waited may have replaced a step with a better one.
+        still_kept = {str(kept.step): kept.default for kept in kept_steps(folder)}
+        if gone := [step for step in steps if step not in still_kept]:
+            chosen = [step for step, is_best in still_kept.items() if step in steps or is_best]
+            request["steps_kept"] = typed["steps_kept"] = ",".join(chosen)
+            task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
+        comparison = studio.ask(task, "compare", request, Comparison)
+        write_record(out.with_suffix(".json"), Compared(typed=typed, comparison=comparison))
+
+    studio.tasks.start(f"compare {job_id}", f"Comparing the steps of {job_id}", "heavy", render, typed)
+    return Go(link("/listen", run=job_id, blind=values["blind"]))
+
+
+def go_blind(studio: Studio, values: Values) -> Go:
+    """The address holds the seed of the shuffle, so that a reload keeps the order."""
+    return Go(link("/listen", run=values["run"], comparison=values["comparison"], blind=secrets.token_hex(4)))
+
+
+def export(studio: Studio, values: Values) -> None:
+    job_id, folder = studio.run_named(values["run"])
+    settings = _playable(studio, folder)
+    _refuse_second(studio, f"export {job_id}")
+    if (target := values["target"]) not in settings.export_targets:
+        raise SettingsError("Choose the program that will play it.", "target")
+    step = find_step(folder, values.count("step") or 0, "step").step
+    stem = re.sub(r"[^\w-]+", "_", f"{folder.path.name[:80]}-step-{step}-{target}")  # the ACE-Step app refuses a dot
+    record = folder.path / "exports" / f"{stem}.json"
+    out = record.with_suffix(".safetensors" if target in _SINGLE_FILE else "")
+
+    def write(task: Task) -> None:
+        earlier = read_record(record, Exported) if out.exists() else None
+        request = {"run": folder.path, "step": step, "target": target, "out": out}
+        message = earlier.message if earlier else studio.ask(task, "export", request, Written).message
+        file = _zipped(out) if out.is_dir() else out
+        write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, message=message))
+
+    studio.tasks.start(f"export {job_id}", f"Writing step {step:,} for {PROGRAMS[target]}", "short", write)
+
+
+def _zipped(folder: Path) -> Path:
+    with new_file(archive := folder.with_suffix(".zip")) as scratch:
+        shutil.make_archive(str(scratch.with_suffix("")), "zip", folder.parent, folder.name)
+    return archive
+
+
+def download(studio: Studio, values: Values) -> Response:
+    _, folder = studio.run_named(values["run"])
+    name = values["file"]
+    if name != os.path.basename(name) or name not in (record.download for record in _exports(studio, folder)):
+        raise Absent(f"This run has no export called {name}; make it again under Listen.")
+    file = studio.limits.inside(folder.path / "exports" / name)
+    return FileResponse(file, media_type="application/octet-stream", filename=name)

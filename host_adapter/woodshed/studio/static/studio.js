@@ -1,0 +1,11 @@
+import "./forms.js";
+import "./lyrics.js";
+import { follow } from "./live.js";
+
+// The cookie has the token by now, so it need not stay in the history, nor in an address that is copied.
+const address = new URL(location);
+if (address.searchParams.has("token")) {
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+follow();

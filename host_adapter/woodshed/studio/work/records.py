@@ -1,0 +1,29 @@
+"""The studio's small JSON files. Each can be made again, so one that is damaged counts as absent."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from woodshed_schemas.files import read_text, write_text
+
+_M = TypeVar("_M", bound=BaseModel)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def read_record(path: Path, kind: type[_M]) -> _M | None:
+    try:
+        return kind.model_validate(json.loads(read_text(path)))
+    except (ValueError, RecursionError):
+        return None
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    """Through `json`, since Pydantic's own writer refuses a file name that isn't Unicode."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, json.dumps(record.model_dump(), default=str), durable=False)

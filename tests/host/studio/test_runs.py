@@ -1,0 +1,191 @@
+import json
+import re
+import shlex
+import threading
+
+import pytest
+
+import woodshed
+from tests.host.cli.support import reaches, until
+from tests.host.studio.support import words
+from tests.support import no_hub
+from woodshed.cli.parser import parse
+from woodshed.studio.work.form import checked_settings, equal_command
+from woodshed.studio.work.timeline import timeline_of
+from woodshed_schemas.events import Note, Pace, Step, Stopped
+from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.requests import Comparison
+from woodshed_schemas.run import RunFolder
+from woodshed_schemas.settings import FAMILIES
+
+EMPTY = Comparison(path="", page="", clips=[])
+
+
+@pytest.fixture
+def start(visitor, album):
+    folder = visitor.open_folder(album)
+    return lambda out, **typed: visitor.send_form("/new/start", folder=folder, model="acestep", out=out, **typed)
+
+
+def state(visitor, name):
+    return re.search(r'class="state (\w+)"', visitor.page("/run", run=name))[1]
+
+
+@pytest.mark.parametrize("kind", FAMILIES.values())
+def test_the_form_has_every_setting_of_each_family_with_its_description(visitor, album, kind):
+    page = visitor.page("/new", folder=visitor.open_folder(album), model=next(iter(kind.short_names)))
+    own_places = {"family", "data", "labels", "steps", "epochs", "hours"}
+    assert set(re.findall(r'id="set-(\w+)"', page)) == kind.model_fields.keys() - own_places | {"length"}
+    assert kind.model_fields["save_minutes"].description in words(page)
+    assert kind.export_targets
+
+
+def test_the_command_that_is_shown_makes_the_same_settings(visitor, album):
+    typed = {"data": str(album), "model": "acestep", "out": "my run", "hours": "0.5", "trigger": "-it's me"}
+    typed |= {"estimate": "off", "skip": "a,b\nStems/", "betas": "0.8, 0.9", "optimizer_args": '{"eps": 1e-6}'}
+    settings = checked_settings(visitor.studio.limits, typed)
+    assert (settings.skip, settings.estimate) == (("a,b", "Stems/"), False)
+    _, name, *flags = shlex.split(equal_command("train", settings))
+    parsed = {key: value for key, value in parse(name, flags).items() if key in type(settings).model_fields}
+    assert resolve_settings(parsed, no_hub) == settings
+
+
+def test_a_refusal_names_its_field_and_makes_nothing(start, root):
+    mistakes = {"rank": "0", "hours": "soon", "optimizer_args": "{", "precision": "fp4"}
+    assert [start("run", **{name: text})["argument"] for name, text in mistakes.items()] == list(mistakes)
+    assert [start(name)["argument"] for name in ("", "con", ".hidden")] == ["out"] * 3
+    assert not (root / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_second_run_waits_and_one_started_elsewhere_is_listed_and_steered(visitor, start, album, root, scripted):
+    woodshed.start(data=album, out=root / "from" / "terminal", python=scripted, detach=True)
+    reaches(root / "from" / "terminal", 4)
+    start("second")
+    assert state(visitor, "second") == "queued" and not (root / "second").exists()
+    assert re.search("from/terminal .* Training .* The queue second Number 1", words(visitor.page("/runs")))
+    for order, expected in (("pause", "paused"), ("resume", "running")):
+        visitor.send_form(f"/run/{order}", run="from/terminal")
+        assert state(visitor, "from/terminal") == expected
+    visitor.send_form("/run/stop", run="from/terminal")
+    until(lambda: state(visitor, "second") == "running")
+    assert state(visitor, "from/terminal") == "stopped"
+
+
+@pytest.mark.slow
+def test_heavy_work_and_training_take_turns(visitor, start, root):
+    start("first")
+    reaches(root / "first", 4)
+    began = threading.Event()
+    finish = threading.Event()
+    task = visitor.studio.tasks.start("heavy", "Comparing", "heavy", lambda task: began.set() or finish.wait())
+    until(lambda: task.blocking_run == "first")
+    assert "needs the memory that first is using" in words(visitor.page("/runs")) and not began.is_set()
+    visitor.send_form("/run/pause", run="first", release=1)
+    began.wait()
+    assert "needs the memory" in visitor.send_form("/run/resume", run="first")["refusal"]
+    visitor.send_form("/run/stop", run="first")
+    until(lambda: state(visitor, "first") == "stopped")
+    start("second")
+    assert state(visitor, "second") == "queued"
+    finish.set()
+    until(lambda: state(visitor, "second") == "running")
+
+
+@pytest.mark.slow
+def test_training_longer_makes_a_new_run_from_the_old(visitor, start, album, root):
+    (album / "finish").touch()
+    start("short", steps="3")
+    until(lambda: state(visitor, "short") == "done")
+    assert visitor.send_form("/run/continue", run="short", steps="3", out="long")["argument"] == "steps"
+    assert visitor.send_form("/run/continue", run="short", steps="9", out="long") == {"go": "/run?run=long"}
+    until(lambda: state(visitor, "long") == "done")
+    settings = RunFolder(root / "long").read_settings()
+    assert (settings.steps, settings.resume_from) == (9, root / "short")
+
+
+def test_a_comparison_that_waited_takes_the_best_step_in_place_of_one_that_is_gone(visitor, root, album, monkeypatch):
+    run = stored_run(root, album, [])
+    for step in (10, 20):
+        run.kept(step).mkdir(parents=True)
+    asked = []
+    monkeypatch.setattr(visitor.studio, "ask", lambda task, command, values, answer: asked.append(values) or EMPTY)
+    free = threading.Event()
+    visitor.studio.tasks.start("before", "Other work", "heavy", lambda task: free.wait())
+    answer = visitor.send_form("/listen/compare", run="night", steps_kept=["10", "20"])
+    run.kept(20).rename(run.kept(30))
+    free.set()
+    visitor.settle()
+    assert answer == {"go": "/listen?run=night"} and asked[0]["steps_kept"] == "10,30"
+    assert "no longer keeps step 20" in visitor.page("/listen")
+
+
+@pytest.mark.slow
+def test_a_resume_that_was_refused_for_changed_labels_offers_to_carry_on_with_them(visitor, root, album):
+    run = stored_run(root, album, [])
+    run.checkpoint(2).mkdir()
+    refusal = {"message": "A caption has changed.", "run": str(run.path), "retry": {"accept_changed_data": True}}
+    run.status_file.write_text(json.dumps({"state": "stopped", "global_step": 2, "refusal": refusal}))
+    page = visitor.page("/run")
+    assert "A caption has changed." in page and 'name="accept_changed_data" checked' in page
+    visitor.send_form("/songs/edit", folder=visitor.open_folder(album), song="tide.wav", label="genre", value="folk")
+    visitor.send_form("/run/continue", run="night", steps="", out="night-2", accept_changed_data="on")
+    settings = RunFolder(root / "night-2").read_settings()
+    assert (settings.accept_changed_data, settings.resume_from) == (True, run.path)
+    assert "folk" in (settings.labels / "labels.csv").read_text("utf-8")
+
+
+def stored_run(root, album, events):
+    run = RunFolder(root / "night")
+    run.claim(resolve_settings({"data": album, "out": run.path}, no_hub))
+    run.events_file.write_text("".join(event.as_json() + "\n" for event in events))
+    run.status_file.write_text(json.dumps({"state": "stopped", "global_step": 20_000, "total_steps": 20_000}))
+    return run
+
+
+def test_the_timeline_counts_each_event_once_however_the_file_grows(root, album):
+    run = stored_run(root, album, [Note(message="one"), Step(global_step=1, loss=3), Step(global_step=2, loss=2)])
+    later = (Step(global_step=2, loss=1).as_json() + "\n" + Note(message="two").as_json() + "\n").encode()
+    for byte in later:
+        with run.events_file.open("ab") as file, timeline_of(run):
+            file.write(bytes([byte]))
+    with timeline_of(run) as timeline:
+        assert timeline.training == {1: 3, 2: 1}
+        assert [entry.text for entry in timeline.history] == ["one", "two"]
+    run.events_file.write_text((Pace().as_json() + "\n") * 20 + Stopped(global_step=7).as_json() + "\n")
+    with timeline_of(run) as timeline:
+        assert (timeline.training, [entry.text for entry in timeline.history]) == ({}, ["Stopped at step 7."])
+
+
+@pytest.mark.slow
+def test_a_long_run_makes_a_small_page(visitor, root, album):
+    stored_run(root, album, (Step(global_step=step, loss=1 / step) for step in range(1, 20_001)))
+    page = visitor.page("/run", run="night")
+    assert len(page) < 20_000 and len(re.search(r'class="raw" points="([^"]*)"', page)[1].split()) == 300
+
+
+def test_a_reconnect_is_sent_nothing_that_it_has_and_all_that_it_missed(visitor, root, album):
+    run = stored_run(root, album, [Note(message="first note")])
+
+    def first_event(shown, meanwhile=lambda: None):
+        headers = {"accept": "text/event-stream", "last-event-id": shown}
+        with visitor.stream("GET", "/run?run=night", headers=headers) as stream:
+            meanwhile()
+            lines = stream.iter_lines()
+            return next(lines).removeprefix("id: "), json.loads(next(lines).removeprefix("data: "))
+
+    def add_notes():
+        with run.events_file.open("a") as file:
+            file.write("".join(Note(message=f"{which} note").as_json() + "\n" for which in ("second", "third")))
+
+    shown, _ = first_event("")
+    assert first_event("")[0] == shown
+    _, page = first_event(shown, meanwhile=add_notes)
+    assert re.findall(r"(\w+) note", page) == ["first", "second", "third"]
+
+
+def test_every_screen_says_what_to_do_when_there_is_nothing_yet(visitor):
+    expected = {"/songs": "Try the demo", "/new": "Choose a folder", "/run": "Start a run", "/listen": "Start a run"}
+    for address, advice in (expected | {"/runs": "Choose a folder"}).items():
+        assert advice in words(visitor.page(address))
+    assert "no run called gone" in visitor.get("/run", params={"run": "gone"}).text
