@@ -45,7 +45,7 @@ class Skips:
             return None
         self._asked.add(name := composed(name))
         # As in git, nothing is brought back from a folder that is left out whole.
-        folders = [self._for_folders.check_file(folder) for folder in reversed(PurePosixPath(name).parents[:-1])]
+        folders = [self._for_folders.check_file(str(folder)) for folder in reversed(PurePosixPath(name).parents[:-1])]
         for result in (*folders, self._for_files.check_file(name)):
             if result.index is not None:
                 self._deciding.add(result.index)

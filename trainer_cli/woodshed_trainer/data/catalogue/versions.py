@@ -145,5 +145,5 @@ def _song_by_sound(parts: Sequence[File], songs: Sequence[File], likeness: Liken
         return exact[0]
     candidates = candidates[:_MOST_COMPARED]
     heard = [[likeness(part.item, song.item) for part in parts[:_MOST_COMPARED]] for song in candidates]
-    best = max(heard, key=sum, default=[0])
+    best = max(heard, key=sum, default=[0.0])
     return candidates[heard.index(best)] if max(best) >= _HEARD_IN else None
