@@ -151,7 +151,7 @@ class AceStepPlanner(Family[PlannerSettings]):
             # For the adapter's dropout, which must not depend on the songs before this one.
             torch.default_generator.manual_seed(draw.seed + 1)
             losses = token_losses(self.model, prompt, target, self.hardware)
-            parts = {} if draw.level is None else parts_of(len(think), len(target))
+            parts = parts_of(len(think), len(target)) if think and draw.level is not None else {}
             yield Loss(
                 losses.mean()[None], torch.zeros(1), parts={name: losses[at].mean()[None] for name, at in parts.items()}
             )

@@ -103,7 +103,8 @@ def measure_speeds(
     forward = depth * block.forward + head.forward
     backward = differentiated * block.backward + head.backward
     text_tokens = tokens - fmean(song.codes for song in songs)
-    short_pass = (forward + backward) * min(1, (text_tokens + CODES_PER_SECOND * timing.CHECK_SECONDS) / tokens)
+    checked_tokens = len(songs[0].wordings["unconditional"].prompt) + CODES_PER_SECOND * timing.CHECK_SECONDS
+    short_pass = (forward + backward) * min(1, checked_tokens / tokens)
     code = depth * block.code + head.code
     return Speeds(
         forward=forward * settings.batch_size,
