@@ -1,4 +1,4 @@
-"""A pretrained language model on Woodshed's frozen layers, attention and adapters, and some text for it to learn.
+"""A pretrained language model on the planner's forward pass and Woodshed's adapters, and some text for it to learn.
 
 It stands in for the music models where an experiment needs real weights and must fit in minutes on a CPU.
 The text is Woodshed's own manual at a fixed commit; whole pages are held out, as whole songs are.
@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging
+from transformers import AutoTokenizer
 
 from woodshed_schemas.settings.acestep import AceStepSettings
 from woodshed_trainer import adapters
-from woodshed_trainer.families.song_settings import adapter_recipe
-from woodshed_trainer.modeling import frozen, products
-from woodshed_trainer.modeling.attention import attend
+from woodshed_trainer.families.acestep.planner.model import load_planner
+from woodshed_trainer.families.acestep_planner.choices import adapted_layers, adapter_recipe
+from woodshed_trainer.modeling import products
+from woodshed_trainer.modeling.cross_entropy import fused_token_losses
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.training import optimizers
 from woodshed_trainer.training.from_settings import optimizer_recipe, schedule_of
@@ -44,46 +45,38 @@ def clips(pages: Sequence[str], count: int, seed: int = 0) -> Tensor:
     return torch.stack(random.Random(seed).sample(found, count))
 
 
-def _attention(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
-    length = query.shape[2]
-    causal = torch.full((length, length), -torch.inf, dtype=products.arithmetic(query)).triu(1)
-    return attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), causal), None
-
-
-AttentionInterface.register("woodshed", _attention)
-logging.disable_progress_bar()
-
-
 class Learner:
-    """The model with a new adapter, and ACE-Step's default recipe but for `changes`."""
+    """The model with a new adapter, and the default recipe but for `changes`."""
+
+    @staticmethod
+    def recipe(**changes: Any) -> Any:
+        """ACE-Step's, which adapts attention alone."""
+        return AceStepSettings(family="acestep", data=Path(), model=MODEL, include=("self_attn",), **changes)
 
     def __init__(self, hardware: Hardware, **changes: Any) -> None:
         self.hardware = hardware
-        self.settings = AceStepSettings(family="acestep", data=Path(), model=MODEL, **changes)
-        self.model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16, attn_implementation="woodshed")
-        frozen.freeze(self.model, hardware)
-        torch.manual_seed(self.settings.seed)
-        layers = adapters.choose(adapters.adaptable(self.model), include=["self_attn"])
-        self.adapters = adapters.attach(layers, adapter_recipe(self.settings))
+        self.settings = settings = self.recipe(**changes)
+        folder = snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors"])
+        self.model = load_planner(Path(folder), hardware)
+        torch.manual_seed(settings.seed)
+        self.adapters = adapters.attach(adapted_layers(self.model, settings), adapter_recipe(settings))
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         if hardware.int8:
-            products.quantise_blocks(self.model.model.layers)
+            products.quantise_blocks(self.model.layers)
 
-    def _losses(self, tokens: Tensor) -> Tensor:
+    def losses(self, tokens: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self.model(tokens[:, :-1], use_cache=False).logits
-        losses = nn.functional.cross_entropy(logits.flatten(0, 1).float(), tokens[:, 1:].flatten(), reduction="none")
-        return losses.view(len(tokens), -1).mean(1)
+            return fused_token_losses(self.model(tokens[:, :-1]), self.model.head, tokens[:, 1:]).mean(1)
 
     @torch.no_grad()
     def measure(self, tokens: Tensor) -> Tensor:
         """Each clip's loss."""
         self.model.eval()
-        return torch.cat([self._losses(part) for part in tokens.split(4)])
+        return torch.cat([self.losses(part) for part in tokens.split(4)])
 
     def gradient(self, tokens: Tensor) -> Tensor:
         self.model.eval()
-        gradients = torch.autograd.grad(self._losses(tokens).mean(), self.parameters)
+        gradients = torch.autograd.grad(self.losses(tokens).mean(), self.parameters)
         return torch.cat([gradient.flatten() for gradient in gradients])
 
     def train(self, tokens: Tensor) -> int:
@@ -94,7 +87,7 @@ class Learner:
         self.model.train()
         for step, batch in enumerate(batches):
             optimizer.param_groups[0]["lr"] = schedule_of(settings).learning_rate(step, len(batches))
-            self._losses(batch).mean().backward()
+            self.losses(batch).mean().backward()
             nn.utils.clip_grad_norm_(self.parameters, settings.max_grad_norm)
             optimizer.step()
             optimizer.zero_grad()

@@ -54,7 +54,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or mps")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
     parser.add_argument("--layers", type=int, choices=range(1, 21), metavar="N", help="shallow models, for a trial")
-    parser.add_argument("--checkpoints", type=Path, help="a folder that keeps the random models between runs (9 GB)")
+    parser.add_argument("--checkpoints", type=Path, help="a folder that keeps the random models between runs (13 GB)")
     options = parser.parse_args()
     if options.checkpoints:
         options.checkpoints = options.checkpoints.absolute()

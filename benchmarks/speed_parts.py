@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import speed_planner
 import speed_runs as runs
 import speed_table as table
 from speed_runs import Measured
@@ -117,6 +118,16 @@ class Bench:
         ours = self.planned_run("DDPM", steps=2 * self.steps, holdout=0, **settings)
         self.results.speed(table.DDPM, self.kind, runs.baseline("ddpm", "--device", self.device, "--steps", 3), ours)
 
+    def planner(self) -> None:
+        model = self.model("planner", "make_planner.py", self.layers)
+        vocabulary, seconds = speed_planner.read_tokenizer(model)
+        self.results.check("Loading the planner's tokenizer", f"{seconds:.2f} s", "under 2 s", met=seconds < 2)
+        song = speed_planner.write_song(self.scratch / "long song", vocabulary)
+        settings = {"data": song.folder, "model": model, "device": self.device, "cache": self.scratch / "cache"}
+        ours = speed_planner.train(self.scratch / "run", self.steps - 1, memory=6, **settings)
+        usual = self.baseline("planner", model, "--tokens", speed_planner.TOKENS, "--prompt", song.prompt_tokens)
+        self.results.speed(table.PLANNER, self.kind, usual, ours)
+
     def busy(self) -> None:
         """Another program takes one core for the second half of a run."""
         wide = self.ace_of(2) | {"preview_every": 0}
@@ -157,6 +168,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "encode": Bench.encode,
     "stable": Bench.stable,
     "ddpm": Bench.ddpm,
+    "planner": Bench.planner,
     "precisions": Bench.precisions,
     "busy": Bench.busy,
     "songs": Bench.songs_tenfold,

@@ -21,6 +21,7 @@ CLIP_IN_4_GIB = Work("The same with `--memory 4`", {AVX2: 2, VNNI: 2}, within_gi
 ENCODING = Work("Encoding a second of audio", {AVX2: 3, VNNI: 6}, within_gib=2)
 STABLE_AUDIO = Work("A Stable Audio 3 small step", {AVX2: 2.5, VNNI: 5})
 DDPM = Work("A DDPM step, 64 px, batch 16", {AVX2: 1.3, VNNI: 1.3})
+PLANNER = Work("The 1.7B planner, a 2,000-token song, `--memory 6`", {AVX2: 1.5, VNNI: 1.5}, within_gib=6)
 
 
 def gib(count: float) -> str:
