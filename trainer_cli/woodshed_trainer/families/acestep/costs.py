@@ -25,7 +25,7 @@ from .adapter_file import network_layers
 from .choices import Window, adapted_layers, block_of
 from .conditioning import TIMBRE_FRAMES
 from .layout import Layout, Playback
-from .load import empty_model
+from .load import outline
 from .loss import condition_dropout
 from .previews import example, preview_window
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
@@ -62,9 +62,9 @@ def stored_dtype(layout: Layout) -> torch.dtype:
     try:
         return max(read_part(layout.sources.transformer).values(), key=torch.numel).dtype
     except SettingsError:  # not downloaded yet
-        parameters = parameter_count(empty_model(AceStepTransformer1DModel, layout.transformer))
+        parameters = parameter_count(outline(AceStepTransformer1DModel, layout.transformer))
         if layout.folders.official:  # one file has both
-            parameters += parameter_count(empty_model(AceStepConditionEncoder, layout.conditioner))
+            parameters += parameter_count(outline(AceStepConditionEncoder, layout.conditioner))
         return dtype_by_size(layout.listed_bytes, parameters)
 
 
@@ -84,7 +84,7 @@ def forward_flops(model: Any, frames: int, rows: int) -> float:
 
 def flops_by_frames(layout: Layout) -> Callable[[int], float]:
     """Of a forward pass, leaving out the condition."""
-    return cache(partial(forward_flops, empty_model(AceStepTransformer1DModel, layout.transformer), rows=0))
+    return cache(partial(forward_flops, outline(AceStepTransformer1DModel, layout.transformer), rows=0))
 
 
 def _kept(
@@ -119,7 +119,7 @@ def _text_encoding_bytes(layout: Layout, conditioner: Any, itemsize: int, rows: 
 
 
 def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: Sequence[Item], download: int) -> Needs:
-    model = empty_model(AceStepTransformer1DModel, layout.transformer)
+    model = outline(AceStepTransformer1DModel, layout.transformer)
     recipe = adapter_recipe(settings)
     layers = adapted_layers(model, settings)
     config = model.config
@@ -137,8 +137,8 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
     working = tokens * (4 * config.intermediate_size * hardware.dtype.itemsize + 6 * 4 * config.hidden_size)
     if hardware.device.type == "mps":
         working += chunked_attention.working_bytes(tokens, config.num_attention_heads, config.sliding_window or 0)
-    conditioner = empty_model(AceStepConditionEncoder, layout.conditioner)
-    vae_peak = vae.peak_bytes(empty_model(AutoencoderOobleck, layout.vae).encoder)
+    conditioner = outline(AceStepConditionEncoder, layout.conditioner)
+    vae_peak = vae.peak_bytes(outline(AutoencoderOobleck, layout.vae).encoder)
     texts = _text_encoding_bytes(layout, conditioner, held, rows) + 2 * widened
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
@@ -179,7 +179,7 @@ def preview_passes(
 ) -> float:
     """A preview's time, in training passes."""
     clip = preview_window(example(items), layout, settings)
-    decoding = vae.flops_per_frame(empty_model(AutoencoderOobleck, layout.vae).decoder) * clip.frames
+    decoding = vae.flops_per_frame(outline(AutoencoderOobleck, layout.vae).decoder) * clip.frames
     frames, rows = typical_clip(layout, settings, items)
     one_pass = 2.2 * settings.batch_size * forward_flops(model, frames + 100, rows)
     # In a tiny model every call costs the same, whatever its arithmetic.

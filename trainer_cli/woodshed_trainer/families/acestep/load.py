@@ -1,12 +1,15 @@
 """Loading each sub-model on its own, strictly. Weights are mapped, so only those that get used take memory."""
 
 import inspect
+import json
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 from diffusers import AceStepConditionEncoder, AceStepTransformer1DModel, AutoencoderOobleck
+from diffusers.models.modeling_utils import no_init_weights
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
@@ -29,13 +32,23 @@ def empty_model(kind: Any, config: Config) -> Any:
     """A diffusers model with no weights yet, from the fields of `config` that it takes."""
     fields = inspect.signature(kind.__init__).parameters
     try:
-        with frozen.empty(), warnings.catch_warnings():
+        with frozen.empty(), no_init_weights(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # the VAE's old form of weight norm
             return kind(**{name: value for name, value in config.items() if name in fields})
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         raise SettingsError(
             f"The model's config.json describes no {kind.__name__}; download it again.", "model"
         ) from error
+
+
+def outline(kind: Any, config: Config) -> Any:
+    """An `empty_model` for reading sizes from. It is shared, since planning asks many times, so don't change it."""
+    return _outline(kind, json.dumps(config))
+
+
+@lru_cache(maxsize=16)
+def _outline(kind: Any, config: str) -> Any:
+    return empty_model(kind, json.loads(config))
 
 
 def _renaming(layout: Layout, prefix: str, others: tuple[str, ...]) -> Callable[[str], str | None]:

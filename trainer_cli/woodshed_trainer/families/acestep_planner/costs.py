@@ -18,7 +18,7 @@ from ...runtime.hardware import Hardware
 from ..acestep import vae
 from ..acestep.choices import block_of
 from ..acestep.costs import parameter_count
-from ..acestep.load import empty_model
+from ..acestep.load import outline
 from ..acestep.planner.model import Planner
 from ..acestep.planner.text import CODES
 from ..base import Needs
@@ -91,7 +91,7 @@ def needs(
     tokenizer = _TOKENIZER_GROWTH * (layout.folder / TOKENIZER).stat().st_size
     codes = layout.codes
     frames = [codes.frames(length) for length in seconds]
-    vae_peak = vae.peak_bytes(empty_model(AutoencoderOobleck, codes.vae).encoder)
+    vae_peak = vae.peak_bytes(outline(AutoencoderOobleck, codes.vae).encoder)
     return Needs(
         trainable=trainable,
         weights=frozen.resident_bytes(model, model.layers, held, hardware, ()) + tokenizer,
