@@ -97,7 +97,7 @@ class Whisper:
         self._encoder = model.encoder
         self._decoder = model.decoder
         if self._hardware.int8:
-            quantise_blocks([*model.encoder.layers, *model.decoder.layers])
+            quantise_blocks(model.encoder.layers)  # on the decoder's few rows, rounding costs more than it saves
         self._features = WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
         self._end = self._special("endoftext")
         self._symbols = [token for token in generation.get("suppress_tokens") or () if token < self._end]
