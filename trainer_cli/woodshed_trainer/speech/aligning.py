@@ -16,12 +16,13 @@ from scipy.ndimage import grey_dilation, uniform_filter1d
 from woodshed_schemas.items import Line
 from woodshed_schemas.lyrics.rows import is_sung, letters
 
-from .hearing import Advance, Passage, Sound, attention_near, timed_lines
+from .hearing import Advance, Passage, Sound, timed_lines
 from .path import Join, best_path
-from .whisper import CHUNK_FRAMES, MOST_TOKENS, Whisper
+from .whisper import CHUNK_FRAMES, MOST_TOKENS, Heard, Whisper, attention_near
 
 _SOUNDS_ALIKE = str.maketrans("cqzvy", "kksbi", "h")
 _RUNS = (3, 5)  # lengths of the runs of letters that count as a match
+# Weights of the evidence, so that either kind gives a clearly sung token about 1.
 _PER_LETTER = 0.15
 _ATTENTION = 2.5
 _ROUNDS = 3
@@ -33,7 +34,6 @@ _SLACK = 6  # frames, or tokens, that make no difference to what is tried
 @dataclass(frozen=True)
 class Alignment:
     lines: list[Line]
-    recognised: float  # the share of the lyrics' letters that the model's own transcript has in the same place
     supported: float  # the share of lines that the evidence places, where the rest only lie between them
     unexplained: float  # the share of what was clearly heard that lies outside every line
 
@@ -104,6 +104,12 @@ def _spread(counts: np.ndarray) -> np.ndarray:
     return grey_dilation(counts.astype(np.float32), structure=-0.3 * np.abs(np.arange(-4, 5))[None], mode="constant")
 
 
+def _attended(heard: Heard) -> np.ndarray:
+    """Attention counts as far as the model believes the words: fully from a log-probability of -2, and not from -8."""
+    belief = uniform_filter1d(((heard.log_probabilities + 8) / 6).clip(0, 1), 5)
+    return _ATTENTION * belief[:, None] * attention_near(heard.attention)
+
+
 def _pace(passages: Sequence[Passage]) -> float:
     steps = np.concatenate([[_USUAL_PACE], *(np.diff(passage.frames) for passage in passages if passage.is_credible)])
     return float(np.median(steps[steps > 0]))
@@ -137,35 +143,34 @@ def align(
 ) -> Alignment:
     lyrics = _Lyrics.of(text, whisper)
     pieces = whisper.spell(lyrics.tokens)
-    short, long = (_matches(pieces, passages, sound.frames, run) for run in _RUNS)
-    spelled = _PER_LETTER * _spread(short + long)
+    spelled = _PER_LETTER * _spread(np.add(*(_matches(pieces, passages, sound.frames, run) for run in _RUNS)))
     evidence = spelled.copy()
     pace = _pace(passages)
     tokens = np.arange(len(lyrics.tokens))
     path = best_path(evidence, lyrics.joins, pace)
     tried: list[list[range]] = [[] for _ in sound.chunks]
+    trusted = _trusted(lyrics, evidence[tokens, path])
     for _ in range(_ROUNDS):
-        trusted = _trusted(lyrics, evidence[tokens, path])
         for chunk, states in enumerate(sound.chunks):
             for trial in _trials(path, trusted, chunk):
                 if _is_new(trial, tried[chunk]):
                     tried[chunk].append(trial)
                     heard = whisper.follow(states, language, lyrics.tokens[trial.start : trial.stop])
-                    belief = uniform_filter1d(((heard.log_probabilities + 8) / 6).clip(0, 1), 5)
                     area = np.s_[trial.start : trial.stop, chunk * CHUNK_FRAMES : (chunk + 1) * CHUNK_FRAMES]
-                    attended = _ATTENTION * belief[:, None] * attention_near(heard)[:, : spelled[area].shape[1]]
+                    attended = _attended(heard)[:, : spelled[area].shape[1]]  # the last chunk may be short
                     evidence[area] = np.maximum(evidence[area], spelled[area] + attended)
             advance(1 / _ROUNDS / len(sound.chunks))
         path = best_path(evidence, lyrics.joins, pace)
+        trusted = _trusted(lyrics, evidence[tokens, path])
+        if not trusted.any():  # so another round would have nothing to go by
+            break
 
     sung = np.zeros(sound.frames, bool)
     for own in lyrics.by_line(path):
         sung[max(0, own[0] - 2 * _SLACK) : own[-1] + 2 * _SLACK] = True
     clear = [frame for passage in passages if passage.is_credible for frame in passage.frames]
-    matched = [long[token, max(0, frame - _SLACK) : frame + _SLACK].max() for token, frame in enumerate(path)]
     return Alignment(
         lines=timed_lines(lyrics.texts, lyrics.by_line(path), sound.seconds),
-        recognised=float(np.sum(matched)) / max(1, len(_sounds(pieces)[0])),
-        supported=float(_trusted(lyrics, evidence[tokens, path])[lyrics.starts].mean()),
+        supported=float(trusted[lyrics.starts].mean()),
         unexplained=float(np.sum(~sung[clear])) / max(1, len(clear)),
     )

@@ -12,7 +12,7 @@ from ..modeling import frozen, timing
 from ..modeling.products import quantise_blocks
 from ..runtime.hardware import Hardware
 
-_WHOLE_WORK = 2.2  # in passes of the encoder, as measured with whisper-small on songs with lyrics
+_WHOLE_WORK = 1.9  # in passes of the encoder, as measured with whisper-small on songs with lyrics
 _LIBRARIES = 700 * 2**20  # bytes, with the sound and the activations
 
 

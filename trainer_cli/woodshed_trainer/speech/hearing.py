@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from woodshed_schemas.items import Line
 from woodshed_schemas.lyrics.rows import is_sung, letters
 
 from ..data.songs.audio import read_blocks
-from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Heard, Whisper
+from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Whisper, attention_near
 
 Advance = Callable[[float], None]  # reports a further share of one stage as done, and honours a stop
 
 SIDE_BY_SIDE = 7  # chunks, each of which takes 110 MB in whisper-small
-_NEAR = 5  # frames over which attention is summed
+_FOCUSED = 0.18  # sung words were measured at 0.23 to 0.6, and those invented over instrumentals at up to 0.05
+_FEWEST_TOKENS = 12  # different ones, in a song that counts as sung
 _HELD_SECONDS = 1.5  # that a line's last syllable is taken to last
 _PAUSE_SECONDS = 1.5
 _LINE_LETTERS = (12, 45)  # a transcript's line may end after the first, and must after the second
@@ -41,15 +41,13 @@ class Passage:
     pieces: list[str]
     frames: np.ndarray  # counted from the song's start
     focus: np.ndarray  # the share of attention that lay there
-    log_probabilities: np.ndarray
 
     @property
     def is_credible(self) -> bool:
-        """Over bare music the model invents a stock phrase, or a loop, and its attention wanders as it does."""
-        if len(set(self.pieces)) < 8:
+        """Over bare music the model invents a stock phrase or a loop. It may be sure of it, but attends to nothing."""
+        if len(set(self.pieces)) < 4:
             return False
-        forward = np.mean(np.diff(self.frames) > 0)
-        return bool(forward > 0.6 and self.focus.mean() > 0.2 and self.log_probabilities.mean() > -1.3)
+        return bool(self.focus.mean() > _FOCUSED and np.mean(np.diff(self.frames) > 0) > 0.6)
 
 
 def listen(whisper: Whisper, path: str | Path, advance: Advance) -> Sound:
@@ -73,21 +71,15 @@ def sung_language(whisper: Whisper, sound: Sound, check: Callable[[], None]) -> 
     return whisper.languages[votes.argmax()]
 
 
-def attention_near(heard: Heard) -> np.ndarray:
-    """[tokens, frames]: the attention around each frame, less what rests there whichever token is asked for."""
-    own = (heard.attention - np.median(heard.attention, 0)).clip(0)
-    return _NEAR * uniform_filter1d(own, _NEAR, axis=1, mode="constant")
-
-
 def transcribe(whisper: Whisper, sound: Sound, language: str, advance: Advance) -> list[Passage]:
     passages = []
     for batch in np.array_split(range(len(sound.chunks)), -(-len(sound.chunks) // SIDE_BY_SIDE)):
         results = whisper.transcribe([sound.chunks[chunk] for chunk in batch], language, lambda: advance(0))
         for chunk, heard in zip(batch, results, strict=True):
             if heard.tokens:
-                near = attention_near(heard)
+                near = attention_near(heard.attention)
                 frames = (near.argmax(1) + chunk * CHUNK_FRAMES).clip(max=sound.frames - 1)
-                passages.append(Passage(whisper.spell(heard.tokens), frames, near.max(1), heard.log_probabilities))
+                passages.append(Passage(whisper.spell(heard.tokens), frames, near.max(1)))
         advance(len(batch) / len(sound.chunks))
     return passages
 
@@ -119,9 +111,12 @@ def _begins_line(line: str, piece: str, pause: float) -> bool:
 
 def transcript(passages: list[Passage], seconds: float) -> list[Line]:
     """The credible passages, in lines. Empty for an instrumental."""
+    credible = [passage for passage in passages if passage.is_credible]
+    if len({piece for passage in credible for piece in passage.pieces}) < _FEWEST_TOKENS:
+        return []
     texts: list[str] = []
     frames: list[list[int]] = []
-    for passage in (passage for passage in passages if passage.is_credible):
+    for passage in credible:
         rising = np.sort(passage.frames)
         for index, (piece, frame) in enumerate(zip(passage.pieces, rising, strict=True)):
             if not index or _begins_line(texts[-1], piece, (frame - frames[-1][-1]) * FRAME_SECONDS):
@@ -130,6 +125,4 @@ def transcript(passages: list[Passage], seconds: float) -> list[Line]:
             texts[-1] += piece
             frames[-1].append(frame)
     kept = [index for index, text in enumerate(texts) if is_sung(text)]
-    if not kept:
-        return []
     return timed_lines([" ".join(texts[i].split()) for i in kept], [np.array(frames[i]) for i in kept], seconds)

@@ -24,11 +24,12 @@ if TYPE_CHECKING:  # transformers takes seconds to import, which songs that were
 
 LONGEST_SECONDS = 1200  # the alignment's memory grows with the square of a song's length
 _METHOD = 1  # raise it when the same song would get other times
-_SHARES = (0.5, 0.3, 0.2)  # of a song's time: encoding, transcribing, aligning
+_SHARES = (0.55, 0.3, 0.15)  # of a song's time: encoding, transcribing, aligning
 
-_RECOGNISED = (0.1, 0.25)  # below the first the words are other words, and below the second they are doubtful
-_SUPPORTED = 0.7
-_UNEXPLAINED = 0.2
+# Shares of lines that the evidence places. Another song's lyrics were measured at 0, and a song's own at 0.5 or more.
+_FITTING = 0.2
+_SURE = 0.7
+_MOST_UNEXPLAINED = 0.2
 
 _DOUBTS = {
     "unsure": "The times of {} are unsure, since some lines could not be heard or some singing has no line; {check}.",
@@ -67,13 +68,9 @@ def _written_language(lyrics: str, known: Sequence[str]) -> str:
 
 
 def _judged(alignment: "Alignment", language: str, *, singing: bool) -> Timing:
-    if alignment.recognised < _RECOGNISED[0]:
+    if alignment.supported < _FITTING:
         return Timing(outcome="mismatched" if singing else "unheard")
-    sure = (
-        alignment.recognised >= _RECOGNISED[1]
-        and alignment.supported >= _SUPPORTED
-        and alignment.unexplained <= _UNEXPLAINED
-    )
+    sure = alignment.supported >= _SURE and alignment.unexplained <= _MOST_UNEXPLAINED
     return Timing(outcome="timed" if sure else "unsure", lines=alignment.lines, language=language)
 
 

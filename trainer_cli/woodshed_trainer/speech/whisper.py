@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter1d
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 from torch import Tensor
@@ -22,8 +23,10 @@ RATE = 16_000
 CHUNK_SECONDS = 30  # that it hears at once
 CHUNK_FRAMES = 375  # four of its own frames make one of ours
 FRAME_SECONDS = CHUNK_SECONDS / CHUNK_FRAMES
-MOST_TOKENS = 224  # of text in one chunk, as in its training
-_LOOP_TOKENS = 32  # so many that only repeat themselves are the model stuck, and not a chorus
+MOST_TOKENS = 280  # of text in one chunk, which fast rap comes near
+_NEAR = 5  # frames over which attention is summed
+_LOST_TOKENS = 32
+_UNFOCUSED = 0.05
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,19 @@ def fastest(hardware: Hardware, config: dict[str, Any]) -> Hardware:
     return replace(hardware, dtype=rates.speedups().floats, int8=rates.speedups().int8_pays)
 
 
-def _is_stuck(tokens: Sequence[int]) -> bool:
-    last = tokens[-_LOOP_TOKENS:]
-    return len(last) == _LOOP_TOKENS and any(last[period:] == last[:-period] for period in range(1, 7))
+def attention_near(attention: np.ndarray) -> np.ndarray:
+    """[tokens, frames]: the attention around each frame, less what rests there whichever token is asked for."""
+    own = (attention - np.median(attention, 0)).clip(0)
+    return _NEAR * uniform_filter1d(own, _NEAR, axis=1, mode="constant")
+
+
+def _is_lost(tokens: Sequence[int], attention: np.ndarray) -> bool:
+    """Whether the last tokens only repeat a few words, or attend to nothing. It would go on so to the limit."""
+    if len(tokens) < _LOST_TOKENS:
+        return False
+    last = tokens[-_LOST_TOKENS:]
+    loops = any(last[period:] == last[:-period] for period in range(1, 7))
+    return loops or attention_near(attention[-_LOST_TOKENS:]).max(1).mean() < _UNFOCUSED
 
 
 def _by_head(x: Tensor, attention: Any) -> Tensor:
@@ -190,7 +203,7 @@ class Whisper:
                 chances[list(going), step] = best.values.cpu().numpy()
                 attentions[list(going), step] = attention[:, -1].cpu().numpy()
                 for row, token in zip(list(going), best.indices.tolist(), strict=True):
-                    if token == self._end or _is_stuck(tokens[row]):
+                    if token == self._end or _is_lost(tokens[row], attentions[row, :step]):
                         del going[row]
                     else:
                         tokens[row].append(token)

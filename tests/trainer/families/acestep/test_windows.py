@@ -1,9 +1,11 @@
 """Each window of a timed song is given the words that are sung in it."""
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
-from tests.trainer.families.acestep.support import assert_close, clips, prepared, write_tunes
+from tests.trainer.families.acestep.support import assert_close, clips, prepared
 from woodshed_trainer.families.acestep.conditioning import open_conditioner, open_text_encoder
 from woodshed_trainer.families.acestep.previews import preview_window
 from woodshed_trainer.families.acestep.text import lyrics_text, song_text
@@ -30,8 +32,9 @@ EXPECTED = {
 
 @pytest.fixture(scope="module")
 def timed(miniature, tmp_path_factory):
-    folder = write_tunes(tmp_path_factory.mktemp("timed"), [5.6])
-    (folder / "tune0.lyrics.txt").write_text(LRC)
+    folder = tmp_path_factory.mktemp("timed")
+    soundfile.write(folder / "song.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 268_800), 48_000)  # 5.6 s
+    (folder / "song.lrc").write_text(LRC)
     family, (item,) = prepared(miniature, folder, clip_seconds=2, cfg_dropout_prob=0)
     return family, item
 
