@@ -23,7 +23,7 @@ def label(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("deaf", [(), (1,)])
+@pytest.mark.parametrize("deaf", [(1,), (0, 1, 2)])
 def test_lines_start_where_they_are_sung_even_in_a_chunk_that_was_misheard(label, tmp_path, monkeypatch, deaf):
     Scripted(deaf=deaf).install(monkeypatch)
     write_song(tmp_path / "songs" / "live" / "a.wav")
@@ -43,6 +43,7 @@ def test_a_song_with_no_lyrics_gets_a_marked_transcript(label, tmp_path, monkeyp
     write_song(tmp_path / "songs" / "a.wav", lyrics=None)
     written, found = label()
     assert found.items[0].lyrics.split() == " ".join(SUNG.values()).split()
+    assert [line.start for line in found.items[0].lines] == pytest.approx(list(SUNG), abs=0.3)
     assert found.items[0].language == "fr"
     assert warned(written, "a.wav", "transcript")
     assert warned(found, "a.lrc", "transcript")

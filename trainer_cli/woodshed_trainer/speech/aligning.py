@@ -16,9 +16,9 @@ from scipy.ndimage import grey_dilation, uniform_filter1d
 from woodshed_schemas.items import Line
 from woodshed_schemas.lyrics.rows import is_sung, letters
 
-from .hearing import Advance, Passage, Sound, timed_lines
+from .hearing import Advance, Passage, Sound
 from .path import Join, best_path
-from .whisper import CHUNK_FRAMES, MOST_TOKENS, Heard, Whisper, attention_near
+from .whisper import CHUNK_FRAMES, FRAME_SECONDS, MOST_TOKENS, Heard, Whisper, attention_near
 
 _SOUNDS_ALIKE = str.maketrans("cqzvy", "kksbi", "h")
 _RUNS = (3, 5)  # lengths of the runs of letters that count as a match
@@ -28,6 +28,7 @@ _ATTENTION = 2.5
 _ROUNDS = 3
 _SUPPORTED = 0.5  # a line's mean evidence, from which it is trusted
 _USUAL_PACE = 3.0  # frames
+_HELD_SECONDS = 1.5  # that a line's last syllable is taken to last
 _SLACK = 6  # frames, or tokens, that make no difference to what is tried
 
 
@@ -138,6 +139,18 @@ def _is_new(trial: range, tried: Sequence[range]) -> bool:
     return not any(abs(trial.start - old.start) <= _SLACK and trial.stop <= old.stop + _SLACK for old in tried)
 
 
+def _timed_lines(texts: list[str], frames: list[np.ndarray], seconds: float) -> list[Line]:
+    """From the frames of each line's tokens, which never fall. No two lines start together, as an LRC needs."""
+    starts: list[float] = []
+    for own in frames:
+        starts.append(max(own[0] * FRAME_SECONDS, starts[-1] + 0.01 if starts else 0))
+    lines = []
+    for text, own, start, following in zip(texts, frames, starts, [*starts[1:], seconds], strict=True):
+        end = max(start + 0.01, min(own[-1] * FRAME_SECONDS + _HELD_SECONDS, following))
+        lines.append(Line(start=round(start, 2), end=round(end, 2), text=text))
+    return lines
+
+
 def align(
     whisper: Whisper, sound: Sound, passages: Sequence[Passage], text: str, language: str, advance: Advance
 ) -> Alignment:
@@ -170,7 +183,7 @@ def align(
         sung[max(0, own[0] - 2 * _SLACK) : own[-1] + 2 * _SLACK] = True
     clear = [frame for passage in passages if passage.is_credible for frame in passage.frames]
     return Alignment(
-        lines=timed_lines(lyrics.texts, lyrics.by_line(path), sound.seconds),
+        lines=_timed_lines(lyrics.texts, lyrics.by_line(path), sound.seconds),
         supported=float(trusted[lyrics.starts].mean()),
         unexplained=float(np.sum(~sung[clear])) / max(1, len(clear)),
     )

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from woodshed_schemas.items import Line
-from woodshed_schemas.lyrics.rows import is_sung, letters
+from woodshed_schemas.lyrics.rows import letters, sung_rows
 
 from ..data.songs.audio import read_blocks
 from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Whisper, attention_near
@@ -19,9 +18,8 @@ Advance = Callable[[float], None]  # reports a further share of one stage as don
 SIDE_BY_SIDE = 7  # chunks, each of which takes 110 MB in whisper-small
 _FOCUSED = 0.18  # sung words were measured at 0.23 to 0.6, and those invented over instrumentals at up to 0.05
 _FEWEST_TOKENS = 12  # different ones, in a song that counts as sung
-_HELD_SECONDS = 1.5  # that a line's last syllable is taken to last
 _PAUSE_SECONDS = 1.5
-_LINE_LETTERS = (12, 45)  # a transcript's line may end after the first, and must after the second
+_LINE_LETTERS = (12, 60)  # a transcript's line may end after the first, and must after the second
 
 
 @dataclass(frozen=True)
@@ -84,18 +82,6 @@ def transcribe(whisper: Whisper, sound: Sound, language: str, advance: Advance) 
     return passages
 
 
-def timed_lines(texts: list[str], frames: list[np.ndarray], seconds: float) -> list[Line]:
-    """From the frames of each line's tokens, which never fall. No two lines start together, as an LRC needs."""
-    starts = []
-    for own in frames:
-        starts.append(max(own[0] * FRAME_SECONDS, starts[-1] + 0.01 if starts else 0))
-    lines = []
-    for text, own, start, following in zip(texts, frames, starts, [*starts[1:], seconds], strict=True):
-        end = max(start + 0.01, min(own[-1] * FRAME_SECONDS + _HELD_SECONDS, following))
-        lines.append(Line(start=round(start, 2), end=round(end, 2), text=text))
-    return lines
-
-
 def _begins_line(line: str, piece: str, pause: float) -> bool:
     if piece[:1].isalnum() and piece.isascii():  # the rest of a word
         return False
@@ -109,20 +95,17 @@ def _begins_line(line: str, piece: str, pause: float) -> bool:
     )
 
 
-def transcript(passages: list[Passage], seconds: float) -> list[Line]:
+def transcript(passages: list[Passage]) -> str:
     """The credible passages, in lines. Empty for an instrumental."""
     credible = [passage for passage in passages if passage.is_credible]
     if len({piece for passage in credible for piece in passage.pieces}) < _FEWEST_TOKENS:
-        return []
-    texts: list[str] = []
-    frames: list[list[int]] = []
+        return ""
+    lines = []
     for passage in credible:
-        rising = np.sort(passage.frames)
-        for index, (piece, frame) in enumerate(zip(passage.pieces, rising, strict=True)):
-            if not index or _begins_line(texts[-1], piece, (frame - frames[-1][-1]) * FRAME_SECONDS):
-                texts.append("")
-                frames.append([])
-            texts[-1] += piece
-            frames[-1].append(frame)
-    kept = [index for index, text in enumerate(texts) if is_sung(text)]
-    return timed_lines([" ".join(texts[i].split()) for i in kept], [np.array(frames[i]) for i in kept], seconds)
+        lines.append("")
+        pauses = FRAME_SECONDS * np.diff(passage.frames, prepend=0)
+        for piece, pause in zip(passage.pieces, pauses, strict=True):
+            if _begins_line(lines[-1], piece, pause):
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(sung_rows("\n".join(lines)))

@@ -90,11 +90,13 @@ def time_song(whisper: "Whisper", item: Item, advance: Callable[[float], None]) 
     else:
         language = hearing.sung_language(whisper, sound, partial(advance, 0))
     passages = hearing.transcribe(whisper, sound, language, stage(1))
-    heard = hearing.transcript(passages, sound.seconds)
-    if lyrics:
-        alignment = aligning.align(whisper, sound, passages, lyrics, language, stage(2))
-        return _judged(alignment, language, singing=bool(heard))
-    return Timing(outcome="transcribed", lines=heard, language=language) if heard else Timing(outcome="instrumental")
+    heard = hearing.transcript(passages)
+    if not (lyrics or heard):
+        return Timing(outcome="instrumental")
+    alignment = aligning.align(whisper, sound, passages, lyrics or heard, language, stage(2))
+    if not lyrics:
+        return Timing(outcome="transcribed", lines=alignment.lines, language=language)
+    return _judged(alignment, language, singing=bool(heard))
 
 
 def _words(item: Item) -> str:
