@@ -13,7 +13,7 @@ if [ ! -e "$home/ready" ]; then
     micromamba create --yes --quiet --prefix "$python" --platform win-64 --channel conda-forge python=3.11
     python3 -m pip install --quiet --upgrade --no-warn-conflicts --target "$python/Lib/site-packages" \
         --platform win_amd64 --python-version 3.11 --only-binary :all: \
-        pydantic psutil filelock pytest pytest-timeout hypothesis colorama wakepy
+        pydantic chardet psutil filelock pytest pytest-timeout hypothesis colorama wakepy
 
     # pydantic-core takes its random numbers from a library that Wine 8 lacks.
     x86_64-w64-mingw32-gcc -shared -x c - -o "$python/bcryptprimitives.dll" -ladvapi32 <<'C'
