@@ -148,7 +148,10 @@ def verified(folder: Path) -> RunRecord:
     return read_state(folder)
 
 
-def newest(run: RunFolder, source: Path | None, watch: Watch) -> tuple[Path, RunRecord] | None:
+Found = tuple[Path, RunRecord] | None  # a checkpoint and its record
+
+
+def newest(run: RunFolder, source: Path | None, watch: Watch) -> Found:
     """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
     origin = run if run.has_saved() or source is None else RunFolder(source)
     if not origin.path.exists():
