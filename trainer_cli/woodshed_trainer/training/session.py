@@ -13,9 +13,7 @@ from ..runtime.ranks import Ranks, join
 from ..runtime.watch import Stop, Watch, now
 from ..state import checkpoints
 from ..state.checkpoints import Found
-from . import (
-    fallback,
-)
+from . import fallback
 from .context import Context
 from .fallback import Fallback
 from .loading import load
