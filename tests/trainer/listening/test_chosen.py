@@ -10,6 +10,8 @@ import woodshed
 from tests.stored.make import FAMILIES
 from tests.support import contents
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.run import RunFolder
+from woodshed_trainer.listening.chosen import file_prompting
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
@@ -39,6 +41,16 @@ def test_a_stopped_run_exports_its_kept_steps_and_its_checkpoints_alike(stopped_
     assert bare.message.startswith("Using step 3 (checkpoint-3/), the latest")
     assert any(not torch.equal(latest[name], kept[name]) for name in kept)
     assert contents(run) == before
+
+
+@pytest.mark.parametrize("family", ["acestep", "stable-audio"])
+def test_a_trigger_from_the_songs_labels_is_told_and_travels_in_the_export(stopped_run, family, tmp_path):
+    run = RunFolder(shutil.copytree(stopped_run(family), tmp_path / "copy"))
+    run.write_settings(run.read_settings().model_copy(update={"trigger": None}))
+    out = tmp_path / "mine.safetensors"
+    written = commands.export({"run": run.path, "target": "comfyui", "out": out}, Watch())
+    assert "Its trigger is 'myband'." in written.message
+    assert file_prompting(out).trigger == "myband"
 
 
 def test_a_damaged_checkpoint_is_not_exported(stopped_run, tmp_path):

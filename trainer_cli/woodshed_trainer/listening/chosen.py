@@ -87,6 +87,8 @@ def adapter_of(choice: Choice, watch: Watch, argument: str) -> Iterator[Path]:
 
 def export(request: ExportRequest, choice: Choice, watch: Watch) -> Written:
     settings = choice.run.read_settings()
+    if trigger := run_prompting(choice.run).trigger:  # whoever plays the file has no other way to learn it
+        settings = settings.model_copy(update={"trigger": trigger})
     if choice.doubt:
         watch.warn(choice.doubt)
     with adapter_of(choice, watch, "run") as folder:

@@ -101,7 +101,7 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
     modules = read_adapter(source, argument="run")
     if not (notes := read_notes(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
-    notes |= {"for": target, **asdict(trained_playback(notes))}
+    notes |= {"for": target, "trigger": settings.trigger, **asdict(trained_playback(notes))}
     how = _HOW[target].format("")
     stored = cache(lambda: _base_weights(locate(settings.model, watch)[0]))  # most conversions need no model
 

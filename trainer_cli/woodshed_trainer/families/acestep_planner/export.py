@@ -121,6 +121,7 @@ def convert(request: ExportRequest, source: Path, settings: PlannerSettings, wat
     modules = read_planner_adapter(source, model, "run")
     if not (notes := read_notes(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
+    notes["trigger"] = settings.trigger
     size = _SIZES.get(model.config.hidden_size, "")
     how = HOW[target].format("")
     remarks = _naming_advice(out, size) if merging else []
