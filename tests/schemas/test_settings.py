@@ -93,6 +93,12 @@ def test_a_windows_path_in_double_quotes_is_refused_with_its_remedy(tmp_path, te
         with_file(tmp_path / "job.toml", {})
 
 
+def test_a_no_break_space_from_a_web_page_is_named_since_it_cannot_be_seen(tmp_path):
+    (tmp_path / "job.toml").write_text('trigger = "né"\nrank =\xa08', encoding="utf-8")
+    with pytest.raises(SettingsError, match=r"line 2.*no-break space"):
+        with_file(tmp_path / "job.toml", {})
+
+
 def test_an_escape_that_was_meant_is_no_windows_path(tmp_path):
     path = tmp_path / "job.toml"
     path.write_text(text := 'preview_prompt = "one\\ntwo"\n' + r"skip = ['a\tb']")

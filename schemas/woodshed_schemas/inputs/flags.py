@@ -122,6 +122,8 @@ def _parsed(text: str) -> dict[str, Any]:
         place = "".join(text.split("\n")[int(number[1]) - 1 :][:1]) if number else text
         if re.search(r'^[^"\n]*".*\\', place, re.MULTILINE):
             raise ValueError(f"{error}. There {_BACKSLASH}") from None
+        if number and "\xa0" in place:
+            raise ValueError(f"{error}. That line holds a no-break space; type its spaces again") from None
         raise
 
 

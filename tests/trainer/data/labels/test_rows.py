@@ -37,6 +37,13 @@ def test_a_title_that_two_songs_have_labels_neither_unless_the_table_is_one_albu
     assert warned(found, "t.csv, line 2", "live/01 Home.wav or studio/07 Home.wav")
 
 
+def test_a_no_break_space_in_a_row_or_in_a_files_name_is_a_space(tmp_path):
+    songs = dict.fromkeys(["02 Tide.wav", "Memo 9.41\u202fAM.wav", "a b.wav", "a\xa0b.wav"])
+    table = "File,Caption\n02\xa0Tide.wav,pasted\nMemo 9.41 AM,typed\na b.wav,plain\na\xa0b.wav,no-break"
+    found = scan(fill(tmp_path, {**songs, "t.csv": table}))
+    assert captions(found) == dict(zip(songs, ["pasted", "typed", "plain", "no-break"], strict=True))
+
+
 def test_a_file_column_counts_before_a_title(tmp_path):
     table = "Title,File,Caption\na,b.wav,jazz\na,,rock"
     assert captions(scan(fill(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": table}))) == {

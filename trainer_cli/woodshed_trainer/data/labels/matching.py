@@ -12,8 +12,8 @@ _DEEPEST = 8  # parts of a path that are compared
 
 
 def folded(name: str) -> str:
-    """Equal for names that differ only in case, or in how macOS and others store accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Equal for names that differ only in case, in no-break spaces, or in how macOS and others store accents."""
+    return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", name)).casefold()
 
 
 def located(name: str, folder: Path) -> Path:
