@@ -1,9 +1,13 @@
-"""Whether a run's path still leads to the folder that its job started in."""
+"""The folder that a job started in, whether or not the run's path still leads to it."""
 
 import os
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
+
+from ..files import scratch_beside, write_text
 
 
 class HeldFolder:
@@ -26,7 +30,26 @@ class HeldFolder:
         except OSError:
             return "away"
 
-    def enter(self) -> None:
-        """Make it the working folder, wherever it now lies."""
-        if sys.platform != "win32" and self._held is not None:
-            os.fchdir(self._held)
+    def open(self, name: str, mode: str) -> IO[bytes]:
+        """A file of the folder, wherever that now lies. Its path may lead to another folder at any moment."""
+        if self._held is None:
+            return (self._path / name).open(mode)
+        return open(name, mode, opener=partial(os.open, mode=0o666, dir_fd=self._held))
+
+    def write_text(self, name: str, text: str, *, durable: bool) -> None:
+        """`files.write_text`, likewise wherever the folder lies."""
+        if self._held is None:
+            return write_text(self._path / name, text, durable=durable)
+        scratch = scratch_beside(Path(name)).name
+        try:
+            with self.open(scratch, "xb") as file:
+                file.write(text.encode())
+                file.flush()
+                if durable:
+                    os.fsync(file.fileno())
+            os.replace(scratch, name, src_dir_fd=self._held, dst_dir_fd=self._held)
+            if durable:
+                os.fsync(self._held)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(scratch, dir_fd=self._held)

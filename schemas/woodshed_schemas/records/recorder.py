@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..files import write_text
 from .events_file import EventsFile
 from .held_folder import HeldFolder
 
@@ -76,7 +75,7 @@ class Recorder:
     def publish(self, **status: Any) -> bool:
         """Returns whether events were written. Status goes first, so that it is as new as any event that is seen."""
         self.status |= status
-        if self.status != self._published and self.folder.location() != "replaced":
+        if self.status != self._published and self.folder.location() == "here":
             self._write_status(durable=False)
         return self._events.flush()
 
@@ -84,12 +83,12 @@ class Recorder:
         path = self._status_file
         text = json.dumps({**self.status, "updated": time.time()}) + "\n"
         try:
-            write_text(path, text, durable=durable)
+            self.folder.write_text(path.name, text, durable=durable)
         except OSError:
             # A full disk has no room for a second copy, and Windows won't replace a file that is being read.
             try:
-                with path.open("r+b") as file:
-                    file.write(text.encode().ljust(path.stat().st_size))
+                with self.folder.open(path.name, "r+b") as file:
+                    file.write(text.encode().ljust(os.fstat(file.fileno()).st_size))
             except OSError:
                 return
         self._published = dict(self.status)
@@ -145,10 +144,6 @@ class Recorder:
             if here and not self._events.intact():
                 self._events.restore()
         self._events.close()
-        with suppress(OSError):
-            if not here:  # the end must be found wherever the folder turns up
-                self.folder.enter()
-                self._status_file = Path(self._status_file.name)
-            self._write_status(durable=True)
+        self._write_status(durable=True)  # the end must be found wherever the folder turns up
         rest = b"".join(self._events.unwritten).decode()
         return {"status": self.status, "final": final, "end_offset": self._events.size, "rest": rest}

@@ -112,7 +112,7 @@ def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start, field
 
 
 def test_a_guard_on_a_slow_disk_still_reads_the_last_events(start, monkeypatch):
-    slow = "import os, time; os.replace = lambda *paths, real=os.replace: (time.sleep(1.1), real(*paths)); "
+    slow = "import os, time; os.replace = lambda *paths, real=os.replace, **at: (time.sleep(1.1), real(*paths, **at)); "
     argv = [slow + word if word.startswith("import sys") else word for word in guard_connection.guard_argv()]
     monkeypatch.setattr(guard_connection, "guard_argv", lambda: argv)
     job = start("train(30)")
