@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 def test_three_songs_lower_the_held_out_loss_and_the_kept_step_has_its_plans_checked(planner_run):
     out, events = planner_run
     report = json.loads((out / "report.json").read_text())
-    assert (report["verdict"], report["file_agrees"]) == ("learned", True)
+    assert (report["verdict"], report["file_agrees"]) == ("too_few_to_tell", True)  # one song is held out
     assert report["best_loss"] < report["base_loss"]
     assert list(report["held_out_by_part"])[:2] == ["metadata", "codes 1 of 8"]
     assert not report["held_out_by_level"] and not report["training_by_level"]
