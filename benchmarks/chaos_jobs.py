@@ -42,6 +42,12 @@ def _stable_audio(folder: Path) -> Material:
     return songs_job(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
 
 
+def _planner(folder: Path) -> Material:
+    reference = Path(__file__).parent.parent / "tests" / "reference" / "acestep" / "checkpoints"
+    own = {"codes_model": reference / "acestep-v15-base", "preview_steps": None}
+    return songs_job(folder) | own | {"clip_seconds": 2}, files_in(reference / "acestep-5Hz-lm-0.6B")
+
+
 def _ddpm(folder: Path) -> Material:
     import torch
     from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
@@ -60,4 +66,9 @@ def _ddpm(folder: Path) -> Material:
     return {"data": pictures, **_COMMON, "batch_size": 2, "flip": True, "workers": 1}, files_in(folder / "model")
 
 
-JOBS: dict[str, Callable[[Path], Material]] = {"acestep": _acestep, "stable-audio": _stable_audio, "ddpm": _ddpm}
+JOBS: dict[str, Callable[[Path], Material]] = {
+    "acestep": _acestep,
+    "stable-audio": _stable_audio,
+    "ddpm": _ddpm,
+    "acestep-planner": _planner,
+}
