@@ -28,7 +28,7 @@ class AceStepSettings(FlowSettings):
         **{f"acestep-{variant}": f"ACE-Step/acestep-v15-{variant}" for variant in VARIANTS},
     }
     export_targets: ClassVar = ("acestep", "comfyui", "diffusers")
-    hub_hint: ClassVar = r"^(?!.*5Hz-lm).*ace-?step"  # 5Hz-lm is its planner
+    hub_hint: ClassVar = r"^(?!.*(5Hz-lm|planner)).*ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0
 

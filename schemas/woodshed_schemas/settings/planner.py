@@ -17,7 +17,7 @@ from .songs import ConditionDropout, Dropout, Passes, Rank, SongSettings
 
 class PlannerSettings(SongSettings):
     short_names: ClassVar = SHORT_NAMES
-    hub_hint: ClassVar = r"5Hz-lm"
+    hub_hint: ClassVar = r"5Hz-lm|ace-?step.*planner"
     export_targets: ClassVar = ("acestep", "comfyui")
     objective: ClassVar = "next token"
     checked_by_previews: ClassVar = True
