@@ -18,7 +18,7 @@ from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES, Refusal, RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
-from woodshed_schemas.units import duration, size
+from woodshed_schemas.units import counted, duration, size
 
 from ..jobs.commands import hub_files
 from ..jobs.job import Job
@@ -137,7 +137,7 @@ def _follow(begin: Callable[[], Job], as_json: bool, python: str | None, last_on
 
 def _print_result(result: Result) -> None:
     if result.state == "done":
-        say("", f"Done: {result.global_step:,} steps.", style="bold")
+        say("", f"Done: {counted(result.global_step, 'step')}.", style="bold")
         files = (("Last step", result.adapter), ("Best step", result.best), ("Report", result.report))
         rows = [*(_figures(result.summary) if result.summary else ()), *((t, near(path)) for t, path in files if path)]
         say(*(f"  {title:11}{text}" for title, text in rows))
