@@ -3,6 +3,7 @@
     python benchmarks/studio.py
 
 Each page is the first that a newly started studio is asked for, so nothing of it is in memory yet.
+The CPU time is the studio's and the browser's together, so other work on the machine sways it less than the wait.
 """
 
 import json
@@ -12,10 +13,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import soundfile
 from playwright.sync_api import Page, sync_playwright
 
@@ -64,6 +66,16 @@ def studio(page: Page, root: Path, songs: Path) -> Iterator[str]:
             process.terminate()
 
 
+def cpu_seconds() -> float:
+    """Of every process that this one started, with those that have ended."""
+    total = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
         songs = Path(scratch, "songs")
@@ -77,9 +89,11 @@ def main() -> None:
         for screen, proof in (("songs", "#songs"), ("run", "#training .curve")):
             with studio(page, root, songs) as origin:
                 for visit in ("first", "second"):
+                    spent = cpu_seconds()
                     began = time.monotonic()
                     page.goto(f"{origin}/{screen}")
-                    print(f"/{screen}, {visit} visit: {time.monotonic() - began:.2f} s")
+                    wait = time.monotonic() - began
+                    print(f"/{screen}, {visit} visit: {wait:.2f} s, with {cpu_seconds() - spent:.2f} s of CPU")
                     page.locator(proof).wait_for(state="attached")
 
 
