@@ -108,6 +108,8 @@ class Preview(BaseEvent):
     path: str = ""
     base_path: str = ""
     prompt: str = ""
+    note: str = ""  # how it was played
+    inpainted: bool = False  # parts of it were given, not generated
 
 
 class Note(BaseEvent):

@@ -34,7 +34,7 @@ class InProcess(Studio):
 
 class Visitor(httpx.Client):
     def __init__(self, studio, port):
-        super().__init__(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120)
+        super().__init__(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120, follow_redirects=True)
         self.studio = studio
         self.port = port
         self.address = f"http://127.0.0.1:{port}/?token={TOKEN}"

@@ -149,6 +149,7 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
     with visiting(InProcess(root, [album], [MODEL])) as visitor, tab(browser, visitor.address) as page:
         page.goto(f"{visitor.base_url}/run?run=mine")
         assert page.locator("#previews button").all_inner_texts() == ["The base model", "Step 2", "Step 4"]
+        assert "Without the planner" in page.inner_text("#previews")
         assert page.inner_text("#verdict h2") in visitor.page("/report/mine/report.html")
         click(page, "Listen and download")
         page.get_by_label("Prompt").fill(HOSTILE)
@@ -181,5 +182,6 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
         with page.expect_download() as download:
             click(page, "Download mine")
         assert download.value.suggested_filename == "mine-step-2-comfyui.safetensors"
+        assert page.get_by_label("To play in").input_value() == "comfyui"
         assert "models/loras" in page.inner_text("#download")
         assert visitor.get("/download", params={"run": "mine", "file": "../settings.json"}).status_code == 404

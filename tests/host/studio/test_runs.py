@@ -2,19 +2,23 @@ import json
 import re
 import shlex
 import threading
+import zipfile
 
+import httpx
+import psutil
 import pytest
 
 import woodshed
 from tests.host.cli.support import reaches, until
-from tests.host.studio.support import words
+from tests.host.studio.support import studio_command, visiting, words
 from tests.support import no_hub
 from woodshed.cli.parser import parse
 from woodshed.studio.work.form import checked_settings, equal_command
+from woodshed.studio.work.studio import Studio
 from woodshed.studio.work.timeline import timeline_of
-from woodshed_schemas.events import Note, Pace, Step, Stopped
+from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
 from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.requests import Comparison
+from woodshed_schemas.requests import Comparison, Written
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import FAMILIES
 
@@ -73,6 +77,22 @@ def test_a_second_run_waits_and_one_started_elsewhere_is_listed_and_steered(visi
 
 
 @pytest.mark.slow
+def test_a_run_outlives_a_studio_that_is_killed_and_the_next_shows_it_live(root, album, scripted):
+    flags = ("--output-root", root, "--allow", album, "--python", scripted, "--port", 0)
+    with studio_command(*flags) as (process, address), httpx.Client(trust_env=False, timeout=120) as web:
+        web.get(address)
+        web.base_url = address.partition("/?")[0]
+        folder = web.post("/folders/choose", data={"path": str(album)}).json()["go"].partition("=")[2]
+        web.post("/new/start", data={"folder": folder, "model": "acestep", "out": "night"})
+        reaches(root / "night", 4)
+        process.kill()
+    with visiting(Studio(root, [album])) as visitor:
+        assert re.search(r"Training .* Step 4 of 5 1 h .* left", words(visitor.page("/run")))
+        (album / "finish").touch()
+        until(lambda: state(visitor, "night") == "done")
+
+
+@pytest.mark.slow
 def test_heavy_work_and_training_take_turns(visitor, start, root):
     start("first")
     reaches(root / "first", 4)
@@ -120,6 +140,43 @@ def test_a_comparison_that_waited_takes_the_best_step_in_place_of_one_that_is_go
     assert "no longer keeps step 20" in visitor.page("/listen")
 
 
+def test_sampling_shows_progress_and_cancelling_ends_its_trainer(root, album, scripted, monkeypatch):
+    monkeypatch.setattr("woodshed.jobs.commands._GRACE_SECONDS", 0.1)
+    run = stored_run(root, album, [])
+    run.kept(10).mkdir(parents=True)
+    with visiting(Studio(root, [album], python=scripted)) as visitor:
+        ask = visitor.studio.ask
+        visitor.studio.ask = lambda task, command, values, answer: ask(task, command, {"seed": 1}, answer)  # it hangs
+        visitor.send_form("/listen/compare", run="night", steps_kept="10")
+        pid = until(lambda: re.search(r"· (\d+) Cancel", words(visitor.page("/listen"))))[1]
+        visitor.send_form("/tasks/cancel", task="compare night")
+        visitor.settle()
+        assert "was cancelled" in visitor.page("/listen") and not psutil.pid_exists(int(pid))
+
+
+def test_an_export_whose_zip_failed_can_be_made_again(visitor, root, album, monkeypatch):
+    run = stored_run(root, album, [])
+    run.kept(10).mkdir(parents=True)
+
+    def export(task, command, values, answer):
+        values["out"].mkdir(parents=True)  # which, like the trainer, refuses one that exists
+        (values["out"] / "adapter_config.json").write_text("{}")
+        return Written(path="", message="Using step 10.\nPlay it.")
+
+    def page_after_export():
+        visitor.send_form("/listen/export", run="night", step="10", target="acestep")
+        visitor.settle()
+        return words(visitor.page("/listen"))
+
+    monkeypatch.setattr(visitor.studio, "ask", export)
+    (archive := run.path / "exports" / "night-step-10-acestep.zip").mkdir(parents=True)  # in the zip's way
+    assert "Download" not in page_after_export()
+    archive.rmdir()
+    assert f"Download {archive.name}" in page_after_export()
+    with zipfile.ZipFile(archive) as zipped:
+        assert zipped.namelist() == ["night-step-10-acestep/adapter_config.json"]
+
+
 @pytest.mark.slow
 def test_a_resume_that_was_refused_for_changed_labels_offers_to_carry_on_with_them(visitor, root, album):
     run = stored_run(root, album, [])
@@ -157,6 +214,17 @@ def test_the_timeline_counts_each_event_once_however_the_file_grows(root, album)
         assert (timeline.training, [entry.text for entry in timeline.history]) == ({}, ["Stopped at step 7."])
 
 
+def test_a_run_shows_both_curves_each_warning_once_and_how_a_preview_was_played(visitor, root, album):
+    losses = [kind(global_step=step, loss=1 / step) for step in (1, 2) for kind in (Step, Validation)]
+    preview = Preview(global_step=2, path="planned_2.wav", prompt="a tune", note="With the planner.", inpainted=True)
+    run = stored_run(root, album, [*losses, preview, *[Warn(message="One song is quiet.")] * 2])
+    run.previews.mkdir()
+    (run.previews / preview.path).touch()
+    page = visitor.page("/run")
+    assert page.count('class="curve"') == 2 and page.count("One song is quiet.") == 1
+    assert "a tune Step 2 With the planner. The red parts" in words(page)
+
+
 @pytest.mark.slow
 def test_a_long_run_makes_a_small_page(visitor, root, album):
     stored_run(root, album, (Step(global_step=step, loss=1 / step) for step in range(1, 20_001)))
@@ -182,6 +250,15 @@ def test_a_reconnect_is_sent_nothing_that_it_has_and_all_that_it_missed(visitor,
     assert first_event("")[0] == shown
     _, page = first_event(shown, meanwhile=add_notes)
     assert re.findall(r"(\w+) note", page) == ["first", "second", "third"]
+
+
+@pytest.mark.parametrize("screen", ["/run", "/listen"])
+def test_a_page_that_names_no_run_goes_to_the_latest_by_name(visitor, root, album, screen):
+    stored_run(root, album, [])
+    assert visitor.get(screen).url.params["run"] == "night"
+    with visitor.stream("GET", screen, headers={"accept": "text/event-stream"}) as stream:
+        page = next(line for line in stream.iter_lines() if line.startswith("data: "))
+    assert f'data-follow href="{screen}?run=night"' in json.loads(page.removeprefix("data: "))
 
 
 def test_every_screen_says_what_to_do_when_there_is_nothing_yet(visitor):

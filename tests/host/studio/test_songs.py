@@ -134,6 +134,27 @@ def test_a_large_folder_is_shown_a_page_at_a_time(visitor, album):
     assert visitor.page("/songs", folder=folder, search="1999").count("<tr id=") == 1
 
 
+def test_a_new_run_is_on_the_folder_that_was_last_looked_at(visitor, album):
+    first = visitor.open_folder(album)
+    visitor.open_folder(album / "side b")
+    visitor.page("/songs", folder=first)
+    assert f'name="folder" value="{first}"' in visitor.page("/new")
+
+
+def test_a_folder_that_holds_the_output_root_is_refused(album):
+    with visiting(InProcess(album / "runs", [album])) as visitor:
+        assert "--output-root" in visitor.send_form("/folders/choose", path=str(album))["refusal"]
+        assert "go" in visitor.send_form("/folders/choose", path=str(album / "side b"))
+
+
+def test_lyrics_that_are_pasted_for_an_instrumental_are_used(visitor, album):
+    write_song(album / "tide.wav", pitch=500, instrumental=True)
+    folder = visitor.open_folder(album)
+    visitor.send_form("/song/lyrics", folder=folder, name="tide.wav", lyrics="low water")
+    song = as_the_command_line_sees(visitor, folder)["tide.wav"]
+    assert (song.lyrics, song.instrumental) == ("low water", False)
+
+
 def test_pictures_get_a_grid_and_a_folder_of_neither_is_refused(visitor, album):
     (photos := album.parent / "photos").mkdir()
     assert "holds no audio" in visitor.send_form("/folders/choose", path=str(photos))["refusal"]

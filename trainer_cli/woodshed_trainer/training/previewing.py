@@ -103,7 +103,8 @@ def make(context: Context, step: int) -> str:
         path = str(context.run.path / file.path)
         before = base.get(file.name, "")
         epoch = progress.epoch + (progress.offset > 0)
-        context.watch.emit(Preview(global_step=file.step, epoch=epoch, path=path, base_path=before, prompt=file.prompt))
+        about = file.model_dump(include={"prompt", "note", "inpainted"})
+        context.watch.emit(Preview(global_step=file.step, epoch=epoch, path=path, base_path=before, **about))
     return str(context.run.path / made[0].path) if made else ""
 
 

@@ -7,7 +7,7 @@ import os
 import random
 import re
 import secrets
-import shutil
+import zipfile
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from ..work.limits import Absent
 from ..work.records import read_record, write_record
 from ..work.studio import Studio
 from ..work.tasks import Task
-from .run import latest_run
+from .run import to_latest_run
 
 PROGRAMS = {
     "acestep": "The ACE-Step app",
@@ -86,9 +86,9 @@ def _exports(studio: Studio, folder: RunFolder) -> list[Exported]:
     return [record for record in records if (folder.path / "exports" / record.download).is_file()]
 
 
-def listen(studio: Studio, values: Values) -> Page:
-    if not (name := values["run"] or latest_run(studio)):
-        return Page("empty.html", screen="Listen")
+def listen(studio: Studio, values: Values) -> Page | Response:
+    if not (name := values["run"]):
+        return to_latest_run(studio, values, "/listen", "Listen")
     job_id, folder = studio.run_named(name)
     steps = kept_steps(folder)
     if not steps:
@@ -176,16 +176,20 @@ def export(studio: Studio, values: Values) -> None:
         earlier = read_record(record, Exported) if out.exists() else None
         request = {"run": folder.path, "step": step, "target": target, "out": out}
         message = earlier.message if earlier else studio.ask(task, "export", request, Written).message
-        file = _zipped(out) if out.is_dir() else out
+        file = out.with_suffix(".zip") if out.is_dir() else out
+        # Before the zip, since without its record a folder that is there could be neither used nor made again.
         write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, message=message))
+        if out.is_dir():
+            _zip(out, file)
 
     studio.tasks.start(f"export {job_id}", f"Writing step {step:,} for {PROGRAMS[target]}", "short", write)
 
 
-def _zipped(folder: Path) -> Path:
-    with new_file(archive := folder.with_suffix(".zip")) as scratch:
-        shutil.make_archive(str(scratch.with_suffix("")), "zip", folder.parent, folder.name)
-    return archive
+def _zip(folder: Path, out: Path) -> None:
+    """Uncompressed, since weights hardly shrink, and a merged planner's gigabytes would take minutes."""
+    with new_file(out) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for path in sorted(folder.rglob("*")):
+            archive.write(path, path.relative_to(folder.parent))
 
 
 def download(studio: Studio, values: Values) -> Response:

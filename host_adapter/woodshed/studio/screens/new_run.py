@@ -49,7 +49,7 @@ def new_run(studio: Studio, values: Values) -> Page:
     catalogue = studio.catalogues.named_or_latest(values["folder"])
     if catalogue is None:
         return Page("empty.html", screen="New run")
-    typed = _typed(values) if values["model"] else _suggested(studio, catalogue)
+    typed = _typed(values) if values["model"].strip() else _suggested(studio, catalogue)
     task = studio.tasks.get(_plan_key(catalogue, typed)) if "planned" in values else None
     refusal = task.error if task and isinstance(task.error, SettingsError) else None
     try:

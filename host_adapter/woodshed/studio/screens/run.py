@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from starlette.responses import RedirectResponse, Response
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Preview
@@ -52,15 +53,22 @@ class Shown:
     picture: Path | None  # a sound's spectrogram
 
 
-def latest_run(studio: Studio) -> str | None:
-    """The one that is training, or else the last to have changed."""
+def to_latest_run(studio: Studio, values: Values, route: str, screen: str) -> Page | Response:
+    """The one that is training, or else the last to have changed.
+
+    Its name goes into the address, or an open page would become another run's as soon as that one started.
+    """
     jobs, _ = studio.queue.every()
-    return studio.training() or next(iter(jobs), None)
+    latest = studio.training() or next(iter(jobs), None)
+    address = link(route, run=latest) if latest else None
+    if address and not values.live:
+        return RedirectResponse(address)
+    return Page("empty.html", screen=screen, latest=address)
 
 
-def run(studio: Studio, values: Values) -> Page:
-    if not (name := values["run"] or latest_run(studio)):
-        return Page("empty.html", screen="Run")
+def run(studio: Studio, values: Values) -> Page | Response:
+    if not (name := values["run"]):
+        return to_latest_run(studio, values, "/run", "Run")
     job_id, folder = studio.run_named(name)
     job = studio.queue.status(job_id)
     for file in (folder.events_file, folder.report_json):
@@ -93,8 +101,8 @@ def _curve(reported: list[tuple[int, float | None]], own: dict[int, float], job:
     return Curve(chart, points, trend(points)) if chart else None
 
 
-def _previews(folder: RunFolder, timeline: Timeline) -> list[tuple[str, list[Shown]]]:
-    """Each prompt, with the base model and then the steps. Those whose files are gone are left out."""
+def _previews(folder: RunFolder, timeline: Timeline) -> list[tuple[Preview, list[Shown]]]:
+    """Each row's latest event, with the base model and then the steps. Those whose files are gone are left out."""
     series: dict[str, list[Preview]] = {}
     for name, event in timeline.previews.items():
         series.setdefault(name.rpartition("_")[0], []).append(event)
@@ -106,7 +114,7 @@ def _previews(folder: RunFolder, timeline: Timeline) -> list[tuple[str, list[Sho
         paths = {step: folder.previews / os.path.basename(path) for step, path in recorded.items() if path}
         shown = [_shown(step, path) for step, path in paths.items() if path.is_file()]
         if shown:
-            found.append((events[-1].prompt, shown))
+            found.append((events[-1], shown))
     return found
 
 

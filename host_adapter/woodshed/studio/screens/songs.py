@@ -30,6 +30,8 @@ def songs(studio: Studio, values: Values) -> Page:
     catalogue = studio.catalogues.named_or_latest(values["folder"])
     if catalogue is None:
         return folders(studio, values)
+    if not values.live:
+        catalogue.remember()  # as the folder that New run means
     if not values.live or catalogue.scan_task is None:
         catalogue.refresh()
     found = catalogue.found

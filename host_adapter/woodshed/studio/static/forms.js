@@ -29,7 +29,7 @@ async function send(form, button) {
   scope.querySelectorAll("[aria-invalid]").forEach((control) => control.removeAttribute("aria-invalid"));
   if (answer.refusal) return refuse(form, button, answer);
   for (const [control, value] of sent) {
-    if (control.value === value) unsaved.delete(control);
+    if (control.value === value && !form.hasAttribute("data-keeps-choices")) unsaved.delete(control);
   }
   delete form.dataset.edited;
   if (form.id === "bulk") unsaved.delete(document.getElementById("tick-all"));
@@ -72,7 +72,7 @@ document.addEventListener("change", ({ target }) => {
   if (target.form?.hasAttribute("data-on-change")) send(target.form);
   if (target.hasAttribute("data-reloads")) { // another model may have other settings
     const typed = [...new FormData(target.form)].filter(([, value]) => value);
-    location.assign(`${location.pathname}?${new URLSearchParams(typed)}`);
+    location.assign(`${location.pathname}?${new URLSearchParams(typed)}#set-model`); // which keeps the focus
   }
 });
 

@@ -157,6 +157,10 @@ class Catalogues:
         data = self._limits.inside(path, "path")
         if not data.is_dir():
             raise Absent(f"There is no folder at {path}; check the path.", "path")
+        # Edits would lie among the songs, and the demo's tunes would be trained on.
+        if self._limits.root.is_relative_to(data):
+            remedy = "choose a folder inside it, or start the studio with another --output-root"
+            raise SettingsError(f"{data} holds {self._limits.root}, where the studio writes; {remedy}.", "path")
         key = digest(data)
         catalogue = self._stored(key) or self._add(key, Opened(data=data, model=self._model_for(data)))
         catalogue.remember()
