@@ -74,7 +74,7 @@ def allows_long_paths() -> bool:
     return "0x1" in output_of("reg", "query", key, "/v", "LongPathsEnabled")
 
 
-def obstacle() -> str | None:
+def obstacle(build: str | None) -> str | None:
     """Why no install can work here. pip would find out after a long download, or say only that it found nothing."""
     system = platform.system()
     if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
@@ -93,6 +93,10 @@ def obstacle() -> str | None:
             f"This folder's path has {len(str(ROOT))} characters, and past {LONGEST_ROOT} some of PyTorch's files "
             "overflow Windows' limit; move it somewhere short, such as C:\\woodshed, or turn on long paths."
         )
+    if system == "Darwin" and build not in (None, "pypi"):
+        return "A Mac has only one build of PyTorch, which uses its GPU too; leave --torch out."
+    if system == "Windows" and build and build.startswith("rocm"):
+        return "PyTorch's ROCm builds are for Linux; leave --torch out, or install AMD's own PyTorch into .venv."
     return None
 
 
@@ -114,16 +118,17 @@ def build_for_cards() -> str | None:
     return build
 
 
-def install_torch(pip: tuple[object, ...], named: str | None) -> str:
+def install_torch(pip: tuple[object, ...], named: str | None, remembered: str | None) -> str:
     """Returns the requirement that keeps pip from replacing it."""
     version, *on_gpu = output_of(PYTHON, "-c", TRY_TORCH).split() or [""]
-    chosen = named or (NAMED_BUILD.read_text() if NAMED_BUILD.exists() else None)
-    build = chosen or build_for_cards()
+    build = named or remembered or build_for_cards()
     suits = on_gpu or not build or build == "pypi" or version.endswith(f"+{build}")
     if not named and release(version) >= OLDEST_TORCH and suits:
         say(f"Keeping PyTorch {version}.")
         return f"torch=={version}"
     if build in (None, "pypi"):
+        if build and "+" in version:  # pip would take any other build of this release for the one that is wanted
+            step("Removing PyTorch", "close what uses it", PYTHON, "-m", "pip", "uninstall", "--yes", "torch")
         step("Installing PyTorch", "check the connection and the free disk space", *pip, TORCH)
         return TORCH
     remedy = f"check the connection, the free disk space and that {BUILDS}/{build} has {TORCH} (or use --torch pypi)"
@@ -132,8 +137,12 @@ def install_torch(pip: tuple[object, ...], named: str | None) -> str:
 
 
 def made_by_another_python() -> bool:
+    """By another release, or by one that has gone: on Windows that leaves a launcher with nothing to launch."""
     config = VENV / "pyvenv.cfg"
     text = config.read_text(encoding="utf-8", errors="replace") if config.exists() else ""
+    home = re.search(r"^home = (.+)", text, re.MULTILINE)
+    if home and not os.path.isdir(home[1]):
+        return True
     found = re.search(r"^version\w* = (.+)", text, re.MULTILINE)
     return found is not None and release(found[1]) != sys.version_info[:2]
 
@@ -164,6 +173,7 @@ def install(named_build: str | None) -> None:
 
     STAMP.unlink(missing_ok=True)
     forget_unfinished_packages()
+    remembered = NAMED_BUILD.read_text() if NAMED_BUILD.exists() else None
     foreign = made_by_another_python()
     if foreign:
         say(".venv was made by another Python, so it is made again.")
@@ -171,11 +181,13 @@ def install(named_build: str | None) -> None:
         remedy = "install Python's venv module (python3-venv on Debian and Ubuntu)"
         afresh = ["--clear"] if foreign or not PYTHON.exists() else []  # the old interpreter's links would be kept
         step("Creating .venv", remedy, sys.executable, "-m", "venv", *afresh, VENV)
+        if remembered:
+            NAMED_BUILD.write_text(remembered)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = ",".join(project["optional-dependencies"])
     pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check")
     remedy = "check the connection and the free disk space"
-    torch = install_torch(pip, named_build)
+    torch = install_torch(pip, named_build, remembered)
     step("Installing Woodshed", remedy, *pip, torch, "--editable", f"{ROOT}[{extras}]")
     if named_build:
         NAMED_BUILD.write_text(named_build)
@@ -208,7 +220,7 @@ def main(arguments: list[str]) -> None:
     named_build, arguments = take_build(arguments)
     installed = PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted()
     if named_build or not installed or made_by_another_python():
-        if reason := obstacle():
+        if reason := obstacle(named_build):
             sys.exit(reason)
         try:
             install(named_build)

@@ -22,6 +22,7 @@ def bootstrap(tmp_path):
     python.write_text(
         f'#!/bin/sh\necho "$*" >> "{asked}"\n'
         'case "$*" in *--editable*) echo pip chatters; exit "$PIP_EXIT";; *woodshed\\ *) exit 3;; esac\n'
+        f'case "$*" in *--clear*) : > "{tmp_path}/.venv/woodshed-torch";; esac\n'
         'case "$1" in -c) echo "$TORCH_SAYS";; esac\n'
     )
     python.chmod(0o755)
@@ -38,6 +39,11 @@ def bootstrap(tmp_path):
         return result, asked.read_text()
 
     return run
+
+
+def allow_long_paths(folder):
+    (folder / "reg").write_text("#!/bin/sh\necho '    LongPathsEnabled    REG_DWORD    0x1'\n")
+    (folder / "reg").chmod(0o755)
 
 
 def test_it_installs_once_and_again_only_when_the_project_changes(bootstrap, tmp_path):
@@ -98,6 +104,12 @@ def test_a_named_build_replaces_the_one_there_and_outlasts_an_update(bootstrap, 
     assert "--torch takes" in result.stderr and not asked
 
 
+def test_naming_pypis_build_removes_another_of_the_same_release(bootstrap):
+    asked = bootstrap("--torch", "pypi", torch_says="2.13.0+cu130 512.0")[1]
+    assert asked.index("pip uninstall --yes torch") < asked.index("torch==2.13.0\n")
+    assert "uninstall" not in bootstrap("--torch", "pypi", torch_says="2.13.0")[1]
+
+
 MAC = "platform.system = lambda: 'Darwin'; platform.machine = lambda: {!r}; platform.mac_ver = lambda: [{!r}]"
 WINDOWS = "platform.system = lambda: 'Windows'; sysconfig.get_platform = lambda: {!r}"
 
@@ -117,6 +129,15 @@ def test_an_install_that_cannot_work_is_refused_before_any_download(bootstrap, p
     assert result.returncode == 1 and reason in result.stderr and not asked
 
 
+@pytest.mark.parametrize(
+    ("pretend", "build"), [(MAC.format("arm64", "15.1"), "cpu"), (WINDOWS.format("win-amd64"), "rocm7.2")]
+)
+def test_a_build_that_this_system_lacks_is_refused_before_any_download(bootstrap, tmp_path, pretend, build):
+    allow_long_paths(tmp_path)
+    result, asked = bootstrap("--torch", build, pretend=pretend)
+    assert "leave --torch out" in result.stderr and not asked
+
+
 def test_a_current_mac_installs(bootstrap):
     assert "--editable" in bootstrap("demo", pretend=MAC.format("arm64", "14.0"))[1]
 
@@ -127,8 +148,7 @@ def test_a_long_path_on_windows_is_refused_unless_long_paths_are_on(bootstrap, t
     shutil.copytree(tmp_path, deep)
     result, asked = bootstrap("demo", pretend=pretend)
     assert "move it somewhere short" in result.stderr and not asked
-    (tmp_path / "reg").write_text("#!/bin/sh\necho '    LongPathsEnabled    REG_DWORD    0x1'\n")
-    (tmp_path / "reg").chmod(0o755)
+    allow_long_paths(tmp_path)
     assert "--editable" in bootstrap("demo", pretend=pretend)[1]
 
 
@@ -139,3 +159,12 @@ def test_a_venv_of_another_python_is_made_again(bootstrap, tmp_path):
     (venv / "pyvenv.cfg").write_text("home = /usr/bin\nversion = 3.15.0\n")
     asked = bootstrap("demo", pretend=f"sys.executable = {str(venv / 'bin' / 'python')!r}")[1]
     assert asked.startswith(f"-m venv --clear {venv}\n") and "--editable" in asked
+
+
+def test_a_venv_whose_python_has_gone_is_made_again_with_the_build_that_was_named(bootstrap, tmp_path):
+    venv = tmp_path / ".venv"
+    bootstrap("--torch", "xpu")
+    (venv / "pyvenv.cfg").write_text("home = {}\nversion = {}.{}.0\n".format(tmp_path / "gone", *sys.version_info))
+    asked = bootstrap("demo", pretend=f"sys.executable = {str(venv / 'bin' / 'python')!r}")[1]
+    assert asked.startswith(f"-m venv --clear {venv}\n") and "torch==2.13.0+xpu" in asked
+    assert (venv / "woodshed-torch").read_text() == "xpu"
