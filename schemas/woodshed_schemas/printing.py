@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Sequence
 
 NAMED = 12  # things in one message; the rest are counted
@@ -24,6 +23,21 @@ def listed(names: Sequence[str]) -> str:
 
 
 def shell_line(words: Sequence[object]) -> str:
-    """Quoted for this system's shell."""
-    parts = [str(word) for word in words]
-    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
+    """Quoted for this system's shell, which on Windows is Command Prompt."""
+    quote = command_prompt_word if os.name == "nt" else shlex.quote
+    return " ".join(quote(str(word)) for word in words)
+
+
+def command_prompt_word(word: str) -> str:
+    """`subprocess.list2cmdline` quotes only for the program, so the shell would still end a command at `R&B`."""
+    if re.fullmatch(r"[\w+:./\\-]+", word):
+        return word
+    # A variable is expanded even within quotation marks, so its percent signs are escaped outside them.
+    pieces = word.split("%") if word.count("%") > 1 else [word]
+    return "^%".join(map(_in_quotation_marks, pieces))
+
+
+def _in_quotation_marks(text: str) -> str:
+    """Backslashes are doubled before a quotation mark. So is the mark itself, which keeps the shell within them."""
+    doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""')
+    return f'"{doubled}"'

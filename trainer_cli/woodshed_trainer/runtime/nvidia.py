@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
+from woodshed_schemas.printing import shell_line
+
 _TORCH = "torch==2.13.0"
 _OLDEST_DRIVERS = {"cu126": 528, "cu130": 580}
 
@@ -51,7 +53,7 @@ def unused_card() -> str | None:
     if best.driver < _OLDEST_DRIVERS[build]:
         remedies.append(f"update its driver from {best.driver} to {_OLDEST_DRIVERS[build]} or newer")
     if f"cu{torch.version.cuda}".replace(".", "") != build:
-        python = subprocess.list2cmdline([sys.executable])
+        python = shell_line([sys.executable])
         index = f"https://download.pytorch.org/whl/{build}"
         remedies.append(f"run `{python} -m pip install {_TORCH}+{build} --index-url {index}`")
     remedy = ", and ".join(remedies) or "check that CUDA_VISIBLE_DEVICES doesn't hide it, and that it isn't full"

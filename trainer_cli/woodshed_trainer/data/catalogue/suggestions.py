@@ -1,14 +1,11 @@
 """Saying what does not look like a song beside the rest, and which flag would leave it out."""
 
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from woodshed_schemas.items import ODDITIES, Item, Oddity, Suggestion
-from woodshed_schemas.printing import NAMED, listed
+from woodshed_schemas.printing import NAMED, listed, shell_line
 
 from .lengths import usual_seconds
 from .roles import File
@@ -46,7 +43,7 @@ def _suggestion(oddity: Oddity, items: Sequence[Item], least: float) -> Suggesti
         flags = f"--min-seconds {least:g}"
     else:
         suggestion.skip = _patterns(names, [item.name for item in wanted])
-        flags = " ".join(f"--skip {_quoted(pattern)}" for pattern in suggestion.skip[:NAMED])
+        flags = " ".join(shell_line(["--skip", pattern]) for pattern in suggestion.skip[:NAMED])
     share = "some of what looks" if len(suggestion.skip) > NAMED else "what looks"
     suggestion.message = f"{flags} would leave out {share} like {ODDITIES[oddity]}: {listed(names)}."
     return suggestion
@@ -69,7 +66,3 @@ def _matching(name: str) -> Iterator[str]:
     for separator in reversed(list(re.finditer(r"[ ._-]", path.stem))):
         yield f"*{literal(path.name[separator.start() :])}"
     yield f"/{literal(str(path))}"
-
-
-def _quoted(pattern: str) -> str:
-    return subprocess.list2cmdline([pattern]) if os.name == "nt" else shlex.quote(pattern)
