@@ -41,6 +41,11 @@ def rename(source: Path, target: Path) -> None:
     _retried(lambda: os.replace(source, target))
 
 
+def remove_file(path: Path) -> None:
+    """It may be gone already."""
+    _retried(lambda: path.unlink(missing_ok=True))
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk. Windows can't open a folder for this."""
     if path.is_dir() and os.name == "nt":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from woodshed_schemas.files import read_text
+from woodshed_schemas.files import read_text, remove_file
 from woodshed_schemas.records.recorder import RESTORE_SECONDS, Fields, Recorder
 
 from . import orders
@@ -63,7 +63,7 @@ class Guard:
             recorder.add({"event": "warning", "message": config.warning})
 
     def launch(self) -> None:
-        Path(self.config.stop_file).unlink(missing_ok=True)
+        remove_file(Path(self.config.stop_file))
         self.trainer = Trainer(self.config, self.tree, self.clock)
         self.stop_text: str | None = None  # what the stop file should hold, once a stop was requested
         self.final: Fields = {}  # held back until the tree is reaped and the claim checked

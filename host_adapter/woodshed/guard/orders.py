@@ -9,6 +9,8 @@ import uuid
 from pathlib import Path
 from typing import get_args
 
+from woodshed_schemas.files import remove_file
+
 from .machine import Order
 
 _PREFIX = ".order-"
@@ -28,4 +30,4 @@ def addressed_here(names: list[str]) -> list[tuple[str, Order]]:
 
 def clear(run: Path) -> None:
     for path in run.glob(f"{_PREFIX}*"):
-        path.unlink(missing_ok=True)
+        remove_file(path)

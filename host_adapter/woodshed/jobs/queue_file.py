@@ -12,7 +12,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from woodshed_schemas.files import read_text, write_text
+from woodshed_schemas.files import read_text, remove_file, write_text
 from woodshed_schemas.run import RunFolder
 
 
@@ -94,7 +94,7 @@ def locked_queue(root: Path) -> Iterator[Entries]:
             yield queue
         finally:  # a refusal of one job must not undo what became of the others
             if not queue:
-                file.unlink(missing_ok=True)
+                remove_file(file)
             elif (after := _text(queue)) != before:
                 write_text(file, after)
 

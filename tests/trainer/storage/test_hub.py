@@ -16,7 +16,7 @@ from tests.host.scripted import posix
 from tests.hub import serving
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.runtime.watch import Stop, Watch
-from woodshed_trainer.storage import hub_requests
+from woodshed_trainer.storage import hub_cache, hub_requests
 from woodshed_trainer.storage.hub import download, repo_files, still_to_download
 
 REPO, GATED, NAME = "someone/model", "someone/gated", "model.safetensors"
@@ -341,3 +341,18 @@ def test_a_listing_cannot_name_a_file_outside_the_cache(hub):
     hub.repos[REPO]["../../outside.safetensors"] = b"x"
     with pytest.raises(SettingsError, match="malformed"):
         fetched()
+
+
+def test_a_download_outlasts_a_scanner_on_a_disk_without_links(hub, monkeypatch):
+    real, held = os.replace, set()
+
+    def replace(source, target):
+        if ETAG in str(source) and source not in held:
+            held.add(source)
+            raise PermissionError(13, "Access is denied", str(source))
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(hub_cache, "are_symlinks_supported", lambda folder: False)
+    assert "denied" not in said(fetched())
+    assert len(held) == 2 and not hub.pauses

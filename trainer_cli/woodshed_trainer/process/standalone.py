@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Error, Event, Stopped, parse_event
-from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.files import read_text, remove_created, remove_file
 from woodshed_schemas.inputs.flags import as_typed
 from woodshed_schemas.inputs.remedies import find_remedy, with_flags
 from woodshed_schemas.inputs.resolve import begun, check_output
@@ -107,7 +107,7 @@ class StandaloneRun:
         earlier_status = read_text(run.status_file)
         if not lock.is_locked or _still_trains(run, earlier_status):
             raise SettingsError(f"{run.path} is already being trained; stop that run first.", "out")
-        run.stop_file.unlink(missing_ok=True)
+        remove_file(run.stop_file)
         self._stack.enter_context(copied_to(run.log_file))
         self._run = run
         self._recorder = Recorder(run.status_file, run.events_file, lock, earlier_status)

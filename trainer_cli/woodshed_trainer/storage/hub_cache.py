@@ -14,7 +14,7 @@ from huggingface_hub.file_download import are_symlinks_supported, repo_folder_na
 from huggingface_hub.utils import WeakFileLock
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import write_text
+from woodshed_schemas.files import rename, write_text
 
 
 class Listed(NamedTuple):
@@ -99,7 +99,7 @@ class RepoCache:
         if are_symlinks_supported(self.folder.parent):
             pointer.symlink_to(os.path.relpath(self.blob(etag), pointer.parent))
         else:
-            self.blob(etag).replace(pointer)
+            rename(self.blob(etag), pointer)
         if not self._ref.exists():
             self._ref.parent.mkdir(exist_ok=True)
             write_text(self._ref, commit, durable=False)

@@ -18,6 +18,7 @@ from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.files import rename
 
 from ..runtime.watch import now
 from .hub_cache import Listed, RepoCache
@@ -95,13 +96,13 @@ class Transfer:
         if parts := self.cache.parts(etag):  # whoever began them has gone, since the lock was free
             for smaller in parts[1:]:
                 smaller.unlink()
-            parts[0].replace(part)
+            rename(parts[0], part)
         for _ in range(2):
             resumed = part.exists()
             self._complete(part, token)
             # Where a mirror lists no digest, the ETag can still vouch for a file that was joined from parts.
             if self._intact(part, self.listed.sha256 or (etag if resumed and len(etag) == 64 else None)):
-                part.replace(self.cache.blob(etag))
+                rename(part, self.cache.blob(etag))
                 return
             part.unlink()
         raise WoodshedError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import write_text
+from woodshed_schemas.files import remove_file, write_text
 from woodshed_schemas.items import Item
 from woodshed_schemas.labels.sheet import COLUMNS, NONE, SHEET, editing, mirrored
 from woodshed_schemas.labels.text import Unreadable, read_text
@@ -80,4 +80,4 @@ def set_lyrics(limits: StudioLimits, catalogue: Catalogue, item: Item, text: str
             os.makedirs(file.parent, exist_ok=True)
             write_text(file, text.strip() + "\n")
         for outdated in files.values():
-            outdated.unlink(missing_ok=True)
+            remove_file(outdated)
