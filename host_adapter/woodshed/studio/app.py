@@ -1,5 +1,6 @@
 """Which address leads to which function, and how its answer or its error reaches the browser."""
 
+import mimetypes
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +30,7 @@ Screen = Callable[[Studio, Values], Page | Response]
 Form = Callable[[Studio, Values], Go | None]
 
 _STATUSES: dict[type, int] = {OutOfBounds: 403, Absent: 404}
+_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _SCREENS: dict[str, Screen] = {
     "/": folders.folders,
     "/songs": songs.songs,
@@ -61,6 +63,9 @@ _FORMS: dict[str, Form] = {
 
 
 def application(studio: Studio, token: str, port: int) -> ASGIApp:
+    # Python asks Windows' registry, where other programs leave wrong types that a browser would refuse to run.
+    for suffix, media_type in _STATIC_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     routes = [
         *(Route(path, partial(_show, studio, screen)) for path, screen in _SCREENS.items()),
         *(Route(path, partial(_submit, studio, form), methods=["POST"]) for path, form in _FORMS.items()),

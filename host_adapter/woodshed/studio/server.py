@@ -1,6 +1,6 @@
 """Listening on loopback until the studio is told to close."""
 
-import os
+import asyncio
 import secrets
 import socket
 import sys
@@ -39,6 +39,11 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._studio = studio
 
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        # Windows' usual loop prints a traceback when a player drops its connection, and may stop listening for good.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve(sockets))
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._studio.closing = True
         super().handle_exit(sig, frame)
@@ -54,7 +59,7 @@ def listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
-        cause = os.strerror(error.errno or 0)
+        cause = str(error.strerror).partition(" (while")[0]  # os.strerror does not know Windows' socket errors
         raise SettingsError(f"Port {port} can't be used ({cause}); give another, or 0 for any.", "port") from None
 
 

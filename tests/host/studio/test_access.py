@@ -1,4 +1,8 @@
+import ctypes
+import mimetypes
+import os
 import socket
+import stat
 import subprocess
 import sys
 
@@ -7,6 +11,7 @@ import psutil
 import pytest
 
 from tests.host.cli.support import call
+from tests.host.scripted import posix
 from tests.host.studio.support import TOKEN, studio_command, words, write_song
 from woodshed.studio import app
 from woodshed.studio.access import MAX_BODY_BYTES, MAX_HEAD_BYTES
@@ -31,6 +36,14 @@ def test_the_token_becomes_a_strict_cookie_and_pages_carry_a_policy(visitor):
     for response in (visitor.get("/runs"), visitor.get("/nowhere")):
         policy = response.headers["content-security-policy"]
         assert "default-src 'none'" in policy and "unsafe" not in policy and "frame-ancestors 'none'" in policy
+
+
+def test_scripts_and_styles_keep_their_types_whatever_the_systems_registry_says(request):
+    for suffix in (".js", ".css"):
+        mimetypes.add_type("text/plain", suffix)
+    visitor = request.getfixturevalue("visitor")
+    for path, kind in (("/static/studio.js", "text/javascript"), ("/look.css", "text/css")):
+        assert visitor.get(path).headers["content-type"].startswith(kind)
 
 
 def test_another_host_or_origin_is_refused_even_with_the_token(visitor, album):
@@ -62,6 +75,7 @@ def test_a_request_past_the_size_limits_is_refused(visitor):
     assert visitor.get("/").status_code == 200
 
 
+@posix
 def test_nothing_outside_the_allowed_folders_is_listed_opened_or_served(visitor, album, root, tmp_path):
     secret = write_song(tmp_path / "music private" / "secret.wav")
     (album / "link.wav").symlink_to(secret)
@@ -83,6 +97,17 @@ def test_nothing_outside_the_allowed_folders_is_listed_opened_or_served(visitor,
     assert "link.wav is a link that leads outside" in visitor.send_form("/folders/choose", path=str(album))["refusal"]
 
 
+@pytest.mark.skipif(sys.platform == "linux", reason="needs a system that hides by a flag")
+def test_a_folder_that_the_system_hides_is_not_listed(visitor, album):
+    (hidden := album.parent / "AppData").mkdir()
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.SetFileAttributesW(str(hidden), stat.FILE_ATTRIBUTE_HIDDEN)
+    else:
+        os.chflags(hidden, stat.UF_HIDDEN)
+    listing = words(visitor.page("/"))
+    assert album.name in listing and hidden.name not in listing
+
+
 def test_only_songs_and_pictures_are_served_from_an_allowed_folder(visitor, album):
     assert visitor.get("/media", params={"path": str(album / "harbour.json")}).status_code == 403
     assert visitor.get("/media", params={"path": str(album / "harbour.wav")}).status_code == 200
@@ -100,6 +125,7 @@ def test_a_setting_cannot_reach_outside_the_limits(visitor, album, root, tmp_pat
     assert not (root / "run").exists() and not any(outside.iterdir())
 
 
+@posix
 def test_an_edit_is_not_written_through_a_link_among_the_labels(visitor, album):
     folder = visitor.open_folder(album)
     labels = visitor.studio.catalogues.get(folder).labels
@@ -109,6 +135,7 @@ def test_an_edit_is_not_written_through_a_link_among_the_labels(visitor, album):
     assert "by a link" in answer["refusal"] and not list(album.rglob("*.txt"))
 
 
+@posix
 @pytest.mark.slow
 def test_the_command_prints_its_address_listens_on_loopback_and_allows_the_home_folder(root, album, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
