@@ -4,20 +4,21 @@ from tests.support import train_here
 from tests.trainer.conftest import named, stop_at, write_tune
 from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from tests.trainer.families.ddpm.support import TINY, draw_pictures
+from woodshed_schemas.settings import FAMILIES as SETTINGS
 from woodshed_trainer.families.acestep.miniature import write_miniature as write_acestep
 from woodshed_trainer.families.stable_audio.miniature import write_miniature as write_stable_audio
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
-FAMILIES = ("acestep", "stable-audio", "ddpm", "acestep-planner")
-MODELS = {"acestep": write_acestep, "stable-audio": write_stable_audio}
+FAMILIES = tuple(SETTINGS)
+MODELS = {"acestep": write_acestep, "stable_audio": write_stable_audio}
 
 
 def tiny_settings(family, folder):
     common = {"steps": 2, "accumulate": 1, "holdout": 0, "preview_every": 0}
     if family == "ddpm":
         return TINY | common | {"data": draw_pictures(folder / "pictures", 3)}
-    if family == "acestep-planner":
+    if family == "acestep_planner":
         return common | {"data": write_songs(folder / "songs", (1, 2, 3)), "model": PLANNER, "rank": 4, "lr": 1e-2}
     (folder / "songs").mkdir()
     for number in range(3):
@@ -34,11 +35,11 @@ def travel(family, folder, device="auto"):
     """Plan, train, stop, resume, preview, export and sample, with no warning. Returns the plan."""
     settings = tiny_settings(family, folder) | {"device": device, "holdout": 1, "validate_every": 2}
     settings |= {"preview_every": 2, "preview_steps": 1}
-    if family == "acestep-planner":
+    if family == "acestep_planner":
         settings |= {"preview_steps": None, "preview_seconds": 1}
     elif family != "ddpm":
         settings |= {"preview_seconds": 1, "validation_levels": "0.5"}
-    if family == "stable-audio":
+    if family == "stable_audio":
         settings |= {"demo_cfg_scales": "2"}
     events, out = [], folder / "run"
     watch = Watch(events.append)
@@ -55,7 +56,8 @@ def travel(family, folder, device="auto"):
         request |= {"out": folder / "sample.png"}
     else:
         request |= {"out": folder / "sample.wav", "seconds": 1}
-        commands.export({"run": out, "target": family.removesuffix("-planner"), "out": folder / "exported"}, watch)
+    commands.export({"run": out, "target": SETTINGS[family].export_targets[0], "out": folder / "exported"}, watch)
+    assert any(folder.glob("exported*"))
     commands.sample(request, watch)
     assert request["out"].stat().st_size
     assert warnings_in(events) == []

@@ -4,6 +4,7 @@ import gc
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,15 +12,22 @@ from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, progress, stop_at
 from tests.trainer.devices.journey import FAMILIES, tiny_settings, travel, warnings_in
 from tests.trainer.devices.pretend_device import NAME, card
+from tests.trainer.families.acestep.support import variant, write_tunes
+from tests.trainer.families.acestep_planner.support import PLANNER
+from tests.trainer.speech.listeners import write_whisper
 from woodshed_schemas.errors import SettingsError
-from woodshed_trainer.families import family_class
+from woodshed_schemas.requests import CheckupRequest
+from woodshed_trainer.families import doctor_hooks, family_class
+from woodshed_trainer.families.acestep.planner import captions
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.modeling.chunked_attention import working_bytes
-from woodshed_trainer.process import commands, doctor
+from woodshed_trainer.process import commands, doctor, labelling
 from woodshed_trainer.runtime import hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
-from woodshed_trainer.training import loop, scaling
+from woodshed_trainer.speech import whisper
+from woodshed_trainer.training import doctor_checks, loop, scaling
+from woodshed_trainer.training.doctor import run_checks
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +65,47 @@ def test_a_card_without_bf16_trains_in_fp16_as_it_would_in_fp32(family, tmp_path
     (step,) = named(narrow, "step")
     (exact,) = named(train_here(**settings, device="cpu", precision="fp32", out=tmp_path / "exact"), "step")
     assert (step.loss, step.grad_norm) == pytest.approx((exact.loss, exact.grad_norm), rel=0.1)
+
+
+def test_doctor_tries_a_model_on_the_device(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor_hooks, "SOUND_SECONDS", 1)
+    monkeypatch.setattr(doctor_checks, "STEPS", 1)
+    *_, tried = run_checks(CheckupRequest(family="acestep", model=tiny["model"], folder=tmp_path), tmp_path, Watch())
+    assert tried.device == f"{NAME}:0"
+    mechanical = [check for check in tried.checks if check.kind == "mechanical" or check.status == "error"]
+    assert [check.text for check in mechanical if check.status in ("failed", "error")] == []
+
+
+def test_hints_planned_previews_and_a_comparison_are_made_on_the_device(tmp_path):
+    values = {"data": write_tunes(tmp_path / "songs", [0.4]), "model": variant("turbo"), "estimate": False}
+    values |= {"steps": 1, "accumulate": 1, "rank": 4, "hint_prob": 1, "preview_planner": PLANNER}
+    values |= {"preview_every": 1, "preview_steps": 1, "preview_seconds": 0.2}
+    events = train_here(**values, out=tmp_path / "run")
+    assert len(named(events, "preview")) == 2
+    card.products.clear()
+    request = {"run": tmp_path / "run", "out": tmp_path / "compared", "seconds": 1, "steps": 1}
+    assert len(commands.compare(request, Watch(events.append)).clips) == 2
+    assert torch.bfloat16 in card.products and warnings_in(events) == []
+
+
+def test_a_caption_is_drafted_on_the_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(captions, "MOST_TOKENS", 8)
+    songs = write_tunes(tmp_path / "songs", [0.4])
+    (songs / "tune0.caption.txt").unlink()
+    values = {"data": songs, "out": tmp_path / "labels", "caption_model": PLANNER, "estimate": False}
+    assert "drafted 1 caption" in " ".join(labelling.command(values, Watch()).notes)
+    assert torch.bfloat16 in card.products
+
+
+def test_speech_is_heard_on_the_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(whisper, "MOST_TOKENS", 3)
+    model = whisper.Whisper(write_whisper(tmp_path), hardware.choose())
+    states = model.encode(np.random.default_rng(0).normal(0, 0.1, whisper.RATE).astype(np.float32))
+    assert model.language_probabilities(states).sum() == pytest.approx(1)
+    (heard,) = model.transcribe([states], "fr", lambda: None)
+    followed = model.follow(states, "fr", heard.tokens)
+    np.testing.assert_allclose(followed.log_probabilities, heard.log_probabilities, atol=0.1)
+    assert torch.bfloat16 in card.products
 
 
 def test_a_loss_scale_that_overflows_is_lowered_with_no_step_lost_and_is_resumed(tiny, tmp_path, monkeypatch):

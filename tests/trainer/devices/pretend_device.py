@@ -148,7 +148,13 @@ class Generator(torch.Generator):
         pass
 
 
+def _deepcopy(tensor, memo, on_cpu=torch.Tensor.__deepcopy__):
+    """torch would allocate a bare storage, for which a device written in Python has no allocator."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad) if _on_card(tensor) else on_cpu(tensor, memo)
+
+
 torch.Generator = Generator
+torch.Tensor.__deepcopy__ = _deepcopy
 _VIEWS = {aten.as_strided, aten.view, aten._reshape_alias, aten.unfold, aten.set_}
 _VIEWS |= {aten.view_as_real, aten.view_as_complex}
 _ARITHMETIC = {aten.add, aten.sub, aten.mul, aten.div, aten.add_, aten.sub_, aten.mul_, aten.div_}

@@ -78,7 +78,7 @@ def test_a_mac_goes_by_metals_own_limit_and_peak(monkeypatch):
     assert (held[-1], mac.peak_memory(), fractions) == (0, GIB // 8, [1.0])
 
 
-@pytest.mark.parametrize("family", ["acestep", "stable-audio"])
+@pytest.mark.parametrize("family", ["acestep", "stable_audio"])
 def test_a_mac_is_planned_with_room_for_a_chunk_of_attention(family, tmp_path):
     settings = resolve_settings(tiny_settings(family, tmp_path), no_hub)
     items = usable(settings, Watch()).items
