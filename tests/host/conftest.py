@@ -1,26 +1,16 @@
 import itertools
-import shlex
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
 import woodshed
-from tests.host.scripted import LONG, WINDOWS
+from tests.host.scripted import LONG, interpreter
 
 
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
-    """An executable to give as `python`."""
-    script = Path(__file__).with_name("stand_in.py")
-    path = tmp_path_factory.mktemp("bin") / ("python.cmd" if WINDOWS else "python")
-    if WINDOWS:
-        path.write_text(f'@"{sys.executable}" -S "{script}" %*\n@exit %errorlevel%\n', encoding="oem")
-    else:
-        path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", str(script)])} "$@"\n')
-        path.chmod(0o755)
-    return path
+    return interpreter(tmp_path_factory.mktemp("bin"), Path(__file__).with_name("stand_in.py"))
 
 
 @pytest.fixture

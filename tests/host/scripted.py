@@ -1,6 +1,7 @@
 """Watching real processes, for the host's tests."""
 
 import json
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,7 +13,7 @@ import woodshed
 from woodshed.guard.tree import alive, until
 
 WINDOWS = sys.platform == "win32"
-posix = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals or sessions")
+posix = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals, sessions, links or quoting")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit or a subreaper")
 LONG = 120  # a bound on what should be prompt, wide enough for a crowded machine
 
@@ -23,6 +24,17 @@ job = woodshed.resume(**keywords) if "run" in keywords else woodshed.start(**key
 print(flush=True)
 job.wait()
 """
+
+
+def interpreter(folder, script):
+    """An executable to give as `python`, which runs `script` whatever it is asked to run."""
+    path = folder / ("python.cmd" if WINDOWS else "python")
+    if WINDOWS:
+        path.write_text(f'@"{sys.executable}" -S -P "{script}" %*\n@exit %errorlevel%\n', encoding="oem")
+    else:
+        path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", "-P", str(script)])} "$@"\n')
+        path.chmod(0o755)
+    return path
 
 
 def eventually(condition):

@@ -1,24 +1,15 @@
-import os
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
 
 import woodshed
+from tests.host.scripted import interpreter
 from woodshed.jobs.overview import find_runs
 
 
 @pytest.fixture
 def scripted(tmp_path):
-    """An interpreter that runs scripted.py, whatever it is asked to run."""
-    if os.name == "nt":
-        pytest.skip("needs a shell script as the interpreter")
-    path = tmp_path / "python"
-    command = shlex.join([sys.executable, "-S", "-P", str(Path(__file__).with_name("scripted.py"))])
-    path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    path.chmod(0o755)
-    return path
+    return interpreter(tmp_path, Path(__file__).with_name("scripted.py"))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import STUBBORN
 from tests.host.cli.support import call
+from tests.host.scripted import posix
 from tests.support import ROOT
 
 
@@ -26,6 +27,7 @@ def test_a_callback_that_raises_leaves_no_child_even_if_it_ignores_the_stop(song
     assert not psutil.pid_exists(int(str(raised.value)))
 
 
+@posix
 def test_doctor_reports_versions_and_the_cause_when_the_trainer_cannot_import(scripted, capsys):
     scripted.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')  # a Python with no libraries
     result = call(capsys, "doctor", "--python", scripted, "--json")

@@ -10,6 +10,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches
+from tests.host.scripted import posix
 from woodshed_schemas.inputs.flags import as_typed
 from woodshed_schemas.inputs.remedies import Remedy, in_python, with_flags
 
@@ -39,6 +40,7 @@ def called(text, **more):
     return eval(f"woodshed.resume{arguments}, **more)", {"woodshed": woodshed, "more": more}).wait()
 
 
+@posix
 @pytest.mark.parametrize(
     ("words", "wanted"),
     [
@@ -56,6 +58,7 @@ def test_a_mistake_is_answered_with_the_nearest_command_that_works(stopped, scri
     assert call(capsys, *advised(refused.err)).code == 0
 
 
+@posix
 def test_a_finished_run_is_offered_more_steps_in_a_new_folder(stopped, scripted, capsys):
     call(capsys, "resume", stopped, "--python", scripted)
     (stopped.parent / "my run-2").mkdir()
@@ -70,6 +73,7 @@ def test_a_finished_run_is_offered_more_steps_in_a_new_folder(stopped, scripted,
     assert (result.global_step, woodshed.attach(result.run).run.read_settings().lr) == (10, 0.5)
 
 
+@posix
 def test_a_live_run_is_offered_its_status_and_a_paused_one_a_plain_waking(songs, scripted, tmp_path, capsys):
     job = woodshed.start(data=songs, out=tmp_path / "run", steps=5, python=scripted)
     reaches(job.run.path, 4)
@@ -79,6 +83,7 @@ def test_a_live_run_is_offered_its_status_and_a_paused_one_a_plain_waking(songs,
     assert job.state == "running"
 
 
+@posix
 def test_what_only_the_user_can_mend_is_said_to_come_first(stopped, songs, scripted, capsys):
     songs.rename("elsewhere")
     refused = call(capsys, "resume", stopped, "--python", scripted)
@@ -88,12 +93,14 @@ def test_what_only_the_user_can_mend_is_said_to_come_first(stopped, songs, scrip
     assert "my run" in call(capsys, *advised(call(capsys, "resume", "mistyped").err)).out
 
 
+@posix
 def test_resume_auto_with_other_settings_offers_the_run_as_it_is(stopped, songs, scripted, capsys):
     refused = call(capsys, "train", songs, "--out", stopped, "--resume", "auto", "--rank", 8, "--python", scripted)
     assert call(capsys, *advised(refused.err)).code == 0
     assert woodshed.status(stopped).state == "done"
 
 
+@posix
 def test_the_trainers_refusal_leaves_the_run_stopped_and_names_the_way_on(stopped, songs, scripted, capsys):
     (songs / "edited").touch()
     refused = call(capsys, "resume", stopped, "--python", scripted)
@@ -114,6 +121,7 @@ def test_the_trainers_refusal_leaves_the_run_stopped_and_names_the_way_on(stoppe
     assert woodshed.status(stopped).refusal is None
 
 
+@posix
 def test_a_change_that_the_trainer_refuses_is_left_out(stopped, scripted, capsys):
     refused = call(capsys, "resume", stopped, "--out", "next", "--seed", REFUSING, "--python", scripted, "--json")
     assert json.loads(refused.out.splitlines()[-1])["message"] == refused.err.strip()

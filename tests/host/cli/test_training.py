@@ -10,6 +10,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import FAILING, REFUSING, STUBBORN
 from tests.host.cli.support import call, reaches, spawn, until
+from tests.host.scripted import posix
 from woodshed_schemas.settings.stable_audio_files import JOINT
 
 
@@ -36,7 +37,7 @@ def test_a_log_on_a_cp1252_console_has_plain_lines_and_keeps_text_as_text(train,
     process = spawn(*train, env={"PYTHONIOENCODING": "cp1252"})
     out, err = process.communicate()
     assert (process.returncode, err) == (0, b"")
-    assert b"\x1b" not in out and b"\r" not in out
+    assert b"\x1b" not in out and b"\r" not in out.replace(os.linesep.encode(), b"")
     assert rb"Warning: [bold red]x[/] \x1b[2J :smile: \u591c" in out
     assert re.search(rb"Encoding 25%.*2 min 5 s left", out) and re.search(rb"step 1/5.*1 h 7 min left", out)
     assert b"[red]my run" in out
@@ -65,6 +66,7 @@ def test_a_terminal_gets_bars_with_time_left_and_hears_of_a_pause(train, run):
     os.close(theirs)
 
 
+@posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_is_a_stop_that_saves(number, train, run):
     process = spawn(*train)
@@ -81,6 +83,7 @@ def test_a_stop_that_nobody_asked_for_gives_its_reason(train, capsys):
     assert "Stopped at step 1, as the time limit was reached." in result.out
 
 
+@posix
 def test_only_a_second_ctrl_c_forces_the_stop(train, run):
     process = spawn(*train, "--seed", STUBBORN)
     reaches(run, 4)
@@ -121,6 +124,7 @@ def test_stop_after_epoch_asks_for_that_and_returns(train, run, capsys):
     assert (run / "stop").read_text() == "after_epoch"
 
 
+@posix
 def test_resume_auto_starts_then_continues_then_has_nothing_to_do(train, run, songs, capsys):
     run.mkdir()
     first = spawn(*train, "--resume", "auto")

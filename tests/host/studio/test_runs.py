@@ -10,6 +10,7 @@ import pytest
 
 import woodshed
 from tests.host.cli.support import reaches, until
+from tests.host.scripted import posix
 from tests.host.studio.support import studio_command, visiting, words
 from tests.support import no_hub
 from woodshed.cli.parser import parse
@@ -44,6 +45,7 @@ def test_the_form_has_every_setting_of_each_family_with_its_description(visitor,
     assert kind.export_targets
 
 
+@posix
 def test_the_command_that_is_shown_makes_the_same_settings(visitor, album):
     typed = {"data": str(album), "model": "acestep", "out": "my run", "hours": "0.5", "trigger": "-it's me"}
     typed |= {"estimate": "off", "skip": "a,b\nStems/", "betas": "0.8, 0.9", "optimizer_args": '{"eps": 1e-6}'}

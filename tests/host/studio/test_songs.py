@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.host.cli.support import until
+from tests.host.scripted import posix
 from tests.host.studio.support import HOSTILE, InProcess, visiting, words, write_song
 from tests.support import contents, no_hub
 from woodshed.cli.parser import parse
@@ -27,6 +28,7 @@ def as_the_command_line_sees(visitor, folder):
     return {item.name: item for item in scan(resolve_settings(values, no_hub), Watch()).items}
 
 
+@posix
 def test_edits_reach_the_command_line_and_nothing_is_written_beside_the_songs(visitor, album):
     before = contents(album)
     folder = visitor.open_folder(album)
@@ -60,6 +62,7 @@ def test_a_value_that_training_would_not_use_is_refused_and_not_saved(visitor, a
     assert not (root / "labels").exists()
 
 
+@posix
 def test_pasted_lyrics_replace_those_before_whether_timed_or_not(visitor, album):
     write_song(album / "tide.wave")  # the same stem, which must not get them too
     folder = visitor.open_folder(album)
@@ -79,6 +82,7 @@ def test_pasted_lyrics_replace_those_before_whether_timed_or_not(visitor, album)
     assert saved("") == (None, [])
 
 
+@posix
 def test_timing_asks_for_only_that_song_and_copies_no_label(visitor, album, monkeypatch):
     write_song(album / "side b" / "[live] *night.wav", lyrics="low water")
     folder = visitor.open_folder(album)

@@ -6,6 +6,7 @@ import pytest
 
 import woodshed
 from tests.host.cli.support import reaches, until
+from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 from woodshed.jobs.limits import Limits
 from woodshed_schemas.items import is_readable
@@ -50,6 +51,7 @@ def store(run, **changes):
     (run / "settings.json").write_text(json.dumps(stored))
 
 
+@posix
 def test_a_run_with_a_link_that_leaves_it_is_not_resumed(box, root, songs, outside):
     stop(box)
     links = {"previews": outside, "events.jsonl": outside / "private", "metrics.csv": songs / "one.wav"}
@@ -82,6 +84,7 @@ def test_a_released_job_whose_dataset_json_would_not_be_confined_is_not_woken(op
         assert "began under other limits" in resume(open_box())["error"]
 
 
+@posix
 def test_a_status_reads_no_report_through_a_link(box, root, songs, outside):
     (songs / "finish").touch()
     until(lambda: state(box, "a") == "done")
@@ -113,6 +116,7 @@ def test_a_path_that_a_run_no_longer_needs_may_be_gone(box, root, tmp_path):
     assert resume(box)["state"] in ("starting", "running")
 
 
+@posix
 @pytest.mark.parametrize("shard", ["../../outside/private", "{outside}/private", ".hidden"])
 def test_a_shard_index_leads_nowhere_outside(limits, songs, outside, shard):
     (model := songs / "model").mkdir()
@@ -126,6 +130,7 @@ def test_a_shard_index_leads_nowhere_outside(limits, songs, outside, shard):
             weight_files(model)
 
 
+@posix
 def test_a_link_inside_a_run_that_serves_as_a_model_is_found(limits, root, outside):
     (root / "run").mkdir()
     (root / "run" / "settings.json").touch(), (root / "run" / "events.jsonl").touch()
@@ -134,6 +139,7 @@ def test_a_link_inside_a_run_that_serves_as_a_model_is_found(limits, root, outsi
         limits.model("run")
 
 
+@posix
 def test_a_models_siblings_may_lie_beside_an_allowed_folder_but_not_lead_elsewhere(root, tmp_path, outside):
     variant = tmp_path / "models" / "acestep-v15-base"
     variant.mkdir(parents=True)
@@ -154,6 +160,7 @@ def test_an_allowed_folder_may_have_the_separator_in_its_name(root, tmp_path, ou
     assert (is_readable(allowed / "song.wav"), is_readable(outside / "private")) == (True, False)
 
 
+@posix
 def test_too_many_files_are_refused_without_resolving_each(open_box, songs, monkeypatch):
     monkeypatch.setattr("woodshed.jobs.links.MAX_FILES", 50)
     box = open_box()

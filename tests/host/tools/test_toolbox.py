@@ -9,6 +9,7 @@ import pytest
 import woodshed
 from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches, until
+from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 
 
@@ -26,6 +27,7 @@ def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_bo
     assert schemas["start_training"]["properties"]["rank"]["maximum"] == 4096
 
 
+@posix
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -93,6 +95,7 @@ def test_only_the_listed_models_pass_and_the_first_is_the_default(open_box, song
     assert start(box, songs, "a")["job_id"] == "a"
 
 
+@posix
 @pytest.mark.parametrize("tool", ["job_status", "pause_job", "resume_job", "stop_job"])
 def test_a_job_outside_the_root_is_out_of_reach(tool, open_box, root, songs, scripted, tmp_path):
     box = open_box()
