@@ -32,9 +32,9 @@ def command_prompt_word(word: str) -> str:
     """`subprocess.list2cmdline` quotes only for the program, so the shell would still end a command at `R&B`."""
     if re.fullmatch(r"[\w+:./\\-]+", word):
         return word
-    # A variable is expanded even within quotation marks, so its percent signs are escaped outside them.
+    # A variable is expanded even within quotation marks, unless one of them interrupts its name.
     pieces = word.split("%") if word.count("%") > 1 else [word]
-    return "^%".join(map(_in_quotation_marks, pieces))
+    return "%".join(map(_in_quotation_marks, pieces))
 
 
 def _in_quotation_marks(text: str) -> str:

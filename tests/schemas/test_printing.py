@@ -17,7 +17,7 @@ from woodshed_schemas.printing import command_prompt_word, shell_line
         ("C:\\my songs\\", '"C:\\my songs\\\\"'),
         ('12" & more', '"12"" & more"'),
         ("100% live", '"100% live"'),
-        ("a%PATH%b", '"a"^%"PATH"^%"b"'),
+        ("a%PATH%b", '"a"%"PATH"%"b"'),
     ],
 )
 def test_a_word_is_quoted_for_command_prompt(word, quoted):
