@@ -25,6 +25,7 @@ from ..base import Needs
 from .choices import adapted_layers, adapter_recipe
 from .encoding import Song
 from .layout import Layout
+from .paging import is_paged
 from .previews import Request
 
 _TOKENIZER_GROWTH = 8  # a tokenizer's memory, over the size of its file
@@ -42,7 +43,7 @@ def stored_dtype(layout: Layout) -> torch.dtype:
 
 def block_flops(model: Planner, tokens: float) -> float:
     """Of a forward pass through one block. Causal attention scores half of the pairs."""
-    queries = model.config.num_attention_heads * model.config.head_dim
+    queries, _ = _attention_widths(model)
     return 2.0 * tokens * parameter_count(model.layers[0]) + 2.0 * tokens**2 * queries
 
 
@@ -50,21 +51,28 @@ def forward_flops(model: Planner, song: Song) -> float:
     return len(model.layers) * block_flops(model, song.tokens) + 2.0 * song.target_tokens() * model.head.numel()
 
 
-def _kept_per_token(model: Planner, rank: int, hardware: Hardware) -> int:
+def _attention_widths(model: Planner) -> tuple[int, int]:
+    """Of the queries and of the keys."""
+    config = model.config
+    return config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
+
+
+def kept_per_token(model: Planner, rank: int, hardware: Hardware) -> int:
     """Bytes that a block keeps for the backward pass, with an adapter on every projection."""
     config = model.config
-    query = config.num_attention_heads * config.head_dim
-    key = config.num_key_value_heads * config.head_dim
-    attended = 2 * query + 2 * (query if hardware.is_card else key)  # a card repeats the heads that are shared
-    narrow = 2 * config.hidden_size + query + key + attended + 3 * config.intermediate_size + 7 * rank
-    return 2 * 4 * config.hidden_size + hardware.dtype.itemsize * narrow
+    size = hardware.dtype.itemsize
+    query, key = _attention_widths(model)
+    attended = key + (2 * query if hardware.is_card else key)  # a card repeats the heads that are shared
+    gated = 2 * config.intermediate_size * (2 if hardware.int8 else size)
+    return 2 * 4 * config.hidden_size + size * (2 * query + attended + 7 * rank) + gated
 
 
 def _scratch(model: Planner, tokens: int, hardware: Hardware) -> int:
-    """A widened weight, with the larger of one block's working memory and the loss's."""
+    """A weight as stored and widened, with the larger of one block's working memory and the loss's."""
     config = model.config
-    widened = 4 * config.hidden_size * max(config.intermediate_size, HEAD_ROWS)
-    block = tokens * (4 * config.intermediate_size * hardware.dtype.itemsize + 4 * 4 * config.hidden_size)
+    widened = 6 * config.hidden_size * max(config.intermediate_size, HEAD_ROWS)
+    remade = 2 * config.hidden_size + sum(_attention_widths(model)) + config.intermediate_size
+    block = tokens * (hardware.dtype.itemsize * (remade + 4 * config.intermediate_size) + 4 * 4 * config.hidden_size)
     if hardware.device.type == "mps":
         block += chunked_attention.working_bytes(tokens, config.num_attention_heads) + 4 * tokens**2
     return widened + max(block, 4 * tokens * (2 * HEAD_ROWS + 6 * config.hidden_size))
@@ -72,7 +80,7 @@ def _scratch(model: Planner, tokens: int, hardware: Hardware) -> int:
 
 def _preview_bytes(model: Planner, tokens: int, hardware: Hardware) -> int:
     """The key-value caches of both sequences, and the codes' rows of the head, widened."""
-    keys = model.config.num_key_value_heads * model.config.head_dim
+    _, keys = _attention_widths(model)
     return hardware.dtype.itemsize * (4 * tokens * keys * len(model.layers) + CODES * model.config.hidden_size)
 
 
@@ -87,20 +95,22 @@ def needs(
     trainable = adapters.parameter_count(recipe, shapes)
     longest = max(songs, key=lambda song: song.tokens)
     tokens = longest.tokens
-    held = frozen.held_as(stored_dtype(layout), hardware).itemsize
+    stored = stored_dtype(layout)
+    held = frozen.held_as(stored, hardware).itemsize
+    paged = held * parameter_count(model.layers) if is_paged(stored, settings, hardware) else 0
     tokenizer = _TOKENIZER_GROWTH * (layout.folder / TOKENIZER).stat().st_size
     codes = layout.codes
     frames = [codes.frames(length) for length in seconds]
     vae_peak = vae.peak_bytes(outline(AutoencoderOobleck, codes.vae).encoder)
     return Needs(
         trainable=trainable,
-        weights=frozen.resident_bytes(model, model.layers, held, hardware, ()) + tokenizer,
+        weights=frozen.resident_bytes(model, model.layers, held, hardware, ()) - paged + tokenizer,
         blocks=len(model.layers) - min(map(block_of, layers)),
-        kept_block=tokens * _kept_per_token(model, recipe.rank, hardware),
+        kept_block=tokens * kept_per_token(model, recipe.rank, hardware),
         recomputed_block=4 * tokens * model.config.hidden_size,
         scratch=_scratch(model, tokens, hardware),
         encode=tokenizer + vae_peak + 3 * 8 * codes.channels * max(frames),
-        preview=_preview_bytes(model, tokens, hardware),
+        preview=paged + _preview_bytes(model, tokens, hardware),
         flops=2 * forward_flops(model, longest) + sum(adapters.flops(recipe, shape, tokens) for shape in shapes),
         saved=4 * trainable,
         cache=8 * (codes.channels + 1) * sum(frames),

@@ -18,7 +18,6 @@ from woodshed_schemas.weights.weight_files import weight_files
 
 from ... import adapters
 from ...data.draw import Draw
-from ...modeling import frozen
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, META, Hardware
 from ...runtime.watch import Watch
@@ -37,7 +36,7 @@ from ..acestep.planner.text import CODES_PER_SECOND
 from ..acestep.previews import example
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
 from ..song_settings import starting_adapter
-from . import costs, export, previews, sample
+from . import costs, export, paging, previews, sample
 from .choices import adapted_layers, adapter_recipe
 from .encoding import Song, context_of, expected_codes, form_of, song_of
 from .layout import Layout, locate
@@ -133,7 +132,10 @@ class AceStepPlanner(Family[PlannerSettings]):
         self.model, self.adapters = self._adapted(self.layout.folder, self.hardware, starting_adapter(self.settings))
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
         for block in self.model.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
-            frozen.recompute(block)
+            block.recompute = True
+        self._paged = paging.is_paged(costs.stored_dtype(self.layout), self.settings, self.hardware)
+        if self._paged:
+            paging.page(self.model)
         return self.model.train()
 
     def blocks(self) -> Sequence[torch.nn.Module]:
@@ -190,7 +192,9 @@ class AceStepPlanner(Family[PlannerSettings]):
         vocabulary = self.layout.vocabulary
         seed = self.settings.preview_seed
         for request in self._requests(items):
-            yield previews.render(self.model, vocabulary, self.hardware, self.watch, request, seed, base=base)
+            with paging.resident(self.model) if self._paged else nullcontext():
+                rendering = previews.render(self.model, vocabulary, self.hardware, self.watch, request, seed, base=base)
+            yield rendering
 
     def preview_cost(self, items: Sequence[Item]) -> float:
         songs = list(map(self.song, items))

@@ -13,7 +13,8 @@ from woodshed_schemas.settings.acestep_files import read_json
 from ....modeling import frozen
 from ....modeling.attention import attend_causally
 from ....modeling.fused import Rotary, rms_norm, rotate, swiglu
-from ....modeling.products import arithmetic
+from ....modeling.products import arithmetic, is_int8
+from ....modeling.remaking import Call, plain_call, remaking
 from ....runtime.hardware import Hardware
 
 Mix = Callable[[Tensor, Tensor, Tensor], Tensor]  # attention of queries, keys and values: [batch, time, heads, size]
@@ -22,11 +23,23 @@ _SHAPES = ("qwen3", "llama")  # they differ only in Qwen3's norm of each head
 _HEAD = "lm_head.weight"
 
 
-def _normed(norm: Any, x: Tensor) -> Tensor:
-    return rms_norm(x, norm.weight, norm.variance_epsilon)
+def _normed(norm: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
+    return rms_norm(x, norm.weight, norm.variance_epsilon).to(dtype)
+
+
+def _positioned(norm: Any, heads: Tensor, rotary: Rotary) -> Tensor:
+    return rotate(heads if norm is None else _normed(norm, heads, heads.dtype), rotary)
+
+
+def _gated(gate: Tensor, up: Tensor, dtype: torch.dtype) -> Tensor:
+    return swiglu(gate, up).to(dtype)
 
 
 class Block(nn.Module):
+    """Its gradients are the same to the bit whether or not it is recomputed."""
+
+    recompute = False
+
     def __init__(self, stock: Any) -> None:
         super().__init__()
         self.self_attn = stock.self_attn
@@ -35,18 +48,27 @@ class Block(nn.Module):
         self.post_attention_layernorm = stock.post_attention_layernorm
 
     def forward(self, x: Tensor, rotary: Rotary, mix: Mix) -> Tensor:
-        x = x + self._attention(_normed(self.input_layernorm, x).to(arithmetic(x)), rotary, mix)
-        normed = _normed(self.post_attention_layernorm, x).to(arithmetic(x))
-        return x + self.mlp.down_proj(swiglu(self.mlp.gate_proj(normed), self.mlp.up_proj(normed)))
+        if self.recompute or not torch.is_grad_enabled():
+            return frozen.recomputed(self._forward, x, rotary, mix, plain_call)
+        with remaking() as call:
+            return self._forward(x, rotary, mix, call)
 
-    def _attention(self, x: Tensor, rotary: Rotary, mix: Mix) -> Tensor:
+    def _forward(self, x: Tensor, rotary: Rotary, mix: Mix, call: Call) -> Tensor:
+        x = x + self._attention(call(_normed, self.input_layernorm, x, arithmetic(x)), rotary, mix, call)
+        return x + self._mlp(call(_normed, self.post_attention_layernorm, x, arithmetic(x)), call)
+
+    def _attention(self, x: Tensor, rotary: Rotary, mix: Mix, call: Call) -> Tensor:
         own = self.self_attn
         projections = own.q_proj, own.k_proj, own.v_proj
         query, key, value = (projection(x).unflatten(-1, (-1, own.head_dim)) for projection in projections)
-        if hasattr(own, "q_norm"):
-            query = _normed(own.q_norm, query)
-            key = _normed(own.k_norm, key)
-        return own.o_proj(mix(rotate(query, rotary), rotate(key, rotary), value).flatten(2))
+        query = call(_positioned, getattr(own, "q_norm", None), query, rotary)
+        key = call(_positioned, getattr(own, "k_norm", None), key, rotary)
+        return own.o_proj(mix(query, key, value).flatten(2))
+
+    def _mlp(self, x: Tensor, call: Call) -> Tensor:
+        mlp = self.mlp
+        kept_as = torch.bfloat16 if is_int8(mlp.up_proj) else x.dtype  # which is finer than int8's own error
+        return mlp.down_proj(call(_gated, mlp.gate_proj(x).to(kept_as), mlp.up_proj(x).to(kept_as), x.dtype))
 
 
 class Planner(nn.Module):
@@ -79,7 +101,7 @@ class Planner(nn.Module):
         rotary = Rotary(cos[:, :, None], sin[:, :, None, : sin.shape[-1] // 2])
         for block, mix in zip(self.layers, mixes or [attend_causally] * len(self.layers), strict=True):
             x = block(x, rotary, mix)
-        return _normed(self.norm, x)
+        return _normed(self.norm, x, x.dtype)
 
 
 def empty_planner(config: Mapping[str, Any]) -> Planner:
