@@ -47,6 +47,9 @@ class SampleRequest(Checked):
         0.85, ge=0, le=10, description="How freely codes are drawn; 0 for the likeliest."
     )
     planner_guidance: float = Field(2, ge=0, le=100, description="The planner's guidance scale; 1 for none.")
+    codes_model: Model | None = Field(
+        None, description="With a planner as the model, the variant that renders its plan. Default: as in its run."
+    )
     codes_strength: float = Field(1, ge=0, le=1, description="The share of the steps that follow the plan.")
     seed: Seed = 42
     takes: int = Field(1, ge=1, le=100, description="How many to make, from `seed` and the seeds that follow it.")

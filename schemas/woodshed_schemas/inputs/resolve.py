@@ -16,7 +16,7 @@ from ..media.folders import media_in
 from ..media.formats import PLAYLISTS
 from ..requests import LabelRequest, SampleRequest
 from ..run import OR_RESUME, RunFolder, stored_values
-from ..settings import FAMILIES, Settings, SongSettings, validated
+from ..settings import FAMILIES, PlannerSettings, Settings, SongSettings, validated
 from ..settings.changes import Change, change_of
 from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.migrations import former_defaults
@@ -24,7 +24,7 @@ from ..settings.paths import path_settings
 from ..settings.planner_files import planner_name
 from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
-from .planned_sample import with_planner
+from .planned_sample import trained_codes_model, with_planner
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -45,6 +45,8 @@ class _Sources(Checked):
 class _Played(Checked):
     model: Model | None = None
     adapter: Location | None = None
+    planner_adapter: Location | None = None
+    codes_model: Model | None = None
 
 
 def detect_family(model: str, hub_files: HubFiles) -> tuple[str, str]:
@@ -135,7 +137,7 @@ def _played_model(sources: _Played, hub_files: HubFiles) -> tuple[str, str]:
     """An adapter that lies in its run says which model it needs, which spares downloading the wrong one."""
     run = run_around(sources.adapter) if sources.adapter else None
     if run is None:
-        return detect_family(sources.model or "acestep", hub_files)
+        return detect_family(sources.model or trained_codes_model(sources.planner_adapter) or "acestep", hub_files)
     trained = run.read_settings()
     if trained.medium == "pictures" and sources.model in (None, trained.model):
         return trained.family, trained.model  # such a run holds every weight, so it plays even if its base is gone
@@ -165,9 +167,13 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
     if sources.model and not sources.adapter and not any(sources.model in k.short_names for k in FAMILIES.values()):
         folder = Path(os.path.abspath(os.path.expanduser(sources.model)))
         if run_around(folder) == RunFolder(folder):  # a run that is given as the model means its step too
-            sources = _Played(adapter=folder)
+            sources = sources.model_copy(update={"model": None, "adapter": folder})
     family, model = _played_model(sources, hub_files)
     given |= _typed_labels(given)
+    if sources.codes_model:
+        given["codes_model"] = codes_model_name(sources.codes_model, hub_files)
+    elif FAMILIES[family] is PlannerSettings:
+        given["codes_model"] = trained_codes_model(sources.adapter)
     request = validated(SampleRequest, {**given, "family": family, "model": model, "adapter": sources.adapter})
     for name in path_settings(SampleRequest):
         if name != "out" and (path := getattr(request, name)) and not os.path.exists(path):

@@ -46,6 +46,12 @@ def test_one_song_is_too_few_to_tell_however_much_it_gains():
     assert "too few songs to tell" in verdict.headline and "--holdout 3" in verdict.advice
 
 
+def test_more_songs_are_asked_for_where_holding_out_three_would_leave_too_few():
+    one = account([0.2, 0.4], songs=1, windows=2)
+    few, many = (judge(one.model_copy(update={"trained": count * one.held_out})).advice for count in (2, 5))
+    assert "verdict, add songs and train with --holdout 3" in few and "verdict, train with --holdout 3" in many
+
+
 @pytest.mark.parametrize(
     ("by_song", "expected", "keep"),
     [

@@ -5,7 +5,6 @@ This is selective recomputation (Korthikanti et al., 2022). torch's own refuses 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,14 +22,20 @@ def plain_call(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
 def remaking() -> Iterator[Call]:
     """Yields a call whose result autograd does not keep: it keeps the inputs, and calls the function again.
 
-    The function must not depend on autocast or on a generator. Within `recomputed`, whose hooks this would replace,
-    use `plain_call`.
+    The function must draw no random numbers. Within `recomputed`, whose hooks this would replace, use `plain_call`.
     """
     makers = WeakIdKeyDictionary()
 
     def call(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
         result = function(*inputs)
-        makers[result] = partial(function, *inputs)
+        device = result.device.type
+        autocast = torch.autocast(device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+
+        def make() -> Tensor:
+            with autocast:
+                return function(*inputs)
+
+        makers[result] = make
         return result
 
     def pack(tensor: Tensor) -> Callable[[], Tensor]:

@@ -219,11 +219,12 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
 def _too_few(account: Account, gain: Gain, finding: str, advice: str) -> Words:
     doubt = "One can't speak for others." if gain.items == 1 else "With so few, that could be chance."
     enough = min(ENOUGH_ITEMS, max(_FEWEST_TO_HOLD, 2 * gain.items))
+    more = f"add {account.medium} and " if len(account.trained) + len(account.held_out) < 2 * enough else ""
     return (
         "too_few_to_tell",
         f"There are too few {account.medium} to tell.",
         f"{finding} {doubt}",
-        f"{advice} For a firm verdict, train with --holdout {enough} or more.",
+        f"{advice} For a firm verdict, {more}train with --holdout {enough} or more.",
     )
 
 

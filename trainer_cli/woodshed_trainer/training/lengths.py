@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.units import counted
 
 from ..data.order import Order
 from ..runtime.watch import Watch
@@ -59,4 +60,4 @@ def set_length(progress: Progress, settings: Settings, items: Sequence[Item], or
         if warmup > span:
             watch.warn(f"The warm-up of {warmup} steps outlasts this run, so the rate never reaches {settings.lr:g}.")
         elif settings.warmup_steps is None and 0 < warmup < 100:
-            watch.note(f"This is a short run, so the rate warms up over {warmup} steps instead of 100.")
+            watch.note(f"This is a short run, so the rate warms up over {counted(warmup, 'step')} instead of 100.")

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
+from tests.support import REFERENCE
 from tests.trainer.families.acestep.support import assert_close
 from tests.trainer.families.acestep_planner.support import BASE, FOLDER, PLANNER, TENSORS
 from woodshed_schemas.errors import SettingsError
@@ -106,6 +107,11 @@ def test_each_model_refuses_the_others_adapter_by_name(adapter, model):
         read_adapter(adapter)
     with pytest.raises(SettingsError, match="transformer, not its planner"):
         read_planner_adapter(FOLDER / "lora", model)
+
+
+def test_a_stable_audio_adapter_is_not_taken_for_the_transformers(model):
+    with pytest.raises(SettingsError, match="is for Stable Audio 3, not for ACE-Step's planner"):
+        read_planner_adapter(REFERENCE / "stable-audio" / "adapters" / "bora.safetensors", model)
 
 
 def test_keys_that_would_fit_either_model_go_by_the_record_or_the_config(adapter, model, tmp_path):

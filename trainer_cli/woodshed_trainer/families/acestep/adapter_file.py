@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.settings.stable_audio_files import JOINT
 
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, fits, playing
 from ...adapters.comfyui import assembled, comfyui_gain
@@ -66,6 +67,8 @@ def read_adapter(
             keys = opened.keys()
             config = _config(file, opened.metadata() or {})
             notes = read_notes(file)
+            if any(JOINT in key for key in keys):
+                raise refusal(f"is for Stable Audio 3, not for ACE-Step's {model}")
             if (made_for := owner(keys, notes, config)) != model:
                 trained_on = f" ({str(notes['model'])[:200]})" if "model" in notes else ""
                 raise refusal(f"is for ACE-Step's {made_for}{trained_on}, not its {model}", HOW_TO_PLAY[made_for])

@@ -21,6 +21,7 @@ from ..acestep.costs import parameter_count
 from ..acestep.load import outline
 from ..acestep.planner.model import Planner
 from ..acestep.planner.text import CODES
+from ..acestep.planner.writing import code_count
 from ..base import Needs
 from .choices import adapted_layers, adapter_recipe
 from .encoding import Song
@@ -35,10 +36,12 @@ _TOKENS_A_CODE_ON_GPU = 200
 
 
 def stored_dtype(layout: Layout) -> torch.dtype:
+    """Of the blocks' weights, which in a merged planner are wider than its embedding."""
     try:
-        return max(read_weights(layout.folder).values(), key=torch.numel).dtype
+        stored = read_weights(layout.folder)
     except SettingsError:  # not downloaded yet, and every published planner is in bf16
         return torch.bfloat16
+    return next((weight.dtype for key, weight in stored.items() if key.endswith("up_proj.weight")), torch.bfloat16)
 
 
 def block_flops(model: Planner, tokens: float) -> float:
@@ -78,10 +81,11 @@ def _scratch(model: Planner, tokens: int, hardware: Hardware) -> int:
     return widened + max(block, 4 * tokens * (2 * HEAD_ROWS + 6 * config.hidden_size))
 
 
-def _preview_bytes(model: Planner, tokens: int, hardware: Hardware) -> int:
-    """The key-value caches of both sequences, and the codes' rows of the head, widened."""
+def _preview_bytes(model: Planner, tokens: int, codes: int, hardware: Hardware) -> int:
+    """The key-value caches, of which the unconditional has only `codes`. A GPU widens the codes' rows of the head."""
     _, keys = _attention_widths(model)
-    return hardware.dtype.itemsize * (4 * tokens * keys * len(model.layers) + CODES * model.config.hidden_size)
+    widened = 0 if hardware.device.type == "cpu" else CODES * model.config.hidden_size
+    return hardware.dtype.itemsize * (2 * (tokens + codes) * keys * len(model.layers) + widened)
 
 
 def needs(
@@ -110,7 +114,7 @@ def needs(
         recomputed_block=4 * tokens * model.config.hidden_size,
         scratch=_scratch(model, tokens, hardware),
         encode=tokenizer + vae_peak + 3 * 8 * codes.channels * max(frames),
-        preview=paged + _preview_bytes(model, tokens, hardware),
+        preview=paged + _preview_bytes(model, tokens, code_count(settings.preview_seconds), hardware),
         flops=2 * forward_flops(model, longest) + sum(adapters.flops(recipe, shape, tokens) for shape in shapes),
         saved=4 * trainable,
         cache=8 * (codes.channels + 1) * sum(frames),

@@ -15,10 +15,9 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if request.planner or request.planner_adapter:
         remedy = "give it as planner, and as model the variant that renders its plan"
         raise SettingsError(f"{request.model} is a planner; {remedy}.", "model")
-    planner = Path(request.model)
     planned = {
         "family": "acestep",
-        "model": codes_model_beside(planner) if planner.is_absolute() else "acestep",
+        "model": request.codes_model or codes_model_beside(Path(request.model)),
         "adapter": None,
         "planner": request.model,
         "planner_adapter": request.adapter,
