@@ -1,9 +1,8 @@
 """Woodshed beside the usual recipes, on random weights at true size. Run it on an otherwise idle machine.
 
 Woodshed's side is whole runs of the real trainer with default settings, timed from their events. The data is one
-60 s song, or one batch of pictures, so a step is one pass and one update. A CPU with AVX512-BF16 and VNNI is measured
-twice: as it is, and with both sides capped at AVX2. One with plain AVX-512 is only measured capped. Exits with 1 if a
-target is missed.
+60 s song, or one batch of pictures, so a step is one pass and one update. A CPU with AVX-512 is measured
+twice: as it is, and with both sides capped at AVX2. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -16,7 +15,7 @@ from unittest.mock import patch
 
 import torch
 from speed_parts import PARTS, Bench
-from speed_table import AVX2, VNNI, Results
+from speed_table import AVX2, AVX512, VNNI, Results
 
 import woodshed
 
@@ -25,15 +24,14 @@ _ON_EVERY_KIND = ("clip", "memory", "encode", "stable")
 
 
 def kinds(device: str) -> dict[str, dict[str, str]]:
-    """What this machine can stand for, the widest kind first, and the environment that makes it each."""
+    """What this machine can stand for, its own kind first, and the environment that makes it each."""
     capability = torch.backends.cpu.get_cpu_capability()
     if device != "cpu":
         return {device: {}}
     if capability != "AVX512":
         return {capability: {}}
-    if torch.cpu._is_avx512_bf16_supported() and torch.cpu._is_vnni_supported():
-        return {VNNI: {}, AVX2: _CAPS}
-    return {AVX2: _CAPS}  # plain AVX-512 has no targets of its own
+    has_narrow_products = torch.cpu._is_avx512_bf16_supported() and torch.cpu._is_vnni_supported()
+    return {VNNI if has_narrow_products else AVX512: {}, AVX2: _CAPS}
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> Results:
@@ -42,7 +40,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> Results:
     for number, (kind, caps) in enumerate(kinds(options.device).items()):
         (folder := scratch / str(number)).mkdir()
         bench = Bench(kind, options.device, options.layers, options.checkpoints or scratch, folder, results)
-        for name in (name for name in PARTS if name in options.only and (number == 0 or name in _ON_EVERY_KIND)):
+        for name in (name for name in PARTS if name in options.only and (not caps or name in _ON_EVERY_KIND)):
             print(f"{time.time() - began:5.0f} s  {kind}: {name}", file=sys.stderr, flush=True)
             try:
                 with patch.dict(os.environ, caps):

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from speed_runs import Measured
 
-AVX2, VNNI = "AVX2", "AVX512-BF16 and VNNI"
+AVX2 = "AVX2"
+AVX512 = "AVX-512"
+VNNI = "AVX512-BF16 and VNNI"
 GIB = 2**30
 
 
@@ -20,8 +22,8 @@ CLIP_AGAINST_BF16 = Work("The same, against the baseline in bf16", {VNNI: 4})
 CLIP_IN_4_GIB = Work("The same with `--memory 4`", {AVX2: 2, VNNI: 2}, within_gib=4)
 ENCODING = Work("Encoding a second of audio", {AVX2: 3, VNNI: 6}, within_gib=2)
 STABLE_AUDIO = Work("A Stable Audio 3 small step", {AVX2: 2.5, VNNI: 5})
-DDPM = Work("A DDPM step, 64 px, batch 16", {AVX2: 1.3, VNNI: 1.3})
-PLANNER = Work("The 1.7B planner, a 2,000-token song, `--memory 6`", {AVX2: 1.5, VNNI: 1.5}, within_gib=6)
+DDPM = Work("A DDPM step, 64 px, batch 16", {AVX2: 1.3, AVX512: 1.3, VNNI: 1.3})
+PLANNER = Work("The 1.7B planner, a 2,000-token song, `--memory 6`", {AVX2: 1.5, AVX512: 1.5, VNNI: 1.5}, within_gib=6)
 
 
 def gib(count: float) -> str:
