@@ -91,6 +91,11 @@ def test_a_missing_file_is_not_taken_for_a_hub_id():
     assert "does not exist" in refusal("nowhere/acestep_v1.5_base.safetensors")
 
 
+@pytest.mark.parametrize("name", ["someone/acestep-5Hz-lm-1.7B-jazz", "someone/ACE-Step-planner"])
+def test_a_hub_id_that_names_a_planner_is_not_taken_for_the_transformer(name):
+    assert detect_family(name, no_hub)[0] == "acestep_planner"
+
+
 def test_a_stable_audio_file_is_trained_only_if_its_name_says_base(tmp_path):
     distilled = comfyui.stable_audio_files(tmp_path, "medium")
     assert detect_family(str(distilled), no_hub)[0] == "stable_audio"

@@ -196,7 +196,7 @@ class Settings(Checked):
         None,
         ge=0,
         le=10**6,
-        description="Items set aside to measure learning. Default: a few, if there are at least five.",
+        description="Items set aside to measure learning. Default: a few, given at least five (three for the planner).",
     )
     validate_every: Training[int | None] = Field(
         None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 measurements."

@@ -30,7 +30,10 @@ TimestepSampler = Annotated[
     Field(description="How noise levels are drawn. model follows pretraining, and playback adds the levels played."),
 ]
 ConditionDropout = Annotated[float, Field(ge=0, le=1, description="Share of clips trained with no prompt.")]
-Coupling = Annotated[bool, Field(description="Pair a batch's clips and noises by optimal transport.")]
+Coupling = Annotated[
+    bool,
+    Field(description="Pair a batch's clips and noises by optimal transport. Stable Audio does by default."),
+]
 Patterns = Annotated[tuple[str, ...], Commas]
 Passes = Annotated[int, Field(ge=1, le=10**6, description="Passes over all the audio, if no length is given.")]
 MostSteps = Annotated[int, Field(ge=1, le=10**9, description="The most steps, if no length is given.")]

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file, new_folder
 from woodshed_schemas.printing import printable_page
+from woodshed_schemas.settings import AceStepSettings, PlannerSettings
 
 from ..adapters import Tensors
 
@@ -41,6 +42,18 @@ def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metad
     if broken := [key for key, tensor in stored.items() if not tensor.isfinite().all()]:
         raise WoodshedError(f"The adapter's {broken[0]} is not finite, so it was not saved; lower the learning rate.")
     save_file(stored, file, {NOTES: json.dumps(notes), **metadata})
+
+
+def run_notes(settings: AceStepSettings | PlannerSettings, step: int, caption: str) -> dict[str, Any]:
+    """What an adapter's file says of the run that made it."""
+    return {
+        "model": model_name(settings.model),
+        "kind": settings.adapter,
+        "rank": settings.rank,
+        "step": step,
+        "trigger": settings.trigger,
+        "caption": caption,
+    }
 
 
 def read_notes(file: Path) -> dict[str, Any]:

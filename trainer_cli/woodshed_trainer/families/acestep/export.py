@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
 from ...runtime.watch import Watch
-from ..export_files import comfyui_remarks, exporting, is_single_file, model_name, read_notes, save_tensors
+from ..export_files import comfyui_remarks, exporting, is_single_file, read_notes, run_notes, save_tensors
 from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter
@@ -64,12 +64,7 @@ def write_adapter(
     parts = {key for own in layers.values() for key in own}
     notes = {
         ADAPTS: TRANSFORMER,
-        "model": model_name(settings.model),
-        "kind": settings.adapter,
-        "rank": settings.rank,
-        "step": step,
-        "trigger": settings.trigger,
-        "caption": caption,
+        **run_notes(settings, step, caption),
         **asdict(layout.playback),
         **({"hint_prob": settings.hint_prob} if settings.hint_prob else {}),
     }

@@ -25,7 +25,7 @@ from ..acestep.adapter_owners import ADAPTS, PLANNER
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
-from ..export_files import exporting, is_single_file, model_name, read_notes, save_tensors
+from ..export_files import exporting, is_single_file, read_notes, run_notes, save_tensors
 from .readme import EXPERIMENTAL, HOW, loading_from_run, write_readme
 
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
@@ -36,15 +36,7 @@ _SHARD_BYTES = 2 * 10**9  # one is in memory at a time
 def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int, caption: str) -> None:
     """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`. `caption` is a training song's."""
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
-    notes = {
-        ADAPTS: PLANNER,
-        "model": model_name(settings.model),
-        "kind": settings.adapter,
-        "rank": settings.rank,
-        "step": step,
-        "trigger": settings.trigger,
-        "caption": caption,
-    }
+    notes = {ADAPTS: PLANNER, **run_notes(settings, step, caption)}
     save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / formats.PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
