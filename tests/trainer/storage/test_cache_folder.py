@@ -18,10 +18,10 @@ def test_clearing_removes_what_woodshed_made_and_nothing_else(tmp_path):
     cache = Cache(tmp_path, Watch())
     entries = [cache.entry("latents", number) for number in range(3)]
     cache.fill({Task(entry, "a"): None for entry in entries}, lambda: lambda work, advance: {"x": torch.ones(100)})
-    scan(tmp_path / "songs", cache=tmp_path)
+    scan(tmp_path / "songs", cache=tmp_path)  # which keeps a song's digest, its sound's facts and its tags
 
     listing = command({"cache": tmp_path, "clear": False}, Watch())
-    assert [(kind.kind, kind.entries) for kind in listing.kinds] == [("latents", 3), ("scans", 2)]
+    assert [(kind.kind, kind.entries) for kind in listing.kinds] == [("latents", 3), ("scans", 3)]
     assert listing.kinds[0].bytes == sum(entry.path.stat().st_size for entry in entries)
     assert command({"cache": tmp_path, "clear": True}, Watch()) == listing.model_copy(update={"cleared": True})
     assert set(tmp_path.rglob("*")) == before
