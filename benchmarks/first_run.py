@@ -24,7 +24,7 @@ from loopback_hub import Content, Hub, Stub, hang_up, paths_in, sha256_of, size_
 from woodshed_schemas.events import Done, Event, parse_event
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings.acestep_files import MAIN_REPO, TEXT_ENCODER, VAE
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 
 TESTS = Path(__file__).parent.parent / "tests"
 REAL = TESTS / "reference" / "acestep" / "real"

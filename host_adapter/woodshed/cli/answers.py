@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.items import Inspection, Item, main_versions
 from woodshed_schemas.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
-from woodshed_schemas.units import counted, duration, size
+from woodshed_schemas.text.units import counted, duration, size
 
 from ..jobs import commands, listening
 from .progress import side_progress

@@ -14,10 +14,10 @@ from rich.text import Text
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.resolve import detect_family
-from woodshed_schemas.printing import printable
 from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
 from woodshed_schemas.settings import validated
-from woodshed_schemas.units import duration, size
+from woodshed_schemas.text.printing import printable
+from woodshed_schemas.text.units import duration, size
 
 from ..jobs.commands import CommandStopped, ask, hub_files
 from .private import redacted, redactor

@@ -6,7 +6,7 @@ from typing import Any
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.inputs.kept_steps import listed
 from woodshed_schemas.run import FINAL_STATES, Refusal
-from woodshed_schemas.units import duration, size
+from woodshed_schemas.text.units import duration, size
 
 from ..jobs.overview import describe, find_adapters, find_runs
 from ..jobs.refusals import remedy_of

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.printing import printable, shell_line
+from woodshed_schemas.text.printing import printable, shell_line
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -18,7 +18,7 @@ from woodshed_schemas.inputs.resolve import begun, resolve_settings
 from woodshed_schemas.run import FINAL_STATES, Refusal, RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
-from woodshed_schemas.units import counted, duration, size
+from woodshed_schemas.text.units import counted, duration, size
 
 from ..jobs.commands import hub_files
 from ..jobs.job import Job

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 
 from woodshed_schemas import pages
 from woodshed_schemas.errors import WoodshedError, first_line
-from woodshed_schemas.printing import printable_page
+from woodshed_schemas.text.printing import printable_page
 
 from . import live, media
 from .access import MAX_BODY_BYTES, Access

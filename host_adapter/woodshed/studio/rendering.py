@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from woodshed_schemas import pages
-from woodshed_schemas.printing import listed, printable_page
-from woodshed_schemas.units import clock, counted, duration, size
+from woodshed_schemas.text.printing import listed, printable_page
+from woodshed_schemas.text.units import clock, counted, duration, size
 
 from .media import media_link
 from .web import Page, as_field, link

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ..printing import listed
+from ..text.printing import listed
 from .text import Unreadable, Warn
 from .values import NAMING, label_named
 

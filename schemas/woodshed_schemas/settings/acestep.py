@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from ..units import counted
+from ..text.units import counted
 from ..weights.model_file import ModelFile
 from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
 from .changes import Fixed, Measurements, Previews, Training

@@ -2,8 +2,8 @@
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Inspection
-from woodshed_schemas.printing import listed
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
+from woodshed_schemas.text.printing import listed
 
 from ..runtime.watch import Watch
 

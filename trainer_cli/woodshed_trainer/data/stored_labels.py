@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from woodshed_schemas.items import Inspection, Item
-from woodshed_schemas.printing import listed
+from woodshed_schemas.text.printing import listed
 
 from ..runtime.watch import Watch
 from ..state.checkpoints import RunRecord, StoredLabels

@@ -13,8 +13,8 @@ from safetensors.torch import save_file
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file, new_folder
-from woodshed_schemas.printing import printable_page
 from woodshed_schemas.settings import AceStepSettings, PlannerSettings
+from woodshed_schemas.text.printing import printable_page
 
 from ..adapters import Tensors
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_file
-from woodshed_schemas.printing import printable
 from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.text.printing import printable
 
 from .export_files import model_name
 

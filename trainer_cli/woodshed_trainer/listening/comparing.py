@@ -16,7 +16,7 @@ from woodshed_schemas.labels.text import plain
 from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ..data.songs.audio import write_audio
 from ..families.sample_files import tags_of

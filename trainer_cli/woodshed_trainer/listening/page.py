@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from woodshed_schemas.inputs.kept_steps import advised_step
-from woodshed_schemas.printing import printable_page
 from woodshed_schemas.requests import Clip, Comparison
 from woodshed_schemas.run import RunFolder
+from woodshed_schemas.text.printing import printable_page
 
 from ..report.page import template
 from ..report.players import data_urls

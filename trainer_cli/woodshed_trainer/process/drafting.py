@@ -6,7 +6,7 @@ from woodshed_schemas.items import Item
 from woodshed_schemas.labels.sheet import Sheet, editing, read_sheet
 from woodshed_schemas.requests import LabelRequest
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ..runtime.watch import Watch
 

@@ -17,11 +17,11 @@ from woodshed_schemas.files import read_text, remove_created, remove_file
 from woodshed_schemas.inputs.flags import as_typed
 from woodshed_schemas.inputs.remedies import find_remedy, with_flags
 from woodshed_schemas.inputs.resolve import begun, check_output
-from woodshed_schemas.printing import shell_line
 from woodshed_schemas.records.recorder import RESTORE_SECONDS, Recorder
 from woodshed_schemas.run import FINAL_STATES, RunFolder, State, Status
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import changed_in_place
+from woodshed_schemas.text.printing import shell_line
 
 from ..runtime import torchrun
 from ..runtime.watch import Watch

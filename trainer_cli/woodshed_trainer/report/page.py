@@ -10,9 +10,9 @@ import jinja2
 from woodshed_schemas import pages
 from woodshed_schemas.items import Item
 from woodshed_schemas.pages.chart import averaged, chart_for, trend
-from woodshed_schemas.printing import printable_page
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.units import clock, counted, duration
+from woodshed_schemas.text.printing import printable_page
+from woodshed_schemas.text.units import clock, counted, duration
 
 from ..state.history import Account
 from . import words

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.units import clock, counted
+from woodshed_schemas.text.units import clock, counted
 
 from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell

@@ -12,7 +12,7 @@ from woodshed_schemas.labels.sheet import editing, mirrored
 from woodshed_schemas.lyrics.lrc import TRANSCRIPT, as_lrc
 from woodshed_schemas.requests import LabelsWritten
 from woodshed_schemas.settings import SongSettings
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ..data.labels.matching import folded
 from ..data.songs.findings import listed

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from huggingface_hub import HfApi, constants
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 from woodshed_schemas.weights.weight_files import STEMS
 
 from ..runtime.watch import Watch

@@ -13,7 +13,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.flags import as_typed
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 
 from ..families.base import Family, Needs
 from ..runtime.hardware import CPU

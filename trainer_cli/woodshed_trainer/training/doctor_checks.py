@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.items import Item
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 
 from ..data.draw import Draw
 from ..data.songs.audio import read_blocks

@@ -12,7 +12,7 @@ from typing import Any
 from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import USUAL_ACCUMULATE
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 
 from ..data.order import Order
 from ..families.base import Family, Speeds

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ..data.order import Order
 from ..runtime.watch import Watch

@@ -7,7 +7,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item, Line, Timing
 from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ..families.base import Family
 from ..runtime.ranks import Ranks

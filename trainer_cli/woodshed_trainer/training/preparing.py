@@ -10,7 +10,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Inspection, Item, main_versions
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.units import size
+from woodshed_schemas.text.units import size
 
 from ..data import stored_labels
 from ..data.order import held_out_for, split

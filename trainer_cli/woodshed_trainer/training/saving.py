@@ -11,7 +11,7 @@ from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Checkpoint, Summary
 from woodshed_schemas.files import new_folder
 from woodshed_schemas.run import STEP_FILE, RunFolder, State
-from woodshed_schemas.units import counted, size
+from woodshed_schemas.text.units import counted, size
 
 from ..report import write_report
 from ..report.verdict import Verdict

@@ -19,11 +19,11 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file
 from woodshed_schemas.inputs.kept_steps import find_step, kept_steps
 from woodshed_schemas.inputs.listening import resolve_compare, spread
-from woodshed_schemas.printing import listed
 from woodshed_schemas.requests import Comparison, Written
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.paths import model_settings
+from woodshed_schemas.text.printing import listed
 
 from ...jobs.commands import hub_files
 from ..web import Go, Page, Values, link

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from woodshed_schemas.items import ODDITIES, Item, Oddity, Suggestion
-from woodshed_schemas.printing import NAMED, listed, shell_line
+from woodshed_schemas.text.printing import NAMED, listed, shell_line
 
 from .lengths import usual_seconds
 from .roles import File

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from woodshed_schemas.items import Item, LabelFile, LeftOutBy, Skipped
-from woodshed_schemas.printing import listed
+from woodshed_schemas.text.printing import listed
 
 _NAMED = 12  # warnings about one file; the rest are counted
 

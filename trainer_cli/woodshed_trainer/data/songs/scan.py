@@ -11,8 +11,8 @@ from pydantic import RootModel
 from woodshed_schemas.items import ODDITIES, Inspection, Item, Suggestion
 from woodshed_schemas.labels.text import tidy
 from woodshed_schemas.labels.values import Labels, read_labels
-from woodshed_schemas.printing import listed
 from woodshed_schemas.settings.songs import SongSettings
+from woodshed_schemas.text.printing import listed
 
 from ...runtime.watch import Watch
 from ..catalogue.roles import with_roles

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from woodshed_schemas.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
-from woodshed_schemas.units import counted
+from woodshed_schemas.text.units import counted
 
 from ...data.songs.findings import listed
 from ...runtime.watch import Watch

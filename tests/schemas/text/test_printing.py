@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from woodshed_schemas.printing import command_prompt_word, shell_line
+from woodshed_schemas.text.printing import command_prompt_word, shell_line
 
 
 @pytest.mark.parametrize(
