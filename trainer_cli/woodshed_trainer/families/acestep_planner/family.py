@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -31,7 +32,7 @@ from ..acestep.codes import SongCodes, codes_digest, fetch_code_weights
 from ..acestep.encoding import Digests, Encodings
 from ..acestep.planner.adapter_file import playing_planner_adapter
 from ..acestep.planner.locating import blaming, locate_planner
-from ..acestep.planner.model import Planner, load_planner
+from ..acestep.planner.model import Block, Planner, load_planner
 from ..acestep.planner.text import CODES_PER_SECOND
 from ..acestep.previews import example
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
@@ -130,8 +131,9 @@ class AceStepPlanner(Family[PlannerSettings]):
 
     def load(self, recompute: int) -> torch.nn.Module:
         self.model, self.adapters = self._adapted(self.layout.folder, self.hardware, starting_adapter(self.settings))
+        blocks = cast(list[Block], self.blocks())
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
-        for block in self.model.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
+        for block in blocks[min(map(block_of, self.adapters.layers)) :][:recompute]:
             block.recompute = True
         self._paged = paging.is_paged(costs.stored_dtype(self.layout), self.settings, self.hardware)
         if self._paged:
