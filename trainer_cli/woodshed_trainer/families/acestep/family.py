@@ -144,6 +144,7 @@ class AceStep(Family[AceStepSettings]):
         warn_of_cuts(texts, self.layout, self.watch)
         self.encodings = Encodings(self.layout, self.digests, self.hardware.without_fp16(), cache)
         self.example = self._example(items)
+        self._windows = {item.name: windows(item, self.layout, self.settings) for item in items}
         if start := starting_adapter(self.settings):  # so that one which does not fit is refused before the encoding
             self._adapted(CPU, start)
         if planner := self._preview_planner:
@@ -181,7 +182,7 @@ class AceStep(Family[AceStepSettings]):
         return list(self.network.layers)
 
     def _place(self, draw: Draw, generator: torch.Generator) -> Placed:
-        choices = windows(draw.item, self.layout, self.settings)
+        choices = self._windows[draw.item.name]
         return choices[int(torch.randint(len(choices), (), generator=generator))] if choices[1:] else choices[0]
 
     def _clip(self, draw: Draw, placed: Placed, generator: torch.Generator) -> Clip:
