@@ -1,13 +1,17 @@
 """`woodshed label` and lyrics, with a listener whose hearing is known. benchmarks/lyric_times.py tries the real one."""
 
+import errno
+
 import pytest
 
+from tests.hub import serving
 from tests.support import contents
 from tests.trainer.data.folders import scan, warned
 from tests.trainer.speech.listeners import LYRICS, SUNG, VERSE, Scripted, write_song, write_whisper
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.process.labelling import command
 from woodshed_trainer.runtime.watch import Stop, Watch
+from woodshed_trainer.storage.hub_cache import RepoCache
 
 pytestmark = pytest.mark.slow
 OTHER = "Mein Hund bellt jeden Morgen laut\nWer klopft so spät ans Fenster\nDer Zug fährt ohne mich davon"
@@ -103,6 +107,19 @@ def test_with_no_speech_model_the_sheet_is_still_written_unless_one_was_named(la
     with pytest.raises(SettingsError, match="no folder") as refusal:
         label(speech_model=str(tmp_path / "absent"))
     assert refusal.value.argument == "speech_model"
+
+
+def test_a_speech_model_that_the_disk_cannot_hold_counts_as_none(label, tmp_path, monkeypatch):
+    def fill_the_disk(cache, listing):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_song(tmp_path / "songs" / "a.wav")
+    (config := tmp_path / "config.json").write_text("{}")
+    monkeypatch.setenv("WOODSHED_SPEECH_MODEL", "someone/whisper")
+    monkeypatch.setattr(RepoCache, "remember", fill_the_disk)
+    with serving({"someone/whisper": {"config.json": config}}, tmp_path / "home"):
+        written, _ = label()
+    assert warned(written, "no speech model", "a.wav", "No space left")
 
 
 def test_a_model_that_hears_only_noise_times_nothing(label, tmp_path):

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.items import Item, Timing
 from woodshed_schemas.lyrics.rows import sung_rows
 
@@ -52,7 +52,7 @@ def doubts(timings: Mapping[str, Timing], check: str) -> Iterator[str]:
             yield message.format(listed(names), check=check)
 
 
-def lack_of_model(items: Sequence[Item], error: SettingsError) -> str:
+def lack_of_model(items: Sequence[Item], error: WoodshedError) -> str:
     return (
         f"With no speech model, the lyrics of {listed([item.name for item in items])} are not timed. {error} "
         "`woodshed label` times them once the model can be had; or put an .lrc beside each song."
@@ -127,7 +127,7 @@ class Timer:
             from .whisper import Whisper
 
             whisper = Whisper(folder, hardware)
-        except SettingsError as error:  # the hub and the reader of weights blame the base model's setting
+        except WoodshedError as error:  # the hub and the reader of weights blame the base model's setting, or the disk
             raise SettingsError(str(error), locating.ARGUMENT) from error
         self._watch.phase("load", 1, 1, self.model)
         return whisper

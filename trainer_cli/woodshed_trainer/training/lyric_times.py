@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.items import Item, Line, Timing
 from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import Settings, SongSettings
@@ -89,7 +89,7 @@ def foresee(supposed: Sequence[Item], family: Family[Any]) -> costs.Cost:
         return costs.Cost()
     try:
         config, download = locating.preview(timer.model, family.watch)
-    except SettingsError as error:
+    except WoodshedError as error:
         family.watch.warn(lack_of_model(unknown, error))
         for item in unknown:
             item.lines = None
