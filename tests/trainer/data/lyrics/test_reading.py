@@ -138,6 +138,38 @@ def test_a_run_from_before_timed_lyrics_reads_as_it_did(tmp_path):
 
 
 @needs_recordings
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        (
+            "lrc",
+            [
+                [
+                    (0.1, 0.3, "the kettle hums"),
+                    (0.3, 0.5, "carry on"),
+                    (0.5, 0.7, "we fold the map"),
+                    (0.7, 0.85, "carry on"),
+                ],
+                [(0.1, 0.5, "paper boats"), (0.5, 0.9, "drift home")],
+            ],
+        ),
+        (
+            "subtitles",
+            [
+                [(0.05, 0.35, "paper boats & rain"), (0.45, 0.85, "drift home")],
+                [(0.1, 0.4, "the kettle hums"), (0.5, 0.8, "we fold the map")],
+            ],
+        ),
+    ],
+)
+def test_files_as_everyday_programs_save_them(folder, expected):
+    found = scan(RECORDINGS / "ordinary" / folder)
+    assert [times(item.lines) for item in found.items] == expected
+    for item in found.items:
+        assert item.lyrics.removeprefix("[Verse]\n") == "\n".join(line.text for line in item.lines)
+
+
+@needs_recordings
 def test_lyrics_in_tags_are_timed_too():
     found = scan(RECORDINGS / "ordinary" / "stamps-in-lyrics")
     assert {item.name: [(line.start, line.text) for line in item.lines] for item in found.items} == {
