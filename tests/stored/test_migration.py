@@ -13,6 +13,9 @@ from woodshed_schemas.run import RunFolder
 from woodshed_trainer.state.checkpoints import read_state
 from woodshed_trainer.state.continuing import changed_settings
 
+pytestmark = pytest.mark.slow
+
+
 SONGS = {
     "timestep_sampler": "model",
     "validation_levels": (0.1, 0.3, 0.5, 0.7, 0.9),

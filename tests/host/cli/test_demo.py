@@ -9,6 +9,8 @@ import soundfile
 
 from tests.host.cli.support import call, spawn
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

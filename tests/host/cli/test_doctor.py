@@ -11,6 +11,9 @@ import pytest
 from tests.host.cli.support import call
 from woodshed.cli.private import redactor
 
+pytestmark = pytest.mark.slow
+
+
 PRIVATE = "Ann O'Nym's (secret) album"
 
 # Stands for a trainer that has got through one check and left a file, and then does as its last line says.

@@ -13,6 +13,8 @@ from tests.host.cli.support import call, reaches, spawn, until
 from tests.host.scripted import posix
 from woodshed_schemas.settings.stable_audio_files import JOINT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -23,6 +23,8 @@ from tests.host.scripted import (
     survivors,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hosted(play):

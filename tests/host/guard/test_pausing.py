@@ -8,6 +8,8 @@ import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, everyone, first, names, noted, posix, steps, survivors
 from woodshed.guard.tree import frozen
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_pause_freezes_every_descendant_and_a_resume_wakes_them(start):
     job = start("""

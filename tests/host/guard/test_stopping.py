@@ -11,6 +11,9 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, everyone, first, names, noted, posix, steps, survivors
 
+pytestmark = pytest.mark.slow
+
+
 DEAF = "ignore_terminate(); spawn(); emit('step', global_step=7); hang()"
 
 

@@ -1,8 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.host.scripted import linux
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 @linux

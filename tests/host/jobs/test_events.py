@@ -7,6 +7,7 @@ import sys
 import threading
 
 import psutil
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +15,9 @@ import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, first, names, steps
 from woodshed.guard.splitter import Splitter
 from woodshed_schemas.events import PREFIX
+
+pytestmark = pytest.mark.slow
+
 
 NOISE = st.binary(max_size=20) | st.sampled_from([b"PROGRESS_", b"\r"])
 

@@ -8,6 +8,8 @@ from tests.host.scripted import LONG, eventually, first, linux, names, noted, po
 from woodshed.jobs import guard_connection
 from woodshed.jobs.overview import describe
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("script", "words"),

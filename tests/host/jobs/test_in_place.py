@@ -15,6 +15,8 @@ from woodshed_schemas.run import RunFolder
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.session import train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def moved(job, tmp_path):  # noqa: F811

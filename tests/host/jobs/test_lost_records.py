@@ -10,7 +10,7 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, eventually, everyone, first, linux, posix, steps, survivors
 
-pytestmark = posix  # Windows lets nobody move or delete what is in use
+pytestmark = [pytest.mark.slow, posix]  # Windows lets nobody move or delete what is in use
 
 
 @contextmanager

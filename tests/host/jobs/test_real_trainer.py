@@ -12,6 +12,8 @@ from tests.host.scripted import LONG, eventually, everyone, first, host_elsewher
 from tests.support import SCRIPT, train_here
 from tests.trainer.conftest import flags, largest_difference, write_tune
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):

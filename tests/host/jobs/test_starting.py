@@ -10,6 +10,9 @@ from tests.host.scripted import LONG, first, names, posix
 from tests.support import contents
 from woodshed.jobs.launch import guard_argv
 
+pytestmark = pytest.mark.slow
+
+
 REFUSE = "emit('warning', message='Skipped.'); emit('error', message='No song.', refused=True, argument='data')"
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.host.cli.support import call, reaches, until
 from tests.host.tools.support import start, state
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def queue_file(open_box, root, songs):

@@ -9,6 +9,9 @@ import pytest
 from woodshed_trainer.families.acestep.miniature import write_miniature
 from woodshed_trainer.process.demo import write_tunes
 
+pytestmark = pytest.mark.slow
+
+
 mcp = pytest.importorskip("mcp")
 
 

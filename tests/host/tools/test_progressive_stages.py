@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 
 from tests.host.tools.test_train_ddpm import App
@@ -9,6 +10,8 @@ from tests.support import train_here
 from tests.trainer.families.ddpm.support import draw_pictures, weights
 from woodshed.tools import train_ddpm
 from woodshed.tools.app import ddpm_stages
+
+pytestmark = pytest.mark.slow
 
 
 def test_stages_from_scratch_grow_one_network_that_suits_the_last_canvas(tmp_path, monkeypatch):

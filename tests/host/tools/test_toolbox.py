@@ -12,6 +12,8 @@ from tests.host.cli.support import call, reaches, until
 from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):
     schemas = {schema["name"]: schema["parameters"] for schema in open_box().schemas()}

@@ -15,6 +15,9 @@ from tests.trainer.families.ddpm.support import draw_pictures, stock_picture, we
 from woodshed.tools import ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind, train_ddpm
 from woodshed_schemas.run import RunFolder
 
+pytestmark = pytest.mark.slow
+
+
 QUICK = {"resolution": 64, "preview_enabled": False}
 
 

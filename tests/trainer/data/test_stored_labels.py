@@ -16,6 +16,9 @@ from woodshed_trainer.data.labels import files, format_1
 from woodshed_trainer.state.checkpoints import checksums
 from woodshed_trainer.state.continuing import labels_digest
 
+pytestmark = pytest.mark.slow
+
+
 CAPTION = "тихое пианино"
 
 

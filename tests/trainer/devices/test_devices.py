@@ -7,6 +7,8 @@ import pytest
 from tests.support import ROOT
 from tests.trainer.devices.journey import FAMILIES, travel
 
+pytestmark = pytest.mark.slow
+
 
 def test_everything_works_on_the_pretend_device(tmp_path):
     tests = Path(__file__).with_name("on_pretend_device.py")

@@ -17,6 +17,9 @@ from woodshed_trainer.families.faults import fault_of
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 TONE = np.sin(np.arange(200))[None]
 FINE, BROKEN = torch.ones(3), torch.tensor([1, torch.inf])
 

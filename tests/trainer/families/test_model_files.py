@@ -20,6 +20,9 @@ from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 MAIN, BASE, SFT = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "ACE-Step/acestep-v15-sft"
 MUSIC = "stabilityai/stable-audio-3-small-music-base"
 REPOS = {

@@ -18,7 +18,7 @@ from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.runtime.hardware import META
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = posix  # elsewhere a file of zeros takes its whole size on the disk
+pytestmark = [pytest.mark.slow, posix]  # elsewhere a file of zeros takes its whole size on the disk
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from woodshed_trainer.runtime.hardware import CPU, META
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import budget
 
-pytestmark = posix  # elsewhere a file of zeros takes its whole size on the disk
+pytestmark = [pytest.mark.slow, posix]  # elsewhere a file of zeros takes its whole size on the disk
 
 SONGS = [Item(path=f"/{n}", name=f"{n}", digest=f"{n}", group=f"{n}", seconds=180) for n in range(3)]
 SHARED = 337_431_388 + 1_191_586_416 + 11_423_705 + 3_841_215  # the VAE, the text encoder, its tokenizer, silence

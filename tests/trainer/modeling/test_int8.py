@@ -11,7 +11,10 @@ from woodshed_trainer.modeling.fused import swiglu
 from woodshed_trainer.modeling.int8 import Int8Weight
 from woodshed_trainer.modeling.products import quantise, unquantised
 
-pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels"),
+]
 
 
 @pytest.fixture(params=["this CPU's", "any CPU's"])

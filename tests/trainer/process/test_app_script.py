@@ -17,6 +17,8 @@ from woodshed_schemas.run import RunFolder
 from woodshed_trainer.process.app_flags import translate
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def data(tmp_path):

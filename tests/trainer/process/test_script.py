@@ -10,6 +10,8 @@ from tests.trainer.conftest import flags, largest_difference
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.run import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 def run_script(*words, cwd):
     ran = subprocess.run([sys.executable, SCRIPT, *words], capture_output=True, text=True, cwd=cwd)

@@ -11,7 +11,7 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, eventually, first, posix, survivors
 
-pytestmark = posix
+pytestmark = [pytest.mark.slow, posix]
 
 SCRIPT = """
 import os, sys, time

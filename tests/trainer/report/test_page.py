@@ -14,6 +14,9 @@ from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview
 from woodshed_trainer.state.history import Copy
 
+pytestmark = pytest.mark.slow
+
+
 MARKUP = "<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7 * 7 }} 夜"
 PLAY_ALL = """async () => Promise.all([...document.querySelectorAll('audio')].map(async audio => {
     audio.muted = true;

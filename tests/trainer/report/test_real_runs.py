@@ -14,6 +14,8 @@ from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep.miniature import write_miniature
 from woodshed_trainer.process.demo import write_tunes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def songs(tmp_path_factory):

@@ -10,6 +10,8 @@ from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
 from woodshed_trainer.state.history import Copy, Measurement, PreviewFile
 
+pytestmark = pytest.mark.slow
+
 
 def scaled(run, step, factors):
     """The base's losses times `factors`, as a measurement."""

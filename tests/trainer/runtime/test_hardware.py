@@ -21,6 +21,9 @@ from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
 
+pytestmark = pytest.mark.slow
+
+
 GIB = 2**30
 
 

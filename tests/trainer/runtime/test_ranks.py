@@ -10,6 +10,8 @@ from tests.support import SCRIPT, train_here
 from tests.trainer.conftest import flags, largest_difference
 from woodshed_trainer.runtime.ranks import slow_links
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def one_rank(job, tmp_path_factory):

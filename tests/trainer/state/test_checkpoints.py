@@ -15,6 +15,8 @@ from woodshed_schemas.errors import NoCheckpointError, SettingsError, WoodshedEr
 from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.run import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("file", ["weights.safetensors", "state.json"])
 def test_a_damaged_newest_checkpoint_is_passed_over_with_a_warning(stopped, unbroken, file):

@@ -10,6 +10,8 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.inputs.resolve import continuation
 from woodshed_schemas.run import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 def test_continuing_a_continuation_that_saved_nothing_goes_back_to_its_source(stopped, tmp_path):
     (second := RunFolder(tmp_path / "second")).claim(continuation(RunFolder(stopped), {"out": second.path}, no_hub))
@@ -92,7 +94,6 @@ def test_a_memory_budget_that_is_too_small_names_one_that_works(stopped, tmp_pat
     assert continue_into(stopped, tmp_path / "enough", **refusal.value.retry)[-1].event == "done"
 
 
-@pytest.mark.slow
 def test_the_last_report_still_warns_that_what_is_held_out_was_trained_on(stopped, tmp_path):
     new = tmp_path / "new"
     RunFolder(new).claim(continuation(RunFolder(stopped), {"holdout": 3, "out": new}, no_hub))

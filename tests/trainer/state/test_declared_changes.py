@@ -10,6 +10,9 @@ from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from woodshed_schemas.settings import FAMILIES
 from woodshed_schemas.settings.changes import REMEASURED, Change, settings_with
 
+pytestmark = pytest.mark.slow
+
+
 OTHER_VALUES = {
     "steps": 7, "default_passes": 3, "max_default_steps": 9, "max_hours": 5, "lr": 0.5, "schedule": "inverse",
     "warmup_steps": 3, "inverse_gamma": 2, "inverse_power": 2, "inverse_warmup": 0.5, "final_lr": 0.1,

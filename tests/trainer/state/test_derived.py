@@ -11,6 +11,9 @@ from tests.trainer.report.accounts import account
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.report.verdict import judge
 
+pytestmark = pytest.mark.slow
+
+
 WEIGHTS = "adapter_model.safetensors"
 QUICK = {"accumulate": 1, "validate_every": 1, "validation_levels": "0.5", "steps": 4}
 PREVIEWS = {"preview_every": 2, "preview_steps": 1, "preview_seconds": 0.2}

@@ -19,6 +19,9 @@ from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.storage import hub_cache, hub_requests
 from woodshed_trainer.storage.hub import download, repo_files, still_to_download
 
+pytestmark = pytest.mark.slow
+
+
 REPO, GATED, NAME = "someone/model", "someone/gated", "model.safetensors"
 WEIGHTS = Random(0).randbytes(200_000)
 ETAG = hashlib.sha256(WEIGHTS).hexdigest()

@@ -27,6 +27,9 @@ from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.training import doctor_checks as checks_module
 from woodshed_trainer.training.doctor import prepare, run_checks
 
+pytestmark = pytest.mark.slow
+
+
 MUSIC = ["acestep", "stable_audio"]
 REAL = "google/ddpm-cifar10-32"
 QUALITY = {"VAE", "Base loss", "Sign", "Timestep"}

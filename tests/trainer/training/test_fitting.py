@@ -18,6 +18,9 @@ from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import budget, fitting
 
+pytestmark = pytest.mark.slow
+
+
 GIB = budget.GIB
 
 

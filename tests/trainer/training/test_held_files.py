@@ -10,6 +10,8 @@ from tests.trainer.conftest import largest_difference, named
 from woodshed_schemas import files
 from woodshed_schemas.errors import WoodshedError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def refuse(monkeypatch):

@@ -14,6 +14,8 @@ from woodshed_trainer.runtime import watch
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import planning
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pace(monkeypatch):

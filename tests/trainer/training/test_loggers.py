@@ -13,6 +13,8 @@ from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.loggers import check_loggers, open_loggers
 
+pytestmark = pytest.mark.slow
+
 
 def settings(*loggers):
     return DdpmSettings(family="ddpm", data="pictures", model="ddpm", loggers=loggers)

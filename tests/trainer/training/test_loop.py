@@ -10,6 +10,8 @@ from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at, weights
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_run_reports_each_update_and_leaves_what_it_names(unbroken):
     out, events = unbroken

@@ -20,7 +20,10 @@ from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training import quantising
 from woodshed_trainer.training.doctor import run_checks
 
-pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels"),
+]
 
 
 def state(run):

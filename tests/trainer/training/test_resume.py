@@ -14,6 +14,8 @@ from woodshed_schemas.run import RunFolder
 from woodshed_trainer.families import family_class
 from woodshed_trainer.runtime import watch
 
+pytestmark = pytest.mark.slow
+
 
 def test_stops_in_mid_accumulation_resume_bit_for_bit_from_a_moved_folder(job, unbroken, tmp_path, each_pass):
     out, passes, losses = tmp_path / "run-0", [], []

@@ -8,6 +8,9 @@ import pytest
 from tests.support import train_here
 from tests.trainer.families.ddpm.support import draw_pictures, write_pipeline
 
+pytestmark = pytest.mark.slow
+
+
 HOSTILE = "red\x1b[31m \u202egnp.exe"
 
 

@@ -15,6 +15,9 @@ from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.data.songs.estimates import can_estimate
 from woodshed_trainer.runtime.watch import Stop, Watch
 
+pytestmark = pytest.mark.slow
+
+
 needs_estimator = pytest.mark.skipif(not can_estimate(), reason="sonara has no wheel for this machine")
 
 

@@ -27,6 +27,9 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 KINDS = get_args(get_args(AdapterKind)[0])
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
 LAYOUT, _ = locate(str(MODEL), Watch())

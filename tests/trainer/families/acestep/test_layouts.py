@@ -24,6 +24,8 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
 
 def condition_and_loss(model, folder):
     assert detect_family(str(model), no_hub)[0] == "acestep"

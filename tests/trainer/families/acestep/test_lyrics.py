@@ -20,6 +20,9 @@ from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.previews import preview_window
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 SUNG, UNLABELLED = {"lyrics": "la la"}, {"lyrics": None}
 
 

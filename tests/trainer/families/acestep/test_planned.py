@@ -26,6 +26,9 @@ from woodshed_trainer.process import commands, labelling
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 LABELS = {name: SONG[name] for name in ("lyrics", "language", "bpm", "keyscale", "timesignature")}
 GREEDY = TENSORS["greedy.guided.codes"].view(1, -1)
 
@@ -58,7 +61,6 @@ def test_codes_and_hints_are_the_official_ones_in_pieces_and_in_a_bf16_run(name,
     assert_close(tokenizer.quantizer.project_in(pooled).flatten(), TENSORS[f"{name}.fsq_input"].flatten())
 
 
-@pytest.mark.slow
 def test_the_diffusers_layout_needs_its_two_optional_parts(tmp_path):
     stock.pipeline(variant("base")).save_pretrained(tmp_path)
     with pytest.raises(SettingsError, match="lacks its audio tokenizer"):
@@ -83,7 +85,6 @@ def test_hints_replace_the_silence_and_short_ones_are_followed_by_its_start():
     assert_close(context_latents(silence, 128, short), TENSORS["turbo.short_context"][0])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "given"),
     [
@@ -196,7 +197,6 @@ def test_a_share_of_windows_get_the_hints_of_their_own_frames_and_held_out_ones_
     assert not any(clip[4:] for clip in clips(family, item, 20, level=0.5))
 
 
-@pytest.mark.slow
 def test_a_hinted_run_previews_both_ways_names_the_switches_and_resumes_exactly(tmp_path):
     values = {"data": write_tunes(tmp_path / "songs", [0.4]), "model": variant("turbo"), "estimate": False}
     values |= {"steps": 2, "accumulate": 2, "rank": 4, "hint_prob": 0.5, "preview_planner": PLANNER}
@@ -217,7 +217,6 @@ def test_a_hinted_run_previews_both_ways_names_the_switches_and_resumes_exactly(
     assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "run"), tolerance=0)
 
 
-@pytest.mark.slow
 def test_label_drafts_only_the_missing_captions_and_marks_them(tmp_path):
     songs = write_tunes(tmp_path / "songs", [0.4, 0.4])
     (songs / "tune1.caption.txt").unlink()

@@ -23,6 +23,9 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 AS_GIVEN = {"empty_lyrics": True}  # the official values for missing labels are those of an empty lyric
 LEVEL = CASES["train"]["t"]
 CLEAN, NOISE, NOISY = (TENSORS[f"train.{name}"][0] for name in ("latents", "noise", "noisy"))

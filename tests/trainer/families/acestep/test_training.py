@@ -31,6 +31,8 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_training(miniature, tmp_path):
     family, items = prepared(miniature, write_tunes(tmp_path, [0.3]), timestep_sampler="model")

@@ -28,6 +28,9 @@ from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
+pytestmark = pytest.mark.slow
+
+
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 

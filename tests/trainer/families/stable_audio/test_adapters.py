@@ -17,6 +17,9 @@ from woodshed_trainer.families.stable_audio.adapter_file import read_adapter
 from woodshed_trainer.families.stable_audio.miniature import MINIATURE
 from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
 
+pytestmark = pytest.mark.slow
+
+
 FILE = "adapter_model.safetensors"
 
 

@@ -19,6 +19,9 @@ from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
+pytestmark = pytest.mark.slow
+
+
 FILE = "adapter_model.safetensors"
 # As ComfyUI names the official checkpoint's transformer.
 WEIGHTS = {

@@ -19,7 +19,7 @@ from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
 from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")]
 
 
 def diffusers_rows(name, weight):

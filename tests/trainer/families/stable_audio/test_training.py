@@ -17,6 +17,9 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
 
+pytestmark = pytest.mark.slow
+
+
 FILE = "adapter_model.safetensors"
 QUICK = {"model": MODEL, "estimate": False, "preview_every": 0, "clip_seconds": 2}
 
