@@ -123,7 +123,7 @@ def _trusted(lyrics: _Lyrics, earned: np.ndarray) -> np.ndarray:
     )
 
 
-def _trials(path: np.ndarray, trusted: np.ndarray, chunk: int) -> list[range]:
+def _trials(lyrics: _Lyrics, path: np.ndarray, trusted: np.ndarray, chunk: int) -> list[range]:
     """The tokens to read over a chunk: all that may be sung in it, and those from where the path now enters it.
 
     Words past the chunk's end do no harm, since no token sees those after it. A wrong beginning does.
@@ -131,8 +131,22 @@ def _trials(path: np.ndarray, trusted: np.ndarray, chunk: int) -> list[range]:
     earliest = np.maximum.accumulate(np.where(trusted, path, 0))
     latest = np.minimum.accumulate(np.where(trusted, path, np.inf)[::-1])[::-1]
     stop = int(np.searchsorted(earliest, (chunk + 1) * CHUNK_FRAMES + _SLACK))
-    firsts = (int(np.searchsorted(frames, chunk * CHUNK_FRAMES)) for frames in (latest, path))
+    firsts = [int(np.searchsorted(frames, chunk * CHUNK_FRAMES)) for frames in (latest, path)]
+    if not trusted[path // CHUNK_FRAMES == chunk].any() and not trusted.all():
+        # A repeated chorus may have been placed one repeat early, and its last repeat is then sung here.
+        firsts += [token for token in range(firsts[0]) if lyrics.joins[token] is Join.VERSE][-1:]
     return [range(first, min(stop, first + MOST_TOKENS)) for first in firsts if stop - first > 2]
+
+
+def _share_among_repeats(lyrics: _Lyrics, evidence: np.ndarray) -> None:
+    """Where one repeat of a line was heard, any may be sung. Only their order can tell which."""
+    repeats = defaultdict(list)
+    for tokens, rows in zip(lyrics.by_line(np.array(lyrics.tokens)), lyrics.by_line(evidence), strict=True):
+        repeats[tuple(tokens)].append(rows)
+    for views in repeats.values():
+        best = np.max(views, 0)
+        for rows in views:
+            rows[:] = best
 
 
 def _is_new(trial: range, tried: Sequence[range]) -> bool:
@@ -165,7 +179,7 @@ def align(
     trusted = _trusted(lyrics, evidence[tokens, path])
     for _ in range(_ROUNDS):
         for chunk, states in enumerate(sound.chunks):
-            for trial in _trials(path, trusted, chunk):
+            for trial in _trials(lyrics, path, trusted, chunk):
                 if _is_new(trial, tried[chunk]):
                     tried[chunk].append(trial)
                     heard = whisper.follow(states, language, lyrics.tokens[trial.start : trial.stop])
@@ -173,6 +187,7 @@ def align(
                     attended = _attended(heard)[:, : spelled[area].shape[1]]  # the last chunk may be short
                     evidence[area] = np.maximum(evidence[area], spelled[area] + attended)
             advance(1 / _ROUNDS / len(sound.chunks))
+        _share_among_repeats(lyrics, evidence)
         path = best_path(evidence, lyrics.joins, pace)
         trusted = _trusted(lyrics, evidence[tokens, path])
         if not trusted.any():  # so another round would have nothing to go by
