@@ -1,5 +1,6 @@
 """Exporting any kept step or checkpoint."""
 
+import re
 import shutil
 
 import pytest
@@ -7,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 import woodshed
-from tests.stored.make import FAMILIES
-from tests.support import contents
+from tests.stored.make import FAMILIES, write_data
+from tests.support import contents, train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import RunFolder
 from woodshed_trainer.listening.chosen import file_prompting
@@ -59,3 +60,14 @@ def test_a_damaged_checkpoint_is_not_exported(stopped_run, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
     with pytest.raises(SettingsError, match="checkpoint-3 is damaged"):
         commands.export({"run": run, "target": "comfyui", "out": tmp_path / "new"}, Watch())
+
+
+@pytest.mark.parametrize("family", ["acestep", "stable-audio"])
+def test_a_trigger_from_the_songs_labels_is_in_the_adapters_own_readme(family, tmp_path):
+    data = write_data(tmp_path / "songs", family)
+    for song in data.glob("*.wav"):
+        song.with_suffix(".json").write_text('{"custom_tag": "myband"}')
+    run = RunFolder(tmp_path / "run")
+    train_here(**FAMILIES[family] | {"steps": 1, "preview_every": 0}, data=data, out=run.path)
+    assert re.search(r"its trigger in the \w+:\s+myband\n", (run.adapter / "README.md").read_text())
+    assert run.read_settings().trigger is None

@@ -49,7 +49,7 @@ def prepare(
     watch.note(precision.describe(arithmetic))
     scaling.begin(record.progress, fp16=arithmetic.floats == "fp16")
     record.arithmetic = arithmetic
-    family = precision.family_in(arithmetic, settings, watch)
+    family = precision.family_in(arithmetic, _with_shared_trigger(settings, trained), watch)
 
     ranks.independently(watch, lambda: family.needs(items))  # which downloads the model's configs
     cache = Cache(settings.cache, watch)
@@ -101,6 +101,12 @@ def _scan(settings: Settings, ranks: Ranks, watch: Watch) -> Inspection:
     inspection = ranks.gather(scanned)[0]
     assert inspection
     return inspection
+
+
+def _with_shared_trigger(settings: Settings, trained: Sequence[Item]) -> Settings:
+    """A trigger may come from the songs' labels, and the adapter's notes and README must still tell it."""
+    trigger, *others = {item.trigger for item in trained}
+    return settings.model_copy(update={"trigger": trigger}) if trigger and not others else settings
 
 
 def _import_family(name: str, watch: Watch) -> None:
