@@ -5,18 +5,23 @@ from functools import cache
 import torch
 from torch import Tensor
 
+_OFFSET = 128  # makes the input unsigned: signed, it would get oneDNN's reference kernel, thousands of times slower
+
 
 class _AnyCpu:
     """Through the quantised linear layer, which reads one layout only, so the other is made for each use."""
 
     def __init__(self, matrix: Tensor) -> None:
         self._transposed = matrix.to_mkldnn().transpose(0, 1).detach()  # or it would keep both layouts alive
+        self._row_excess = _excess(self._transposed)
+        self._column_excess = _excess(self._transposed.transpose(0, 1))
 
     def times_transposed(self, rows: Tensor, column_scales: Tensor, dtype: torch.dtype) -> Tensor:
-        return _quantised_linear(rows, self._transposed, column_scales, dtype)
+        return _quantised_linear(rows, self._transposed, self._row_excess, column_scales, dtype)
 
     def times(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
-        return _quantised_linear(rows, self._transposed.transpose(0, 1), torch.ones(len(self._transposed)), dtype)
+        unscaled = torch.ones_like(self._column_excess)
+        return _quantised_linear(rows, self._transposed.transpose(0, 1), self._column_excess, unscaled, dtype)
 
 
 class _Avx512Vnni:
@@ -32,13 +37,20 @@ class _Avx512Vnni:
         return torch._int_mm(rows, self._matrix).to(dtype)
 
 
-def _quantised_linear(rows: Tensor, matrix: Tensor, column_scales: Tensor, dtype: torch.dtype) -> Tensor:
-    # Signed input would get oneDNN's reference kernel, which is thousands of times slower.
-    unsigned = rows.view(torch.uint8) ^ 128
-    no_offsets = torch.zeros(len(column_scales), dtype=torch.long)
+def _quantised_linear(rows: Tensor, matrix: Tensor, excess: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
+    """`excess` is what the offset adds to each column's sums. Told of the offset, oneDNN would find it at each call."""
+    unsigned = rows.view(torch.uint8) ^ _OFFSET
+    no_offsets = torch.zeros(len(scales), dtype=torch.long)
     return torch.ops.onednn.qlinear_pointwise(
-        unsigned, 1.0, 128, matrix, column_scales, no_offsets, None, 1.0, 0, dtype, "none", [], ""
+        unsigned, 1.0, 0, matrix, scales, no_offsets, -excess * scales, 1.0, 0, dtype, "none", [], ""
     )
+
+
+def _excess(matrix: Tensor) -> Tensor:
+    """The product with a row of zeros. `sum` would make a wide copy of the matrix."""
+    inputs, outputs = matrix.shape
+    zeros = torch.zeros(1, inputs, dtype=torch.int8)
+    return _quantised_linear(zeros, matrix, torch.zeros(outputs), torch.ones(outputs), torch.float32)[0]
 
 
 def integer_matrix(matrix: Tensor) -> _AnyCpu | _Avx512Vnni:
