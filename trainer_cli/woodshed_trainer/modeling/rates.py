@@ -21,6 +21,7 @@ from . import int8, int8_kernels
 
 NARROWEST_MODEL = 512  # in a narrower model, rounding the inputs costs more than the products save
 _WORTHWHILE = 1.25  # times as fast as the next wider arithmetic
+_WORTHWHILE_OVER_FP32 = 1.05  # for int8, which halves the weights' memory and gains more in a model than when timed
 _HOPELESS = 0.2  # on a small product, which is tried first so that a slow kernel is found out quickly
 # A thread's own time leaves out other programs', but Windows counts it in steps of 16 ms.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
@@ -39,7 +40,7 @@ class Speedups:
 
     @property
     def int8_pays(self) -> bool:
-        return self.int8 >= _WORTHWHILE * (self.bf16 if self.floats == torch.bfloat16 else 1)
+        return self.int8 >= (_WORTHWHILE * self.bf16 if self.floats == torch.bfloat16 else _WORTHWHILE_OVER_FP32)
 
     def __str__(self) -> str:
         return f"this CPU multiplied {self.bf16:.1f} times as fast in bf16 as in fp32, and {self.int8:.1f} in int8"
