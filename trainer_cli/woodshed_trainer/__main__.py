@@ -26,7 +26,7 @@ def _limit_spinning() -> None:
     busy. Sleeping at once would instead cost a wake-up between most operations.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # GNU's, on Linux
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's, on Linux
         os.environ.setdefault("KMP_BLOCKTIME", "1")  # Intel's and LLVM's, which count in milliseconds
 
 
