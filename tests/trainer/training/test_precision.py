@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import operator
 import re
 
@@ -17,7 +18,7 @@ from woodshed_trainer.modeling import frozen, int8_kernels, products, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.training import quantising
+from woodshed_trainer.training import budget, quantising
 from woodshed_trainer.training.doctor import run_checks
 
 pytestmark = [
@@ -113,7 +114,8 @@ def test_recomputing_a_block_does_not_change_how_its_layers_are_judged():
 
 
 @pytest.mark.parametrize(
-    ("speedups", "precision"), [((0.1, 2.1), "int8"), ((2.8, 4.5), "int8"), ((8, 8.5), "bf16"), ((0.1, 0.01), "fp32")]
+    ("speedups", "precision"),
+    [((0.1, 2.1), "int8"), ((0.2, 1.2), "int8"), ((2.8, 4.5), "int8"), ((8, 8.5), "bf16"), ((0.1, 0.01), "fp32")],
 )
 def test_auto_takes_what_measures_fastest(job, cpu, speedups, precision):
     cpu(*speedups)
@@ -166,6 +168,24 @@ def test_where_int8_cannot_be_mended_auto_gives_it_up_and_int8_warns(job, cpu, s
     assert json.loads((tmp_path / "auto" / "report.json").read_text())["precision"] == "fp32"
     asked = train_here(**job | {"steps": 1}, precision="int8", out=tmp_path / "asked")
     assert "below 0.98" in said(named(asked, "warning"), "cosine")
+
+
+def test_blocks_that_leave_int8_are_recomputed_where_they_would_pass_the_budget(job, cpu, spoil, monkeypatch, tmp_path):
+    cpu(0.1, 2.1)
+    recomputed = []
+    monkeypatch.setattr(frozen, "recompute", recomputed.append)
+    fit = budget.fit
+
+    def with_no_room_to_spare(*arguments):
+        found = fit(*arguments)
+        return dataclasses.replace(found, budget=math.ceil(found.peak * budget._MARGIN))
+
+    monkeypatch.setattr(budget, "fit", with_no_room_to_spare)
+    train_here(**job | {"steps": 1}, out=tmp_path / "whole")
+    assert not recomputed
+    spoil({(128, 64)})
+    train_here(**job | {"steps": 1}, out=tmp_path / "widened")
+    assert len(recomputed) == 1
 
 
 def test_stable_audio_trains_and_samples_in_int8(job, tmp_path):

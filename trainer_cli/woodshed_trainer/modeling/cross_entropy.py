@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .frozen import recomputed
+from .mapped import let_go, read_rows
 from .products import arithmetic
 
 IGNORED = -100
@@ -45,7 +46,7 @@ class _HeadLosses(torch.autograd.Function):
     """A running softmax over the vocabulary (Milakov and Gimelshein, 2018).
 
     A token's gradient is the head's expected row less the target's row. The same sweep sums that up, so no logit is
-    kept or made twice, and each row of the head is widened once.
+    kept or made twice, and each row of the head is widened once. A mapped head is in memory only a chunk at a time.
     """
 
     @staticmethod
@@ -65,7 +66,8 @@ class _HeadLosses(torch.autograd.Function):
             if differentiated:
                 expected.mul_(shrink).add_(odds.to(x.dtype) @ rows)
             peak = higher
-        chosen = functional.embedding(targets, head).to(x.dtype).float()
+            let_go(stored)
+        chosen = read_rows(head, targets).to(x.dtype).float()
         if differentiated:
             ctx.save_for_backward(expected.div_(total).sub_(chosen))
         logit = (x * chosen).sum(1).to(x.dtype)  # rounded as it was among the others

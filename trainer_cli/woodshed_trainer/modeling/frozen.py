@@ -23,7 +23,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.weights.weight_files import REMEDY
 
 from ..runtime.hardware import CPU, Hardware
-from .mapped import let_go, read_weights
+from .mapped import let_go, read_rows, read_weights
 from .products import FrozenLinear
 
 _INT8_BYTES = 1.125  # for each weight, with the holes that the products leave in the heap, as measured at true size
@@ -119,8 +119,11 @@ def resident_bytes(model: nn.Module, blocks: nn.Module, held: int, on: Hardware,
 
 
 class FrozenEmbedding(nn.Embedding):
+    resident = True  # as a `FrozenLinear`'s
+
     def forward(self, input: Tensor) -> Tensor:
-        return functional.embedding(input, self.weight).float()
+        rows = functional.embedding(input, self.weight) if self.resident else read_rows(self.weight, input)
+        return rows.float()
 
 
 _WIDENING: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: FrozenLinear, nn.Embedding: FrozenEmbedding}
@@ -137,5 +140,10 @@ def recomputed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def recompute(block: nn.Module) -> None:
-    """From now on `block(...)` is `recomputed`. Its hooks, and so FSDP's, stay outside and run once."""
-    block.forward = partial(recomputed, block.forward)
+    """From now on `block(...)` is `recomputed`. Its hooks, and so FSDP's, stay outside and run once.
+
+    A block that has a `recompute` flag of its own sees to that itself.
+    """
+    if not hasattr(block, "recompute"):
+        block.forward = partial(recomputed, block.forward)
+    block.recompute = True  # type: ignore[assignment]

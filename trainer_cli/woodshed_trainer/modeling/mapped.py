@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.weights.weight_files import REMEDY, weight_files
@@ -17,6 +18,7 @@ from woodshed_schemas.weights.weight_files import REMEDY, weight_files
 from ..runtime.shortage import out_of_memory
 
 _MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
+_ROWS_AT_ONCE = 64
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -33,9 +35,19 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
+def read_rows(table: Tensor, indices: Tensor) -> Tensor:
+    """`table[indices]`, a few at a time: the system may map in megabytes around each row."""
+    parts = []
+    for some in indices.flatten().split(_ROWS_AT_ONCE):
+        parts.append(functional.embedding(some, table))
+        let_go(table)
+    return torch.cat(parts).view(*indices.shape, table.shape[1])
+
+
 def let_go(tensor: Tensor) -> None:
-    """Drop the pages of a mapped tensor that has been copied, or it would be resident twice. It stays readable."""
+    """Drop the pages of a mapped tensor, or of some rows of one, once they are copied or used. It stays readable."""
     if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
-        first = -(-storage.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
-        size = max(0, storage.data_ptr() + storage.nbytes() - first) // mmap.PAGESIZE * mmap.PAGESIZE
+        first = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        end = min(tensor.data_ptr() + tensor.nbytes, storage.data_ptr() + storage.nbytes())
+        size = max(0, end - first) // mmap.PAGESIZE * mmap.PAGESIZE
         ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)

@@ -1,11 +1,10 @@
 """Which device, precision and thread count to use, and how much memory there is."""
 
-import ctypes
 import math
 import os
 import re
 import sys
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 
 from woodshed_schemas.errors import SettingsError
 
-from . import nvidia
+from . import heap, nvidia
 
 Floats = Literal["fp32", "bf16", "fp16"]
 FLOATS: dict[Floats, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -198,25 +197,15 @@ def tune_process(threads: int | None = None) -> None:
     """Set the thread count, and stop glibc from handing each freed tensor back to the kernel."""
     if threads or "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads or usable_cores())
-    # Large blocks are otherwise mapped afresh, and every page of every activation then costs a fault.
-    trim_threshold = -1
-    mmap_max = -4
-    _glibc("mallopt", mmap_max, 0)
-    _glibc("mallopt", trim_threshold, 2**31 - 1)
+    heap.keep_freed_blocks()
 
 
 def release_memory() -> None:
     """Give freed memory back to the system, between phases that use it differently."""
-    _glibc("malloc_trim", 0)
+    heap.release_freed_blocks()
     for calls in map(torch.get_device_module, CARDS):
         if calls.is_initialized():
             calls.empty_cache()
     if torch.backends.mps.is_available():
         _note_mps_peak()
         torch.mps.empty_cache()
-
-
-def _glibc(function: str, *arguments: int) -> None:
-    if sys.platform == "linux":
-        with suppress(AttributeError):  # another C library
-            getattr(ctypes.CDLL(None), function)(*arguments)

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,14 @@ def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing
     ]
     fits = [Fit(needs, count, height, budget, checkpoint) for count, height in enumerate(peaks)]
     return next((each for each in fits if each.has_room), min(fits, key=lambda each: each.peak))
+
+
+def with_wider_blocks(fitted: Fit, count: int, kept_block: int) -> Fit:
+    """Recompute as many more blocks as it takes for `count` of them to keep `kept_block` bytes each."""
+    needs = fitted.needs
+    excess = fitted.peak + _SLACK * count * (kept_block - needs.kept_block) - fitted.budget / _MARGIN
+    more = math.ceil(max(0, excess) / (_SLACK * (needs.kept_block - needs.recomputed_block)))
+    return replace(fitted, recompute=min(needs.blocks, fitted.recompute + more))
 
 
 def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:

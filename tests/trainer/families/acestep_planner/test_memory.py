@@ -18,7 +18,9 @@ from woodshed_trainer.families.acestep.planner.model import empty_planner
 from woodshed_trainer.families.acestep.synthetic import random_weights
 from woodshed_trainer.families.acestep_planner import paging
 from woodshed_trainer.families.acestep_planner.costs import kept_per_token
+from woodshed_trainer.families.acestep_planner.loss import token_losses
 from woodshed_trainer.modeling import frozen, int8_kernels, products
+from woodshed_trainer.modeling.cross_entropy import HEAD_ROWS
 from woodshed_trainer.runtime.hardware import CPU
 
 RANK = 2
@@ -31,10 +33,10 @@ PRECISIONS = [
 ]
 
 
-def planner(layers, width=64):
+def planner(layers, width=64, tokens=50):
     """In the proportions of the 1.7B, and with no weights."""
-    sizes = {"hidden_size": width, "intermediate_size": 3 * width, "head_dim": width // 4, "vocab_size": 50}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    sizes = {"hidden_size": width, "intermediate_size": 3 * width, "head_dim": width // 4, "vocab_size": tokens}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": True}
     return empty_planner({"model_type": "qwen3", "num_hidden_layers": layers, **sizes, **heads})
 
 
@@ -97,6 +99,32 @@ def test_the_memory_on_offer_does_not_change_a_gradient(hardware):
     torch.testing.assert_close(found(recompute=False), found(recompute=True), rtol=0, atol=0)
 
 
+def resident_share(file):
+    return sum(each.rss for each in psutil.Process().memory_maps() if each.path == str(file)) / file.stat().st_size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux drops mapped pages")
+def test_the_vocabulary_is_in_memory_only_a_part_at_a_time(tmp_path):
+    model = planner(1, width=256, tokens=2**16)
+    file = tmp_path / "model.safetensors"
+    save_file(random_weights(model), file)
+    frozen.fill(model, tmp_path)
+    paging.page(model)
+    shares = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            if function is torch.ops.aten.amax.default:
+                shares.append(resident_share(file))
+            return function(*arguments, **options or {})
+
+    spread = list(range(0, 2**16, 2**7))
+    with Watching():
+        token_losses(model, spread[:1], spread, CPU)
+    assert len(shares) == 2**16 // HEAD_ROWS
+    assert max(*shares, resident_share(file)) < 0.5
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux drops mapped pages")
 def test_weights_stay_in_memory_only_while_a_plan_is_drawn(tmp_path):
     model = planner(2, width=512)
@@ -106,7 +134,7 @@ def test_weights_stay_in_memory_only_while_a_plan_is_drawn(tmp_path):
 
     def share_after_a_pass():
         model(TOKENS[:, :3])
-        return sum(each.rss for each in psutil.Process().memory_maps() if each.path == str(file)) / file.stat().st_size
+        return resident_share(file)
 
     paging.page(model)
     paged = share_after_a_pass()

@@ -18,6 +18,7 @@ from ... import adapters
 from ...data.draw import Draw
 from ...data.order import held_out_for, split
 from ...diffusion.coupling import coupled_noise
+from ...modeling import frozen
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, Hardware
 from ...runtime.watch import Watch
@@ -174,7 +175,7 @@ class AceStep(Family[AceStepSettings]):
         self.network, self.adapters = self._adapted(self.hardware, starting_adapter(self.settings))
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
         for block in self.network.layers[min(map(block_of, self.adapters.layers)) :][:recompute]:
-            block.recompute = True
+            frozen.recompute(block)
         self.null, self.silence = (self.hardware.put(read(self.layout)) for read in (read_null, read_silence))
         return self.network.train()
 

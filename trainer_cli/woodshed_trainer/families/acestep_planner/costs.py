@@ -26,7 +26,7 @@ from ..base import Needs
 from .choices import adapted_layers, adapter_recipe
 from .encoding import Song
 from .layout import Layout
-from .paging import is_paged
+from .paging import paged_parameters
 from .previews import Request
 
 _TOKENIZER_GROWTH = 8  # a tokenizer's memory, over the size of its file
@@ -101,7 +101,7 @@ def needs(
     tokens = longest.tokens
     stored = stored_dtype(layout)
     held = frozen.held_as(stored, hardware).itemsize
-    paged = held * parameter_count(model.layers) if is_paged(stored, settings, hardware) else 0
+    paged = held * paged_parameters(model, stored, settings, hardware)
     tokenizer = _TOKENIZER_GROWTH * (layout.folder / TOKENIZER).stat().st_size
     codes = layout.codes
     frames = [codes.frames(length) for length in seconds]

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -19,6 +18,7 @@ from woodshed_schemas.weights.weight_files import weight_files
 
 from ... import adapters
 from ...data.draw import Draw
+from ...modeling import frozen
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import CPU, META, Hardware
 from ...runtime.watch import Watch
@@ -32,7 +32,7 @@ from ..acestep.codes import SongCodes, codes_digest, fetch_code_weights
 from ..acestep.encoding import Digests, Encodings
 from ..acestep.planner.adapter_file import playing_planner_adapter
 from ..acestep.planner.locating import blaming, locate_planner
-from ..acestep.planner.model import Block, Planner, load_planner
+from ..acestep.planner.model import Planner, load_planner
 from ..acestep.planner.text import CODES_PER_SECOND
 from ..acestep.previews import example
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
@@ -131,13 +131,10 @@ class AceStepPlanner(Family[PlannerSettings]):
 
     def load(self, recompute: int) -> torch.nn.Module:
         self.model, self.adapters = self._adapted(self.layout.folder, self.hardware, starting_adapter(self.settings))
-        blocks = cast(list[Block], self.blocks())
         # The lowest are differentiated last, when the others' activations are gone. Those below keep nothing.
-        for block in blocks[min(map(block_of, self.adapters.layers)) :][:recompute]:
-            block.recompute = True
-        self._paged = paging.is_paged(costs.stored_dtype(self.layout), self.settings, self.hardware)
-        if self._paged:
-            paging.page(self.model)
+        for block in self.blocks()[min(map(block_of, self.adapters.layers)) :][:recompute]:
+            frozen.recompute(block)
+        paging.page(self.model)
         return self.model.train()
 
     def blocks(self) -> Sequence[torch.nn.Module]:
@@ -194,7 +191,7 @@ class AceStepPlanner(Family[PlannerSettings]):
         vocabulary = self.layout.vocabulary
         seed = self.settings.preview_seed
         for request in self._requests(items):
-            with paging.resident(self.model) if self._paged else nullcontext():
+            with paging.resident(self.model):
                 rendering = previews.render(self.model, vocabulary, self.hardware, self.watch, request, seed, base=base)
             yield rendering
 

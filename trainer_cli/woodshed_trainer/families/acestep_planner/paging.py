@@ -12,21 +12,29 @@ import torch
 
 from woodshed_schemas.settings import PlannerSettings
 
-from ...modeling.frozen import held_as
+from ...modeling.frozen import FrozenEmbedding, held_as
 from ...modeling.mapped import let_go
-from ...modeling.products import frozen_layers
+from ...modeling.products import FrozenLinear
 from ...runtime.hardware import Hardware
 from ..acestep.planner.model import Planner
 
 
-def is_paged(stored: torch.dtype, settings: PlannerSettings, hardware: Hardware) -> bool:
-    """Only weights that are used as they lie in their file can be. int8 has its own copy, at half the size."""
-    as_stored = hardware.device.type == "cpu" and held_as(stored, hardware) == stored and settings.strategy != "fsdp"
-    return as_stored and not hardware.int8 and sys.platform == "linux"
+def paged_parameters(model: Planner, stored: torch.dtype, settings: PlannerSettings, hardware: Hardware) -> int:
+    """Only weights that are used as they lie in their file can be paged. In int8 the blocks have their own copies."""
+    if sys.platform != "linux" or hardware.device.type != "cpu":
+        return 0
+    in_blocks = sum(parameter.numel() for parameter in model.layers.parameters())
+    as_stored = held_as(stored, hardware) == stored and not hardware.int8 and settings.strategy != "fsdp"
+    return model.embed_tokens.weight.numel() + as_stored * in_blocks
+
+
+def _layers(model: Planner) -> list[FrozenLinear | FrozenEmbedding]:
+    return [layer for layer in model.modules() if isinstance(layer, FrozenLinear | FrozenEmbedding)]
 
 
 def page(model: Planner) -> None:
-    for layer in frozen_layers(model.layers).values():
+    """It changes nothing for a weight that is not mapped."""
+    for layer in _layers(model):
         layer.resident = False
         let_go(layer.weight)
 
@@ -34,7 +42,7 @@ def page(model: Planner) -> None:
 @contextmanager
 def resident(model: Planner) -> Iterator[None]:
     """For drawing a plan, which reads every weight for each code."""
-    for layer in frozen_layers(model.layers).values():
+    for layer in _layers(model):
         layer.resident = True
     try:
         yield

@@ -1,0 +1,37 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+# Each round frees one tensor, and keeps another and some small objects, as a forward pass does.
+PROGRAM = """
+import ctypes, sys, torch
+from woodshed_trainer.runtime import heap
+
+heap.keep_freed_blocks()
+if sys.argv[1:]:
+    heap.lay_in_slivers()
+malloc = ctypes.CDLL(None).malloc
+kept = []
+for _ in range(100):
+    passing = torch.empty(2**20)
+    kept.append(torch.empty(2**20))
+    for size in 50 * [24, 40]:
+        malloc(size)
+    del passing
+addresses = [tensor.data_ptr() for tensor in kept]
+print((max(addresses) - min(addresses)) / sum(tensor.nbytes for tensor in kept))
+"""
+
+
+def spread(*arguments):
+    as_in_a_run = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+    return float(subprocess.check_output([sys.executable, "-c", PROGRAM, *arguments], env=as_in_a_run))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is tuned")
+def test_a_freed_tensor_is_reused_although_small_objects_outlive_it():
+    assert spread("with slivers") < 1.1
