@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import re
 import shutil
 
 import pytest
+from diffusers import AceStepTransformer1DModel
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +14,9 @@ from woodshed_schemas.inputs.resolve import resolve_settings
 from woodshed_schemas.items import Item
 from woodshed_trainer.data.order import Order, choose_held_out
 from woodshed_trainer.families import family_class
+from woodshed_trainer.families.acestep import costs
+from woodshed_trainer.families.acestep.load import outline
+from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
@@ -71,19 +76,33 @@ def test_the_loss_curve_stays_small_and_keeps_its_mean():
 
 
 @pytest.fixture
-def fit_at_true_size(job, tmp_path):
-    """Plans for the real 2B dimensions, which need only the model's config."""
+def at_true_size(job, tmp_path):
+    """A family of the real 2B dimensions, which can plan from the model's config alone."""
     model = shutil.copytree(job["model"].parent, tmp_path / "models") / job["model"].name
     config = json.loads((model / "config.json").read_text())
     config |= {"hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24, "layer_types": None}
     config |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
     (model / "config.json").write_text(json.dumps(config))
 
-    def fit(**values):
+    def family(**values):
         checked = resolve_settings({"data": job["data"], "model": model, **values}, no_hub)
-        return budget.fit(family_class("acestep")(checked, CPU, Watch()), songs(8, 240))
+        return family_class("acestep")(checked, CPU, Watch())
 
-    return fit
+    return family
+
+
+@pytest.fixture
+def fit_at_true_size(at_true_size):
+    return lambda **values: budget.fit(at_true_size(**values), songs(8, 240))
+
+
+def test_beside_long_clips_a_preview_is_a_few_passes(at_true_size):
+    family = at_true_size(clip_seconds=240)
+    layout, _ = locate(family.settings.model, Watch(), weights=False)
+    model = outline(AceStepTransformer1DModel, layout.transformer)
+    playback = dataclasses.replace(layout.playback, steps=32, guidance=7)
+    # 64 forward passes, each a twentieth as long as the forward half of a training pass.
+    assert 1 < costs.preview_passes(model, layout, family.settings, songs(8, 240), playback) < 3
 
 
 def test_only_as_many_blocks_are_recomputed_as_the_budget_demands(fit_at_true_size):

@@ -16,6 +16,7 @@ from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
 from ...modeling import chunked_attention, frozen
+from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import Hardware
 from ..base import Needs
 from ..part_weights import dtype_by_size, read_part
@@ -183,4 +184,5 @@ def preview_passes(
     frames, rows = typical_clip(layout, settings, items)
     one_pass = 2.2 * settings.batch_size * forward_flops(model, frames + 100, rows)
     # In a tiny model every call costs the same, whatever its arithmetic.
-    return max((_preview_flops(model, clip, playback) + decoding) / one_pass, playback.steps / 3 / settings.batch_size)
+    least = playback.steps / 3 / settings.batch_size if width(layout) < NARROWEST_MODEL else 0
+    return max((_preview_flops(model, clip, playback) + decoding) / one_pass, least)
