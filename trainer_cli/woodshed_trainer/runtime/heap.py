@@ -6,6 +6,7 @@ from functools import cache
 
 _TRIM_THRESHOLD = -1
 _MMAP_MAX = -4
+_NEVER = -1  # the largest threshold that can be given is 2 GiB, and a backward pass frees more
 _SLIVER_SIZES = (24, 40, 56, 72)  # bytes: all that aligning a tensor to 64 can leave before it
 _SPARE_SLIVERS = 2**15  # of each size, which is more than a forward pass holds
 
@@ -19,7 +20,7 @@ def keep_freed_blocks() -> None:
     """Large blocks are otherwise mapped afresh, and every page of every activation then costs a fault."""
     if glibc := _glibc():
         glibc.mallopt(_MMAP_MAX, 0)
-        glibc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+        glibc.mallopt(_TRIM_THRESHOLD, _NEVER)
 
 
 def release_freed_blocks() -> None:
