@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
@@ -136,10 +137,18 @@ class Bench:
             idle, busy = runs.idle_and_busy(self.scratch / "run", steps, **settings)
             found = f"{busy:.3g} s against {idle:.3g} s ({busy / idle:.2f}×)"
             self.results.check(f"A step beside a busy program: {name}", found, "at most 2.2×", met=busy <= 2.2 * idle)
-        with patch.dict(os.environ, _ALWAYS_SPINNING):
-            spinning = runs.train(self.scratch / "run", steps=steps, **wide).seconds
-        found = f"{idle:.3g} s against {spinning:.3g} s ({idle / spinning - 1:+.0%})"
-        self.results.check("Idle, against threads that spin: true width", found, "under 5%", met=idle < 1.05 * spinning)
+
+    def idle(self) -> None:
+        """The two sides take turns, since the machine's pace can drift by more than the target."""
+        wide = self.ace_of(2) | {"preview_every": 0, "steps": 6}
+        sleeping, spinning = [], []
+        for _ in range(3):
+            sleeping.append(runs.train(self.scratch / "run", **wide).seconds)
+            with patch.dict(os.environ, _ALWAYS_SPINNING):
+                spinning.append(runs.train(self.scratch / "run", **wide).seconds)
+        ours, usual = fmean(sleeping), fmean(spinning)
+        found = f"{ours:.3g} s against {usual:.3g} s ({ours / usual - 1:+.0%})"
+        self.results.check("Idle, against threads that spin: true width", found, "under 5%", met=ours < 1.05 * usual)
 
     def songs_tenfold(self) -> None:
         """Short songs, and one clip to a step whatever their number."""
@@ -171,5 +180,6 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "planner": Bench.planner,
     "precisions": Bench.precisions,
     "busy": Bench.busy,
+    "idle": Bench.idle,
     "songs": Bench.songs_tenfold,
 }
