@@ -71,14 +71,14 @@ def kept_per_token(model: Planner, rank: int, hardware: Hardware) -> int:
 
 
 def _scratch(model: Planner, tokens: int, hardware: Hardware) -> int:
-    """A weight as stored and widened, with the larger of one block's working memory and the loss's."""
+    """A weight as stored and widened, one block's working memory, and the loss's, whose holes a block may not fit."""
     config = model.config
     widened = 6 * config.hidden_size * max(config.intermediate_size, HEAD_ROWS)
     remade = 2 * config.hidden_size + sum(_attention_widths(model)) + config.intermediate_size
     block = tokens * (hardware.dtype.itemsize * (remade + 4 * config.intermediate_size) + 4 * 4 * config.hidden_size)
     if hardware.device.type == "mps":
         block += chunked_attention.working_bytes(tokens, config.num_attention_heads) + 4 * tokens**2
-    return widened + max(block, 4 * tokens * (2 * HEAD_ROWS + 6 * config.hidden_size))
+    return widened + block + 4 * tokens * (2 * HEAD_ROWS + 6 * config.hidden_size)
 
 
 def _preview_bytes(model: Planner, tokens: int, codes: int, hardware: Hardware) -> int:
