@@ -11,6 +11,7 @@ from torch import nn
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.modeling import frozen
+from woodshed_trainer.modeling.products import product
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
 
@@ -49,6 +50,14 @@ def test_stored_weights_give_float32_outputs_and_gradients(tmp_path, dtype):
     assert not any(p.requires_grad for p in model.parameters())
     torch.testing.assert_close(model(torch.arange(9)), wide(torch.arange(9)))
     torch.testing.assert_close(*(torch.autograd.grad(m[1:](x).square().sum(), x) for m in (model, wide)))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 8, 40])
+def test_a_product_without_a_bias_is_right_for_few_rows_and_for_many(rows):
+    torch.manual_seed(0)
+    x = torch.randn(2, rows, 24)
+    weight = torch.randn(16, 24).bfloat16()
+    torch.testing.assert_close(product(x, weight), x @ weight.float().T)
 
 
 def test_the_backward_pass_keeps_neither_the_input_nor_a_wide_weight():

@@ -80,8 +80,8 @@ class Adapter(nn.Module):
         y = _AddProduct.apply(y, dropped_product(x, down, rate), up.to(y.dtype))
         if rows is None:
             return y
-        # A gain near 1 would be rounded to 1 in bf16, so only its excess is.
-        y = torch.addcmul(y, y, (rows - 1).to(y.dtype))
+        # A gain near 1 would be rounded to 1 in bf16, so only its excess is, at the cost of a slower gradient.
+        y = y * rows if y.dtype == rows.dtype else torch.addcmul(y, y, (rows - 1).to(y.dtype))
         return y if bias is None else y.add_(bias.to(y.dtype))
 
     def _kronecker(self, own: Tensors, x: Tensor, rate: float) -> Tensor:

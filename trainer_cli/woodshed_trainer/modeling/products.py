@@ -12,6 +12,7 @@ from .int8 import Int8Weight, int8_product
 from .mapped import let_go
 
 _TILE = 2**18  # numbers
+_THIN = range(4, 33)  # rows, as in DoRA's norms, for which MKL is faster with the weight on the left
 
 
 def arithmetic(x: Tensor) -> torch.dtype:
@@ -31,10 +32,12 @@ class _Widened(torch.autograd.Function):
         y = x.new_empty(*x.shape[:-1], len(weight))  # not a view, so that an adapter may add to it in place
         rows = x.reshape(-1, x.shape[-1])
         wide = weight.to(x.dtype).T
-        if bias is None:
-            torch.mm(rows, wide, out=y.view(-1, len(weight)))
-        else:
+        if bias is not None:
             torch.addmm(bias.to(x.dtype), rows, wide, out=y.view(-1, len(weight)))
+        elif len(rows) in _THIN and x.is_cpu and x.dtype == torch.float32:
+            y.view(-1, len(weight)).copy_(torch.mm(wide.T, rows.T).T)
+        else:
+            torch.mm(rows, wide, out=y.view(-1, len(weight)))
         if not resident:
             let_go(weight)
         return y
