@@ -123,6 +123,14 @@ def test_auto_takes_what_measures_fastest(job, cpu, speedups, precision):
     assert commands.plan(job | {"measure_precision": False}, Watch()).precision != "int8"
 
 
+@pytest.mark.parametrize(("speedup", "warnings"), [(0.1, 1), (2.8, 0)])
+def test_asking_for_bf16_is_warned_of_only_where_it_is_slow(job, cpu, speedup, warnings, tmp_path):
+    cpu(speedup, 2.1)
+    events = train_here(**job | {"steps": 1}, precision="bf16", out=tmp_path / "run")
+    assert "in bf16, as asked" in said(events, "computes on")
+    assert sum("slower in bf16" in event.message for event in named(events, "warning")) == warnings
+
+
 def test_an_int8_run_resumes_to_the_bit_on_a_machine_that_would_choose_otherwise(job, cpu, unbroken, tmp_path):
     cpu(2.8, 4.5)
     whole = train_here(**job, out=tmp_path / "whole")

@@ -27,6 +27,8 @@ def choose(settings: Settings, items: Sequence[Item], watch: Watch) -> Arithmeti
         chosen, reason = _fastest(family_class(settings.family)(settings, hardware.CPU, watch), items)
     elif settings.precision in ("auto", "mixed") and not settings.measure_precision:
         chosen = _as_first_released(chosen)
+    elif settings.precision == "bf16" and chosen.device.type == "cpu" and rates.speedups().bf16 < 1:
+        watch.warn("This CPU is slower in bf16 than in fp32, perhaps many times over; leave precision on auto.")
     return Arithmetic(
         device=chosen.device.type,
         floats=chosen.float_precision,
