@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = {
     "#recycle", "#snapshot", "@eadir", "@recycle", "@recently-snapshot", "@__thumb",
 }  # fmt: skip
 
-LeftOutBy = Literal["skip", "min_seconds", "use"]
+LeftOutBy = Literal["skip", "min_seconds", "use", "looks"]
 Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
 ODDITIES: dict[Oddity, str] = {
     "one-shot": "one-shots or short loops",
@@ -65,6 +65,7 @@ class Item(BaseModel):
     kind: Literal["audio", "latents", "picture"] = "audio"
     version_of: str | None = None  # the name of its song's main version, with which it shares its draws
     looks_like: Oddity | None = None  # if not like a song
+    stem: Literal["vocal", "other"] | None = None  # if it is a part of the song that `version_of` names
     use: Literal["yes", "no", "held out"] | None = None  # its label; a scan lists "no" as skipped
     problems: list[str] = []  # what the scan's warnings say of it
 
@@ -104,12 +105,11 @@ class Skipped(BaseModel):
 
 
 class Suggestion(BaseModel):
-    """Files that don't look like songs beside the rest, and the settings that would leave them out."""
+    """Parts of songs that are trained on, and the patterns that would leave them out."""
 
     looks_like: Oddity
     names: list[str]
     skip: list[str] = []
-    min_seconds: float | None = None
     message: str  # also among the warnings
 
 

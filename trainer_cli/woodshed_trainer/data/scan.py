@@ -1,5 +1,7 @@
 """Scanning a folder of either medium."""
 
+from collections.abc import Collection
+
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
@@ -8,12 +10,12 @@ from woodshed_schemas.text.printing import listed
 from ..runtime.watch import Watch
 
 
-def scan(settings: Settings, watch: Watch) -> Inspection:
+def scan(settings: Settings, watch: Watch, kept: Collection[str] = ()) -> Inspection:
     """Each reader is imported on demand, since each brings its own decoders."""
     if isinstance(settings, SongSettings):
         from .songs.scan import scan_songs
 
-        return scan_songs(settings, watch)
+        return scan_songs(settings, watch, kept)
     from .pictures.scan import scan_pictures
 
     assert isinstance(settings, DdpmSettings)
@@ -38,9 +40,9 @@ def refuse_empty(found: Inspection, settings: Settings) -> None:
         )
 
 
-def usable(settings: Settings, watch: Watch) -> Inspection:
+def usable(settings: Settings, watch: Watch, kept: Collection[str] = ()) -> Inspection:
     """Scan for training: name every file that is left out, and refuse a folder with nothing else."""
-    found = scan(settings, watch)
+    found = scan(settings, watch, kept)
     refuse_empty(found, settings)
     names = (*(item.name for item in found.items), *found.label_files)
     for message in found.warnings:
@@ -48,6 +50,7 @@ def usable(settings: Settings, watch: Watch) -> Inspection:
     for skipped in found.skipped:
         if not skipped.left_out_by:
             watch.warn(f"Skipped {skipped.name}: {skipped.reason}", of_file=True)
-    if left_out := [skipped.name for skipped in found.skipped if skipped.left_out_by]:
+    left_out = [skipped.name for skipped in found.skipped if skipped.left_out_by not in (None, "looks")]
+    if left_out:
         watch.note(f"Left out, as asked: {listed(left_out)}.")
     return found

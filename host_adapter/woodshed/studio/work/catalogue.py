@@ -53,7 +53,7 @@ class Catalogue:
 
     @property
     def found(self) -> Inspection | None:
-        """Its items include those that a `use` label leaves out, so that they can be put back."""
+        """Its items include those that a `use` label or their looks leave out, so that they can be put back."""
         with self._lock:
             self._scan = self._scan or read_record(self._home / "scan.json", Scan)
             return self._scan.found if self._scan else None
@@ -136,8 +136,9 @@ def _with_left_out(found: Inspection) -> Inspection:
     items = list(found.items)
     unusable = []
     for skipped in found.skipped:
-        if skipped.left_out_by == "use":
-            items.append(Item(path=skipped.path, name=skipped.name, digest="", group="", use="no"))
+        if skipped.left_out_by in ("use", "looks"):
+            problems = [f"Left out, since {skipped.reason}."] if skipped.left_out_by == "looks" else []
+            items.append(Item(path=skipped.path, name=skipped.name, digest="", group="", use="no", problems=problems))
         else:
             unusable.append(skipped)
     return found.model_copy(update={"items": sorted(items, key=lambda item: item.name), "skipped": unusable})

@@ -30,6 +30,11 @@ _SORTING_FOLDER = re.compile(
     r"(?:(?:final|rough|old|new|my) )?(?:(?:mix(?:down)?|master|bounce|export|render|version|take|demo|project|sample"
     r"|loop|song|album|single|track|wav|flac|mp3|audio|music|backup|old|bounced file|dry|wet)(?:e?s)?)"
 )
+_REFERENCE = re.compile(r"^ref\b|^reference\b|(?<!of )\breference( track)?$")  # `Frame of Reference` is a title
+_VOICE = re.compile(
+    r"(?<!no )(?<!without )(?<!minus )"
+    r"\b(?:(?:lead)?(?:vocals?|vox)|vocs?|voices?|bg?vs?|harmon(?:y|ies)|choir|a ?cap+el+a)\d*\b"
+)
 _STEMS_FOLDER = re.compile(r"(?:^| )(?<!and )(?<!with )(?:stems|stem$|multi ?tracks?|track ?outs?)\b")
 
 
@@ -96,4 +101,9 @@ def folder_title(folder: str) -> str:
 def is_reference(folders: tuple[str, ...], name: str) -> bool:
     """Whether it is kept as someone else's record to compare a mix with."""
     in_folder = any(re.fullmatch(r"ref(erence)?s?( tracks| mixes| songs)?", words(folder)) for folder in folders)
-    return in_folder or bool(re.search(r"^ref\b|^reference\b|\breference( track)?$", unnumbered(words(name))))
+    return in_folder or bool(_REFERENCE.search(unnumbered(words(name))))
+
+
+def names_a_voice(name: str, title: str) -> bool:
+    """Whether a stem of the song with this title holds the singing, as `no vocals` and `Voice of Reason` don't."""
+    return bool(_VOICE.search(words(name).replace(title, "", 1)))

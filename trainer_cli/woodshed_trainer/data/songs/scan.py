@@ -1,7 +1,7 @@
 """A musician's folder, as the items to train on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ from woodshed_schemas.settings.songs import SongSettings
 from woodshed_schemas.text.printing import listed
 
 from ...runtime.watch import Watch
-from ..catalogue.roles import with_roles
+from ..catalogue.oddities import LEFT_OUT, mark_oddities
+from ..catalogue.roles import File, with_roles
+from ..catalogue.stems import inherit_labels
 from ..catalogue.suggestions import suggest
 from ..catalogue.versions import join_versions
 from ..labels.files import TextRules
@@ -44,8 +46,11 @@ class _Correlation(RootModel[float]):
     """Of two recordings."""
 
 
-def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
-    """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all."""
+def scan_songs(settings: SongSettings, watch: Watch, kept: Collection[str] = ()) -> Inspection:
+    """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all.
+
+    `kept` names the songs of a run under way, which stay whatever they look like.
+    """
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
     text_rules = TextRules(settings.plain_text, settings.tagged_labels, former=settings.scan_version == 1)
     label_sources = LabelSources(findings, former=text_rules.former)
@@ -71,8 +76,12 @@ def scan_songs(settings: SongSettings, watch: Watch) -> Inspection:
     found = [one for one in found if not _is_too_short(one.item, settings.min_seconds, findings)]
     if settings.scan_version == 1:
         _drop_uses(found, findings)
+    files = with_roles([one.item for one in found if one.item.kind == "audio"], findings.root)
+    mark_oddities(files)
+    files = [file for file in files if file.item.name in kept or not _is_no_song(file.item, findings)]
+    found = [one for one in found if Path(one.item.path) not in findings.skipped]
     _group(found, fact_cache, findings, as_one=settings.group_versions)
-    suggestions = _review([one.item for one in found if one.item.kind == "audio"], settings, fact_cache, findings)
+    suggestions = _review(files, settings, fact_cache, findings)
     trigger = tidy(settings.trigger) if settings.trigger and settings.scan_version > 1 else settings.trigger
     rules = PromptRules(trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
     write_prompts([(one.item, one.labels) for one in found], rules, findings)
@@ -140,6 +149,15 @@ def _is_too_short(item: Item, least: float, findings: Findings) -> bool:
     return seconds < least
 
 
+def _is_no_song(item: Item, findings: Findings) -> bool:
+    if item.looks_like not in LEFT_OUT:
+        return False
+    kind = ODDITIES[item.looks_like]
+    findings.skip(Path(item.path), f"it is among what looks like {kind}; set its `use` to yes to train on it", "looks")
+    findings.gather(f"These look like {kind}, and are left out: {{}}; a `use` of yes brings one back.", item.name)
+    return True
+
+
 def _drop_uses(found: list[_Found], findings: Findings) -> None:
     for one in found:
         if one.item.use:
@@ -147,10 +165,10 @@ def _drop_uses(found: list[_Found], findings: Findings) -> None:
             one.item.use = None
 
 
-def _review(items: list[Item], settings: SongSettings, fact_cache: FactCache, findings: Findings) -> list[Suggestion]:
+def _review(files: list[File], settings: SongSettings, fact_cache: FactCache, findings: Findings) -> list[Suggestion]:
     """Say what does not look like a song, and join the versions of each song."""
-    files = with_roles(items, findings.root)
-    suggestions = suggest(files)
+    items = [file.item for file in files]
+    suggestions = suggest(items)
     for suggestion in suggestions:
         findings.warn(suggestion.message)
         for name in suggestion.names:
@@ -158,6 +176,7 @@ def _review(items: list[Item], settings: SongSettings, fact_cache: FactCache, fi
     if settings.group_versions:
         recordings = len({item.group for item in items})
         join_versions(files, partial(_correlation, fact_cache, findings))
+        inherit_labels(files)
         counts = Counter(item.version_of for item in items if item.version_of)
         if len({item.group for item in items}) < recordings:
             songs = listed([f"{name} ({count + 1} files)" for name, count in counts.most_common()])
