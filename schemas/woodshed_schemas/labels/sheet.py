@@ -14,7 +14,7 @@ from ..errors import SettingsError
 from ..files import new_file
 from .tables import MAX_TABLE, escaped, split_table
 from .text import Unreadable, Warn, plain, read_text
-from .values import label_named, parse_guessed
+from .values import copy_mark, label_named, parse_guessed, read_labels
 
 SHEET = "labels.csv"
 NONE = "none"  # in a cell: the song has no such label, whatever lies beside it
@@ -29,7 +29,9 @@ COLUMNS = {
     "language": "Language",
     "instrumental": "Instrumental",
     "guessed": "Guessed",
+    "copied": "Copied",
 }
+LABEL_COLUMNS = {label: title for label, title in COLUMNS.items() if label not in ("file", "guessed", "copied")}
 _OUTSIDE = "outside"
 
 
@@ -66,9 +68,31 @@ class Sheet:
         self.add(name)
         row = self._named[_key(name)]
         self._write(row, label, _as_cell(value))
+        self._mark_copy(name, label, None)
         marks = self.guessed(name) | {label} if guessed else self.guessed(name) - {label}
         if marks != self.guessed(name):
             self._write(row, "guessed", ", ".join(title for mark, title in COLUMNS.items() if mark in marks))
+
+    def copy(self, name: str, label: str, value: str | float | bool | None, *, guessed: bool = False) -> None:
+        """Show what another source says. Until the cell is edited, that source still counts."""
+        if self.is_copy(name, label) and self.get(name, label) == _as_cell(value):
+            return
+        self.set(name, label, value, guessed=guessed)
+        self._mark_copy(name, label, self._mark(name, label))
+
+    def is_copy(self, name: str, label: str) -> bool:
+        """Whether the cell is as `copy` left it."""
+        return self._mark(name, label) in self.get(name, "copied").split()
+
+    def _mark(self, name: str, label: str) -> str | None:
+        value = read_labels([(label, self.get(name, label))], lambda problem: None).get(label)
+        return None if value is None else copy_mark(label, value)
+
+    def _mark_copy(self, name: str, label: str, mark: str | None) -> None:
+        marks = [other for other in self.get(name, "copied").split() if not other.startswith(f"{label}:")]
+        if mark:
+            marks.append(mark)
+        self._write(self._named[_key(name)], "copied", " ".join(sorted(marks)))
 
     def add(self, name: str) -> None:
         """An empty row, unless there is one of that name."""

@@ -5,6 +5,7 @@ import difflib
 import json
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -28,6 +29,7 @@ _NAMES = {
     "folder": "folder",
     "use": "use",
     "guessed": "guessed",  # the labels in a row that a machine filled in
+    "copied": "copied",  # marks of the values in a row that were copied from another source
     "caption": "caption captions prompt description",
     "text": "text",  # Hugging Face's column, which is the caption where there is no other
     "lyrics": "lyrics lyric formattedlyrics rawlyrics",
@@ -42,7 +44,7 @@ _NAMES = {
 }
 _LABELS = {name: (label, rank) for label, names in _NAMES.items() for rank, name in enumerate(names.split())}
 # The others are too close to everyday words, such as "user", for a near miss to be a slip.
-_SUGGESTED = [label for label in _NAMES if label not in ("title", "folder", "use", "guessed", "text")]
+_SUGGESTED = [label for label in _NAMES if label not in ("title", "folder", "use", "guessed", "copied", "text")]
 _YES = ("true", "yes", "y", "t", "1", "✓", "on", "wahr", "ja", "vrai", "oui")
 _NO = ("false", "no", "n", "f", "0", "off", "falsch", "nein", "faux", "non")
 _USES = {
@@ -179,6 +181,12 @@ def parse_guessed(text: str) -> frozenset[str]:
     return frozenset(label for name in re.split("[,;]", text) if (label := label_named(name)))
 
 
+def copy_mark(label: str, value: object) -> str:
+    """Stands for a label's value as it is read, so that a spreadsheet's respelling of a cell is no edit."""
+    spelled = " ".join(str(value).split())
+    return f"{label}:{zlib.crc32(spelled.encode('utf-8', 'replace')):08x}"
+
+
 def _prompt_override(text: str) -> str:
     if text.casefold() not in ("caption", "genre"):
         raise ValueError("write caption or genre")
@@ -191,6 +199,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "folder": plain,
     "use": _use,
     "guessed": parse_guessed,
+    "copied": lambda text: frozenset(text.split()),
     "caption": plain,
     "text": plain,
     "lyrics": plain,

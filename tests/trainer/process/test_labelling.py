@@ -61,10 +61,21 @@ def test_the_command_writes_a_sheet_that_reads_back_as_the_same_labels(data, out
     assert not any(cell.startswith(("=", "+", "-", "@")) for row in rows(out) for cell in row.values())
     assert [row["Key"] for row in rows(out)] == ["", "F# minor", ""]
     found = json.loads(call(capsys, "inspect", data, "--labels", out, "--json").out)
-    assert found["items"][1]["sources"]["bpm"].startswith(str(out / "labels.csv"))
+    assert found["items"][1]["sources"]["bpm"] == "-intro.json"
     again = scan(data, labels=out)
     assert by_name(again) == by_name(scan(data))
     assert not warned(again, "labels.csv")
+
+
+def test_an_unedited_copy_yields_to_its_source_and_an_edited_cell_does_not(data, out):
+    label(data, out)
+    with editing(out, print) as sheet:
+        sheet.set("-intro.wav", "bpm", 77)
+    fill(data, {"-intro.json": {"caption": "rewritten", "bpm": 99}})
+    item = scan(data, labels=out).items[1]
+    assert (item.caption, item.bpm, item.keyscale) == ("rewritten", 77, "F# minor")
+    label(data, out)
+    assert (rows(out)[1]["Caption"], rows(out)[1]["BPM"]) == ("rewritten", "77")
 
 
 def test_labelling_again_changes_nothing(data, out):
@@ -81,7 +92,9 @@ def test_a_new_song_is_added_and_all_that_the_owner_typed_is_kept(tmp_path, out,
     typed = "My list;;;;\r\nNotes;File;Caption;BPM;Genre\r\nask Sam;a.wav;café crème, piano;;\r\n;new/;;;soul\r\n"
     fill(out, {"labels.csv": (typed + ";gone.wav;kept;;\r\n").encode(encoding)})
     assert label(data, out).added == 1
-    assert (out / "labels.csv").read_bytes().decode("utf-8-sig") == typed + ";gone.wav;kept;;\r\n;new/b.wav;rock;;\r\n"
+    written = (out / "labels.csv").read_bytes().decode("utf-8-sig").splitlines()
+    but_for_the_marks = [line.rpartition(";")[0] for line in written]
+    assert but_for_the_marks == [*typed.splitlines(), ";gone.wav;kept;;", ";new/b.wav;rock;;"]
     assert by_name(scan(data, labels=out)) == {
         "a.wav": {"caption": "café crème, piano", "bpm": 90},
         "new/b.wav": {"caption": "rock", "genre": "soul"},

@@ -18,7 +18,7 @@ from .labels import format_1
 # An item's other fields. `use` is among them, since it chooses items and tells the model nothing.
 _OF_THE_FILE = {
     "path", "name", "digest", "group", "kind", "seconds", "width", "height",
-    "version_of", "looks_like", "use", "problems",
+    "version_of", "looks_like", "stem", "use", "problems",
 }  # fmt: skip
 
 

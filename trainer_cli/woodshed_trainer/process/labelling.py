@@ -1,12 +1,11 @@
 """`woodshed label`: what is known of each song goes into a LABELS folder, for its owner to correct."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.inputs.resolve import resolve_label
-from woodshed_schemas.items import Item
-from woodshed_schemas.labels.sheet import COLUMNS, SHEET, editing, read_sheet
+from woodshed_schemas.items import Inspection
+from woodshed_schemas.labels.sheet import LABEL_COLUMNS, SHEET, editing, read_sheet
 from woodshed_schemas.requests import LabelsWritten
 
 from ..data.scan import refuse_empty, scan
@@ -15,7 +14,7 @@ from ..speech.lrc_files import write_timed_lyrics
 from .commands import Values, hub_files
 from .drafting import write_drafts
 
-_FILLED = [label for label in COLUMNS if label not in ("file", "use", "guessed")]
+_FILLED = [label for label in LABEL_COLUMNS if label != "use"]
 
 
 def command(values: Values, watch: Watch) -> LabelsWritten:
@@ -30,7 +29,7 @@ def command(values: Values, watch: Watch) -> LabelsWritten:
         folder=str(request.out),
         sheet=str(request.out / SHEET),
         songs=len(found.items),
-        added=add_rows(found.items, root, request.out),
+        added=add_rows(found, root, request.out),
         skipped=found.skipped,
         warnings=found.warnings,
     )
@@ -40,15 +39,19 @@ def command(values: Values, watch: Watch) -> LabelsWritten:
     return written
 
 
-def add_rows(items: Sequence[Item], root: Path, folder: Path) -> int:
-    """A row for each song that has none. The rows that are there stay as they are, their blank cells included."""
+def add_rows(found: Inspection, root: Path, folder: Path) -> int:
+    """A row for each song that has none. In the rows that are there, only unedited copies change, with their source."""
     with editing(folder, lambda problem: None) as sheet:
-        new = [item for item in items if item.name not in sheet]
-        for item in new:
-            sheet.add(item.name)
+        left_out = [skipped.name for skipped in found.skipped if skipped.left_out_by == "looks"]
+        new = {name for name in (*(item.name for item in found.items), *left_out) if name not in sheet}
+        for name in sorted(new):
+            sheet.add(name)
+        for item in found.items:
             for label in _FILLED:
                 source = item.sources.get(label)
-                # A copy of what LABELS says elsewhere would go on outranking it after it was corrected there.
-                if source and not (root / source).is_relative_to(folder):
-                    sheet.set(item.name, label, getattr(item, label), guessed=source == "estimate")
+                is_from_outside = source and not (root / source).is_relative_to(folder)
+                is_open = item.name in new or sheet.is_copy(item.name, label)
+                # A stem has no source of its own for what it inherits, so a copy would outrank its song's.
+                if is_from_outside and is_open and not item.stem:
+                    sheet.copy(item.name, label, getattr(item, label), guessed=source == "estimate")
     return len(new)

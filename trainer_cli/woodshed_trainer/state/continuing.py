@@ -53,6 +53,12 @@ def reads_labels_afresh(saved: RunRecord, settings: Settings, *, later: bool) ->
     return bool(asked) or (settings.accept_changed_data and not later)
 
 
+def kept_files(saved: RunRecord, settings: Settings, *, later: bool) -> Collection[str]:
+    """The files that a run goes on with, although a new run might leave them out."""
+    chosen_anew = Change.SELECTION in changes_since(saved, settings) or (settings.accept_changed_data and not later)
+    return () if chosen_anew else saved.items.keys()
+
+
 def _standing(item: Item) -> Standing:
     return Standing(group=item.group, version_of=item.version_of, looks_like=item.looks_like, use=item.use)
 

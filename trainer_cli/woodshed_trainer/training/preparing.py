@@ -1,7 +1,7 @@
 """What comes before the model loads: scan, plan, fetch and encode."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import torch
@@ -38,8 +38,10 @@ def prepare(
     settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float, given_up: Fallback
 ) -> Context:
     """Everything that can be refused comes before the download and the encoding, which take long."""
-    inspection = _scan(settings, ranks, watch)
-    record, items = _starting_record(settings, inspection, found, ranks.size, watch, later=run.saved_mark.exists())
+    later = run.saved_mark.exists()
+    kept = continuing.kept_files(found[1], settings, later=later) if found else ()
+    inspection = _scan(settings, kept, ranks, watch)
+    record, items = _starting_record(settings, inspection, found, ranks.size, watch, later=later)
     trained, held_out = split(items, record.held_out)
 
     _import_family(settings.family, watch)
@@ -95,9 +97,9 @@ def prepare(
     )
 
 
-def _scan(settings: Settings, ranks: Ranks, watch: Watch) -> Inspection:
+def _scan(settings: Settings, kept: Collection[str], ranks: Ranks, watch: Watch) -> Inspection:
     """The first rank's scan stands for all."""
-    scanned = ranks.independently(watch, lambda: usable(settings, watch) if ranks.leads else None)
+    scanned = ranks.independently(watch, lambda: usable(settings, watch, kept) if ranks.leads else None)
     inspection = ranks.gather(scanned)[0]
     assert inspection
     return inspection

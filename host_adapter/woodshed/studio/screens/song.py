@@ -2,10 +2,11 @@
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import Item
+from woodshed_schemas.labels.sheet import LABEL_COLUMNS
 
 from ..web import Page, Values
 from ..work.catalogue import Catalogue
-from ..work.edits import EDITABLE, lyrics_to_edit, set_lyrics
+from ..work.edits import lyrics_to_edit, set_lyrics
 from ..work.studio import Studio
 from .songs import timing_task
 
@@ -29,7 +30,7 @@ def song(studio: Studio, values: Values) -> Page:
         item=item,
         before=next((other for other in reversed(items) if other.name < item.name), None),
         after=next((other for other in items if other.name > item.name), None),
-        labels=EDITABLE,
+        labels=LABEL_COLUMNS,
         lyrics=lyrics_to_edit(studio.limits, catalogue, item),
         timing=timing_task(studio, catalogue),
     )

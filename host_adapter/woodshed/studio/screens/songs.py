@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import ODDITIES, Inspection, Item
-from woodshed_schemas.labels.sheet import editing
+from woodshed_schemas.labels.sheet import LABEL_COLUMNS
 from woodshed_schemas.requests import LabelsWritten
 
 from ..web import Page, Paged, Values
 from ..work.catalogue import Catalogue
-from ..work.edits import EDITABLE, set_label
+from ..work.edits import set_label
 from ..work.form import checked_settings, equal_command, model_choices
 from ..work.studio import Studio
 from ..work.tasks import Task
@@ -52,7 +52,7 @@ def songs(studio: Studio, values: Values) -> Page:
         unusable=[f"{skipped.name}: {skipped.reason}" for skipped in found.skipped] if found else [],
         command=equal_command("inspect", catalogue.sources() | {"model": catalogue.opened.model}),
         oddities=ODDITIES,
-        labels=EDITABLE,
+        labels=LABEL_COLUMNS,
         models=model_choices(studio.limits, catalogue.opened.model),
         timing=timing_task(studio, catalogue),
     )
@@ -113,10 +113,6 @@ def time_lyrics(studio: Studio, values: Values) -> None:
     others = ["*", "!*/", *("!/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", item.name) for item in items)]
 
     def align(task: Task) -> LabelsWritten:
-        # `label` would fill each new row with copies, which would then outrank the files that they came from.
-        with catalogue.changing(), editing(catalogue.labels, lambda problem: None) as sheet:
-            for item in items:
-                sheet.add(item.name)
         request = catalogue.settings() | {"out": catalogue.labels, "skip": others}
         try:
             return studio.ask(task, "label", request, LabelsWritten)

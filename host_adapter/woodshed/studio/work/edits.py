@@ -12,7 +12,7 @@ from typing import Any
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import remove_file, write_text
 from woodshed_schemas.items import Item
-from woodshed_schemas.labels.sheet import COLUMNS, NONE, SHEET, editing, mirrored
+from woodshed_schemas.labels.sheet import LABEL_COLUMNS, NONE, SHEET, editing, mirrored
 from woodshed_schemas.labels.text import Unreadable, read_text
 from woodshed_schemas.labels.values import read_labels
 from woodshed_schemas.lyrics.lrc import as_lrc, is_lrc
@@ -20,7 +20,6 @@ from woodshed_schemas.lyrics.lrc import as_lrc, is_lrc
 from .catalogue import Catalogue
 from .limits import StudioLimits
 
-EDITABLE = {label: title for label, title in COLUMNS.items() if label not in ("file", "guessed")}
 _TIMED = ".lrc"
 _UNTIMED = ".lyrics.txt"
 
@@ -36,8 +35,8 @@ def _parsed(label: str, typed: str, argument: str) -> Any:
 
 def set_label(limits: StudioLimits, catalogue: Catalogue, items: Sequence[Item], label: str, typed: str) -> None:
     """A blank takes the edit back, and `none` says that the song has no such label."""
-    if label not in EDITABLE:
-        raise SettingsError(f"Choose a label from {', '.join(EDITABLE.values())}.", "label")
+    if label not in LABEL_COLUMNS:
+        raise SettingsError(f"Choose a label from {', '.join(LABEL_COLUMNS.values())}.", "label")
     value = None if typed.strip().casefold() == NONE else _parsed(label, typed, "value")
     cell = NONE if value is None and typed.strip() else value
     sheet_file = catalogue.labels / SHEET

@@ -41,7 +41,6 @@ def journey(job, tmp_path_factory):
     settings |= {"steps": 4, "validate_every": 2, "preview_every": 2, "preview_steps": 1, "preview_seconds": 0.2}
     suggestions = commands.inspect(settings, Watch()).suggestions
     settings["skip"] = [pattern for suggestion in suggestions for pattern in suggestion.skip]
-    settings["min_seconds"] = max(suggestion.min_seconds or 0 for suggestion in suggestions)
     return folder, before, settings, train_here(**settings, out=folder / "run")
 
 
@@ -88,5 +87,16 @@ def test_another_choice_of_files_or_of_the_split_continues_in_a_new_folder(moved
         train_here(out=moved / "run")
     continue_into(moved / "run", moved / "next", skip=["Samples/"], steps=2)
     record = read_state(moved / "next" / "checkpoint-2")
-    assert record.items.keys() == {*ALBUM[:4], *MIXES, *ODD[:4], ODD[5]}
+    assert record.items.keys() == {*ALBUM[:4], *MIXES, *ODD[:4]}
     assert set(record.held_out) == {ALBUM[0], MIXES[0], *ODD[:4], ALBUM[3]}
+
+
+def test_a_run_that_began_with_a_reference_track_goes_on_with_it(job, tmp_path, monkeypatch):
+    for name in (*ALBUM[:2], ODD[5]):
+        song(tmp_path / "Music" / name, 2)
+    settings = job | {"data": tmp_path / "Music", "holdout": 0, "steps": 2, "out": tmp_path / "run"}
+    with monkeypatch.context() as patch:
+        patch.setattr("woodshed_trainer.data.songs.scan.LEFT_OUT", ())
+        train_here(stop_at(tmp_path / "run", 1), **settings)
+    assert train_here(out=tmp_path / "run")[-1].event == "done"
+    assert ODD[5] in read_state(tmp_path / "run" / "checkpoint-2").items

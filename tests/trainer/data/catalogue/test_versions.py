@@ -6,8 +6,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.trainer.data.folders import fill, scan, song, warned
+from tests.trainer.data.folders import fill, labels_of, scan, song, warned
 from woodshed_schemas.items import Item
+from woodshed_trainer.data.catalogue.oddities import mark_oddities
 from woodshed_trainer.data.catalogue.roles import with_roles
 from woodshed_trainer.data.catalogue.skips import Skips
 from woodshed_trainer.data.catalogue.suggestions import suggest
@@ -24,7 +25,8 @@ def reviewed(root, lengths, copies=()):
         for name, length in sorted(lengths.items())
     ]
     files = with_roles(items, root)
-    suggestions = suggest(files)
+    mark_oddities(files)
+    suggestions = suggest(items)
     join_versions(files, lambda one, other: 0)
     return {item.name: item for item in items}, suggestions
 
@@ -81,6 +83,7 @@ def test_a_version_joins_its_song_and_no_other(tmp_path, name, seconds, looks_li
         {f"Funk/{instrument} {number}.wav": 60 for instrument in ("bass", "drums") for number in range(8)},
         {"One/mix.wav": 200, "Two/mix.wav": 200},
         {f"{number}/vocalise.wav": 200 for number in range(6)},
+        {"Frame of Reference.wav": 200},
         {"Seeds and Stems/One.wav": 200, "Seeds and Stems/Two.wav": 200},
     ],
     ids=min,
@@ -124,8 +127,7 @@ def test_the_suggested_flags_leave_out_what_they_name_and_nothing_else(tmp_path)
     wanted = OTHERS | {"Kettle Project/Kettle v2.wav": 260, "Album/Talking Drums.wav": 99, "set.mp3": 7200}
     items, suggestions = reviewed(tmp_path, wanted | {name: one[name] for one in odd.values() for name in one})
     assert {one.looks_like: set(one.names) for one in suggestions} == {kind: set(odd[kind]) for kind in odd}
-    assert suggestions[0].message.startswith("--min-seconds 15 would")
-    for one in suggestions[1:]:
+    for one in suggestions:
         typed = shlex.split(one.message.partition(" would ")[0])
         assert (set(typed[::2]), typed[1::2]) == ({"--skip"}, one.skip)
         left_out = set(filter(Skips(one.skip).reason, items))
@@ -164,3 +166,28 @@ def test_a_scan_says_what_it_joined_and_can_be_told_not_to(tmp_path):
     assert warned(found, "--skip '*.L.wav' --skip '*.R.wav'", "Song.L.wav, Song.R.wav")
     assert [any("stereo pair" in text for text in item.problems) for item in found.items] == [False, True, True, False]
     assert songs(scan(tmp_path, group_versions=False).items) == []
+
+
+def test_what_is_no_song_is_left_out_and_listed_until_its_use_is_yes(tmp_path):
+    odd = {"kick.wav": 0.2, "Refs/Hit.wav": 2, "Tide Project/Samples/Recorded/1 Audio.wav": 2}
+    for name, seconds in (odd | {"Tide.wav": 2, "Rain.wav": 2}).items():
+        song(tmp_path / name, seconds)
+    found = scan(tmp_path)
+    assert [item.name for item in found.items] == ["Rain.wav", "Tide.wav"]
+    assert {skipped.name for skipped in found.skipped} == odd.keys()
+    assert all(warned(found, "left out", name) for name in odd)
+    fill(tmp_path, {"labels.csv": "File,Use\nkick.wav,yes\nRefs/,yes\n"})
+    assert [item.name for item in scan(tmp_path).items] == ["Rain.wav", "Refs/Hit.wav", "Tide.wav", "kick.wav"]
+
+
+def test_a_stem_takes_its_songs_tempo_and_key_and_a_voice_its_timed_lyrics(tmp_path):
+    stems = ("Bass", "Lead Vox 2", "no_vocals")
+    for name in ("Voice of Reason.wav", *(f"Stems/Voice of Reason - {stem}.wav" for stem in stems)):
+        song(tmp_path / name, 2)
+    music = {"bpm": 93, "keyscale": "D minor"}
+    fill(tmp_path, {"Voice of Reason.json": music, "Voice of Reason.lrc": "[00:00.20]one\n[00:01.00]two"})
+    fill(tmp_path, {"Stems/Voice of Reason - no_vocals.json": {"bpm": 186}})
+    bass, voice, backing, whole = scan(tmp_path).items
+    assert (labels_of(bass), labels_of(backing)) == (music, music | {"bpm": 186})
+    assert (labels_of(voice), voice.lines) == (labels_of(whole), whole.lines)
+    assert [line.text for line in voice.lines] == ["one", "two"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from woodshed_schemas.items import marks_instrumental
 from woodshed_schemas.labels.text import tidy
-from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, listed_genres
+from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, copy_mark, listed_genres
 from woodshed_schemas.lyrics.rows import same_words
 
 from ..lyrics.labelled import match_lines, with_lines
@@ -22,6 +22,7 @@ ESTIMATED = ("bpm", "keyscale")
 class Rank(IntEnum):
     """A later one wins, label by label. Text files, JSON and tables are in the official app's order."""
 
+    COPY = -1  # a cell of the sheet that was filled in from another source, and not edited since
     FILE_NAME = 0
     TAG = 1
     TENSOR = 2
@@ -66,7 +67,8 @@ class LabelSources:
             self.corrects = False
 
     def add(self, song: Path, rank: Rank, source: str, labels: Labels, depth: int = 0) -> None:
-        own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed")}
+        own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed", "copied")}
+        copied = [label for label, value in own.items() if copy_mark(label, value) in labels.get("copied", ())]
         if self._former and not self.corrects:
             own.pop("text", None)
             if len(own.get("lyrics") or "") > MAX_TEXT:  # their stamps count as words
@@ -80,7 +82,10 @@ class LabelSources:
                 if not own["genre"]:
                     del own["genre"]
         self._cleared[song].update(label for label in labels.get("guessed", ()) if label not in own)
+        copies = {label: own.pop(label) for label in copied if label in own}
         self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
+        if copies:
+            self._claims[song].append(_Claim(Rank.COPY, source, copies, depth, corrects=False))
 
     def use(self, song: Path) -> tuple[str, str] | None:
         """The song's `use` and its source, which can be known before it is decoded."""
@@ -128,7 +133,8 @@ class LabelSources:
                 self._findings.gather("Marked instrumental, so their lyrics are not used: {}.", name)
                 del labels["lyrics"]
                 return
-            self._findings.gather("Marked instrumental but given lyrics, which are used: {}.", name)
+            if winners["instrumental"].rank is not Rank.COPY:
+                self._findings.gather("Marked instrumental but given lyrics, which are used: {}.", name)
         if labels.get("instrumental") != wordless:
             labels["instrumental"] = wordless
             winners["instrumental"] = lyrics
