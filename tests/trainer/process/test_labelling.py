@@ -122,6 +122,8 @@ def test_labels_outrank_every_source_beside_the_song_and_none_removes_one(tmp_pa
 
 def test_a_workbook_saved_from_the_sheet_wins_and_can_be_given_alone(data, out):
     label(data, out)
+    with editing(out, print) as sheet:
+        sheet.set("-intro.wav", "bpm", 60)
     book = Workbook()
     book.active.append(["File", "BPM"])
     book.active.append(["-intro.wav", 61])
