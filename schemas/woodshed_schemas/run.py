@@ -62,6 +62,7 @@ class Status(BaseModel):
     guard_created: float | None = None
     error: str | None = None
     cause: str | None = None  # of the error, as its event gives it
+    warnings: list[str] = []  # the trainer's, over all the run's starts, each once
     refusal: Refusal | None = None  # of the latest resume, which left the state as it was
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill

@@ -67,13 +67,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console that lacks a character shows its code instead
             stream.reconfigure(errors="backslashreplace")
+    try:
+        return _run(words)
+    finally:
+        _discard_unread_output()
+
+
+def _discard_unread_output() -> None:
+    """Python flushes again at exit, where a closed pipe would bring a complaint and the exit code 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _run(words: list[str]) -> Exit:
     ending: Error | Stopped
     try:
         with training.handling({signal.SIGTERM: signal.default_int_handler}):
             return _dispatch(words)
-    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushed at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.FAILED
+    except BrokenPipeError:  # as after `| head`: the reader stopped it, and nothing failed
+        return Exit.STOPPED
     except (KeyboardInterrupt, CommandStopped):
         code = Exit.STOPPED
         ending = Stopped(reason="Interrupted.")
@@ -89,6 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ending = Error(message=f"{error.strerror or error}{where}; mend that and try again.")
     with suppress(OSError):
         complain(ending.message if isinstance(ending, Error) else ending.reason)
+    with suppress(OSError):
         if "--json" in words:
             print(ending.as_json(), flush=True)
     return code
@@ -101,7 +117,7 @@ def _dispatch(words: list[str]) -> Exit:
         arguments = parse(words[0], words[1:])
         return _HANDLERS[words[0]](**arguments)
     if overview().parse_args(words).version:
-        print(f"woodshed {doctor.version('woodshed')}")
+        print(f"woodshed {doctor.version('woodshed')}", flush=True)
     else:
         overview().print_help()
     return Exit.DONE

@@ -34,7 +34,7 @@ def status(run: str, as_json: bool) -> Exit:
         refusal.run = str(folder)
     if not (refusal and refusal.message == found["error"]):
         say(*(found["error"] or found["message"] or "").splitlines())
-    _warn(found)
+    _warn(found["warnings"])
     if found["kept_steps"]:
         say(f"Steps to sample, compare or export: {listed(found['kept_steps'])}")
     if found["report"]:
@@ -55,8 +55,8 @@ def _phase(found: dict[str, Any]) -> str:
     return f"{100 * found['phase_done'] // found['phase_total']}% through {where}{left}"
 
 
-def _warn(run: dict[str, Any]) -> None:
-    say(*(f"Warning: {warning}" for warning in run.get("warnings", ())), style="yellow")
+def _warn(warnings: list[str]) -> None:
+    say(*(f"Warning: {warning}" for warning in warnings), style="yellow")
 
 
 def _steps(found: dict[str, Any]) -> str:
@@ -90,7 +90,7 @@ def list_folder(folder: str, as_json: bool) -> Exit:
     if runs:
         table(map(_row, runs), ("Run", "State", "Step", "Verdict", "Model"))
     for run in runs:
-        _warn(run)
+        _warn(run.get("damage", []))
     if runs and adapters:
         say("")
     if adapters:

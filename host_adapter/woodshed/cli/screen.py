@@ -17,8 +17,15 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.text.printing import printable, shell_line
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with a code of its own."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 def console(*, stderr: bool = False) -> Console:
-    screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    screen = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
         screen.width = 10_000  # a file or a pipe has no edge to fold a path at
     return screen

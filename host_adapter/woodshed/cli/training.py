@@ -4,7 +4,7 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -128,10 +128,11 @@ def _follow(begin: Callable[[], Job], as_json: bool, python: str | None, last_on
             result = job.wait()
         finally:
             signals.put(None)
-    if result.error:
-        complain(refused or result.error)
-    if not as_json and not refused:
-        _print_result(result)
+    with suppress(BrokenPipeError):  # the run has ended, and how it ended is what the exit code must tell
+        if result.error:
+            complain(refused or result.error)
+        if not as_json and not refused:
+            _print_result(result)
     return result.exit_code
 
 

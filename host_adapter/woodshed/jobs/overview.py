@@ -71,24 +71,27 @@ def _rank(file: Path) -> int | None:
 
 
 def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> dict[str, Any]:
-    """A run's true status, with the files and the verdict that it has so far. `warnings` names damaged records."""
+    """A run's true status, with the files and the verdict that it has so far.
+
+    `damage` names its damaged records, and `warnings` has those and then the trainer's.
+    """
     run = RunFolder(path)
     status = woodshed.status(path)
     checkpoint = newest_checkpoint(run, status.cause)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
-    warnings = []
+    damage = []
     model = None
     try:
         model = run.read_settings().model if may_read(run.settings_file) else None
     except SettingsError as error:
-        warnings.append(f"{run.settings_file} is damaged, so this run can't be started again: {error}")
+        damage.append(f"{run.settings_file} is damaged, so this run can't be started again: {error}")
     outcome: dict[str, Any] = {"verdict": None, "message": None}
     if status.state == "done" and os.path.exists(run.report_json):
         report = _read(run.report_json) if may_read(run.report_json) else None
         if report is not None and all(isinstance(report.get(name), str | None) for name in outcome):
             outcome = {name: report.get(name) for name in outcome}
         else:
-            warnings.append(f"{run.report_json} is damaged or out of reach; report.html may still give the verdict.")
+            damage.append(f"{run.report_json} is damaged or out of reach; report.html may still give the verdict.")
     return {
         **status.model_dump(),
         **{name: str(place) if os.path.exists(place) else None for name, place in files.items()},
@@ -96,7 +99,8 @@ def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -
         "kept_steps": [kept.step for kept in kept_steps(run)] if may_read(run.report_json) else [],
         "model": model,
         **outcome,
-        "warnings": warnings,
+        "damage": damage,
+        "warnings": [*damage, *status.warnings],
     }
 
 

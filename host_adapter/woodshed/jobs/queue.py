@@ -61,7 +61,7 @@ class JobQueue:
         for job_id in dict.fromkeys([*self._run_ids(), *queue]):
             try:
                 found[job_id] = self._status({} if job_id in queue and self._is_live(job_id) else queue, job_id)
-                warnings += found[job_id].get("warnings", [])
+                warnings += found[job_id].get("damage", [])
             except WoodshedError as error:
                 warnings.append(f"The job {job_id} can't be read: {error}")
         return dict(sorted(found.items(), key=lambda pair: -pair[1]["updated"])), warnings

@@ -11,6 +11,7 @@ import psutil
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Error
 from woodshed_schemas.files import is_shortage, read_text
+from woodshed_schemas.records.run_warnings import RunWarnings
 from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
 
 from ..guard.tree import alive, exists, find, frozen, until
@@ -114,6 +115,8 @@ def read_status(run: RunFolder) -> Status:
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
         answer, settled = _checked(run, recorded(run) or _await_record(run) or _inferred(run))
+        if "warnings" not in answer.model_fields_set:  # the status was lost, or an earlier release wrote it
+            answer.warnings = RunWarnings(run.events_file).messages
         if settled:
             return answer
         if time.monotonic() > deadline:

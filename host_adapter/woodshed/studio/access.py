@@ -7,6 +7,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .peers import is_this_user
+
 LOOPBACK = "127.0.0.1"
 MAX_HEAD_BYTES = 64 * 2**10  # of a request's address and headers
 MAX_BODY_BYTES = 2**20
@@ -26,9 +28,11 @@ _NO_TOKEN = "This needs the studio's token. Open the whole address that `woodshe
 class Access:
     """Judges every request before anything else sees it, and adds the protective headers to every response."""
 
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+    def __init__(self, app: ASGIApp, token: str, port: int, ticket: str | None) -> None:
+        """`ticket` stands in for the token on the browser's command line, which other users can read."""
         self._app = app
         self._token = token
+        self._ticket = ticket
         self._hosts = (f"{LOOPBACK}:{port}", f"localhost:{port}")
         self._cookie = f"woodshed-{port}"  # a browser keeps one set of cookies for all of a host's ports
 
@@ -58,9 +62,20 @@ class Access:
         from_another_port = request.headers.get("sec-fetch-site") == "same-site"
         if from_another_port or request.headers.get("origin") not in (None, f"http://{host}"):
             return PlainTextResponse("The studio answers only its own pages.", 403)
-        if not any(map(self._is_token, (request.query_params.get("token"), request.cookies.get(self._cookie)))):
-            return PlainTextResponse(_NO_TOKEN, 403)
-        return None
+        given = (request.query_params.get("token"), request.cookies.get(self._cookie))
+        if self._redeem_ticket(request) or any(map(self._is_token, given)):
+            return None
+        return PlainTextResponse(_NO_TOKEN, 403)
+
+    def _redeem_ticket(self, request: Request) -> bool:
+        """It works once, and only for this user, since another could read it and ask before the browser does."""
+        given = request.query_params.get("ticket", "")
+        if self._ticket is None or not secrets.compare_digest(given.encode(), self._ticket.encode()):
+            return False
+        if not is_this_user(request.scope["client"], request.scope["server"]):
+            return False
+        self._ticket = None
+        return True
 
     def _is_token(self, given: str | None) -> bool:
         return given is not None and secrets.compare_digest(given.encode(), self._token.encode())

@@ -62,7 +62,7 @@ _FORMS: dict[str, Form] = {
 }
 
 
-def application(studio: Studio, token: str, port: int) -> ASGIApp:
+def application(studio: Studio, token: str, port: int, ticket: str | None) -> ASGIApp:
     # Python asks Windows' registry, where other programs leave wrong types that a browser would refuse to run.
     for suffix, media_type in _STATIC_TYPES.items():
         mimetypes.add_type(media_type, suffix)
@@ -74,7 +74,7 @@ def application(studio: Studio, token: str, port: int) -> ASGIApp:
         Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
     ]
     app = Starlette(routes=routes, exception_handlers={404: _no_such_page}, max_body_size=MAX_BODY_BYTES)
-    return Access(app, token, port)
+    return Access(app, token, port, ticket)
 
 
 def _explained(error: Exception) -> tuple[str, int]:

@@ -24,9 +24,9 @@ USUAL_PORT = 8733  # the same each time, so that a tab left open finds the studi
 
 
 class Server(uvicorn.Server):
-    def __init__(self, studio: Studio, token: str, port: int) -> None:
+    def __init__(self, studio: Studio, token: str, port: int, ticket: str | None = None) -> None:
         config = uvicorn.Config(
-            application(studio, token, port),
+            application(studio, token, port, ticket),
             http="h11",
             ws="none",
             lifespan="off",
@@ -81,10 +81,11 @@ def serve(
     with listen(port) as listener, closing(Studio(output_root, allow or [Path.home()], models, python)) as studio:
         port = listener.getsockname()[1]
         token = secrets.token_urlsafe(32)
-        address = f"http://{LOOPBACK}:{port}/?token={token}"
+        ticket = secrets.token_urlsafe(32) if browser else None
+        address = f"http://{LOOPBACK}:{port}/"
         with suppress(KeyboardInterrupt):
-            print(address, flush=True)
+            print(f"{address}?token={token}", flush=True)
             print("The studio is at that address. Ctrl-C closes it, and runs carry on.", file=sys.stderr)
             if browser:  # on a thread, since some browsers return only when they are closed
-                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-            Server(studio, token, port).run([listener])
+                threading.Thread(target=webbrowser.open, args=(f"{address}?ticket={ticket}",), daemon=True).start()
+            Server(studio, token, port, ticket).run([listener])

@@ -49,4 +49,7 @@ def serve(toolbox: Toolbox) -> None:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    anyio.run(run)
+    try:
+        anyio.run(run)
+    except* BrokenPipeError:
+        raise BrokenPipeError from None  # bare, as any other command raises it

@@ -9,6 +9,7 @@ from typing import Any, Self
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.inputs.resolve import check_output, resolve_settings
 from woodshed_schemas.items import Inspection
+from woodshed_schemas.records.run_warnings import abridged
 from woodshed_schemas.requests import Plan
 from woodshed_schemas.settings import Settings, validated
 
@@ -132,7 +133,8 @@ class Toolbox:
         return self._job_summary(job_id) | ({"warnings": [warning]} if warning else {})
 
     def _job_status(self, job_id: str) -> Result:
-        return self._queue.status(self._limits.job_id(job_id, "job_id"))
+        status = self._queue.status(self._limits.job_id(job_id, "job_id"))
+        return status | {"warnings": abridged(status["warnings"], PAGE)}
 
     def _pause_job(self, job_id: str, release: bool) -> Result:
         self._queue.pause(job_id := self._limits.job_id(job_id, "job_id"), release)

@@ -22,11 +22,36 @@ from ..settings.paths import model_settings, path_settings
 _BACKSLASH = "a backslash in double quotes begins an escape; write the path with /, or in TOML in single quotes"
 
 
+class _Once(argparse.Action):
+    """A flag that takes one value. argparse would keep the last of several, and say nothing."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        if option and self.dest in parser.given:
+            remedy = "give it once, and put commas between the entries of a list"
+            raise SettingsError(f"{option} is given more than once, but takes one value; {remedy}.", self.dest)
+        parser.given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        before = getattr(namespace, self.dest, None)
+        super().__call__(parser, namespace, values, option)
+        if before not in (None, getattr(namespace, self.dest)):
+            raise SettingsError(f"Both {' and '.join(self.option_strings)} are given; give one.", self.dest)
+
+
 class Parser(argparse.ArgumentParser):
-    """Reports a mistake as a SettingsError, in one sentence, instead of a usage screen."""
+    """Reports a mistake as a SettingsError, in one sentence, instead of a usage screen. It parses one command line."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **{**options, "allow_abbrev": False})
+        self.given: set[str] = set()
+        self.register("action", None, _Once)
+
+    def print_help(self, file: Any = None) -> None:
+        """argparse would hide a closed pipe."""
+        print(self.format_help(), end="", file=file, flush=True)
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
@@ -77,7 +102,7 @@ def add_flags(
             continue
         options: dict[str, Any] = {"metavar": "X"}
         if bool in (field.annotation, *get_args(field.annotation)):
-            options = {"action": argparse.BooleanOptionalAction}
+            options = {"action": _Switch}
         elif Repeated in field.metadata:
             options = {"metavar": "PATTERN", "action": "append"}
         elif get_origin(field.annotation) is dict:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .events_file import EventsFile
 from .held_folder import HeldFolder
+from .run_warnings import RunWarnings
 
 Fields = dict[str, Any]  # an event or a status, as JSON holds it
 
@@ -36,12 +37,14 @@ class Recorder:
         self.folder = HeldFolder(status_file.parent)
         self._status_file = status_file
         self._events = EventsFile(events_file)
+        self._warnings = RunWarnings(events_file)
         self._lock = lock
         self._lock_version = _version(lock.lock_file)
         self._status_version: tuple[int, ...] | None = None
         self._seen_damaged = False
         self._published: Fields = {}
         self.status: Fields = {"global_step": 0, "total_steps": 0, "loss": None, "events_from": self._events.size}
+        self.status["warnings"] = self._warnings.messages
         self._earlier: Fields = {"state": "stopped"} if self._events.size else {}
         with suppress(ValueError, TypeError, RecursionError):
             self._earlier = {**json.loads(earlier_status)}
@@ -57,6 +60,9 @@ class Recorder:
         if kind == "step":
             self.status |= {name: number(fields, name) for name in ("loss", "seconds_left")} | {"phase": "train"}
             self.status |= _NO_PHASE_PROGRESS
+        elif kind == "warning":
+            self._warnings.add(fields)
+            self.status["warnings"] = self._warnings.messages
         elif kind == "pace":
             seconds = (number(fields, name) or 0 for name in ("clip_seconds", "save_seconds"))
             self.status["clip_and_save_seconds"] = sum(seconds)

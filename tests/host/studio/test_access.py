@@ -1,6 +1,7 @@
 import ctypes
 import mimetypes
 import os
+import shlex
 import socket
 import stat
 import subprocess
@@ -9,11 +10,13 @@ import sys
 import httpx
 import psutil
 import pytest
+from starlette.responses import PlainTextResponse
+from starlette.testclient import TestClient
 
-from tests.host.cli.support import call
+from tests.host.cli.support import call, spawn
 from tests.host.scripted import posix
 from tests.host.studio.support import TOKEN, studio_command, words, write_song
-from woodshed.studio import app
+from woodshed.studio import access, app, peers
 from woodshed.studio.access import MAX_BODY_BYTES, MAX_HEAD_BYTES
 
 
@@ -158,3 +161,46 @@ def test_a_port_that_is_taken_is_refused_before_anything_is_made(root, capsys):
 def test_the_studio_loads_no_tensor_library():
     program = "import sys, woodshed.studio; sys.exit(bool({'torch', 'numpy'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@posix
+def test_the_browser_is_given_an_address_that_works_once_and_never_the_token(tmp_path):
+    heard = tmp_path / "heard"
+    os.mkfifo(heard)
+    browser = tmp_path / "browser"
+    browser.write_text(f'#!/bin/sh\necho "$@" > {shlex.quote(str(heard))}\n')
+    browser.chmod(0o700)
+    flags = ("--port", 0, "--output-root", tmp_path / "runs", "--allow", tmp_path)
+    with spawn("studio", *flags, env={"BROWSER": str(browser)}, text=True) as process:
+        try:
+            printed = process.stdout.readline().strip()
+            opened = heard.read_text().strip()
+            assert printed.partition("?token=")[2] not in opened
+            with httpx.Client(trust_env=False, follow_redirects=True) as client:
+                assert [client.get(opened).status_code for _ in range(2)] == [200, 200]  # the second has the cookie
+            assert httpx.get(opened, trust_env=False).status_code == 403
+            assert httpx.get(printed, trust_env=False, follow_redirects=True).status_code == 200
+        finally:
+            process.terminate()
+
+
+@posix
+def test_a_connection_is_told_from_another_users(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        ends = (client.getsockname(), server.getsockname())
+        assert peers.is_this_user(*ends)
+        assert peers._holds(psutil.Process(), *ends)  # the way on a Mac
+        another = os.getuid() + 1
+        monkeypatch.setattr(os, "getuid", lambda: another)
+        monkeypatch.setattr(peers, "_ROOT", another)
+        assert not peers.is_this_user(*ends)
+        assert not peers._holds(psutil.Process(), *ends)
+
+
+def test_another_user_who_asks_first_neither_gets_in_nor_spends_the_address(monkeypatch):
+    guarded = access.Access(PlainTextResponse("inside"), TOKEN, 80, "once")
+    client = TestClient(guarded, headers={"host": "127.0.0.1:80"})
+    monkeypatch.setattr(access, "is_this_user", lambda client, server: False)
+    assert client.get("/?ticket=once").status_code == 403
+    monkeypatch.setattr(access, "is_this_user", lambda client, server: True)
+    assert client.get("/?ticket=once").text == "inside"

@@ -39,6 +39,7 @@ _RENAMED = {
 
 def _parser() -> Parser:
     parser = Parser(prog="train.py")
+    parser.register("action", None, argparse._StoreAction)  # the app counts on argparse, where the last value wins
     for flag, setting in _RENAMED.items():
         parser.add_argument(f"--{flag}", dest=setting, required=setting in ("data", "out"))
     for flag in ("resolution_width", "resolution_height", "dataloader_num_workers", "checkpointing_steps"):

@@ -86,7 +86,7 @@ def run(studio: Studio, values: Values) -> Page | Response:
             held_out=_curve(report.held_out_loss if report else [], timeline.held_out, job),
             training=_curve(report.training_loss if report else [], timeline.training, job),
             previews=_previews(folder, timeline),
-            warnings=[*job.get("warnings", ()), *timeline.warnings],
+            warnings=[*job.get("damage", ()), *timeline.warnings],
             history=list(timeline.history),
             next_name=studio.unused_name(job_id),
         )
