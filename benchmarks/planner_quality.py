@@ -43,7 +43,7 @@ def differences(learner: PlannerLearner, clip: Tensor) -> tuple[float, float, fl
     The last is the largest gradient, for scale.
     """
     with tempfile.TemporaryDirectory() as folder:
-        write_adapter(Path(folder), learner.adapters, learner.settings, step=0, caption="")
+        write_adapter(Path(folder), learner.adapters, learner.settings, step=0)
         base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
         stock = peft.PeftModel.from_pretrained(base, folder, is_trainable=True)
     labels = clip.clone()

@@ -24,9 +24,7 @@ def is_this_user(client: Address, server: Address) -> bool:
 
 def _owner_on_linux(client: Address, server: Address) -> int | None:
     """The kernel's table names a socket's user even where a sandbox hides the browser's descriptors."""
-    ends = [
-        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}" for host, port in (client, server)
-    ]
+    ends = [_as_listed(*client), _as_listed(*server)]
     with suppress(OSError):
         for row in Path("/proc/net/tcp").read_text().splitlines():
             _, local, remote, _, _, _, _, user, _, inode, *_ = row.split()

@@ -216,8 +216,8 @@ class Family(ABC, Generic[S]):
     def export(self, folder: Path, step: int) -> None:
         """Write what the user keeps into an empty folder, with a README.md on how to play it."""
 
-    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
-        """As `export`, from what `save` wrote. Needs no `fetch` and no data; `prompt` is a training item's."""
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int) -> None:
+        """As `export`, from what `save` wrote. Needs no `fetch` and no data."""
         raise WoodshedError(f"{checkpoint} can't be played or exported; give one of the run's adapter folders.")
 
     @abstractmethod

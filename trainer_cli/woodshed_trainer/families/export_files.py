@@ -2,10 +2,11 @@
 
 import json
 import re
+import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
@@ -19,6 +20,7 @@ from woodshed_schemas.text.printing import printable_page
 from ..adapters import Tensors
 
 NOTES = "woodshed"  # the metadata entry that says how to play the file
+_ORIGINS = ("_name_or_path", "name_or_path")
 
 
 def is_single_file(out: Path) -> bool:
@@ -44,7 +46,7 @@ def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metad
     save_file(stored, file, {NOTES: json.dumps(notes), **metadata})
 
 
-def run_notes(settings: AceStepSettings | PlannerSettings, step: int, caption: str) -> dict[str, Any]:
+def run_notes(settings: AceStepSettings | PlannerSettings, step: int) -> dict[str, Any]:
     """What an adapter's file says of the run that made it."""
     return {
         "model": model_name(settings.model),
@@ -52,7 +54,6 @@ def run_notes(settings: AceStepSettings | PlannerSettings, step: int, caption: s
         "rank": settings.rank,
         "step": step,
         "trigger": settings.trigger,
-        "caption": caption,
     }
 
 
@@ -60,6 +61,28 @@ def read_notes(file: Path) -> dict[str, Any]:
     """What Woodshed wrote into the file about how to play it, if it did."""
     with safe_open(file, "pt") as opened:
         return json.loads((opened.metadata() or {}).get(NOTES, "{}"))
+
+
+def notes_to_pass_on(file: Path) -> dict[str, Any]:
+    """Earlier releases noted a training song's caption as well."""
+    return {name: value for name, value in read_notes(file).items() if name != "caption"}
+
+
+def copy_without_paths(source: str | Path, target: str | Path) -> None:
+    """transformers and diffusers write into a config the path that its model was loaded from."""
+    shutil.copyfile(source, target)
+    if not Path(source).name.endswith(("config.json", "model_index.json")):
+        return
+    with suppress(ValueError, AttributeError):  # whoever loads a damaged one says so
+        config = json.loads(Path(source).read_bytes())
+        kept = {name: value for name, value in config.items() if not _is_whole_path(value) and name not in _ORIGINS}
+        if len(kept) < len(config):
+            Path(target).write_text(json.dumps(kept, indent=2) + "\n", encoding="utf-8")
+
+
+def _is_whole_path(value: object) -> bool:
+    """Of any system, since a run may have been moved from another."""
+    return isinstance(value, str) and bool(PureWindowsPath(value).root)
 
 
 def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
@@ -81,10 +104,10 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
 
 def model_name(model: str) -> str:
     """An adapter is passed around, so it names no folder of its maker's."""
-    path = Path(model)
+    path = PureWindowsPath(model)  # which takes both kinds of slash
     if snapshot := re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$", path.as_posix()):
         return "/".join(snapshot.groups())  # in the hub's cache, the folder's own name is only a commit's
-    return path.name if path.is_absolute() else model
+    return path.name if _is_whole_path(model) else model
 
 
 def quoted(texts: Mapping[str, str | None]) -> list[str]:

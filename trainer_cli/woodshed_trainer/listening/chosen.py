@@ -79,7 +79,7 @@ def adapter_of(choice: Choice, watch: Watch, argument: str) -> Iterator[Path]:
         folder.mkdir(parents=True)
         watch.phase("load", 0, 1, choice.path.name)
         family = family_class(settings.family)(settings, CPU, watch)
-        family.export_checkpoint(choice.path, folder, record.progress.step, run_prompting(choice.run).example)
+        family.export_checkpoint(choice.path, folder, record.progress.step)
         del family  # and with it the model
         watch.phase("load", 1, 1, choice.path.name)
         yield folder

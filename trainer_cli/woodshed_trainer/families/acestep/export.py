@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
 from ...runtime.watch import Watch
-from ..export_files import comfyui_remarks, exporting, is_single_file, read_notes, run_notes, save_tensors
+from ..export_files import comfyui_remarks, exporting, is_single_file, notes_to_pass_on, run_notes, save_tensors
 from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter
@@ -56,15 +56,13 @@ def _save_peft(layers: formats.Folded, folder: Path, settings: AceStepSettings, 
 
 
 @torch.no_grad()
-def write_adapter(
-    folder: Path, adapters: Adapters, settings: AceStepSettings, layout: Layout, step: int, caption: str = ""
-) -> None:
-    """Fill the empty `folder`. `adapters` go by official names; `caption` is a training song's, as an example."""
+def write_adapter(folder: Path, adapters: Adapters, settings: AceStepSettings, layout: Layout, step: int) -> None:
+    """Fill the empty `folder`. `adapters` go by official names."""
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
     parts = {key for own in layers.values() for key in own}
     notes = {
         ADAPTS: TRANSFORMER,
-        **run_notes(settings, step, caption),
+        **run_notes(settings, step),
         **asdict(layout.playback),
         **({"hint_prob": settings.hint_prob} if settings.hint_prob else {}),
     }
@@ -94,7 +92,7 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
     if target == "acestep":
         _check_app_folder(out)
     modules = read_adapter(source, argument="run")
-    if not (notes := read_notes(adapter_file(source))):
+    if not (notes := notes_to_pass_on(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
     notes |= {"for": target, "trigger": settings.trigger, **asdict(trained_playback(notes))}
     how = _HOW[target].format("")

@@ -260,13 +260,13 @@ class AceStep(Family[AceStepSettings]):
         return self.encodings.latents(item).read("mean")
 
     def export(self, folder: Path, step: int) -> None:
-        export.write_adapter(folder, self.adapters, self.settings, self.layout, step, self.example.prompt)
+        export.write_adapter(folder, self.adapters, self.settings, self.layout, step)
 
-    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int) -> None:
         self.layout, _ = locate(self.settings.model, self.watch)
         network, attached = self._adapted(self.hardware, None)
         self.restore(network, checkpoint)
-        export.write_adapter(folder, attached, self.settings, self.layout, step, prompt)
+        export.write_adapter(folder, attached, self.settings, self.layout, step)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:

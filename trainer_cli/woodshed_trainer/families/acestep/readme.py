@@ -55,11 +55,10 @@ def write_readme(folder: Path, notes: Notes, loading: Sequence[str]) -> None:
     own = trained_playback(notes)
     variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
     hearing = "woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav" + " --dcw" * own.dcw
-    texts = {"Put its trigger in the caption": notes["trigger"], "A caption that it was trained with": notes["caption"]}
     paragraphs = [
         "# An adapter for ACE-Step 1.5",
         f"A {notes['kind']} adapter of rank {notes['rank']}, after {notes['step']} steps in Woodshed.",
-        *quoted({"It was trained on": notes["model"], **texts}),
+        *quoted({"It was trained on": notes["model"], "Put its trigger in the caption": notes["trigger"]}),
         "## Playback settings",
         "Play it at strength 1; its alpha is already folded into the weights. "
         f"On the model that it was trained on: {_settings(own)}.",

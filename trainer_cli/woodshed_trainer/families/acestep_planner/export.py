@@ -1,7 +1,6 @@
 """The adapter that a run leaves, and `woodshed export`: a merged planner, or ComfyUI's keys."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from ..acestep.adapter_owners import ADAPTS, PLANNER
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
-from ..export_files import exporting, is_single_file, read_notes, run_notes, save_tensors
+from ..export_files import copy_without_paths, exporting, is_single_file, notes_to_pass_on, run_notes, save_tensors
 from .readme import EXPERIMENTAL, HOW, loading_from_run, write_readme
 
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
@@ -33,10 +32,10 @@ _SHARD_BYTES = 2 * 10**9  # one is in memory at a time
 
 
 @torch.no_grad()
-def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int, caption: str) -> None:
-    """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`. `caption` is a training song's."""
+def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int) -> None:
+    """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`."""
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
-    notes = {ADAPTS: PLANNER, **run_notes(settings, step, caption)}
+    notes = {ADAPTS: PLANNER, **run_notes(settings, step)}
     save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / formats.PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
@@ -80,7 +79,7 @@ def _write_merged(base: Path, modules: Mapping[str, Adapter], folder: Path, watc
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
     for name in DESCRIPTIONS:
         if (base / name).is_file():
-            shutil.copyfile(base / name, folder / name)
+            copy_without_paths(base / name, folder / name)
 
 
 def _naming_advice(out: Path, size: str) -> list[str]:
@@ -111,7 +110,7 @@ def convert(request: ExportRequest, source: Path, settings: PlannerSettings, wat
     base, _ = locate_planner(settings.model, watch, weights=merging, argument="run")
     model = empty_planner(read_json(base / "config.json"))
     modules = read_planner_adapter(source, model, "run")
-    if not (notes := read_notes(adapter_file(source))):
+    if not (notes := notes_to_pass_on(adapter_file(source))):
         raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
     notes["trigger"] = settings.trigger
     size = _SIZES.get(model.config.hidden_size, "")

@@ -112,7 +112,6 @@ class AceStepPlanner(Family[PlannerSettings]):
         return f"{len(cut)} of {len(items)} songs are cut short, so their endings are not learned." if cut else ""
 
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
-        self.caption = example(items).prompt
         self.codes = self._song_codes(cache)
         if start := starting_adapter(self.settings):  # one that does not fit is refused before the hours of encoding
             self._adapted(self.layout.folder, CPU, start)
@@ -203,12 +202,12 @@ class AceStepPlanner(Family[PlannerSettings]):
         return self.codes.entry(item).read("codes")
 
     def export(self, folder: Path, step: int) -> None:
-        export.write_adapter(folder, self.adapters, self.settings, step, self.caption)
+        export.write_adapter(folder, self.adapters, self.settings, step)
 
-    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int) -> None:
         model, attached = self._adapted(locate_planner(self.settings.model, self.watch)[0], CPU, None)
         self.restore(model, checkpoint)
-        export.write_adapter(folder, attached, self.settings, step, prompt)
+        export.write_adapter(folder, attached, self.settings, step)
 
     @classmethod
     def sample(cls, request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:

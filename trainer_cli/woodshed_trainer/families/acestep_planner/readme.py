@@ -28,7 +28,6 @@ def write_readme(folder: Path, notes: Mapping[str, Any], loading: list[str]) -> 
     texts = {
         "It was trained on": notes["model"],
         "Put its trigger in the caption": notes["trigger"],
-        "A caption that it was trained with": notes["caption"],
     }
     paragraphs = [
         "# An adapter for the planner of ACE-Step 1.5",

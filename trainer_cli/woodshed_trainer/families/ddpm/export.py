@@ -14,7 +14,7 @@ from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings import DdpmSettings
 
-from ..export_files import save_readme
+from ..export_files import copy_without_paths, model_name, save_readme
 from .load import INDEX
 
 _README = """# {title}
@@ -65,7 +65,7 @@ def copy_averaged(checkpoint: Path, folder: Path) -> None:
 
 def write_readme(folder: Path, settings: DdpmSettings, canvas: Canvas, step: int) -> None:
     title = " ".join((settings.title or "Picture model").split())
-    origin = "random weights" if settings.model in settings.short_names else Path(settings.model).name
+    origin = "random weights" if settings.model in settings.short_names else model_name(settings.model)
     text = _README.format(title=title, canvas=canvas, step=step, origin=origin)
     save_readme(folder, [text.rstrip()])
 
@@ -75,5 +75,5 @@ def convert(request: ExportRequest, source: Path) -> Written:
         raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
     request.out.parent.mkdir(parents=True, exist_ok=True)
     with new_folder(request.out) as scratch:
-        shutil.copytree(source, scratch, dirs_exist_ok=True)
+        shutil.copytree(source, scratch, copy_function=copy_without_paths, dirs_exist_ok=True)
     return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")

@@ -206,7 +206,7 @@ class Ddpm(Family[DdpmSettings]):
         export.write_pipeline(folder, self.average, self.layout.schedule)
         export.write_readme(folder, self.settings, self.layout.canvas, step)
 
-    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int) -> None:
         export.copy_averaged(checkpoint, folder)
         export.write_readme(folder, self.settings, saved_canvas(folder / "unet") or Canvas(64, 64), step)
 

@@ -19,7 +19,7 @@ from . import comfyui
 from .adapter_file import Saved, model_bases, read_adapter
 from .load import layer_weights
 from .locating import locate
-from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme
+from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme, write_readme
 
 
 def convert(request: ExportRequest, source: Path, settings: StableAudioSettings, watch: Watch) -> Written:
@@ -35,7 +35,8 @@ def convert(request: ExportRequest, source: Path, settings: StableAudioSettings,
             if is_single_file(request.out):
                 shutil.copyfile(saved.file, scratch)
             else:
-                shutil.copytree(source, scratch, dirs_exist_ok=True)
+                shutil.copyfile(saved.file, scratch / saved.file.name)
+                write_readme(scratch, settings, "exported by Woodshed")  # an earlier release's gave a caption
         sentences = ["In stable-audio-3, give the .safetensors file to load_lora.", PLAYBACK]
     if settings.trigger:
         sentences.append(f"Its trigger is {settings.trigger!r}.")

@@ -31,7 +31,7 @@ from ..song_settings import adapter_recipe, level_sampler
 from . import export, previews
 from .adapter_file import Saved, adapt, read_adapter, swapped_in, write_adapter
 from .costs import Costs
-from .encoding import Encodings, prompt_of
+from .encoding import Encodings
 from .load import LOWERED, load_network
 from .locating import locate
 from .loss import Clip, Weighting, clip_loss
@@ -81,9 +81,9 @@ class StableAudio(Family[StableAudioSettings]):
             watch.warn("Coupling pairs the clips of a batch, so it does nothing here; raise batch_size.")
         if settings.teacher and settings.preview_every == 0:
             watch.warn("The teacher only renders previews, and those are off; set preview_every.")
-        self._given_bases = bases and (layout.folder / BASES).is_file()
+        given_bases = bases and (layout.folder / BASES).is_file()
         files = dict.fromkeys(file for part in DIFFUSERS_PARTS for file in layout.files(part))
-        return fingerprint([*files, *[layout.folder / BASES] * self._given_bases], watch, settings.cache)
+        return fingerprint([*files, *[layout.folder / BASES] * given_bases], watch, settings.cache)
 
     def _starting_adapter(self) -> Saved | None:
         path = self.settings.init_adapter
@@ -96,7 +96,6 @@ class StableAudio(Family[StableAudioSettings]):
     def encode(self, items: Sequence[Item], cache: Cache) -> None:
         self.encodings = Encodings(self.layout, self.settings, self.hardware, cache)
         self.encodings.encode(items)
-        self._example = prompt_of(items[0], self.settings)
 
     def _adapt(self, cache: Cache) -> None:
         settings = self.settings
@@ -173,13 +172,11 @@ class StableAudio(Family[StableAudioSettings]):
 
     def export(self, folder: Path, step: int) -> None:
         write_adapter(folder / ADAPTER, self.adapters, self.settings, list(self.network.layers()))
-        write_readme(folder, self.settings, step, self._example, given_bases=self._given_bases)
+        write_readme(folder, self.settings, f"after {step} steps in Woodshed")
 
-    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int, prompt: str) -> None:
+    def export_checkpoint(self, checkpoint: Path, folder: Path, step: int) -> None:
         bases = adapter_recipe(self.settings).needs_bases
         self.layout = locate(self.settings.model, self.watch, bases=bases)[0]
-        self._given_bases = bases and (self.layout.folder / BASES).is_file()
-        self._example = prompt
         self._adapt(Cache(self.settings.cache, self.watch))
         self.restore(self.network, checkpoint)
         self.export(folder, step)

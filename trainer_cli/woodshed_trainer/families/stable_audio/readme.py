@@ -19,11 +19,10 @@ IN_COMFYUI = (
 )
 
 
-def _write(folder: Path, settings: StableAudioSettings, made: str, prompt: str, players: Sequence[str]) -> None:
+def _write(folder: Path, settings: StableAudioSettings, made: str, players: Sequence[str]) -> None:
     texts = {
         "It was trained on": model_name(settings.model),
         "Put its trigger in the prompt": settings.trigger,
-        "A prompt it knows": prompt,
     }
     hearing = "In Woodshed, run `woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav`."
     paragraphs = [
@@ -38,16 +37,18 @@ def _write(folder: Path, settings: StableAudioSettings, made: str, prompt: str, 
     save_readme(folder, paragraphs)
 
 
-def write_readme(folder: Path, settings: StableAudioSettings, step: int, prompt: str, *, given_bases: bool) -> None:
+def write_readme(folder: Path, settings: StableAudioSettings, made: str) -> None:
     """For the official file, which a run keeps."""
     official = f'In Stability AI\'s `stable-audio-3`, call `model.load_lora(["FOLDER/{ADAPTER}"])`.'
     if settings.adapter.endswith("-xs"):
-        source = f"the model's `{BASES}`; set `svd_bases_path` in its config" if given_bases else "the model's weights"
-        official += f" The file holds no singular vectors. They come from {source}, so it needs that same model."
+        official += (
+            " The file holds no singular vectors. They come from the model, so it needs that same one. "
+            f"If that has a `{BASES}`, set `svd_bases_path` in its config."
+        )
     comfyui = "ComfyUI ignores this file, so first run `woodshed export FOLDER --for comfyui --out NEW.safetensors`."
-    _write(folder, settings, f"after {step} steps in Woodshed", prompt, [official, f"{comfyui} {IN_COMFYUI}"])
+    _write(folder, settings, made, [official, f"{comfyui} {IN_COMFYUI}"])
 
 
 def write_comfyui_readme(folder: Path, settings: StableAudioSettings, remarks: Sequence[str]) -> None:
     official = "Stability AI's `stable-audio-3` needs another file: export the run with `--for stable-audio`."
-    _write(folder, settings, "exported by Woodshed for ComfyUI", "", [" ".join([IN_COMFYUI, *remarks]), official])
+    _write(folder, settings, "exported by Woodshed for ComfyUI", [" ".join([IN_COMFYUI, *remarks]), official])
