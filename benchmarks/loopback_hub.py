@@ -55,6 +55,14 @@ def sha256_of(content: Content) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def etag_of(name: str, content: Content) -> str:
+    """As on the real hub, a file outside large-file storage is known by its git blob."""
+    if not name.endswith(".json"):
+        return sha256_of(content)
+    with _open(content) as file:
+        return hashlib.sha1(b"blob %d\0" % size_of(content) + file.read()).hexdigest()
+
+
 def _sibling(name: str, content: Content) -> dict[str, Any]:
     """As on the real hub, only files in large-file storage come with a digest."""
     size = content.size if isinstance(content, Stub) else size_of(content)
@@ -109,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (content := hub.repos[repo].get(name)) is None:
             return self.begin(404, X_Error_Code="EntryNotFound")
         size = size_of(content)
-        headers = {"ETag": f'"{sha256_of(content)}"', "X_Repo_Commit": hub.commit}
+        headers = {"ETag": f'"{etag_of(name, content)}"', "X_Repo_Commit": hub.commit}
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0]) * hub.ranges
         if start:
             headers["Content_Range"] = f"bytes {start}-{size - 1}/{size}"

@@ -7,7 +7,9 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from huggingface_hub import constants, hf_hub_download, scan_cache_dir
 
@@ -16,8 +18,8 @@ from tests.host.scripted import posix
 from tests.hub import serving
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_trainer.runtime.watch import Stop, Watch
-from woodshed_trainer.storage import hub_cache, hub_requests
-from woodshed_trainer.storage.hub import download, repo_files, still_to_download
+from woodshed_trainer.storage import hub_cache, hub_damage, hub_requests
+from woodshed_trainer.storage.hub import download, local_copy, repo_files, still_to_download
 
 pytestmark = pytest.mark.slow
 
@@ -196,6 +198,108 @@ def test_a_file_that_arrives_damaged_never_enters_the_cache(hub):
     fetched()
 
 
+@pytest.mark.parametrize("name", ["config.json", NAME])
+def test_a_file_that_arrives_damaged_once_is_told_by_its_etag_and_fetched_again(hub, name):
+    hub.sizes = False
+    content = hub.repos[REPO][name]
+    damaged = []
+
+    def damage_once(block):
+        if content.startswith(block) and not damaged:
+            damaged.append(block)
+            return bytes(len(block))
+        return block
+
+    hub.in_transit = damage_once
+    assert (download(REPO, [name], Watch()) / name).read_bytes() == content
+    assert damaged
+
+
+@pytest.mark.parametrize("name", ["config.json", NAME])
+@pytest.mark.parametrize("origin", ["the hub", "a mirror, to a disk without links", "another program"])
+def test_a_cached_file_that_is_damaged_is_not_used_and_is_fetched_again(hub, monkeypatch, name, origin):
+    monkeypatch.setattr(hub_damage, "_ALWAYS_READ", 100)
+    if "mirror" in origin:
+        hub.sizes = False
+        monkeypatch.setattr(hub_cache, "are_symlinks_supported", lambda folder: False)
+    if origin == "another program":
+        hf_hub_download(REPO, "config.json")
+        hf_hub_download(REPO, NAME)
+    else:
+        fetched()
+        hub.commit = "b" * 40  # The mending must not update the model.
+    file = local_copy(REPO, os.path.isdir, Watch()) / name
+    content = file.read_bytes()
+    file.write_bytes(b"[]" + content[2:])
+    hub.bytes_sent.clear()
+
+    assert local_copy(REPO, os.path.isdir, Watch()) is None
+    assert still_to_download(REPO, WANTED) == {name: len(content)}
+    assert f"{REPO}/{name} is damaged" in said(fetched())
+    assert file.read_bytes() == content
+    assert hub.bytes_sent == {(REPO, name): len(content)}
+
+
+def test_a_large_file_that_was_checked_is_not_read_again(hub, monkeypatch):
+    monkeypatch.setattr(hub_damage, "_ALWAYS_READ", 100)
+    hf_hub_download(REPO, NAME)
+    events = []
+    local_copy(REPO, os.path.isdir, Watch(events.append))
+    hub_damage._verdicts.clear()
+    assert local_copy(REPO, os.path.isdir, Watch(events.append))
+    assert [event.detail for event in events] == [f"checking {REPO}/{NAME}"]
+
+
+def test_a_damaged_blob_that_no_snapshot_links_is_not_taken(hub):
+    (hub.folder / "blobs").mkdir(parents=True)
+    (hub.folder / "blobs" / ETAG).write_bytes(bytes(len(WEIGHTS)))
+    fetched()
+
+
+@posix
+def test_a_paused_download_is_named_and_gone_around_and_can_itself_go_on(hub, monkeypatch, tmp_path):
+    monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_FROZEN", 0.1)
+    settings = tmp_path / "settings.json"
+    settings.touch()
+    hub.midway = lambda path: NAME in path and hub.released.wait()
+    with subprocess.Popen([sys.executable, "-c", CLIENT, "--spec", settings], stdout=subprocess.PIPE) as first:
+        try:
+            assert any(int(line) >= len(WEIGHTS) // 2 for line in first.stdout)
+            psutil.Process(first.pid).suspend()
+            hub.midway = lambda path: None
+            assert f"the paused run {tmp_path} (process {first.pid})" in said(fetched())
+            assert hub.bytes_sent[REPO, NAME] == len(WEIGHTS)
+            psutil.Process(first.pid).resume()
+            hub.released.set()
+            first.communicate()
+        finally:
+            first.kill()
+    assert first.returncode == 0
+    assert not fetched() and not parts(hub)
+
+
+def test_a_lock_whose_holder_does_nothing_is_not_waited_for_without_end(hub, monkeypatch):
+    monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_FROZEN", 0.1)
+    monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_SILENT", 0.2)
+    with hub_cache.RepoCache(REPO).lock(ETAG, timeout=1):
+        assert f"{ETAG}.lock and makes no progress" in said(fetched())
+
+
+def test_the_tries_count_afresh_after_progress(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.file_download.time", SimpleNamespace(sleep=lambda seconds: None))
+    hub.midway = lambda path: NAME in path and unused and hang_up()
+    unused = at_first(hub, "GET", [(503, {}), (503, {}), None] * 4)
+    fetched()
+    assert hub.pauses == [1, 2] * 4
+
+
+def test_a_403_from_the_hub_itself_is_not_asked_again(hub):
+    at_first(hub, "GET", [(403, {"X-Error-Code": "GatedRepo"})])
+    with pytest.raises(SettingsError, match="is gated"):
+        fetched()
+    assert not hub.pauses
+
+
 def test_a_blob_that_was_deleted_is_fetched_again(hub):
     fetched()
     (hub.folder / "blobs" / ETAG).unlink()
@@ -249,7 +353,7 @@ def test_a_busy_hub_is_given_longer_each_time_or_as_long_as_it_asks(hub, kind):
     assert hub.pauses == [1, 2, 4, 7, 55]
 
 
-@pytest.mark.parametrize("answer", [(429, {}), (502, {})])
+@pytest.mark.parametrize("answer", [(429, {}), (502, {}), (403, {}), (522, {}), (200, {})])
 def test_a_file_that_is_refused_once_is_asked_for_again(hub, answer):
     unused = at_first(hub, "GET", [answer])
     fetched()

@@ -44,17 +44,17 @@ def _is_whole(folder: Path) -> bool:
     return all((folder / name).is_file() for name in _SMALL_FILES) and bool(weight_files(folder))
 
 
-def _already_here(model: str) -> Path | None:
+def _already_here(model: str, watch: Watch) -> Path | None:
     if os.path.isdir(model):
         return Path(model)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
         raise refusal(f"There is no folder {model}")
-    return hub.local_copy(model, _is_whole)
+    return hub.local_copy(model, _is_whole, watch)
 
 
 def preview(model: str, watch: Watch) -> tuple[dict[str, Any], int]:
     """Its config, and the bytes that `fetch` would download."""
-    if folder := _already_here(model):
+    if folder := _already_here(model, watch):
         return read_config(folder), 0
     config = read_config(hub.download(model, ["config.json"], watch))
     return config, sum(hub.still_to_download(model, _FILES, watch).values())
@@ -62,4 +62,4 @@ def preview(model: str, watch: Watch) -> tuple[dict[str, Any], int]:
 
 def fetch(model: str, watch: Watch) -> Path:
     preview(model, watch)  # so that another kind of model is refused before its weights are downloaded
-    return _already_here(model) or hub.download(model, _FILES, watch)
+    return _already_here(model, watch) or hub.download(model, _FILES, watch)

@@ -1,11 +1,12 @@
 """Getting a base model's files from the hub. What is already here is used first, and needs no connection."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PureWindowsPath
 
 from huggingface_hub import HfApi, constants
+from huggingface_hub.hf_api import RepoSibling
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.text.units import size
@@ -13,23 +14,35 @@ from woodshed_schemas.weights.weight_files import STEMS
 
 from ..runtime.watch import Watch
 from .hub_cache import Listed, Listing, RepoCache
+from .hub_damage import is_damaged
+from .hub_digests import as_digest
+from .hub_holder import frozen_holder
 from .hub_requests import Token, ask, bounded, refusal
 from .hub_transfer import Transfer
 
 _RECONNECTS = 2
 _LONGEST_IDLE = 360  # seconds, which outlasts the five minutes over which the hub counts requests
+_WAIT_FOR_FROZEN = 5  # seconds without a byte from a lock's holder that is seen to be frozen
+_WAIT_FOR_SILENT = 60  # the same for any other, which may be waiting for the hub or checking the file
 # Planning weighs many settings against one model, and each request for a listing may wait or count toward a limit.
 _last_listings: dict[Path, list[Listing]] = {}
 
 
-def snapshots(repo: str) -> list[Path]:
-    """Every snapshot that the hub's own cache has of `repo`, whole or not, the preferred one first."""
-    return RepoCache(repo).snapshots()
+def snapshots(repo: str, watch: Watch) -> Iterator[Path]:
+    """The snapshots that the hub's own cache has of `repo`, whole or not, the preferred one first.
+
+    They end before one with a damaged file. That is for `download` to mend, as an older one is another model.
+    """
+    cache = RepoCache(repo)
+    for listing in cache.known():
+        if any(is_damaged(cache, listing, name, watch) for name in listing.files):
+            return
+        yield cache.snapshot(listing.commit)
 
 
-def local_copy(repo: str, whole: Callable[[Path], bool] = Path.is_dir) -> Path | None:
+def local_copy(repo: str, whole: Callable[[Path], bool], watch: Watch) -> Path | None:
     """The first snapshot that passes the test `whole`, which may also refuse one."""
-    for snapshot in snapshots(repo):
+    for snapshot in snapshots(repo, watch):
         with suppress(SettingsError):
             if whole(snapshot):
                 return snapshot
@@ -73,6 +86,9 @@ def download_all(wanted: Mapping[str, Sequence[str]], watch: Watch) -> dict[str,
             cache.remove_orphans(listing)
         elif not cache.snapshot(listing.commit).is_dir():
             raise SettingsError(f"{cache.repo} holds none of the files that this model needs; check the name.", "model")
+    for transfer in transfers:
+        if transfer.damaged:
+            watch.note(f"The cached copy of {transfer.cache.repo}/{transfer.name} is damaged, so it is fetched again.")
     _announce(transfers, watch)
     total = sum(each.listed.size for each in transfers)
     done = 0
@@ -88,11 +104,15 @@ def _matching(listing: Listing, patterns: Sequence[str]) -> dict[str, Listed]:
     return {name: file for name, file in listing.files.items() if any(fnmatchcase(name, each) for each in patterns)}
 
 
+def _listed(file: RepoSibling) -> Listed:
+    if file.lfs:  # Its git blob is only the pointer to it.
+        return Listed(file.size or 0, sha256=file.lfs.sha256)
+    return Listed(file.size or 0, git_sha1=as_digest(file.blob_id))
+
+
 def _list(repo: str, token: Token) -> Listing:
     info = HfApi().model_info(repo, files_metadata=True, token=token, timeout=bounded(constants.HF_HUB_ETAG_TIMEOUT))
-    files = {
-        file.rfilename: Listed(file.size or 0, file.lfs.sha256 if file.lfs else None) for file in info.siblings or ()
-    }
+    files = {file.rfilename: _listed(file) for file in info.siblings or ()}
     # Each of these becomes part of a path. Windows' rules are the stricter, as they know both slashes.
     names = [info.sha, *files, *(file.sha256 for file in files.values() if file.sha256)]
     if not info.sha or any(path.anchor or ".." in path.parts for path in map(PureWindowsPath, filter(None, names))):
@@ -119,7 +139,7 @@ def _current_listings(cache: RepoCache, watch: Watch) -> list[Listing]:
 
 
 def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch, *, fresh: bool) -> tuple[Listing, list[Transfer]]:
-    """The commit to use, and the matching files that its snapshot lacks."""
+    """The commit to use, and the matching files that its snapshot lacks or holds damaged."""
 
     def lacking(listing: Listing) -> dict[str, Listed]:
         matching = _matching(listing, patterns)
@@ -129,13 +149,20 @@ def _plan(cache: RepoCache, patterns: Sequence[str], watch: Watch, *, fresh: boo
         here = _matching(listing, patterns).keys() - lacking(listing).keys()
         return sum((cache.snapshot(listing.commit) / name).stat().st_size for name in here)
 
-    for listing in cache.known():
-        # Without the hub's listing, only patterns that are plain names can be seen to be met.
-        certain = cache.remembered(listing.commit) or set(patterns) <= listing.files.keys()
-        if certain and _matching(listing, patterns) and not lacking(listing):
-            return listing, []
-    listing = max(_listings(cache, watch, fresh=fresh), key=bytes_here)
-    transfers = [Transfer(cache, listing.commit, name, file) for name, file in lacking(listing).items()]
+    def chosen() -> Listing:
+        for listing in cache.known():
+            # Without the hub's listing, only patterns that are plain names can be seen to be met.
+            certain = listing.complete or set(patterns) <= listing.files.keys()
+            if certain and _matching(listing, patterns) and not lacking(listing):
+                return listing
+        return max(_listings(cache, watch, fresh=fresh), key=bytes_here)
+
+    listing = chosen()
+    transfers = [
+        Transfer(cache, listing, name)
+        for name in _matching(listing, patterns)
+        if not cache.holds(listing.commit, name) or is_damaged(cache, listing, name, watch)
+    ]
     for transfer in transfers:
         if not transfer.listed.size:  # some mirrors list no sizes
             ask(cache.repo, transfer.identify, watch, _RECONNECTS, watch.check)
@@ -164,12 +191,26 @@ def _run(transfer: Transfer, before: int, total: int, watch: Watch) -> None:
     def tick_unless_idle() -> None:
         """huggingface_hub waits out a 429 on a file's body by itself, however long it is told to."""
         tick()
-        if transfer.idle_seconds() > _LONGEST_IDLE:
+        if transfer.queued:
+            _go_around_if_stuck(transfer, label, watch)
+        elif transfer.idle_seconds() > _LONGEST_IDLE:
             raise SettingsError(f"The hub has sent nothing of {label} for minutes; try again later.", "model")
 
     try:
         ask(repo, transfer.identify, watch, _RECONNECTS, tick)
-        ask(repo, transfer.fetch, watch, 0, tick_unless_idle)  # it reconnects by itself
+        ask(repo, transfer.fetch, watch, 1, tick_unless_idle, transfer.received)  # it also reconnects by itself
     finally:
         transfer.abandoned.set()
     watch.phase("download", before + transfer.listed.size, total, label)
+
+
+def _go_around_if_stuck(transfer: Transfer, label: str, watch: Watch) -> None:
+    idle = transfer.idle_seconds()
+    if idle < _WAIT_FOR_FROZEN:
+        return
+    lock = transfer.cache.lock_file(transfer.slot)
+    holder = frozen_holder(lock)
+    if holder or idle > _WAIT_FOR_SILENT:
+        holder = holder or f"another program, which has the lock {lock} and makes no progress"
+        watch.warn(f"The download of {label} is held by {holder}, so this job goes on with a copy of its own.")
+        transfer.go_around()

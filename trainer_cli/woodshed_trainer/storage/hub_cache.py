@@ -16,16 +16,20 @@ from huggingface_hub.utils import WeakFileLock
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import rename, write_text
 
+SPARE = "spare-"  # before an ETag, it names a second part and its lock, for when the first's holder is frozen
+
 
 class Listed(NamedTuple):
     size: int
     sha256: str | None = None  # the hub lists it for large files, and it names their blobs
+    git_sha1: str | None = None  # the same, for the others
 
 
 @dataclass(frozen=True)
 class Listing:
     commit: str
     files: dict[str, Listed]
+    complete: bool = True  # or else it has only the files that are here
 
 
 class RepoCache:
@@ -57,6 +61,8 @@ class RepoCache:
 
     def remember(self, listing: Listing) -> None:
         """A commit's files never change, so from now on it takes no connection to tell what a snapshot lacks."""
+        if not listing.complete:
+            return
         self.snapshot(listing.commit).mkdir(parents=True, exist_ok=True)
         self._listing_file(listing.commit).parent.mkdir(exist_ok=True)
         write_text(self._listing_file(listing.commit), json.dumps(listing.files), durable=False)
@@ -64,13 +70,16 @@ class RepoCache:
     def remembered(self, commit: str) -> Listing | None:
         try:
             stored = json.loads(self._listing_file(commit).read_bytes())
-        except (OSError, ValueError):
+            return Listing(commit, {name: Listed(*fields) for name, fields in stored.items()})
+        except (OSError, ValueError, TypeError, AttributeError):
             return None
-        return Listing(commit, {name: Listed(*fields) for name, fields in stored.items()})
 
     def known(self) -> list[Listing]:
         """Each snapshot's listing. Of one that another program made, only the files that it holds are known."""
         return [self.remembered(snapshot.name) or _present(snapshot) for snapshot in self.snapshots()]
+
+    def receipt(self, commit: str, name: str) -> Path:
+        return self.folder / "woodshed-receipts" / commit / name
 
     def blob(self, etag: str) -> Path:
         return self.folder / "blobs" / etag
@@ -85,9 +94,15 @@ class RepoCache:
     def received(self, etag: str) -> int:
         return max(map(_size, [*self.parts(etag), self.blob(etag)]))
 
+    def in_parts(self, etag: str) -> int:
+        return max(map(_size, self.parts(etag)), default=0)
+
+    def lock_file(self, etag: str) -> Path:
+        return self.folder.parent / ".locks" / self.folder.name / f"{etag}.lock"
+
     def lock(self, etag: str, timeout: float) -> AbstractContextManager[object]:
         """The one that huggingface_hub holds while it downloads this blob."""
-        path = self.folder.parent / ".locks" / self.folder.name / f"{etag}.lock"
+        path = self.lock_file(etag)
         path.parent.mkdir(parents=True, exist_ok=True)
         return WeakFileLock(path, timeout=timeout)
 
@@ -95,7 +110,7 @@ class RepoCache:
         """Put a blob into a snapshot. refs/main is never moved: a run may be using the snapshot that it names."""
         pointer = self.snapshot(commit) / name
         pointer.parent.mkdir(parents=True, exist_ok=True)
-        pointer.unlink(missing_ok=True)  # a link whose blob was deleted
+        pointer.unlink(missing_ok=True)  # a damaged file, or a link whose blob was deleted
         if are_symlinks_supported(self.folder.parent):
             pointer.symlink_to(os.path.relpath(self.blob(etag), pointer.parent))
         else:
@@ -108,9 +123,10 @@ class RepoCache:
         """Parts that nobody is writing, of files that are whole by now or that the hub has replaced."""
         current = {file.sha256 for file in listing.files.values() if file.sha256}
         for part in list(self.folder.glob("blobs/*.incomplete")):
-            etag = part.name.partition(".")[0]
+            slot = part.name.partition(".")[0]
+            etag = slot.replace(SPARE, "")
             if self.blob(etag).exists() or (current and etag not in current):
-                with suppress(Timeout, OSError), self.lock(etag, timeout=0.05):
+                with suppress(Timeout, OSError), self.lock(slot, timeout=0.05):
                     part.unlink()
 
 
@@ -123,4 +139,5 @@ def _size(path: Path) -> int:
 
 def _present(snapshot: Path) -> Listing:
     files = filter(Path.is_file, snapshot.rglob("*"))
-    return Listing(snapshot.name, {file.relative_to(snapshot).as_posix(): Listed(_size(file)) for file in files})
+    listed = {file.relative_to(snapshot).as_posix(): Listed(_size(file)) for file in files}
+    return Listing(snapshot.name, listed, complete=False)

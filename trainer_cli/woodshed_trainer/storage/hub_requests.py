@@ -21,10 +21,14 @@ Token = Literal[False] | None  # as huggingface_hub takes it: None sends the use
 
 _LONGEST_SILENCE = 15  # seconds
 _LONGEST_BACKOFF = 330  # seconds in all; the hub counts requests over five minutes
-_BUSY = (408, 429, 500, 502, 503, 504)
+_BUSY = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)  # the last five are a CDN's words for a silent origin
 _BUSY_RETRIES = 5
 _TICK = 0.2
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+class CutShort(Exception):
+    """The connection closed in good order, but before the file's end."""
 
 
 def bounded(timeout: float) -> float:
@@ -32,14 +36,22 @@ def bounded(timeout: float) -> float:
     return min(timeout, _LONGEST_SILENCE)
 
 
-def ask(repo: str, request: Callable[[Token], T], watch: Watch, reconnects: int, tick: Callable[[], None]) -> T:
+def ask(
+    repo: str,
+    request: Callable[[Token], T],
+    watch: Watch,
+    reconnects: int,
+    tick: Callable[[], None],
+    progress: Callable[[], int] = lambda: 0,
+) -> T:
     """`request`'s answer, through a busy hub, a stale token and `reconnects` lost connections.
 
     huggingface_hub's own back-off covers no listing, sleeps for as long as it is told, and tells nobody.
-    `tick` is called while waiting, and may raise Stop.
+    `tick` is called while waiting, and may raise Stop. Whenever `progress` has grown, the tries count afresh.
     """
     token: Token = None
     pauses: list[float] = []
+    furthest = progress()
     while True:
         try:
             answer = _in_background(lambda: request(token), tick)  # noqa: B023
@@ -49,8 +61,11 @@ def ask(repo: str, request: Callable[[Token], T], watch: Watch, reconnects: int,
             if _status(error) == 401 and token is None and get_token():
                 token = False
                 continue
+            if progress() > furthest:
+                furthest = progress()
+                pauses.clear()
             pause = _pause_asked(error) or 2.0 ** len(pauses)
-            busy = _status(error) in _BUSY
+            busy = _status(error) in _BUSY or _is_cdn_refusal(error)
             retries = _BUSY_RETRIES if busy else 0 if isinstance(error, OSError) else reconnects
             if len(pauses) >= retries or sum(pauses) + pause > _LONGEST_BACKOFF:
                 raise refusal(repo, error, token_refused=token is False) from error
@@ -91,6 +106,16 @@ def _status(error: Exception) -> int | None:
     return error.response.status_code if isinstance(error, HfHubHTTPError) else None
 
 
+def _is_cdn_refusal(error: Exception) -> bool:
+    """A 403 for a file, as for a signed address that has expired. Asking the hub again gives a new address.
+
+    The hub's own refusals, as of a gated repository, come with a code.
+    """
+    if not isinstance(error, HfHubHTTPError) or error.response.status_code != 403:
+        return False
+    return "X-Error-Code" not in error.response.headers and "/api/models/" not in error.response.url.path
+
+
 def _pause_asked(error: Exception) -> float | None:
     if not isinstance(error, HfHubHTTPError):
         return None
@@ -126,6 +151,8 @@ def _cause_and_remedy(repo: str, error: Exception) -> str:
         return f"There is no model {repo} on the hub, or it is private; check the name."
     if isinstance(error, OfflineModeIsEnabled):
         return f"{repo} can't be downloaded while HF_HUB_OFFLINE is set; unset it, or give a folder that holds it."
+    if isinstance(error, HfHubHTTPError) and _is_cdn_refusal(error) and error.response.history:
+        return f"The hub's file server keeps refusing {repo} (403); check any proxy or firewall, and try again."
     if _status(error) in (401, 403):
         return f"The hub denies access to {repo} ({_status(error)}); run `hf auth login` with a token that may read it."
     if _status(error) in _BUSY:

@@ -75,9 +75,12 @@ def _load(kind: Any, layout: Layout, hardware: Hardware) -> Any:
 
 def fetch_code_weights(model: str, layout: Layout, watch: Watch) -> None:
     """Refuse a model that can't make or play codes. In diffusers' layout those parts are a download of their own."""
-    lacking = [folder.name for kind in _PARTS if not (folder := _own_folder(kind, layout)).is_dir()]
-    if lacking and not (layout.folders.official or Path(model).is_absolute()):
-        hub.download(model, [f"{name}/{file}" for name in lacking for file in ("*.json", "*.safetensors")], watch)
+    if not (layout.folders.official or Path(model).is_absolute()):
+        folders = [_own_folder(kind, layout) for kind in _PARTS]
+        # A snapshot with a damaged file is not among those that the hub's cache offers.
+        if not (all(map(Path.is_dir, folders)) and layout.folders.transformer.parent in hub.snapshots(model, watch)):
+            patterns = [f"{folder.name}/{file}" for folder in folders for file in ("*.json", "*.safetensors")]
+            hub.download(model, patterns, watch)
     for kind in _PARTS:
         _load(kind, layout, META)
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
@@ -47,14 +48,14 @@ def _placed(repos: list[str], parts: Folders, roots: dict[str, Path]) -> Folders
     return Folders(*(roots[repo] / part for repo, part in zip(repos, parts, strict=True)))
 
 
-def _here(model: str) -> Folders | None:
+def _here(model: str, watch: Watch) -> Folders | None:
     """A folder, or snapshots that hold the model in full and so need no connection."""
     if Path(model).is_absolute():
         return Folders.around(Path(model))
     repo = _repo(model)
-    for root in hub.snapshots(repo):
+    for root in hub.snapshots(repo, watch):
         files = [path.relative_to(root).as_posix() for path in root.rglob("*")]
-        for shared in hub.snapshots(MAIN_REPO) or [root]:
+        for shared in chain(hub.snapshots(MAIN_REPO, watch), [root]):
             with suppress(SettingsError):
                 folders = _placed(*_hub_layout(repo, files), {MAIN_REPO: shared, repo: root})
                 folders.check()
@@ -91,7 +92,7 @@ def locate(model: str, watch: Watch, *, weights: bool = True) -> tuple[Layout, i
     """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
     if _is_in_part(model):
         return gathered(Path(model), watch, _gather, whole=weights)
-    folders = _here(model)
+    folders = _here(model, watch)
     if not (folders or weights):
         return _configs_from_hub(model, watch)
     folders = folders or _download(model, watch)

@@ -28,16 +28,18 @@ def _is_whole(folder: Path) -> bool:
     return all(config.is_file() for config in configs) and any((unet / name).is_file() for name in _WEIGHTS)
 
 
-def _here(model: str) -> Path | None:
-    return Path(model) if os.path.isdir(model) else local_copy(model, _is_whole)
+def _here(model: str, watch: Watch) -> Path | None:
+    return Path(model) if os.path.isdir(model) else local_copy(model, _is_whole, watch)
 
 
 def locate(model: str, watch: Watch, *, weights: bool = True) -> Path:
-    folder = _here(model) or download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
+    folder = _here(model, watch)
+    if not folder:
+        folder = download(model, [*_CONFIGS, *(_hub_weights(model, watch) if weights else ())], watch)
     if weights:
         watch.note(describe_sources({"model": folder}))
     return folder
 
 
 def bytes_to_download(model: str, watch: Watch) -> int:
-    return 0 if _here(model) else sum(still_to_download(model, _hub_weights(model, watch), watch).values())
+    return 0 if _here(model, watch) else sum(still_to_download(model, _hub_weights(model, watch), watch).values())

@@ -56,7 +56,7 @@ def locate(model: str, watch: Watch, *, weights: bool = True, bases: bool = Fals
 
     listed_bytes = 0
     if not folder.is_dir():
-        folder = local_copy(repo, partial(_is_whole, bases=bases)) or folder
+        folder = local_copy(repo, partial(_is_whole, bases=bases), watch) or folder
     if not folder.is_dir():
         files = repo_files(repo, watch)
         listed_bytes = weight_bytes(files, Path("" if CONFIG in files else "transformer"))

@@ -34,7 +34,7 @@ def _config_folder(gathering: Gathering, *, bases: bool) -> Path:
     if (file.parent / CONFIG).is_file() and (objective_of(file.parent) != "rf_denoiser") == repo.endswith("-base"):
         return file.parent
     folder = gathering.from_hub("config", repo, "", [CONFIG])
-    if bases and not (folder / BASES).is_file() and BASES in hub.repo_files(repo, gathering.watch):
+    if bases and ((folder / BASES).is_file() or BASES in hub.repo_files(repo, gathering.watch)):
         return gathering.from_hub("singular vectors", repo, "", [CONFIG, BASES])
     return folder
 

@@ -47,7 +47,7 @@ def blaming(argument: str) -> Iterator[None]:
 def _from_hub(model: str, watch: Watch, weights: bool) -> tuple[Path, int]:
     repo = SHORT_NAMES.get(model, model)
     inner = Path(USUAL_FOLDER if repo == MAIN_REPO else "")
-    if snapshot := hub.local_copy(repo, lambda root: holds_planner(root / inner)):
+    if snapshot := hub.local_copy(repo, lambda root: holds_planner(root / inner), watch):
         return snapshot / inner, 0
     refusal = SettingsError(f"{repo} holds no planner; name one that does, such as acestep-planner.", "model")
     if not lists_planner([Path(name).name for name in hub.repo_files(repo, watch) if Path(name).parent == inner]):
