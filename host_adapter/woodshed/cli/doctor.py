@@ -17,12 +17,12 @@ from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
 from woodshed_schemas.settings import validated
 from woodshed_schemas.text.printing import printable
+from woodshed_schemas.text.private import redacted, redactor
 from woodshed_schemas.text.units import duration, size
 
 from ..jobs.commands import CommandStopped, ask, hub_files
-from .private import redacted, redactor
 from .progress import side_progress
-from .screen import near, print_json, say, table
+from .screen import print_json, say, table
 
 Question = Callable[..., Checkup]
 
@@ -69,8 +69,7 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     if model is None and arithmetic:
         flag = min(arithmetic)
         raise SettingsError(f"--{flag} says how a model is tried; name one with --model, or leave it out.", flag)
-    pasted = as_json and model is not None
-    redact = redactor(model, python) if pasted else str
+    redact = redactor(model, python)  # all that it prints is made to be pasted into a bug report
     try:
         with side_progress() as show:
 
@@ -84,12 +83,17 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
                 checkup = _machine_and_model(question, {"model": model, **arithmetic})
     except SettingsError as error:
         raise SettingsError(redact(str(error)), error.argument) from None
+    except CommandStopped:
+        raise
+    except (WoodshedError, OSError) as error:
+        raise WoodshedError(redact(str(error))) from None
     checkup.findings[:0] = _versions()
+    checkup = redacted(checkup, redact)
     problems = [finding for finding in checkup.findings if finding.level == "problem"]
     checks = checkup.model.checks if checkup.model else []
     healthy = not problems and all(check.status in ("ok", "skipped") for check in checks)
     if as_json:
-        print_json({"ok": healthy, **redacted(checkup, redact).model_dump(exclude=None if pasted else {"model"})})
+        print_json({"ok": healthy, **checkup.model_dump(exclude=None if model else {"model"})})
     else:
         table(row for finding in checkup.findings for row in _rows(finding))
         if checkup.model:
@@ -134,7 +138,7 @@ def _trainer_problem(error: WoodshedError, remedy: str) -> Finding:
 
 
 def _show_model(tried: ModelCheckup) -> None:
-    say("", f"{near(tried.model)}, on {tried.device} in {tried.precision}", style="bold")
+    say("", f"{tried.model}, on {tried.device} in {tried.precision}", style="bold")
     rows: list[tuple[object, ...]] = [
         (check.name, Text(check.status, _STYLES[check.status]), duration(check.seconds), check.text)
         for check in tried.checks

@@ -12,6 +12,7 @@ from woodshed_schemas.text.printing import printable_page
 
 from ..report.page import template
 from ..report.players import data_urls
+from ..report.privacy import Privacy
 
 PAGE = "index.html"
 _BUDGET = 48 << 20  # characters of embedded media, which is about half an hour of sound
@@ -40,6 +41,7 @@ def write_page(folder: Path, run: RunFolder, comparison: Comparison) -> None:
         rows.append(Row(prompt, seed, clips, bool(packed)))
     page = template("compare.html").render(
         name=run.path.name,
+        private=Privacy(run),
         rows=rows,
         links=links,
         sources=sources,

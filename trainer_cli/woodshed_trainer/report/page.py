@@ -9,15 +9,18 @@ import jinja2
 
 from woodshed_schemas import pages
 from woodshed_schemas.items import Item
+from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.pages.chart import averaged, chart_for, trend
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.text.printing import printable_page
 from woodshed_schemas.text.units import clock, counted, duration
 
+from ..families.export_files import model_name
 from ..state.history import Account
 from . import words
 from .figures import Report
 from .players import comparisons
+from .privacy import Privacy
 
 MOST_ROWS = 200  # of any one list
 _LABELS = {
@@ -49,6 +52,8 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
     of_files = set(account.file_warnings)
     page = template("report.html").render(
         name=run.path.name,
+        private=Privacy(run, _file_names(account)),
+        model=model_name(account.model),
         account=account,
         report=report,
         verdict=report.verdict,
@@ -68,6 +73,12 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
     return printable_page(page)
 
 
+def _file_names(account: Account) -> list[str]:
+    items = [*account.trained, *account.held_out]
+    sources = [source for item in items for source in item.sources.values()]
+    return [*(item.name for item in items), *(file.name for file in account.skipped), *sources]
+
+
 def _labels(item: Item) -> list[Label]:
     found = []
     for field, name in _LABELS.items():
@@ -76,6 +87,8 @@ def _labels(item: Item) -> list[Label]:
             value = "yes" if value else "no"
         elif isinstance(value, float):
             value = f"{value:g}"
+        elif value and field == "lyrics":
+            value = counted(len(sung_rows(value)), "line") if item.sung else "none"
         if value:
             found.append(Label(name, str(value), item.sources.get(field)))
     if item.prompt and item.prompt != item.caption:

@@ -19,7 +19,7 @@ _FREE_TEXT = ("text", "remedy", "message", "detail", "model")
 _REST = r"(?:[^\s'\",;)]*[^\s'\",;).:])?"  # of a path or an address, without the punctuation that follows it
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _ADDRESS = re.compile(rf"\b\w+://(?!huggingface\.co/){_REST}")
-_PATH = re.compile(rf"(?:<path>|(?<![\w:/>])(?:~?/(?=\S)|[A-Za-z]:[\\/]|\\\\)){_REST}")
+_PATH = re.compile(rf"(?:<path>|(?<![\w:/<>])(?:~?/(?=[^\s>])|[A-Za-z]:[\\/]|\\\\)){_REST}")
 
 
 def _spellings(paths: Iterable[str | Path]) -> set[str]:
@@ -37,16 +37,16 @@ def _short_names(typed: str | None) -> set[str]:
     return {name for name, telling in ((typed, len(path.parts) > 1), (path.name, path.suffix)) if telling}
 
 
-def redactor(model: str | None, python: str | None) -> Callable[[str], str]:
+def redactor(model: str | None, *others: str | None) -> Callable[[str], str]:
     """A local model's own files stay legible, as <model>/config.json. All other paths become <path>."""
     if model and not os.path.lexists(os.path.expanduser(model)) and _HUB_NAME.fullmatch(model):
         model = None
     # No pattern can tell where a path with spaces ends, so the folders that a message may name are listed.
     models = _spellings([model] if model else [])
     variables = [value for value in os.environ.values() if os.path.isabs(value)]
-    places = _spellings([*models, *variables, "~", ".", tempfile.gettempdir(), sys.executable, python or "."])
+    places = _spellings([*models, *variables, "~", ".", tempfile.gettempdir(), sys.executable, *filter(None, others)])
     places |= _spellings(parent for place in places for parent in Path(place).parents)
-    masks = dict.fromkeys(places | _short_names(python), "<path>")
+    masks = dict.fromkeys(places.union(*map(_short_names, others)), "<path>")
     masks |= dict.fromkeys(models | _short_names(model), "<model>")
     known = re.compile(rf"(?<![\w/])(?:{'|'.join(map(re.escape, sorted(masks, key=len, reverse=True)))})(?![\w-])")
     users = {Path(os.path.expanduser("~")).name}
