@@ -1,5 +1,7 @@
 """Models that people already have train as the official layout does, and only what they lack is downloaded."""
 
+import json
+
 import pytest
 import soundfile
 import torch
@@ -14,11 +16,13 @@ from tests.trainer.families.comfyui import ACE, QWEN, STABLE, T5GEMMA, copy, sav
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
 from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.run import RunFolder
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.acestep import locating as acestep_locating
 from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.state import checkpoints
 
 pytestmark = pytest.mark.slow
 
@@ -197,6 +201,56 @@ def test_a_part_added_beside_the_model_in_mid_run_is_named_as_a_cause(hub, songs
         train_here(out=tmp_path / "run")
     added.unlink()
     assert train_here(out=tmp_path / "run")[-1].event == "done"
+
+
+@pytest.mark.parametrize(
+    ("published", "renamed", "fetched"),
+    [
+        ("vae/ace_1.5_vae", "vae/other", VAE),
+        ("vae/ace_1.5_vae", "vae/space_vae", VAE),
+        ("vae/ace_1.5_vae", "vae/diffusion_pytorch_model", VAE),
+        ("text_encoders/qwen_0.6b_ace15", "text_encoders/qwen3_06b_tuned", TEXT),
+        ("text_encoders/t5gemma_b_b_ul2", "text_encoders/t5gemma_b_b_ul2_it", (MUSIC, f"{T5GEMMA}/model.safetensors")),
+    ],
+)
+def test_a_file_that_only_has_a_parts_shapes_is_not_taken_for_it(published, renamed, fetched, hub, tmp_path):
+    models = tmp_path / "models"
+    acestep, stable_audio = comfyui.split_files(models), comfyui.stable_audio_files(models)
+    (models / f"{published}.safetensors").rename(models / f"{renamed}.safetensors")
+    acestep_locating.locate(str(acestep), Watch())
+    locate(str(stable_audio), Watch())
+    assert {sent for sent in hub.sent if sent[1].endswith(".safetensors")} == {fetched}
+
+
+def test_a_tokenizer_in_a_folder_that_many_models_share_is_not_taken(hub, tmp_path):
+    models = tmp_path / "models"
+    acestep, stable_audio = comfyui.split_files(models), comfyui.stable_audio_files(models)
+    for source, folder in ((ACE / QWEN, "text_encoders"), (STABLE / T5GEMMA, "clip")):
+        for file in source.glob("*.json"):
+            copy(file, models / folder / file.name)
+    acestep_locating.locate(str(acestep), Watch())
+    locate(str(stable_audio), Watch())
+    assert {(MAIN, f"{QWEN}/tokenizer.json"), (MUSIC, f"{T5GEMMA}/tokenizer.json")} <= hub.sent
+
+
+def test_a_stored_run_keeps_the_part_that_was_guessed_for_it_and_a_new_run_guesses_none(hub, songs, tmp_path):
+    model = comfyui.split_files(tmp_path / "models")
+    run = tmp_path / "run"
+    trained(model, songs, run)
+    (tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors").rename(tmp_path / "models" / "vae" / "other.safetensors")
+    for state in run.glob("checkpoint-*/state.json"):
+        record = json.loads(state.read_text())
+        assert record.pop("guesses_parts") is False
+        state.write_text(json.dumps(record))
+        sums = state.with_name(checkpoints._CHECKSUMS)
+        sums.write_text(json.dumps(json.loads(sums.read_text()) | {state.name: checkpoints.checksum(state)}))
+
+    values = {"resume_from": run, "steps": 3, "out": tmp_path / "longer"}
+    assert train_here(**RunFolder(run).read_settings().model_dump() | values)[-1].event == "done"
+    assert train_here(out=tmp_path / "longer")[-1].event == "done"
+    assert VAE not in hub.sent
+    trained(model, songs, tmp_path / "new")
+    assert VAE in hub.sent
 
 
 def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.items import is_readable
 from woodshed_schemas.settings.paths import read_beside
 from woodshed_schemas.weights.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.weights.weight_files import STEMS
 
 from ..runtime.watch import Watch
 from ..storage import hub
@@ -19,16 +22,36 @@ T = TypeVar("T")
 _MODEL_FOLDERS = ("diffusion_models", "unet", "checkpoints")  # ComfyUI's, which may have subfolders
 TEXT_FOLDERS = ("text_encoders", "clip")
 
+_NOTHING = "(?!)"  # a pattern that no name matches
+
+_guessing = ContextVar("guessing", default=False)
+
+
+@contextmanager
+def guessing_parts(guessing: bool) -> Iterator[None]:
+    """A stored run may have begun with a part that merely had the right shapes, and must find that part again."""
+    token = _guessing.set(guessing)
+    try:
+        yield
+    finally:
+        _guessing.reset(token)
+
 
 @dataclass(frozen=True)
 class Part:
     """How to know one part of a model among other people's files."""
 
     title: str
-    folders: Sequence[str]  # where it is kept, beside the model's folder
+    folders: Sequence[str]  # where it is kept, beside the model's folder; the official folder comes first
     markers: Sequence[str]  # it has one of these keys
-    usual_name: str  # a pattern for its file's name, or the start of its keys
-    other_name: str = "$^"  # the same, for other models that can have its shapes
+    published_name: str  # a pattern for "folder/file", under which its makers or ComfyUI publish it
+    usual_name: str = _NOTHING  # a looser one, for its file's name or the start of its keys, which only guides a guess
+    other_name: str = _NOTHING  # the same, for other models that can have its shapes
+
+
+def _has_published_name(file: Path, part: Part) -> bool:
+    names = (f"{path.parent.name}/{path.name}" for path in (file, file.resolve()))
+    return any(re.search(part.published_name, name, re.IGNORECASE) for name in names)
 
 
 class Gathering:
@@ -64,12 +87,16 @@ class Gathering:
             self.watch.warn(f"{folder} is passed over, as it leads outside the folders that may be read.")
         return usable
 
-    def folders(self, part: Part) -> list[Path]:
-        return [root / name for root in self._roots() for name in part.folders if self._may_use(root / name)]
+    def _folders(self, names: Sequence[str]) -> list[Path]:
+        return [root / name for root in self._roots() for name in names if self._may_use(root / name)]
+
+    def config_folders(self, part: Part) -> list[Path]:
+        """Those of the official name. A config or a tokenizer in a folder that many models share may be anyone's."""
+        return self._folders(part.folders if _guessing.get() else part.folders[:1])
 
     def _files(self, part: Part) -> list[Path]:
         beside = sorted(self.model.parent.glob("*.safetensors"))
-        kept = [file for folder in self.folders(part) for file in sorted(folder.rglob("*.safetensors"))]
+        kept = [file for folder in self._folders(part.folders) for file in sorted(folder.rglob("*.safetensors"))]
         all_in_one = [file for root in self._roots() for file in sorted(root.glob("checkpoints/*.safetensors"))]
         files = [file for file in (self.model, *kept, *beside, *all_in_one) if file.is_file() and self._in_bounds(file)]
         return list(dict.fromkeys(files))
@@ -83,11 +110,27 @@ class Gathering:
                         file.refuse_quantised(prefix)
                         yield Weights(path, prefix)
             except SettingsError as error:
-                if re.search(part.usual_name, path.name, re.IGNORECASE):
+                if _has_published_name(path, part):
                     self.watch.warn(f"A file that may be the {part.title} is passed over: {error}")
 
-    def nearby(self, part: Part, fits: Callable[[Shapes], bool]) -> Weights | None:
-        """The part's weights, in the model's own file or one around it. `fits` judges a candidate's shapes."""
+    def nearby(self, part: Part, fits: Callable[[Shapes], bool], config_folder: Path | None = None) -> Weights | None:
+        """The part's weights, where they are known to be it. `fits` judges a candidate's shapes, which prove nothing.
+
+        They are known in the model's own file, under a published name, and as the official file beside the part's
+        own config, which lies in `config_folder`.
+        """
+        if _guessing.get():
+            return self._guess(part, fits)
+        official = [config_folder / f"{stem}.safetensors" for stem in STEMS] if config_folder else []
+        for weights in self._fitting(part, fits):
+            if re.search(part.other_name, weights.prefix, re.IGNORECASE):
+                continue
+            if weights.path in (self.model, *official) or _has_published_name(weights.path, part):
+                return weights
+        return None
+
+    def _guess(self, part: Part, fits: Callable[[Shapes], bool]) -> Weights | None:
+        """Stored runs depend on this order."""
         unnamed = None
         for weights in self._fitting(part, fits):
             name = f"{weights.path.parent.name}/{weights.path.name} {weights.prefix}"
@@ -97,7 +140,7 @@ class Gathering:
                 return weights
             unnamed = unnamed or weights
         if unnamed:
-            self.watch.warn(f"{unnamed.path} is taken as the {part.title} by its shapes alone; move it if it is not.")
+            self.watch.warn(f"This run keeps {unnamed.path} as its {part.title}, which may not be the official one.")
         return unnamed
 
     def from_hub(self, title: str, repo: str, folder: str, names: Sequence[str]) -> Path:

@@ -86,6 +86,7 @@ class RunRecord(BaseModel):
     ranks: int = 1
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint
+    guesses_parts: bool = True  # whether a file near the model counts as its VAE or text encoder by shapes alone
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
     labels: StoredLabels | None = None  # None in format 1
     timings: dict[str, Timing] = {}  # by name, of the lyrics that the run timed itself

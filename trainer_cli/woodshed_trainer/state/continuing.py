@@ -102,6 +102,7 @@ def _data_changes(
 def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], ranks: int) -> RunRecord:
     digests = {item.name: (item.digest, labels_digest(item)) for item in items}
     record = RunRecord(settings=_as_stored(settings), ranks=ranks, items=digests, held_out=sorted(held_out))
+    record.guesses_parts = False
     if settings.scan_version > 1:
         record.standings = {item.name: own for item in items if (own := _standing(item)) != Standing(group=item.digest)}
     return record
@@ -123,6 +124,7 @@ def resumed(
     """
     carried = {"progress": saved.progress, "history": saved.history, "model": saved.model}
     record = fresh.model_copy(update=carried).model_copy(deep=True)
+    record.guesses_parts = saved.guesses_parts
     progress = record.progress
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0

@@ -8,6 +8,7 @@ from woodshed_schemas.files import recover
 from woodshed_schemas.run import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
+from ..families.gathering import guessing_parts
 from ..runtime import hardware
 from ..runtime.ranks import Ranks, join
 from ..runtime.watch import Stop, Watch, now
@@ -52,8 +53,9 @@ def _start(
 
     found = ranks.lead(look)
     try:
-        context = prepare(settings, run, watch, ranks, found, began, given_up)
-        stepper = load(context, found)
+        with guessing_parts(found is not None and found[1].guesses_parts):
+            context = prepare(settings, run, watch, ranks, found, began, given_up)
+            stepper = load(context, found)
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
         checkpoint = str(found[0]) if found else None

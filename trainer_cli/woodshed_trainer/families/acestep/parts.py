@@ -1,5 +1,6 @@
 """The rest of a model that was given as one file, or as a variant's folder without its siblings."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,19 @@ from .keys import vae_names
 
 Config = dict[str, Any]
 
-_VAE = Part("VAE", [VAE], VAE_MARKERS, usual_name=r"ace.*vae|vae/diffusion_pytorch_model")
+_ALL_IN_ONE = r"ace_step_1\.5_turbo_aio"
+_VAE = Part(
+    "VAE",
+    [VAE],
+    VAE_MARKERS,
+    published_name=rf"/(ace_1\.5_vae|{_ALL_IN_ONE})\.safetensors$",
+    usual_name=r"ace.*vae|vae/diffusion_pytorch_model",
+)
 _TEXT_ENCODER = Part(
     "text encoder",
     [TEXT_ENCODER, *TEXT_FOLDERS],
     ["embed_tokens.weight"],
+    published_name=rf"(/qwen_0\.6b_ace15|/{_ALL_IN_ONE}|^{re.escape(TEXT_ENCODER)}/model)\.safetensors$",
     usual_name=r"0\.?6b_ace|qwen3_06b|embedding-0\.6b",
     other_name=r"1\.7b|_[24]b|5hz",
 )
@@ -86,10 +95,10 @@ def _sibling(
 ) -> tuple[Path, Weights]:
     """The folder of a part's config, and its weights. `files` are those of the official folder `name`, weights last."""
     *small, large = files
-    folder = next(filter(is_own_folder, gathering.folders(part)), None)
+    folder = next(filter(is_own_folder, gathering.config_folders(part)), None)
     folder = folder or gathering.from_hub(f"{part.title}'s config (the folder {name})", MAIN_REPO, name, small)
     config = read_json(folder / "config.json")
-    if weights := gathering.nearby(part, lambda shapes: fits(shapes, config)):
+    if weights := gathering.nearby(part, lambda shapes: fits(shapes, config), folder):
         return folder, weights
     return folder, Weights(gathering.from_hub(f"{part.title} (the folder {name})", MAIN_REPO, name, [large]))
 

@@ -22,7 +22,12 @@ _UNGATED = "stabilityai/stable-audio-3-small-music-base"  # every repository has
 
 _EMBEDDING = "encoder.embed_tokens.weight"
 _TEXT_ENCODER = Part(
-    "text encoder", [TEXT_FOLDER, *TEXT_FOLDERS], [_EMBEDDING], usual_name=r"t5gemma.*ul2", other_name="prefixlm"
+    "text encoder",
+    [TEXT_FOLDER, *TEXT_FOLDERS],
+    [_EMBEDDING],
+    published_name=rf"(/t5gemma_b_b_ul2|^{TEXT_FOLDER}/model)\.safetensors$",
+    usual_name=r"t5gemma.*ul2",
+    other_name="prefixlm",
 )
 
 
@@ -41,7 +46,8 @@ def _config_folder(gathering: Gathering, *, bases: bool) -> Path:
 
 def _text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
     """The folder of its config and tokenizer, and its weights. `repo` has the official copy."""
-    nearby = (path for path in gathering.folders(_TEXT_ENCODER) if all((path / name).is_file() for name in TEXT_FILES))
+    folders = gathering.config_folders(_TEXT_ENCODER)
+    nearby = (path for path in folders if all((path / name).is_file() for name in TEXT_FILES))
     folder = next(nearby, None) or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
     config = read_config(folder / "config.json").get("encoder", {})
     wanted = [config.get("vocab_size"), config.get("hidden_size")]
