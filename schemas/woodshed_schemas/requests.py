@@ -245,7 +245,8 @@ class CheckupRequest(Checked):
 class Check(BaseModel):
     name: str
     kind: Literal["mechanical", "quality"]  # random weights pass the first kind and fail the second
-    status: Literal["ok", "failed", "error", "skipped"]  # failed has measured something; error could not
+    status: Literal["ok", "warning", "failed", "error", "skipped"]  # failed has measured something; error could not
+    passes_in_fp32: bool | None = None  # known only of one that missed its limit in narrower arithmetic
     text: str
     figures: dict[str, float | None] = {}  # None is not finite
     seconds: float = 0

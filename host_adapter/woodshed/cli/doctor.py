@@ -29,6 +29,7 @@ Question = Callable[..., Checkup]
 _STYLES = {
     "ok": "green",
     "lack": "yellow",
+    "warning": "yellow",
     "problem": "bold red",
     "failed": "bold red",
     "error": "bold red",
@@ -91,7 +92,7 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
     checkup = redacted(checkup, redact)
     problems = [finding for finding in checkup.findings if finding.level == "problem"]
     checks = checkup.model.checks if checkup.model else []
-    healthy = not problems and all(check.status in ("ok", "skipped") for check in checks)
+    healthy = not problems and all(check.status in ("ok", "warning", "skipped") for check in checks)
     if as_json:
         print_json({"ok": healthy, **checkup.model_dump(exclude=None if model else {"model"})})
     else:

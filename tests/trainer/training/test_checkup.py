@@ -24,6 +24,7 @@ from woodshed_trainer.families.stable_audio import miniature as stable_audio_min
 from woodshed_trainer.families.stable_audio import model as stable_audio_model
 from woodshed_trainer.families.stable_audio import vae
 from woodshed_trainer.runtime.watch import Stop, Watch
+from woodshed_trainer.training import doctor
 from woodshed_trainer.training import doctor_checks as checks_module
 from woodshed_trainer.training.doctor import prepare, run_checks
 
@@ -169,6 +170,44 @@ def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(family, sign, 
     )
     failed = {name for name in ("base_loss", "sign", "timestep") if not getattr(checks, name)().passed}
     assert failed >= failing if failing else not failed
+
+
+@pytest.mark.parametrize(("share", "status"), [(0.75, "ok"), (0.81, "warning"), (0.94, "warning"), (0.96, "failed")])
+def test_a_loss_near_that_of_predicting_zero_is_a_warning_before_it_is_a_failure(share, status, ready, monkeypatch):
+    checks = ready("stable_audio")
+    velocity = ideal_velocity(checks)
+    scale = 1 - share**0.5  # The ideal is exact here, so this leaves `share` of the loss.
+    monkeypatch.setattr(type(checks.hooks.network), "forward", lambda _, noisy, t, *others: scale * velocity(noisy, t))
+    assert doctor._run("Base loss", checks).status == status
+    assert status == "failed" or checks.sign().passed
+
+
+@pytest.mark.parametrize(
+    ("in_bf16", "in_fp32", "status", "verdict"),
+    [
+        (0.22, 0, "warning", "No check failed"),
+        (0.22, 0.22, "failed", "report it"),
+        (2, 0, "failed", "Train it in fp32"),
+    ],
+    ids=["rounding", "wrong code", "wrong in bf16 alone"],
+)
+def test_a_pass_that_is_off_in_bf16_is_repeated_in_fp32(
+    in_bf16, in_fp32, status, verdict, models, tmp_path, monkeypatch
+):
+    hooks = seam.hooks_class("ddpm")
+    stock = hooks.stock_prediction
+
+    def off(self, *arguments):
+        error = in_fp32 if self.family.hardware.precision == "fp32" else in_bf16
+        return stock(self, *arguments) / (1 + error)
+
+    monkeypatch.setattr(hooks, "stock_prediction", off)
+    monkeypatch.setattr(doctor, "_CHECKS", {name: doctor._CHECKS[name] for name in ("Files", "Loading", "Tuned pass")})
+    request = CheckupRequest(family="ddpm", model=models["ddpm"], device="cpu", precision="bf16", folder=tmp_path)
+    *_, tried = run_checks(request, tmp_path, Watch())
+    assert (tried.precision, tried.checks[-1].status) == ("bf16", status)
+    assert tried.checks[-1].figures["fp32_error"] == pytest.approx(in_fp32, abs=1e-3)
+    assert verdict in tried.verdict
 
 
 @pytest.mark.parametrize("family", MUSIC)

@@ -34,6 +34,7 @@ LEVELS = (0.3, 0.75)
 STEPS = 3
 _VAE_LIMIT = 0.6  # silence scores 1, and an unrelated sound more
 _SIGN_LEAST = 1.25  # any loss within 0.8 of predicting zero gives 1.5
+_SIGN_DOUBT_LEAST = 1.1  # which any loss within 0.95 of it gives
 _TIMESTEP_LEAST = 1.05
 _LOSS_SCALE = 256  # in fp16; low, since nothing here lowers it after an overflow
 _FALL_LEAST = 1e-4  # above what rounding moves a loss by
@@ -49,6 +50,7 @@ class Outcome:
     passed: bool
     text: str
     figures: dict[str, float] = field(default_factory=dict)
+    doubtful: bool = False  # if it passed, it did so only by the margin that a healthy model may need
 
 
 @dataclass(frozen=True)
@@ -124,14 +126,19 @@ class Checks:
         loss = self._measured_base().loss
         limit = self.hooks.loss_limit
         zero = self._base_loss_times(0)
-        text = f"{loss:.4g}, or {loss / zero:.1%} of the loss of predicting zero (at most {limit:.0%} passes)"
-        return Outcome(loss <= limit * zero, text, {"loss": loss, "zero_loss": zero, "limit": limit})
+        doubt_limit = self.hooks.loss_doubt_limit
+        warns = f", and up to {doubt_limit:.0%} warns" if doubt_limit > limit else ""
+        text = f"{loss:.4g}, or {loss / zero:.1%} of the loss of predicting zero (at most {limit:.0%} passes{warns})"
+        figures = {"loss": loss, "zero_loss": zero, "limit": limit}
+        return Outcome(loss <= doubt_limit * zero, text, figures, doubtful=loss > limit * zero)
 
     def sign(self) -> Outcome:
         loss = self._measured_base().loss
         wrong = self._base_loss_times(-1)
-        text = f"the wrong sign gives {wrong / loss:.2f} times the loss (at least {_SIGN_LEAST} passes)"
-        return Outcome(wrong >= _SIGN_LEAST * loss, text, {"loss": loss, "wrong_sign": wrong, "limit": _SIGN_LEAST})
+        limits = f"at least {_SIGN_LEAST} passes, and down to {_SIGN_DOUBT_LEAST} warns"
+        text = f"the wrong sign gives {wrong / loss:.2f} times the loss ({limits})"
+        figures = {"loss": loss, "wrong_sign": wrong, "limit": _SIGN_LEAST}
+        return Outcome(wrong >= _SIGN_DOUBT_LEAST * loss, text, figures, doubtful=wrong < _SIGN_LEAST * loss)
 
     def timestep(self) -> Outcome:
         base = self._measured_base()
