@@ -12,7 +12,7 @@ from woodshed_schemas.settings.paths import model_settings, path_settings
 from woodshed_schemas.text.private import redactor
 
 # From the first quotation mark to the last, since an apostrophe in a file's name would upset any pairing.
-_QUOTED = re.compile(r"""(?<!\w)['"].*['"](?!\w)""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<![^\s(])['"].*['"](?![^\s,;.:)])""", re.DOTALL)
 
 
 def _places(run: RunFolder) -> Iterator[str]:
