@@ -12,7 +12,7 @@ from tests.stored.make import FAMILIES, write_data
 from tests.support import contents, train_here
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.run import RunFolder
-from woodshed_trainer.listening.chosen import file_prompting
+from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
@@ -51,7 +51,7 @@ def test_a_trigger_from_the_songs_labels_is_told_and_travels_in_the_export(stopp
     out = tmp_path / "mine.safetensors"
     written = commands.export({"run": run.path, "target": "comfyui", "out": out}, Watch())
     assert "Its trigger is 'myband'." in written.message
-    assert file_prompting(out).trigger == "myband"
+    assert adapter_trigger(out) == Trigger("myband")
 
 
 def test_a_damaged_checkpoint_is_not_exported(stopped_run, tmp_path):

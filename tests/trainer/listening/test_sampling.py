@@ -13,10 +13,10 @@ from tinytag import TinyTag
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.run import RunFolder
+from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger, with_trigger
 from woodshed_trainer.data.songs.audio import WRITABLE, write_audio
 from woodshed_trainer.families.sample_files import tags_of
-from woodshed_trainer.listening.chosen import run_prompting
-from woodshed_trainer.listening.words import with_trigger, with_words_read
+from woodshed_trainer.listening.words import with_words_read
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
@@ -64,7 +64,7 @@ def test_an_adapter_that_left_its_run_brings_its_trigger_unless_that_is_declined
 def test_a_trigger_that_came_from_the_songs_labels_is_found(stopped_run, tmp_path):
     run = RunFolder(shutil.copytree(stopped_run("acestep"), tmp_path / "copy"))
     run.write_settings(run.read_settings().model_copy(update={"trigger": None}))
-    assert run_prompting(run).trigger == "myband"
+    assert adapter_trigger(run.path) == Trigger("myband")
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_every_audio_format_holds_the_tags_in_any_script(tmp_path, suffix):
      ("bandoneon", False, "band, bandoneon")],
 )  # fmt: skip
 def test_the_trigger_goes_where_training_put_it_and_never_twice(prompt, last, wanted):
-    assert with_trigger(prompt, "band", last=last) == wanted
+    assert with_trigger(prompt, Trigger("band", last)) == wanted
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ class Labelled:
 
 
 def record(read: Inspection, trained: Sequence[Item]) -> StoredLabels:
-    labels = {item.name: item.model_dump(mode="json", exclude=_OF_THE_FILE, exclude_defaults=True) for item in trained}
+    unstored = _OF_THE_FILE - {"seconds"}  # a song's length tells which of its lines a preview sang
+    labels = {item.name: item.model_dump(mode="json", exclude=unstored, exclude_defaults=True) for item in trained}
     return StoredLabels(
         files=_digests(read),
         trained={name: own for name, own in labels.items() if own},
@@ -39,6 +40,22 @@ def record(read: Inspection, trained: Sequence[Item]) -> StoredLabels:
             if labels_digest(now) != labels_digest(then)
         },
     )
+
+
+def trained_songs(saved: RunRecord) -> list[Item]:
+    """The songs that a run trains on, as far as its record tells. One of format 1 tells of none."""
+    songs = []
+    for name, labels in (saved.labels.trained if saved.labels else {}).items():
+        if name in saved.held_out:
+            continue
+        song = Item(path="", name=name, digest="", group="", **labels)
+        if saved.standings and name in saved.standings:
+            song.version_of = saved.standings[name].version_of
+        if name in saved.timings:
+            song.lines = saved.timings[name].lines
+            song.language = song.language or saved.timings[name].language
+        songs.append(song)
+    return songs
 
 
 def as_trained(read: Inspection, saved: RunRecord, checkpoint: Path, watch: Watch) -> Labelled:
@@ -69,7 +86,7 @@ def as_trained(read: Inspection, saved: RunRecord, checkpoint: Path, watch: Watc
 def _from_record(items: Sequence[Item], stored: StoredLabels, same_files: bool) -> dict[str, Item]:
     restored = {}
     for item in items:
-        trained = Item.model_validate(item.model_dump(include=_OF_THE_FILE) | stored.trained.get(item.name, {}))
+        trained = Item.model_validate(stored.trained.get(item.name, {}) | item.model_dump(include=_OF_THE_FILE))
         if same_files or labels_digest(item) in (labels_digest(trained), stored.readings.get(item.name)):
             restored[item.name] = trained
     return restored

@@ -12,14 +12,15 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_file, new_folder
-from woodshed_schemas.settings import AceStepSettings, PlannerSettings
+from woodshed_schemas.settings import SongSettings
 from woodshed_schemas.text.printing import printable_page
+from woodshed_schemas.weights.model_file import read_header
 
 from ..adapters import Tensors
+from ..data.labels.trigger import NOTES
 
-NOTES = "woodshed"  # the metadata entry that says how to play the file
 _ORIGINS = ("_name_or_path", "name_or_path")
 
 
@@ -43,17 +44,27 @@ def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metad
     stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     if broken := [key for key, tensor in stored.items() if not tensor.isfinite().all()]:
         raise WoodshedError(f"The adapter's {broken[0]} is not finite, so it was not saved; lower the learning rate.")
-    save_file(stored, file, {NOTES: json.dumps(notes), **metadata})
+    save_with_notes(stored, file, notes, **metadata)
 
 
-def run_notes(settings: AceStepSettings | PlannerSettings, step: int) -> dict[str, Any]:
-    """What an adapter's file says of the run that made it."""
+def save_with_notes(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
+    """safetensors writes the metadata in a random order, so it is sorted for the same weights to give the same file."""
+    save_file(tensors, file, {NOTES: json.dumps(notes), **metadata})
+    header = read_header(file)
+    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    with file.open("r+b") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        stream.write(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode().ljust(length))
+
+
+def settings_notes(settings: SongSettings) -> dict[str, Any]:
+    """What every file of a run says of it, whichever step it holds and whichever program it is for."""
     return {
         "model": model_name(settings.model),
         "kind": settings.adapter,
         "rank": settings.rank,
-        "step": step,
         "trigger": settings.trigger,
+        "tag_position": settings.tag_position,
     }
 
 
@@ -63,9 +74,12 @@ def read_notes(file: Path) -> dict[str, Any]:
         return json.loads((opened.metadata() or {}).get(NOTES, "{}"))
 
 
-def notes_to_pass_on(file: Path) -> dict[str, Any]:
-    """Earlier releases noted a training song's caption as well."""
-    return {name: value for name, value in read_notes(file).items() if name != "caption"}
+def notes_to_pass_on(file: Path, settings: SongSettings) -> dict[str, Any]:
+    """As they are written today. Earlier releases noted a training song's caption, and not always the trigger."""
+    notes = {name: value for name, value in read_notes(file).items() if name != "caption"}
+    if not notes:
+        raise SettingsError(f"The adapter in {file.parent} was not written by Woodshed; give one of its runs.", "run")
+    return settings_notes(settings) | notes | settings.model_dump(include={"trigger", "tag_position"})
 
 
 def copy_without_paths(source: str | Path, target: str | Path) -> None:

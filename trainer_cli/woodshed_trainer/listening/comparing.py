@@ -15,7 +15,7 @@ from woodshed_schemas.inputs.kept_steps import Choice, advised_step, choose, lis
 from woodshed_schemas.labels.text import plain
 from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.text.units import counted
 
 from ..data.songs.audio import write_audio
@@ -23,8 +23,9 @@ from ..families.sample_files import tags_of
 from ..runtime.watch import Watch
 from . import loudness
 from .batch import Batch, sample_hardware
-from .chosen import adapter_of, run_prompting
+from .chosen import adapter_of
 from .page import PAGE, write_page
+from .previewed import previewed_prompt
 from .sampling import triggered
 
 
@@ -88,18 +89,16 @@ def _prompts(
     request: CompareRequest, shared: SampleRequest, settings: Settings, watch: Watch
 ) -> tuple[list[str], list[str]]:
     """The prompts, and what to say of them. The base gets the trigger too, so that only the adapter differs."""
-    if settings.medium == "pictures":
+    if not isinstance(settings, SongSettings):
         if request.prompt:
             watch.warn("A picture model takes no prompt; for more rows, give takes.")
         return [""], []
-    prompting = run_prompting(RunFolder(request.run))
-    typed = [plain(prompt).strip() for prompt in request.prompt] or [prompting.example]
-    prompts = [triggered(shared.model_copy(update={"prompt": prompt}), prompting) for prompt in typed]
-    remarks = []
-    if not request.prompt:
-        remarks.append(f"No prompt was given, so it is {prompts[0]!r}, from training.")
-    elif prompts != typed:
-        remarks.append(f"Added the trigger {prompting.trigger!r} to each prompt that lacked it.")
+    typed = [plain(prompt).strip() for prompt in request.prompt] or [previewed_prompt(RunFolder(request.run), settings)]
+    prompts, added = triggered(shared, typed)
+    if request.prompt:
+        remarks = [f"Added the trigger {word!r} to each prompt that lacked it." for word in added]
+    else:
+        remarks = [f"No prompt was given, so it is {prompts[0]!r}, from training."]
     return list(dict.fromkeys(prompts)), remarks
 
 

@@ -1,43 +1,52 @@
 """`woodshed sample`, for every family: which step, its trigger, and each take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from woodshed_schemas.inputs.kept_steps import choose
 from woodshed_schemas.requests import SampleRequest, Written
 
+from ..data.labels.trigger import adapter_trigger, with_trigger
 from ..families import family_class
 from ..runtime.watch import Watch
 from .batch import Batch, sample_hardware
-from .chosen import Prompting, adapter_of, file_prompting, run_prompting
-from .words import with_trigger
+from .chosen import adapter_of
 
 
-def triggered(request: SampleRequest, prompting: Prompting) -> str:
-    """The prompt as the model is to be given it."""
-    if request.add_trigger and prompting.trigger:
-        return with_trigger(request.prompt, prompting.trigger, last=prompting.trigger_last)
-    return request.prompt
+def triggered(request: SampleRequest, prompts: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The prompts as the model is to be given them, and the triggers that were added."""
+    sources = [path for path, _ in request.adapters.values()]
+    # A merged planner is a model with an adapter in it.
+    planner = request.model if request.family == "acestep_planner" else request.planner
+    if planner and Path(planner).is_absolute():
+        sources.append(Path(planner))
+    triggers = filter(None, map(adapter_trigger, sources)) if request.add_trigger else ()
+    added = []
+    for trigger in triggers:
+        worded = [with_trigger(prompt, trigger) for prompt in prompts]
+        if worded != list(prompts):
+            added.append(trigger.word)
+        prompts = worded
+    return list(prompts), added
 
 
 @contextmanager
 def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[SampleRequest, list[str]]]:
     """The request with each adapter's exported folder and trigger, and what to say of that."""
     remarks = []
+    (prompt,), added = triggered(request, [request.prompt])
     with ExitStack() as stack:
         for index, (name, (path, step)) in enumerate(request.adapters.items()):
             choice = choose(path, step, name)
-            prompting = run_prompting(choice.run) if choice else file_prompting(path)
             if choice:
                 remarks.append(choice.words)
                 if choice.doubt:
                     watch.warn(choice.doubt)
                 folder = stack.enter_context(adapter_of(choice, watch, name))
                 request = request.model_copy(update={name: folder, "step": request.step if index else choice.step})
-            if (prompt := triggered(request, prompting)) != request.prompt:
-                remarks.append(f"Added the trigger {prompting.trigger!r}, so the prompt is {prompt!r}.")
-                request = request.model_copy(update={"prompt": prompt})
-        yield request, remarks
+        remarks += [f"Added the trigger {word!r}, so the prompt is {prompt!r}." for word in added]
+        yield request.model_copy(update={"prompt": prompt}), remarks
 
 
 def sample(asked: SampleRequest, watch: Watch) -> Written:

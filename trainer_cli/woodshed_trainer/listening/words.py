@@ -1,6 +1,5 @@
 """A sample's prompt and lyrics, read as training reads a song's."""
 
-import re
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
@@ -46,11 +45,3 @@ def _file_text(path: Path, warn: Warn) -> str:
         raise Unreadable("it lies outside the folders that may be read")
     text = read_text(path, MAX_SIDECAR, warn).strip()
     return dict(tagged_fields(text, warn)).get("LYRICS", "") if is_tagged(text) else text
-
-
-def with_trigger(prompt: str, trigger: str, *, last: bool) -> str:
-    """A prompt that holds the trigger anywhere, as a word of its own, stays as it is."""
-    trigger = tidy(trigger)
-    if re.search(rf"(?<!\w){re.escape(trigger)}(?!\w)", prompt):
-        return prompt
-    return ", ".join(filter(None, (prompt, trigger) if last else (trigger, prompt)))

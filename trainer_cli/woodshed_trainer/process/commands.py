@@ -57,8 +57,10 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     from ..runtime.ranks import Ranks
     from ..storage.cache import Cache
     from ..training import lyric_times, precision
+    from ..training.prompting import with_shared_trigger
 
     hardware.tune_process(settings.threads)
+    settings = with_shared_trigger(settings, found.items)
     family = precision.family_in(precision.choose(settings, found.items, watch), settings, watch)
     lyric_times.add(found.items, family, Ranks(), {})
     family.review(found.items)

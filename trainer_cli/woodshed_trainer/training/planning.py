@@ -14,6 +14,7 @@ from ..state.checkpoints import Progress
 from ..storage.cache import Cache
 from . import budget, lengths, lyric_times, precision
 from .fitting import Fitter
+from .prompting import with_shared_trigger
 from .starting_adapter import inherited, trained_before
 from .timetable import Timetable
 
@@ -30,7 +31,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     trained, held_out = split(items, held_out_for(items, settings, seen))
     arithmetic = precision.choose(settings, items, watch)
     watch.note(precision.describe(arithmetic))
-    family = precision.family_in(arithmetic, settings, watch)
+    family = precision.family_in(arithmetic, with_shared_trigger(settings, trained), watch)
     cache = Cache(settings.cache, watch)
     supposed = lyric_times.suppose(items, settings)
     fitter = Fitter(family, items, trained, held_out, cache, ranks=ranks, sharing=ranks)

@@ -32,6 +32,7 @@ from . import (
 )
 from .context import Context
 from .fallback import Fallback
+from .prompting import with_shared_trigger
 
 
 def prepare(
@@ -51,7 +52,7 @@ def prepare(
     watch.note(precision.describe(arithmetic))
     scaling.begin(record.progress, fp16=arithmetic.floats == "fp16")
     record.arithmetic = arithmetic
-    family = precision.family_in(arithmetic, _with_shared_trigger(settings, trained), watch)
+    family = precision.family_in(arithmetic, with_shared_trigger(settings, trained, record.history.previews), watch)
 
     ranks.independently(watch, lambda: family.needs(items))  # which downloads the model's configs
     cache = Cache(settings.cache, watch)
@@ -103,12 +104,6 @@ def _scan(settings: Settings, kept: Collection[str], ranks: Ranks, watch: Watch)
     inspection = ranks.gather(scanned)[0]
     assert inspection
     return inspection
-
-
-def _with_shared_trigger(settings: Settings, trained: Sequence[Item]) -> Settings:
-    """A trigger may come from the songs' labels, and the adapter's notes and README must still tell it."""
-    trigger, *others = {item.trigger for item in trained}
-    return settings.model_copy(update={"trigger": trigger}) if trigger and not others else settings
 
 
 def _import_family(name: str, watch: Watch) -> None:

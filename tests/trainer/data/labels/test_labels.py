@@ -88,7 +88,7 @@ def test_lyrics_and_the_instrumental_flag_never_contradict(tmp_path, files, lyri
     ("position", "prompts"),
     [
         (None, ["zz, jazz", "zz, rock", "zz"]),
-        ("append", ["jazz, zz", "zz, rock, zz", "zz"]),
+        ("append", ["jazz, zz", "zz, rock", "zz"]),
         ("replace", ["zz", "zz", "zz"]),
     ],
 )

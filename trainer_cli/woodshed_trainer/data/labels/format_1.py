@@ -35,6 +35,8 @@ def former_reading(item: Item, read: Inspection, digest: str) -> Item | None:
     for label in ("caption", "genre"):
         if text := (getattr(item, label) or "").strip():
             prompts += [{label: then, "prompt": item.prompt.replace(text, then.strip())} for then in readings(text)]
+    if item.trigger:  # that release added it even to a caption that held it elsewhere
+        prompts += [{"prompt": f"{item.trigger}, {item.prompt}"}, {"prompt": f"{item.prompt}, {item.trigger}"}]
     if item.lyrics:
         lyrics += [{"lyrics": then} for then in readings(item.lyrics)]
     candidates = (item.model_copy(update=prompt | words) for prompt, words in product(prompts, lyrics))

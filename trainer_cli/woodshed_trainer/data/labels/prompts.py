@@ -3,13 +3,14 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.labels.values import Labels
 
 from ..songs.findings import Findings
+from .trigger import Trigger, with_trigger
 
 Labelled = Sequence[tuple[Item, Labels]]
 
@@ -22,9 +23,13 @@ class PromptRules:
     tag_position: str | None
     genre_ratio: int | None
     plain_text: str  # what a song.txt is taken for
+    inherited: Trigger | None = None  # the starting adapter's, which counts where no song has a trigger of its own
 
 
 def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> None:
+    if rules.inherited and not any("trigger" in labels for _, labels in songs):
+        inherited_position = "append" if rules.inherited.last else "prepend"
+        rules = replace(rules, trigger=rules.inherited.word, tag_position=rules.tag_position or inherited_position)
     by_genre = _drawn_for_genre(songs, rules.genre_ratio)
     for item, labels in songs:
         trigger = (rules.trigger or labels.get("trigger", "")).strip()
@@ -32,7 +37,9 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
         wish = labels.get("prompt_override", "genre" if item.name in by_genre else "caption")
         text = ((item.genre if wish == "genre" else None) or item.caption or item.genre or "").strip()
         item.trigger = trigger or None
-        item.prompt = _tagged(text, trigger, position) or ("instrumental music" if item.instrumental else "music")
+        if trigger:
+            text = with_trigger("" if position == "replace" else text, Trigger(trigger, last=position == "append"))
+        item.prompt = text or ("instrumental music" if item.instrumental else "music")
         if not item.caption and not (trigger and position == "replace"):
             sidecar = "song.txt" if rules.plain_text == "caption" else "song.caption.txt"
             if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
@@ -58,13 +65,3 @@ def _drawn_for_genre(songs: Labelled, ratio: int | None) -> set[str]:
             place = hashlib.sha256(f"genre {item.digest}".encode()).digest()
             pools[labels.get("genre_ratio", 0) if ratio is None else ratio].append((place, item.name))
     return {name for share, pool in pools.items() for _, name in sorted(pool)[: (len(pool) * share + 50) // 100]}
-
-
-def _tagged(text: str, trigger: str, position: str) -> str:
-    if not trigger:
-        return text
-    if position == "replace" or text in ("", trigger):
-        return trigger
-    if position == "append":
-        return text if text.endswith(f", {trigger}") else f"{text}, {trigger}"
-    return text if text.startswith(f"{trigger}, ") else f"{trigger}, {text}"

@@ -24,6 +24,7 @@ from ..labels.files import TextRules
 from ..labels.label_folder import read_label_folder
 from ..labels.prompts import PromptRules, write_prompts
 from ..labels.sources import LabelSources, Rank
+from ..labels.trigger import inherited_trigger
 from ..lyrics.reading import within
 from . import duplicates, latents
 from .analysis import EXCERPT_RATE, Song, read_excerpt
@@ -83,7 +84,9 @@ def scan_songs(settings: SongSettings, watch: Watch, kept: Collection[str] = ())
     _group(found, fact_cache, findings, as_one=settings.group_versions)
     suggestions = _review(files, settings, fact_cache, findings)
     trigger = tidy(settings.trigger) if settings.trigger and settings.scan_version > 1 else settings.trigger
-    rules = PromptRules(trigger, settings.tag_position, settings.genre_ratio, settings.plain_text)
+    rules = PromptRules(
+        trigger, settings.tag_position, settings.genre_ratio, settings.plain_text, inherited_trigger(settings)
+    )
     write_prompts([(one.item, one.labels) for one in found], rules, findings)
     for one in found:
         one.item.problems = findings.problems(one.item)

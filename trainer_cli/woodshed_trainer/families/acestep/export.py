@@ -15,7 +15,7 @@ from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
 from ...runtime.watch import Watch
-from ..export_files import comfyui_remarks, exporting, is_single_file, notes_to_pass_on, run_notes, save_tensors
+from ..export_files import comfyui_remarks, exporting, is_single_file, notes_to_pass_on, save_tensors, settings_notes
 from ..part_weights import read_part
 from . import export_formats as formats
 from .adapter_file import adapter_file, read_adapter
@@ -62,7 +62,8 @@ def write_adapter(folder: Path, adapters: Adapters, settings: AceStepSettings, l
     parts = {key for own in layers.values() for key in own}
     notes = {
         ADAPTS: TRANSFORMER,
-        **run_notes(settings, step),
+        **settings_notes(settings),
+        "step": step,
         **asdict(layout.playback),
         **({"hint_prob": settings.hint_prob} if settings.hint_prob else {}),
     }
@@ -92,9 +93,8 @@ def convert(request: ExportRequest, source: Path, settings: AceStepSettings, wat
     if target == "acestep":
         _check_app_folder(out)
     modules = read_adapter(source, argument="run")
-    if not (notes := notes_to_pass_on(adapter_file(source))):
-        raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
-    notes |= {"for": target, "trigger": settings.trigger, **asdict(trained_playback(notes))}
+    notes = notes_to_pass_on(adapter_file(source), settings)
+    notes |= {"for": target, **asdict(trained_playback(notes))}
     how = _HOW[target].format("")
     stored = cache(lambda: _base_weights(locate(settings.model, watch)[0]))  # most conversions need no model
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import split_state_dict_into_shards_factory
-from safetensors.torch import save_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
@@ -24,7 +24,15 @@ from ..acestep.adapter_owners import ADAPTS, PLANNER
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
-from ..export_files import copy_without_paths, exporting, is_single_file, notes_to_pass_on, run_notes, save_tensors
+from ..export_files import (
+    copy_without_paths,
+    exporting,
+    is_single_file,
+    notes_to_pass_on,
+    save_tensors,
+    save_with_notes,
+    settings_notes,
+)
 from .readme import EXPERIMENTAL, HOW, loading_from_run, write_readme
 
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
@@ -35,7 +43,7 @@ _SHARD_BYTES = 2 * 10**9  # one is in memory at a time
 def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int) -> None:
     """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`."""
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
-    notes = {ADAPTS: PLANNER, **run_notes(settings, step)}
+    notes = {ADAPTS: PLANNER, **settings_notes(settings), "step": step}
     save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / formats.PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
@@ -49,7 +57,9 @@ def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, s
     write_readme(folder, notes, loading_from_run())
 
 
-def _write_merged(base: Path, modules: Mapping[str, Adapter], folder: Path, watch: Watch, *, compact: bool) -> None:
+def _write_merged(
+    base: Path, modules: Mapping[str, Adapter], notes: Mapping[str, Any], folder: Path, watch: Watch, *, compact: bool
+) -> None:
     """Under the base's own keys. Changed weights are in float32, since bf16 would round much of the change away."""
     stored = read_weights(base)
     adapted = {key: module for key in stored if (module := modules.get(own_name(key).removesuffix(".weight")))}
@@ -73,7 +83,7 @@ def _write_merged(base: Path, modules: Mapping[str, Adapter], folder: Path, watc
     )
     for done, (name, keys) in enumerate(split.filename_to_tensors.items()):
         watch.phase("save", done, len(split.filename_to_tensors), name)
-        save_file({key: merged(key) for key in keys}, folder / name, {"format": "pt"})
+        save_with_notes({key: merged(key) for key in keys}, folder / name, notes, format="pt")
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
         (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n", encoding="utf-8")
@@ -110,15 +120,13 @@ def convert(request: ExportRequest, source: Path, settings: PlannerSettings, wat
     base, _ = locate_planner(settings.model, watch, weights=merging, argument="run")
     model = empty_planner(read_json(base / "config.json"))
     modules = read_planner_adapter(source, model, "run")
-    if not (notes := notes_to_pass_on(adapter_file(source))):
-        raise SettingsError(f"The adapter in {source} was not written by Woodshed; give one of its runs.", "run")
-    notes["trigger"] = settings.trigger
+    notes = notes_to_pass_on(adapter_file(source), settings)
     size = _SIZES.get(model.config.hidden_size, "")
     how = HOW[target].format("")
     remarks = _naming_advice(out, size) if merging else []
     with exporting(out) as scratch:
         if merging:
-            _write_merged(base, modules, scratch, watch, compact=request.compact)
+            _write_merged(base, modules, notes, scratch, watch, compact=request.compact)
         else:
             prefix = _comfyui_prefix(size)
             layers = {prefix + name: formats.folded(module) for name, module in modules.items()}

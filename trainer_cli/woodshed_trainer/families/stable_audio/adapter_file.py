@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
@@ -25,9 +25,11 @@ from woodshed_schemas.settings.stable_audio_files import (
     not_an_adapter,
     read_adapter_header,
 )
+from woodshed_schemas.weights.model_file import read_header
 
 from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
 from ...storage.cache import Cache
+from ..export_files import save_with_notes, settings_notes
 from . import keys
 from .layout import Layout
 from .load import layer_weights
@@ -91,7 +93,13 @@ def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings,
         for layer, own in adapters.weights().items()
         for name, tensor in own.items()
     }
-    save_file(tensors, file, {"lora_config": json.dumps(config)})
+    save_with_notes(tensors, file, settings_notes(settings), lora_config=json.dumps(config))
+
+
+def copy_adapter(source: Path, file: Path, settings: StableAudioSettings) -> None:
+    """With notes, which an earlier release's file lacks. The official loader reads `lora_config` alone."""
+    config = read_header(source).get("__metadata__", {}).get("lora_config", "{}")
+    save_with_notes(load_file(source), file, settings_notes(settings), lora_config=config)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """`woodshed export`."""
 
-import shutil
 from functools import cache
 from pathlib import Path
 
@@ -14,9 +13,9 @@ from woodshed_schemas.settings import StableAudioSettings
 from ...adapters import Adapter, Tensors, Weights, shapes
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ..export_files import comfyui_remarks, exporting, is_single_file, model_name, save_tensors
+from ..export_files import comfyui_remarks, exporting, is_single_file, save_tensors, settings_notes
 from . import comfyui
-from .adapter_file import Saved, model_bases, read_adapter
+from .adapter_file import Saved, copy_adapter, model_bases, read_adapter
 from .load import layer_weights
 from .locating import locate
 from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme, write_readme
@@ -33,9 +32,9 @@ def convert(request: ExportRequest, source: Path, settings: StableAudioSettings,
     else:  # a run already keeps the official format
         with exporting(request.out) as scratch:
             if is_single_file(request.out):
-                shutil.copyfile(saved.file, scratch)
+                copy_adapter(saved.file, scratch, settings)
             else:
-                shutil.copyfile(saved.file, scratch / saved.file.name)
+                copy_adapter(saved.file, scratch / saved.file.name, settings)
                 write_readme(scratch, settings, "exported by Woodshed")  # an earlier release's gave a caption
         sentences = ["In stable-audio-3, give the .safetensors file to load_lora.", PLAYBACK]
     if settings.trigger:
@@ -58,7 +57,7 @@ def _write_for_comfyui(request: ExportRequest, saved: Saved, settings: StableAud
         watch.warn(lost[0])
     tensors = _comfyui_tensors(saved, layers, settings, watch, compact=request.compact)
     remarks = comfyui_remarks(tensors, saved.header.kind)
-    notes = {"for": "comfyui", "model": model_name(settings.model), "trigger": settings.trigger, "playback": PLAYBACK}
+    notes = {**settings_notes(settings), "for": "comfyui", "playback": PLAYBACK}
     with exporting(request.out) as scratch:
         if is_single_file(request.out):
             save_tensors(tensors, scratch, notes)

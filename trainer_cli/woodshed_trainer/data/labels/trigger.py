@@ -1,0 +1,86 @@
+"""The trigger: adding it to a prompt, and finding the one that a run or an adapter was trained with."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from woodshed_schemas.inputs.kept_steps import run_around
+from woodshed_schemas.items import Item, is_readable
+from woodshed_schemas.labels.text import tidy
+from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.weights.model_file import read_header
+
+from ...state.looking_back import DAMAGED, latest_record
+from ..stored_labels import trained_songs
+
+NOTES = "woodshed"  # the entry of a file's metadata that says how to play it
+
+
+class Trigger(NamedTuple):
+    word: str
+    last: bool = False  # whether it follows the caption
+
+
+def with_trigger(prompt: str, trigger: Trigger | None) -> str:
+    """A prompt that holds the trigger anywhere, as a word of its own, stays as it is."""
+    if trigger is None or re.search(rf"(?<!\w){re.escape(trigger.word)}(?!\w)", prompt):
+        return prompt
+    parts = (prompt, trigger.word) if trigger.last else (trigger.word, prompt)
+    return ", ".join(filter(None, parts))
+
+
+def _named(word: object, position: object) -> Trigger | None:
+    if isinstance(word, str) and tidy(word):
+        return Trigger(tidy(word), last=position == "append")
+    return None
+
+
+def shared_trigger(settings: SongSettings, songs: Iterable[Item]) -> Trigger | None:
+    """The trigger of a run on these songs, whether it came from the settings, their labels or a starting adapter."""
+    songs = list(songs)
+    words = {song.trigger for song in songs}
+    word = settings.trigger or (words.pop() if len(words) == 1 else None)
+    first = sum(song.prompt.startswith(f"{word}, ") for song in songs)
+    last = sum(song.prompt.endswith(f", {word}") for song in songs)
+    return _named(word, settings.tag_position or ("append" if last > first else "prepend"))
+
+
+def settings_with_trigger(settings: Settings, trigger: Trigger | None) -> Settings:
+    """As a family is given them, so that what it exports names the trigger wherever that came from."""
+    if trigger is None:
+        return settings
+    position = "append" if trigger.last else "prepend"
+    return settings.model_copy(update={"trigger": trigger.word, "tag_position": position})
+
+
+def adapter_trigger(path: Path) -> Trigger | None:
+    """Of a run, or an adapter's folder or file. The run is asked first, since earlier releases' files may lack it."""
+    run = run_around(path)
+    if run:
+        settings = run.read_settings()
+        if not isinstance(settings, SongSettings):
+            return None
+        record = latest_record(run.path)
+        trigger = shared_trigger(settings, trained_songs(record) if record else [])
+        if trigger:
+            return trigger
+    files = [path, *(file for folder in (path, path / "adapter") for file in sorted(folder.glob("*.safetensors")))]
+    for file in filter(is_readable, filter(Path.is_file, files)):
+        with suppress(*DAMAGED, RecursionError):  # whoever loads the file says what is wrong with it
+            notes = json.loads(read_header(file)["__metadata__"][NOTES])
+            return _named(notes.get("trigger"), notes.get("tag_position"))
+    return None
+
+
+def inherited_trigger(settings: SongSettings) -> Trigger | None:
+    """That of the starting adapter. A run that has saved keeps what it began with, even if that was none."""
+    if settings.init_adapter is None or settings.trigger is not None:
+        return None
+    for folder in filter(None, (settings.out, settings.resume_from)):
+        record = latest_record(folder)
+        if record:
+            return shared_trigger(settings, trained_songs(record))
+    return adapter_trigger(settings.init_adapter)

@@ -1,0 +1,20 @@
+"""Reading a run's record from outside the run, for what it says and not to carry it on."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from woodshed_schemas.items import is_readable
+from woodshed_schemas.run import RunFolder
+
+from .checkpoints import RunRecord, read_state
+
+DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError)  # what reading a damaged record may raise
+
+
+def latest_record(folder: Path) -> RunRecord | None:
+    """The newest that can be read, of a run or of a lone checkpoint."""
+    for checkpoint in (*reversed(RunFolder(folder).checkpoints()), folder):
+        with suppress(*DAMAGED):
+            if is_readable(checkpoint / "state.json"):
+                return read_state(checkpoint)
+    return None
