@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -143,10 +143,12 @@ def _logs_a_cut(log: str) -> bool:
 def open_container(file: BinaryIO) -> "av.container.InputContainer | None":
     import av  # a tenth of a second that a folder of WAV files need not pay
 
+    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    # PyAV 18 refuses a file whose tags are not UTF-8 unless it is told to escape them. Later ones always do.
+    leniency: dict[str, Any] = {"metadata_errors": "surrogateescape"} if av.__version__.startswith("18.") else {}
     file.seek(0)
     try:
-        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-        return av.open(_Nameless(file), "r", container_options=options, metadata_errors="surrogateescape")
+        return av.open(_Nameless(file), "r", container_options=options, **leniency)
     except (av.FFmpegError, OSError, ValueError):
         return None
 
@@ -156,16 +158,16 @@ def _with_av(file: BinaryIO, stack: ExitStack) -> Recording | None:
     if container is None:
         return None
     streams = stack.enter_context(container).streams.audio  # a cover picture is a video stream
-    if not streams or streams[0].codec_context is None or not streams[0].rate:
+    if not streams or streams[0].codec_context is None or not streams[0].codec_context.rate:
         return None
     stream = streams[0]
     name = container.format.name
     # Without a LAME header, which also gives a start time, these lengths are guessed from the first bit rate.
     guessed = name in ("aac", "loas", "ogg") or (name == "mp3" and not stream.start_time)
     promised = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
-    recording = Recording(stream.rate, None if guessed else promised)
+    recording = Recording(stream.codec_context.rate, None if guessed else promised)
     pieces = _converted(_frames(container, stream, recording), recording)
-    recording.blocks = _gathered(pieces, round(promised * stream.rate) if promised and "m4a" in name else 0)
+    recording.blocks = _gathered(pieces, round(promised * recording.rate) if promised and "m4a" in name else 0)
     return recording
 
 
