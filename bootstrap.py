@@ -13,6 +13,7 @@ This runs before anything is installed, so it uses the standard library alone.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import platform
@@ -27,11 +28,14 @@ from typing import NoReturn
 
 TORCH = "torch==2.13.0"  # the release that the tests and the measurements ran on
 OLDEST_TORCH = (2, 11)
+NEWEST_TORCH = (2, 14)
 BUILDS = "https://download.pytorch.org/whl"
+VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
 OLDEST_PYTHON = (3, 11)
 NEWEST_PYTHON = (3, 14)
 LONGEST_ROOT = 60  # Windows allows 259 characters, and torch's deepest file lies 198 below this folder
 ROOT = Path(__file__).resolve().parent
+CONSTRAINTS = ROOT / "constraints.txt"  # the tested version of everything but PyTorch
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "woodshed-installed"  # written last, so an interrupted install is taken up again
@@ -48,7 +52,8 @@ print((ones @ ones).sum().item())
 
 def wanted() -> str:
     """A digest of what an install depends on. It is editable, so the checkout's place is part of that."""
-    return hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + TORCH.encode() + os.fsencode(ROOT)).hexdigest()
+    parts = [(ROOT / "pyproject.toml").read_bytes(), CONSTRAINTS.read_bytes(), TORCH.encode(), os.fsencode(ROOT)]
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def say(text: str) -> None:
@@ -123,7 +128,7 @@ def install_torch(pip: tuple[object, ...], named: str | None, remembered: str | 
     version, *on_gpu = output_of(PYTHON, "-c", TRY_TORCH).split() or [""]
     build = named or remembered or build_for_cards()
     suits = on_gpu or not build or build == "pypi" or version.endswith(f"+{build}")
-    if not named and release(version) >= OLDEST_TORCH and suits:
+    if not named and OLDEST_TORCH <= release(version) <= NEWEST_TORCH and suits:
         say(f"Keeping PyTorch {version}.")
         return f"torch=={version}"
     if build in (None, "pypi"):
@@ -134,6 +139,24 @@ def install_torch(pip: tuple[object, ...], named: str | None, remembered: str | 
     remedy = f"check the connection, the free disk space and that {BUILDS}/{build} has {TORCH} (or use --torch pypi)"
     step(f"Installing PyTorch for {build}", remedy, *pip, f"{TORCH}+{build}", "--index-url", f"{BUILDS}/{build}")
     return TORCH
+
+
+def lacks_visual_cpp() -> bool:
+    """PyTorch's libraries need these, and neither Windows nor Python brings them all."""
+    try:
+        for library in ("vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll", "msvcp140_atomic_wait.dll"):
+            ctypes.CDLL(library)
+    except OSError:
+        return True
+    return False
+
+
+def import_torch() -> None:
+    """pip only copies files, so it succeeds where they can't be loaded."""
+    remedy = "mend what the error above names, or delete .venv"
+    if platform.system() == "Windows" and lacks_visual_cpp():
+        remedy = f"it needs Microsoft's Visual C++ runtime, which is missing or too old, so install {VISUAL_CPP}"
+    step("Importing PyTorch", remedy, PYTHON, "-c", "import torch")
 
 
 def made_by_another_python() -> bool:
@@ -187,10 +210,15 @@ def install(named_build: str | None) -> None:
     extras = ",".join(project["optional-dependencies"])
     pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check")
     remedy = "check the connection and the free disk space"
+    tested = ("--constraint", CONSTRAINTS)
+    # The pip that comes with Python may be too old for PyTorch's index, and for --build-constraint.
+    step("Upgrading pip", remedy, *pip, *tested, "--upgrade", "pip")
     torch = install_torch(pip, named_build, remembered)
-    step("Installing Woodshed", remedy, *pip, torch, "--editable", f"{ROOT}[{extras}]")
     if named_build:
         NAMED_BUILD.write_text(named_build)
+    woodshed = ("--editable", f"{ROOT}[{extras}]")
+    step("Installing Woodshed", remedy, *pip, *tested, "--build-constraint", CONSTRAINTS, torch, *woodshed)
+    import_torch()
     STAMP.write_text(wanted())
 
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a shell script as
 
 @pytest.fixture
 def bootstrap(tmp_path):
-    for name in ("bootstrap.py", "pyproject.toml"):
+    for name in ("bootstrap.py", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
     python, asked = tmp_path / ".venv" / "bin" / "python", tmp_path / "asked"
     python.parent.mkdir(parents=True)
@@ -23,11 +23,12 @@ def bootstrap(tmp_path):
         f'#!/bin/sh\necho "$*" >> "{asked}"\n'
         'case "$*" in *--editable*) echo pip chatters; exit "$PIP_EXIT";; *woodshed\\ *) exit 3;; esac\n'
         f'case "$*" in *--clear*) : > "{tmp_path}/.venv/woodshed-torch";; esac\n'
+        'case "$2" in "import torch") exit "$IMPORT_EXIT";; esac\n'
         'case "$1" in -c) echo "$TORCH_SAYS";; esac\n'
     )
     python.chmod(0o755)
 
-    def run(*words, pip_exit=0, cards=None, torch_says="", pretend=""):
+    def run(*words, pip_exit=0, import_exit=0, cards=None, torch_says="", pretend=""):
         """`pretend` is Python that runs first, to make this look like another computer."""
         asked.write_text("")
         if cards is not None:
@@ -35,6 +36,7 @@ def bootstrap(tmp_path):
         start = f"import platform, runpy, sys, sysconfig\n{pretend}\nrunpy.run_path(sys.argv.pop(1), None, '__main__')"
         command = [sys.executable, "-S", "-c", start, tmp_path / "bootstrap.py", *words]
         environment = {"PIP_EXIT": str(pip_exit), "TORCH_SAYS": torch_says, "PATH": str(tmp_path)}
+        environment["IMPORT_EXIT"] = str(import_exit)
         result = subprocess.run(command, capture_output=True, text=True, env=environment)
         return result, asked.read_text()
 
@@ -46,14 +48,24 @@ def allow_long_paths(folder):
     (folder / "reg").chmod(0o755)
 
 
-def test_it_installs_once_and_again_only_when_the_project_changes(bootstrap, tmp_path):
+@pytest.mark.parametrize("changed", ["pyproject.toml", "constraints.txt"])
+def test_it_installs_once_and_again_only_when_the_project_changes(bootstrap, tmp_path, changed):
     result, asked = bootstrap("status", "run")
     assert "torch==2.13.0" in asked and "[mcp,tensorboard,wandb,dev]" in asked
     assert (result.returncode, result.stdout) == (3, "")
     assert bootstrap("test", "-k", "x")[1] == "-m pytest -n 2 -k x\n"
-    with (tmp_path / "pyproject.toml").open("a") as project:
+    with (tmp_path / changed).open("a") as project:
         project.write("\n")
     assert "--editable" in bootstrap("demo")[1]
+
+
+def test_pip_is_upgraded_first_and_all_but_torch_is_held_to_the_tested_versions(bootstrap, tmp_path):
+    asked = bootstrap("--torch", "cpu")[1]
+    pip, torch, woodshed = (line for line in asked.splitlines() if "pip install" in line)
+    constraints = tmp_path / "constraints.txt"
+    assert pip.endswith(f"--constraint {constraints} --upgrade pip")
+    assert "--index-url" in torch and "--constraint" not in torch  # that index has few versions of anything else
+    assert f"--constraint {constraints} --build-constraint {constraints}" in woodshed
 
 
 def test_an_unfinished_install_is_taken_up_again(bootstrap, tmp_path):
@@ -84,6 +96,7 @@ def test_the_build_suits_the_card_and_its_driver(bootstrap, cards, build, driver
         (None, "2.11.0+cpu", True),
         (None, "2.14.1+rocm7.2 512.0", True),
         (None, "2.6.0+cpu", False),
+        (None, "2.15.0+cpu", False),
         (CARDS[0][0], "2.12.0+cu128 512.0", True),
         (CARDS[0][0], "2.13.0+cpu", False),
     ],
@@ -136,6 +149,23 @@ def test_a_build_that_this_system_lacks_is_refused_before_any_download(bootstrap
     allow_long_paths(tmp_path)
     result, asked = bootstrap("--torch", build, pretend=pretend)
     assert "leave --torch out" in result.stderr and not asked
+
+
+@pytest.mark.parametrize(
+    ("pretend", "blamed"),
+    [
+        ("", False),
+        (WINDOWS.format("win-amd64"), True),
+        (WINDOWS.format("win-amd64") + "; import ctypes; ctypes.CDLL = str", False),
+    ],
+    ids=["linux", "windows-without-the-runtime", "windows-with-it"],
+)
+def test_a_torch_that_cannot_be_imported_fails_the_install(bootstrap, tmp_path, pretend, blamed):
+    allow_long_paths(tmp_path)
+    result, asked = bootstrap("demo", pretend=pretend, import_exit=1)
+    assert result.returncode == 1 and "Importing PyTorch failed" in result.stderr and "woodshed demo" not in asked
+    assert ("Visual C++" in result.stderr) == blamed
+    assert "--editable" in bootstrap("demo", pretend=pretend)[1]
 
 
 def test_a_current_mac_installs(bootstrap):
