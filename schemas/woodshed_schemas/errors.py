@@ -33,6 +33,10 @@ class SettingsError(WoodshedError, ValueError):
         self.retry = retry or {}
 
 
+class NameTakenError(SettingsError):
+    """An output's name was taken while it was being made. The finished work lies where the message says."""
+
+
 def with_cause(record: Any, text: str) -> Any:
     """An error event or a status. Those of format 1 have no `cause`, so the words in their field `text` must tell."""
     if isinstance(record, dict) and "cause" not in record and "has no whole checkpoint" in str(record.get(text)):

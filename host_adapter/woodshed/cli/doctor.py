@@ -3,7 +3,6 @@
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import metadata
@@ -15,6 +14,7 @@ from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Event
 from woodshed_schemas.inputs.resolve import detect_family
 from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
+from woodshed_schemas.scratch import temporary_folder
 from woodshed_schemas.settings import validated
 from woodshed_schemas.text.printing import printable
 from woodshed_schemas.text.private import redacted, redactor
@@ -110,13 +110,13 @@ def _machine(question: Question) -> Checkup:
 
 
 def _machine_and_model(question: Question, given: dict[str, str]) -> Checkup:
-    # The host owns the folder, so that it goes even if the trainer has to be killed.
-    with tempfile.TemporaryDirectory(prefix="woodshed-doctor-", ignore_cleanup_errors=True) as folder:
+    # The host owns the folder, so that it can read how far a killed trainer came.
+    with temporary_folder() as folder:
         request = validated(CheckupRequest, {**given, "family": "", "folder": folder})
         family, model = detect_family(request.model, hub_files)
-        env = {"TORCHINDUCTOR_CACHE_DIR": folder}  # torch makes this folder even when it compiles nothing
+        env = {"TORCHINDUCTOR_CACHE_DIR": str(folder)}  # torch makes this folder even when it compiles nothing
         try:
-            return question(request.model_dump() | {"family": family, "model": model}, env=env)
+            return question(request.model_dump() | {"family": family, "model": model}, env=env, scratch=folder)
         except (SettingsError, CommandStopped):
             raise
         except WoodshedError as error:

@@ -35,6 +35,13 @@ def exists(pid: int | None) -> bool:
     return False
 
 
+def living(pid: int) -> psutil.Process | None:
+    """For a pid that is known to be current. One that was recorded needs `find`."""
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None
+
+
 def frozen(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.status() in _SUSPENDED

@@ -6,10 +6,10 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
-import psutil
 from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
@@ -17,7 +17,9 @@ from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_e
 from woodshed_schemas.inputs.resolve import resolve_label, resolve_settings
 from woodshed_schemas.items import Inspection
 from woodshed_schemas.requests import HubListing, LabelsWritten, Plan, Prepared
+from woodshed_schemas.scratch import temporary_folder
 
+from .child import child_process
 from .launch import trainer_argv, trainer_environment
 from .options import check_callback
 
@@ -25,8 +27,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 OnEvent = Callable[[Event], object] | None
 Place = str | os.PathLike[str]
 
-_GRACE_SECONDS = 3  # nothing here is lost by a kill, but a stop leaves no scratch file
-_CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast its trainer
+_GRACE_SECONDS = 3  # for a trainer to end by itself; nothing here is lost by a kill
 
 
 class CommandStopped(WoodshedError):
@@ -82,28 +83,22 @@ def ask(
     on_event: OnEvent = None,
     env: Mapping[str, str] | None = None,
     cancel: threading.Event | None = None,
+    scratch: Path | None = None,
 ) -> Answer:
-    """Run one of the trainer's commands. However this ends, the process has gone; if the host dies, it stops itself.
+    """Run one of the trainer's commands. However it or this process ends, it goes, and so do its scratch files.
 
-    Setting `cancel`, from any thread, ends the trainer even while it sends no events.
+    Setting `cancel`, from any thread, ends the trainer even while it sends no events. `scratch` is a
+    `temporary_folder` for a caller who needs to look into it afterwards.
     """
     check_callback(on_event)
     argv = [*trainer_argv(python), "--command", command, "--spec", "-"]
     environment = {**trainer_environment(python), **(env or {})}
-    with tempfile.TemporaryFile() as spec, tempfile.TemporaryFile() as log:
-        spec.write(json.dumps(values, default=str).encode())
-        spec.seek(0)
-        try:
-            child = subprocess.Popen(argv, stdin=spec, stdout=subprocess.PIPE, stderr=log, env=environment)
-        except OSError as error:
-            raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
-        with child:
-            try:
-                if cancel:
-                    threading.Thread(target=_terminate_on, args=(cancel, child), daemon=True).start()
-                ending = _read_events(child, on_event)
-            finally:
-                _terminate(child)
+    spec = json.dumps(values, default=str).encode()
+    with tempfile.TemporaryFile() as log, ExitStack() as stack:
+        folder = scratch or stack.enter_context(temporary_folder())
+        trainer = child_process(argv, environment, spec, log=log, scratch=folder, grace=_GRACE_SECONDS, cancel=cancel)
+        with trainer as child:
+            ending = _read_events(child, on_event)
         if isinstance(ending, Done):
             return answer.model_validate(ending.answer)
         if isinstance(ending, Error):
@@ -127,29 +122,6 @@ def _read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | 
     with suppress(subprocess.TimeoutExpired):
         child.wait(_GRACE_SECONDS)
     return None
-
-
-def _terminate_on(cancel: threading.Event, child: "subprocess.Popen[bytes]") -> None:
-    while child.poll() is None:
-        if cancel.wait(_CANCEL_SECONDS):
-            with suppress(psutil.Error):  # it ended as we looked
-                _terminate(child)
-
-
-def _terminate(child: "subprocess.Popen[bytes]") -> None:
-    if child.poll() is not None:
-        return
-    descendants = psutil.Process(child.pid).children(recursive=True)
-    try:
-        child.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_GRACE_SECONDS)
-    finally:
-        child.kill()
-        for process in descendants:
-            with suppress(psutil.Error):
-                process.kill()
-        child.wait()
 
 
 def _last_line(log: IO[bytes]) -> str:

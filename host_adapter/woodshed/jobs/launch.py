@@ -1,4 +1,4 @@
-"""The command lines and environments of the two child processes: the trainer and its guard."""
+"""The command lines and environments of the child processes: the trainer, and its guard or sentry."""
 
 import importlib.util
 import os
@@ -46,12 +46,12 @@ def trainer_environment(python: Interpreter = None) -> dict[str, str]:
     return environment
 
 
-def guard_argv() -> list[str]:
-    """The guard sees the standard library first, then the packages it needs, wherever the host found them."""
+def guard_argv(module: str = "main") -> list[str]:
+    """A module of `guard` sees the standard library first, then the packages it needs, wherever the host found them."""
     packages = ["woodshed", "woodshed_schemas", "psutil", "filelock"]
     packages += filter(importlib.util.find_spec, ["wakepy", "jeepney"])  # the second is for Linux's desktops only
     roots = {str(_folder_of(name).parent): None for name in packages}
-    program = "import sys; sys.path += sys.argv[1:]; from woodshed.guard.main import main; main()"
+    program = f"import sys; sys.path += sys.argv[1:]; from woodshed.guard.{module} import main; main()"
     return [sys.executable, "-P", "-S", "-c", program, *roots]
 
 

@@ -4,9 +4,7 @@ Setting `cancel`, from any thread, ends a call with CommandStopped.
 """
 
 import os
-import tempfile
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from woodshed_schemas.inputs.resolve import resolve_sample
 from woodshed_schemas.requests import Comparison, KeptStep, Written
 from woodshed_schemas.run import RunFolder
 
-from .commands import Answer, OnEvent, Place, ask, hub_files
+from .commands import OnEvent, Place, ask, hub_files
 
 Cancel = threading.Event | None
 
@@ -31,7 +29,7 @@ def kept_steps(run: Place | RunFolder) -> list[KeptStep]:
 def sample(*, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Any) -> Written:
     """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
     values = resolve_sample(request, hub_files).model_dump(exclude_unset=True)
-    return ask_with_scratch("sample", values, Written, python, on_event, cancel)
+    return ask("sample", values, Written, python=python, on_event=on_event, cancel=cancel)
 
 
 def export(
@@ -47,7 +45,7 @@ def export(
 ) -> Written:
     """Write a run's adapter for the program `target`: that of `step`, or the one that the verdict keeps."""
     request, _ = resolve_export({"run": run, "target": target, "out": out, "step": step, "compact": compact})
-    return ask_with_scratch("export", request.model_dump(), Written, python, on_event, cancel)
+    return ask("export", request.model_dump(), Written, python=python, on_event=on_event, cancel=cancel)
 
 
 def compare(
@@ -61,21 +59,11 @@ def compare(
 ) -> Comparison:
     """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields."""
     asked = resolve_compare({**request, "run": run, "out": out}, hub_files)
-    return ask_with_scratch(
-        "compare", asked.request.model_dump(exclude_unset=True), Comparison, python, on_event, cancel
+    return ask(
+        "compare",
+        asked.request.model_dump(exclude_unset=True),
+        Comparison,
+        python=python,
+        on_event=on_event,
+        cancel=cancel,
     )
-
-
-def ask_with_scratch(
-    command: str,
-    values: Mapping[str, Any],
-    answer: type[Answer],
-    python: Place | None,
-    on_event: OnEvent,
-    cancel: Cancel,
-    env: Mapping[str, str] | None = None,
-) -> Answer:
-    """The trainer's scratch folders hold whole adapters, and one that is killed could not remove them."""
-    with tempfile.TemporaryDirectory(prefix="woodshed-", ignore_cleanup_errors=True) as scratch:
-        environment = {**(env or {}), "TMPDIR": scratch}
-        return ask(command, values, answer, python=python, on_event=on_event, cancel=cancel, env=environment)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 from ..errors import SettingsError
-from ..files import new_file
+from ..files import new_file, new_output
 from .tables import MAX_TABLE, escaped, split_table
 from .text import Unreadable, Warn, plain, read_text
 from .values import copy_mark, label_named, parse_guessed, read_labels
@@ -149,6 +149,7 @@ def read_sheet(folder: Path, warn: Warn) -> Sheet:
 def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
     """Hold it only briefly: what another program saves meanwhile is written over."""
     guesses: list[str] = []
+    is_new = not os.path.lexists(folder / SHEET)
     sheet = read_sheet(folder, guesses.append)
     for guess in guesses:
         warn(guess)
@@ -159,8 +160,9 @@ def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if guesses:  # of its encoding, and a wrong one could not be undone once it was saved as UTF-8
-            shutil.copyfile(path, folder / f"{SHEET}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
-        with new_file(path) as scratch:
+            with new_output(folder / f"{SHEET}.{time.strftime('%Y%m%d-%H%M%S')}.bak") as copy:
+                shutil.copyfile(path, copy)
+        with (new_output if is_new else new_file)(path) as scratch:
             scratch.write_bytes(sheet.as_text().encode("utf-8-sig", "replace"))  # Excel needs the mark to see UTF-8
     except OSError as error:
         remedy = "close it in your spreadsheet, or check the folder, and try again"

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Literal
 
-from ..files import scratch_beside, write_text
+from ..files import write_text
+from ..scratch import scratch_beside
 
 
 class HeldFolder:

@@ -6,7 +6,7 @@ from typing import Any
 import soundfile
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.files import check_unused, new_file
+from woodshed_schemas.files import check_unused, new_output
 from woodshed_schemas.requests import ConvertRequest, Written
 from woodshed_schemas.settings import validated
 
@@ -19,7 +19,7 @@ _SIDE = 1024
 def command(values: dict[str, Any], watch: Watch) -> Written:
     request = validated(ConvertRequest, values)
     check_unused(request.out)
-    with new_file(request.out, durable=False) as scratch:
+    with new_output(request.out) as scratch:
         if request.out.suffix == ".flac":
             _write_sound(request.source, scratch, watch)
         else:

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.files import new_output
 from woodshed_schemas.requests import SampleRequest
 from woodshed_schemas.text.printing import printable
 
@@ -60,8 +60,7 @@ def write_latents(path: Path, latents: Tensor, codes: Tensor | None = None) -> N
     """`codes` are those of the plan that was rendered, if there was one."""
     plan = {} if codes is None else {"codes": codes[None].contiguous()}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with new_file(path) as scratch:
+        with new_output(path) as scratch:
             save_file({"latents": latents.contiguous(), **plan}, scratch)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -16,7 +16,7 @@ from typing import TypeVar
 import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file
@@ -30,6 +30,11 @@ Tensors = Mapping[str, torch.Tensor]
 Advance = Callable[[float], None]  # reports more of a task's size as done, and honours a stop
 
 _STALLED = 60  # seconds
+
+
+def _unmark(busy: Path) -> None:
+    with suppress(OSError):
+        busy.unlink()
 
 
 def _stalled(busy: Path) -> bool:
@@ -88,7 +93,8 @@ class Entry:
             raise WoodshedError(f"Encoding {source} gave values that are not finite; check it and the model.")
         # Not synced: after a power cut the checksum fails, and the entry is made again.
         with _writing(self.path), new_file(self.path, durable=False) as scratch:
-            save_file(stored, scratch, {"crc32": _checksum(stored)})
+            # `save_file` would write through a scratch file of its own, which nobody could find after a kill.
+            scratch.write_bytes(save(stored, {"crc32": _checksum(stored)}))
 
     def is_whole(self) -> bool:
         try:
@@ -168,6 +174,7 @@ class Cache:
                         if not (task in taken and _stalled(busy)):
                             held.enter_context(FileLock(lock, timeout=0.05))
                         busy.touch()
+                    held.callback(_unmark, busy)
                     if not task.entry.is_whole():
                         encoder = encoder or open_encoder()
                         advance(0)
@@ -179,9 +186,10 @@ class Cache:
                 taken.add(task)
                 self.watch.check()
                 continue
-            advance(task.size)
-            with suppress(OSError):
-                busy.unlink()
+            try:
+                advance(task.size)
+            finally:
+                _unmark(busy)
             done += task.size
         if encoder:
             del encoder

@@ -9,8 +9,8 @@ from typing import Any
 import platformdirs
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import SCRATCH
 from woodshed_schemas.requests import CacheKind, CacheListing, CacheRequest
+from woodshed_schemas.scratch import SCRATCH
 from woodshed_schemas.settings import validated
 
 from ..runtime.watch import Watch

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from starlette.responses import FileResponse, Response
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.files import new_output
 from woodshed_schemas.inputs.kept_steps import find_step, kept_steps
 from woodshed_schemas.inputs.listening import resolve_compare, spread
 from woodshed_schemas.requests import Comparison, Written
@@ -173,13 +173,14 @@ def export(studio: Studio, values: Values) -> None:
     out = record.with_suffix(".safetensors" if target in _SINGLE_FILE else "")
 
     def write(task: Task) -> None:
-        earlier = read_record(record, Exported) if out.exists() else None
+        recorded = read_record(record, Exported)
+        earlier = recorded if out.exists() else None
         request = {"run": folder.path, "step": step, "target": target, "out": out}
         message = earlier.message if earlier else studio.ask(task, "export", request, Written).message
         file = out.with_suffix(".zip") if out.is_dir() else out
         # Before the zip, since without its record a folder that is there could be neither used nor made again.
         write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, message=message))
-        if out.is_dir():
+        if out.is_dir() and not (recorded and file.is_file()):
             _zip(out, file)
 
     studio.tasks.start(f"export {job_id}", f"Writing step {step:,} for {PROGRAMS[target]}", "short", write)
@@ -187,7 +188,7 @@ def export(studio: Studio, values: Values) -> None:
 
 def _zip(folder: Path, out: Path) -> None:
     """Uncompressed, since weights hardly shrink, and a merged planner's gigabytes would take minutes."""
-    with new_file(out) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with new_output(out) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for path in sorted(folder.rglob("*")):
             archive.write(path, path.relative_to(folder.parent))
 

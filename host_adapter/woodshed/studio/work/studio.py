@@ -6,8 +6,7 @@ from typing import Any
 
 from woodshed_schemas.run import FINAL_STATES, RunFolder
 
-from ...jobs.commands import Answer, Place
-from ...jobs.listening import ask_with_scratch
+from ...jobs.commands import Answer, Place, ask
 from ...jobs.overview import is_run
 from ...jobs.queue import JobQueue
 from ...jobs.queue_file import locked_queue, read_queue
@@ -36,7 +35,10 @@ class Studio:
 
     def ask(self, task: Task, command: str, values: Mapping[str, Any], answer: type[Answer]) -> Answer:
         """Run one of the trainer's commands for a task, confined to the allowed folders."""
-        return ask_with_scratch(command, values, answer, self._python, task.note, task.cancel, self.limits.environment)
+        environment = self.limits.environment
+        return ask(
+            command, values, answer, python=self._python, on_event=task.note, env=environment, cancel=task.cancel
+        )
 
     def training(self) -> str | None:
         """A run that holds a model in memory."""

@@ -9,8 +9,7 @@ from typing import Any
 
 import woodshed
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.files import new_folder
-from woodshed_schemas.inputs.resolve import check_output
+from woodshed_schemas.files import new_output
 from woodshed_schemas.items import Item
 from woodshed_schemas.pictures import bridge
 from woodshed_schemas.pictures.canvas import Canvas, canvas_for
@@ -110,8 +109,7 @@ def _deliver(last: Path, out: Path) -> None:
             shutil.copy2(source, target)
 
     try:
-        with new_folder(out) as scratch:
+        with new_output(out, folder=True) as scratch:
             shutil.copytree(last, scratch, copy_function=place, dirs_exist_ok=True)
-            check_output(out)  # the stages may have taken days
     except OSError as error:
         raise WoodshedError(f"{out} could not be written ({error}); make room and retry, as {last} is kept.") from error

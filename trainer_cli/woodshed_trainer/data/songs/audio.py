@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.files import new_file, new_output
 
 from .decoders import BLOCK, Recording, Unusable, open_recording
 
@@ -83,8 +83,13 @@ def check_writable(path: Path) -> None:
         raise SettingsError(f"Audio can't be written as {path.name}; end the name in {', '.join(WRITABLE)}.", "out")
 
 
-def write_audio(path: str | Path, audio: np.ndarray, rate: int, tags: Mapping[str, str] | None = None) -> None:
-    """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped."""
+def write_audio(
+    path: str | Path, audio: np.ndarray, rate: int, tags: Mapping[str, str] | None = None, *, replace: bool = True
+) -> None:
+    """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped.
+
+    Under a name that a user chose, it must not `replace`.
+    """
     path = Path(path)
     audio = np.atleast_2d(np.asarray(audio, np.float32))
     check_writable(path)
@@ -98,7 +103,7 @@ def write_audio(path: str | Path, audio: np.ndarray, rate: int, tags: Mapping[st
         rate = 48_000
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with new_file(path) as scratch:
+        with (new_file if replace else new_output)(path) as scratch:
             (_write_with_av if suffix in _BY_AV else _write_sound)(scratch, samples, rate, tags or {})
     except (OSError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", "").rstrip(".")

@@ -135,5 +135,5 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     else:
         audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
         warn_of_sample(request, watch, latents, audio)
-        write_audio(request.out, audio, layout.sample_rate, tags_of(request))
+        write_audio(request.out, audio, layout.sample_rate, tags_of(request), replace=False)
     return Written(path=str(request.out))

@@ -9,7 +9,7 @@ import diffusers
 from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.files import new_file, new_folder, new_output
 from woodshed_schemas.pictures.canvas import Canvas
 from woodshed_schemas.requests import ExportRequest, Written
 from woodshed_schemas.settings import DdpmSettings
@@ -73,7 +73,6 @@ def write_readme(folder: Path, settings: DdpmSettings, canvas: Canvas, step: int
 def convert(request: ExportRequest, source: Path) -> Written:
     if request.target != "diffusers":
         raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
-    request.out.parent.mkdir(parents=True, exist_ok=True)
-    with new_folder(request.out) as scratch:
+    with new_output(request.out, folder=True) as scratch:
         shutil.copytree(source, scratch, copy_function=copy_without_paths, dirs_exist_ok=True)
     return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")

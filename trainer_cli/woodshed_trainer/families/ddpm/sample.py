@@ -9,7 +9,7 @@ from PIL.ExifTags import Base
 from PIL.PngImagePlugin import PngInfo
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file
+from woodshed_schemas.files import new_output
 from woodshed_schemas.items import SUFFIXES
 from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
 from woodshed_schemas.requests import SampleRequest, Written
@@ -60,8 +60,7 @@ def _write_picture(request: SampleRequest, picture: Image.Image) -> None:
     text.add_text("Comment", comment)
     exif = Image.Exif()
     exif[Base.ImageDescription] = comment.encode()
-    request.out.parent.mkdir(parents=True, exist_ok=True)
-    with new_file(request.out) as scratch:
+    with new_output(request.out) as scratch:
         picture.save(scratch, quality=95, pnginfo=text, exif=exif)
 
 

@@ -139,5 +139,7 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     audio = load_coder(layout, "decoder", hardware).decoded(latents.flatten(0, -2).T[:valid], watch.check)
     warn_of_sample(request, watch, latents, audio.numpy())
     samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
-    write_audio(out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate, tags_of(request))
+    write_audio(
+        out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate, tags_of(request), replace=False
+    )
     return Written(path=str(out))

@@ -1,0 +1,95 @@
+"""The process of a short command, which neither outlives this one nor leaves scratch files."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.scratch import scratch_environment
+
+from ..guard.sentry import DISMISSAL
+from ..guard.tree import Tree, living
+from .apart import spawn_apart
+from .launch import guard_argv, guard_environment
+
+_CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast its trainer
+
+
+def _tell(process: "subprocess.Popen[bytes]", message: bytes, *, last: bool = False) -> None:
+    """A process that has gone is found out by its exit code."""
+    assert process.stdin
+    with suppress(OSError):
+        process.stdin.write(message)
+        process.stdin.flush()
+    if last:
+        with suppress(OSError):
+            process.stdin.close()
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
+@contextmanager
+def _sentry(scratch: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    with spawn_apart(guard_argv("sentry"), guard_environment()) as sentry:
+        try:
+            _tell(sentry, _line({"host": os.getpid(), "scratch": str(scratch)}))
+            yield sentry
+        finally:
+            _tell(sentry, DISMISSAL, last=True)
+
+
+@contextmanager
+def child_process(
+    argv: list[str],
+    environment: Mapping[str, str],
+    spec: bytes,
+    *,
+    log: IO[bytes],
+    scratch: Path,
+    grace: float,
+    cancel: threading.Event | None,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a trainer with `spec` as its input. On leaving, it and its workers have gone."""
+    environment = {**environment, **scratch_environment(scratch)}
+    with _sentry(scratch) as sentry:
+        try:
+            child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment)
+        except OSError as error:
+            raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
+        with child:
+            try:
+                _tell(sentry, _line(child.pid))
+                if cancel:
+                    threading.Thread(target=_end_on, args=(cancel, child, grace), daemon=True).start()
+                # The trainer does nothing until it has its input, so it is never at work without its sentry.
+                _tell(child, spec, last=True)
+                yield child
+            finally:
+                _end(child, grace)
+
+
+def _end_on(cancel: threading.Event, child: "subprocess.Popen[bytes]", grace: float) -> None:
+    while child.poll() is None:
+        if cancel.wait(_CANCEL_SECONDS):
+            _end(child, grace)
+
+
+def _end(child: "subprocess.Popen[bytes]", grace: float) -> None:
+    if child.poll() is not None:
+        return
+    tree = Tree(living(child.pid))
+    try:
+        tree.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0 if sys.platform == "win32" else grace)  # where nothing asks it to stop
+    finally:
+        tree.kill()
+        child.wait()
