@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.files import new_output
 from woodshed_schemas.settings import SongSettings
 from woodshed_schemas.text.printing import printable_page
 from woodshed_schemas.weights.model_file import read_header
@@ -32,8 +32,7 @@ def is_single_file(out: Path) -> bool:
 def exporting(out: Path) -> Iterator[Path]:
     """A scratch file or folder, as the name asks, which becomes `out` once it is whole."""
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with (new_file if is_single_file(out) else new_folder)(out) as scratch:
+        with new_output(out, folder=not is_single_file(out)) as scratch:
             yield scratch
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
