@@ -248,6 +248,7 @@ def test_a_stored_run_keeps_the_part_that_was_guessed_for_it_and_a_new_run_guess
     values = {"resume_from": run, "steps": 3, "out": tmp_path / "longer"}
     assert train_here(**RunFolder(run).read_settings().model_dump() | values)[-1].event == "done"
     assert train_here(out=tmp_path / "longer")[-1].event == "done"
+    assert exported(run)
     assert VAE not in hub.sent
     trained(model, songs, tmp_path / "new")
     assert VAE in hub.sent

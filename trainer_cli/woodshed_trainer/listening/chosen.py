@@ -12,10 +12,11 @@ from woodshed_schemas.settings import Settings
 
 from ..data.labels.trigger import adapter_trigger, settings_with_trigger
 from ..families import family_class
+from ..families.gathering import guessing_parts
 from ..runtime.hardware import CPU
 from ..runtime.watch import Watch
 from ..state import checkpoints
-from ..state.looking_back import DAMAGED
+from ..state.looking_back import DAMAGED, latest_record
 
 
 def _settings_of(choice: Choice) -> Settings:
@@ -40,7 +41,8 @@ def adapter_of(choice: Choice, watch: Watch, argument: str) -> Iterator[Path]:
         folder.mkdir(parents=True)
         watch.phase("load", 0, 1, choice.path.name)
         family = family_class(settings.family)(settings, CPU, watch)
-        family.export_checkpoint(choice.path, folder, record.progress.step)
+        with guessing_parts(record.guesses_parts):
+            family.export_checkpoint(choice.path, folder, record.progress.step)
         del family  # and with it the model
         watch.phase("load", 1, 1, choice.path.name)
         yield folder
@@ -50,6 +52,7 @@ def export(request: ExportRequest, choice: Choice, watch: Watch) -> Written:
     settings = _settings_of(choice)
     if choice.doubt:
         watch.warn(choice.doubt)
-    with adapter_of(choice, watch, "run") as folder:
+    record = latest_record(choice.run.path)
+    with adapter_of(choice, watch, "run") as folder, guessing_parts(record is not None and record.guesses_parts):
         written = family_class(settings.family).convert(request, folder, settings, watch)
     return written.model_copy(update={"message": f"{choice.words}\n{written.message}", "step": choice.step})
