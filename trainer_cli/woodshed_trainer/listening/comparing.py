@@ -24,8 +24,9 @@ from ..runtime.watch import Watch
 from . import loudness
 from .batch import Batch, sample_hardware
 from .chosen import adapter_of
+from .length import fitted_to_lyrics
 from .page import PAGE, write_page
-from .previewed import previewed_prompt
+from .previewed import as_previewed, previewed_prompt
 from .sampling import triggered
 
 
@@ -57,6 +58,10 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
     run = RunFolder(request.run)
     settings = run.read_settings()
     prompts, remarks = _prompts(request, shared, settings, watch)
+    own_lyrics = not {"lyrics", "lyrics_file"}.isdisjoint(request.model_extra or {})
+    shared, of_labels = as_previewed(shared, run, settings, own_lyrics=own_lyrics)
+    shared, of_length = fitted_to_lyrics(shared)
+    remarks += [*of_labels, *of_length]
     try:
         request.out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=request.out.parent).close()
@@ -79,9 +84,12 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
         comparison = _publish(request.out, run, made, watch)
     if advised := advised_step(run):
         remarks.append(f"The verdict says to keep step {advised}.")
-    which = f"step{'s' * (len(adapters) > 1)} {listed(adapters)}"
+    which = f"{'steps' if len(adapters) > 1 else 'step'} {listed(adapters)}"
     level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
     what = counted(len(made), "clip" if settings.medium == "songs" else "picture")
+    whole = [clip for clip in comparison.clips if clip.path]
+    if len(whole) < len(made):
+        what = f"only {len(whole)} of {what}"
     return comparison.model_copy(update={"message": "\n".join([f"Made {what} to compare {which}{level}.", *remarks])})
 
 
@@ -135,7 +143,7 @@ def _render(
             try:
                 batch.sample(request, column.title)
             except WoodshedError as error:  # one step or strength that breaks down must not cost all the others
-                if isinstance(error, SettingsError) or not column.step:
+                if not column.step or (isinstance(error, SettingsError) and error.argument != "adapter"):
                     raise
                 clip.error = str(error)
                 watch.warn(f"{column.title} could not be made. {error}")

@@ -12,6 +12,7 @@ from ..families import family_class
 from ..runtime.watch import Watch
 from .batch import Batch, sample_hardware
 from .chosen import adapter_of
+from .length import fitted_to_lyrics
 
 
 def triggered(request: SampleRequest, prompts: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -50,8 +51,10 @@ def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[Sample
 
 
 def sample(asked: SampleRequest, watch: Watch) -> Written:
+    asked, of_length = fitted_to_lyrics(asked)
     with with_adapters(asked, watch) as (request, remarks):
         takes = _takes(request, watch)
+    remarks += of_length
     remarks += dict.fromkeys(take.message for take in takes)
     if request.takes > 1:
         remarks.append(f"The takes have the seeds {request.take_seeds[0]} to {request.take_seeds[-1]}, in order.")

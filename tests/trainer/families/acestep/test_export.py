@@ -282,13 +282,16 @@ def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):
 
 def test_playback_settings_travel_with_the_adapter(tmp_path):
     run, _ = trained(tmp_path, "lora", trigger="# 夜 <b>")
-    for folder in (run.adapter, exported(run, "diffusers", tmp_path / "stock")):
+    for folder in (run.adapter, exported(run, "acestep", tmp_path / "app")):
         text = (folder / "README.md").read_text(encoding="utf-8")
         assert "32 steps, guidance 7 and shift 3" in text and "\n    # 夜 <b>\n" in text
         assert str(MODEL.parent) not in text
         assert "trained on: 32 steps, guidance 7 and shift 3, with the Euler sampler and DCW off" in text
         assert "default model: 8 steps, guidance 1 and shift 3, with the Euler sampler and DCW on" in text
-        assert "turn Think off" in text and "turn `generate_audio_codes` off" in text
+        assert "turn Think off" in text and 'On a Mac, untick "MLX DiT"' in text
+    assert "turn `generate_audio_codes` off" in (run.adapter / "README.md").read_text(encoding="utf-8")
+    told = commands.export({"run": run.path, "target": "acestep", "out": tmp_path / "again"}, Watch()).message
+    assert 'On a Mac, untick "MLX DiT"' in told and "DCW off" in told
     assert read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
 
 
@@ -307,5 +310,5 @@ def test_an_adapter_of_format_1_is_exported_with_todays_advice(tmp_path):
     save_file(tensors, file, {"woodshed": json.dumps(notes)})
     written = commands.export({"run": run.path, "target": "comfyui", "out": tmp_path / "new"}, Watch())
     for text in (written.message, (tmp_path / "new" / "README.md").read_text(encoding="utf-8")):
-        assert "8 steps, guidance 1 and shift 1, with the Euler sampler and DCW on" in text
+        assert "8 steps, guidance 1 and shift 1, with the Euler sampler." in text and "DCW" not in text
         assert "`generate_audio_codes` off" in text

@@ -1,5 +1,6 @@
 """The preview: the opening of one training song, from the same noise at every step."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from woodshed_schemas.items import Item
 from woodshed_schemas.lyrics.rows import excerpt
-from woodshed_schemas.settings import AceStepSettings
+from woodshed_schemas.settings import AceStepSettings, SongSettings
 
 from ...data.lyrics.cutting import lines_within, sung_spans
 from ..base import Rendering
@@ -19,22 +20,35 @@ from .playback import Playback
 from .sampling import Hinted, decode, generate
 from .text import opening
 
+_LINE_RATE = 25  # lines are placed to a frame of the released models, which needs no model at hand
 
-def _opening_lines(item: Item, layout: Layout, seconds: float) -> str | None:
-    """Where the lines are timed, those that the song itself sings in so many seconds, once it begins to sing."""
+
+def _frames(seconds: float) -> int:
+    return max(1, math.floor(seconds * _LINE_RATE + 1e-6))
+
+
+def preview_lyrics(item: Item, seconds: float) -> str | None:
+    """A whole song's words would be rushed in a few seconds, so a preview has its opening lines.
+
+    Where the lines are timed, they are those that the song itself sings in so many seconds, once it begins to sing.
+    """
     if not (item.lyrics and item.seconds) or seconds >= item.seconds:
         return item.lyrics
     if item.lines:
-        spans = sung_spans(item.lines, layout.frames(item.seconds), layout.frame_rate)
-        if lines := lines_within(spans, spans[0, 0], spans[0, 0] + layout.frames(seconds)):
+        spans = sung_spans(item.lines, _frames(item.seconds), _LINE_RATE)
+        lines = lines_within(spans, spans[0, 0], spans[0, 0] + _frames(seconds))
+        if lines:
             return excerpt(item.lyrics, lines[0], lines[-1])
     return opening(item.lyrics, seconds / item.seconds)
 
 
+def preview_seconds(item: Item, settings: SongSettings) -> float:
+    return min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
+
+
 def preview_window(item: Item, layout: Layout, settings: AceStepSettings) -> Window:
-    """A whole song's words would be rushed in a few seconds, so a preview has its opening lines."""
-    seconds = min(settings.preview_seconds, settings.window_seconds(sung=item.sung))
-    item = item.model_copy(update={"lyrics": _opening_lines(item, layout, seconds)})
+    seconds = preview_seconds(item, settings)
+    item = item.model_copy(update={"lyrics": preview_lyrics(item, seconds)})
     return window_of(item, layout, seconds, settings.empty_lyrics)
 
 

@@ -10,9 +10,10 @@ from .playback import BASE, SFT, TURBO, Playback, variant_playback
 Notes = Mapping[str, Any]  # what an adapter's file says about itself
 
 _PLAYERS = {
-    "acestep": "In the ACE-Step app, turn Think off, and keep DCW off for base and SFT, which it garbles. "
-    "From Python, REST or its command line those are `thinking` and `dcw_enabled`, and older versions have DCW on "
-    "for every model.",
+    "acestep": "In the ACE-Step app, turn Think off, and keep DCW, its wavelet correction, off for base and SFT, which "
+    "it garbles. From Python, REST or its command line those are `thinking` and `dcw_enabled`, and older versions "
+    'have DCW on for every model. On a Mac, untick "MLX DiT" before starting its service, since '
+    "that path ignores adapters.",
     "comfyui": "In ComfyUI, turn `generate_audio_codes` off in the TextEncodeAceStepAudio1.5 node. Steps and guidance "
     "(cfg) go in the KSampler, with euler and simple, and the shift in ModelSamplingAuraFlow.",
     "diffusers": "In diffusers, pass `num_inference_steps`, `guidance_scale` and `shift` to the pipeline.",
@@ -26,9 +27,12 @@ def trained_playback(notes: Notes) -> Playback:
     return Playback(notes["steps"], notes["guidance"], notes["shift"])
 
 
-def _settings(playback: Playback) -> str:
+def _settings(playback: Playback, target: str | None) -> str:
+    """DCW is a setting of the ACE-Step app's alone. With no target, it is for every player."""
     numbers = f"{playback.steps} steps, guidance {playback.guidance:g} and shift {playback.shift:g}"
-    return f"{numbers}, with the Euler sampler and DCW {'on' if playback.dcw else 'off'}"
+    dcw = f"DCW {'on' if playback.dcw else 'off'}"
+    endings = {"acestep": f" and {dcw}", None: f" and {dcw} in the ACE-Step app"}
+    return f"{numbers}, with the Euler sampler{endings.get(target, '')}"
 
 
 def _planner_advice(notes: Notes) -> str:
@@ -40,9 +44,9 @@ def _planner_advice(notes: Notes) -> str:
 def advice(notes: Notes, target: str) -> list[str]:
     """In short, for the one program."""
     own = trained_playback(notes)
-    sentences = [f"Play it at strength 1: {_settings(own)}."]
+    sentences = [f"Play it at strength 1: {_settings(own, target)}."]
     if own != TURBO:
-        sentences.append(f"On the usual turbo model: {_settings(TURBO)}.")
+        sentences.append(f"On the usual turbo model: {_settings(TURBO, target)}.")
     sentences.append(_PLAYERS[target])
     if "hint_prob" in notes:
         sentences.append(_planner_advice(notes))
@@ -54,20 +58,21 @@ def advice(notes: Notes, target: str) -> list[str]:
 def write_readme(folder: Path, notes: Notes, loading: Sequence[str]) -> None:
     own = trained_playback(notes)
     variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
-    hearing = "woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav" + " --dcw" * own.dcw
+    hearing = "woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav"
+    target = notes.get("for")  # a run's own adapter has none
+    players = [line for name, line in _PLAYERS.items() if target in (None, name)]
     paragraphs = [
         "# An adapter for ACE-Step 1.5",
         f"A {notes['kind']} adapter of rank {notes['rank']}, after {notes['step']} steps in Woodshed.",
         *quoted({"It was trained on": notes["model"], "Put its trigger in the caption": notes["trigger"]}),
         "## Playback settings",
         "Play it at strength 1; its alpha is already folded into the weights. "
-        f"On the model that it was trained on: {_settings(own)}.",
+        f"On the model that it was trained on: {_settings(own, target)}.",
         "It also loads on the other variants of the same size (XL or not). Use the settings of the one that plays it:",
-        bullets(f"{name}: {_settings(playback)}." for name, playback in variants.items()),
+        bullets(f"{name}: {_settings(playback, target)}." for name, playback in variants.items()),
         "## In each player",
-        f"{_planner_advice(notes)} "
-        "DCW is the ACE-Step app's wavelet correction; a player that lacks it needs nothing in its place.",
-        bullets([*_PLAYERS.values(), f"In Woodshed, run `{hearing}`."]),
+        _planner_advice(notes),
+        bullets([*players, f"In Woodshed, run `{hearing}`."]),
         "## Loading it",
         bullets(loading),
     ]

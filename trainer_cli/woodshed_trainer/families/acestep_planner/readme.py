@@ -12,7 +12,8 @@ EXPERIMENTAL = (
 )
 HOW = {
     "acestep": "For the ACE-Step app, {}put the folder under checkpoints/, choose it as the 5Hz LM and turn Think on. "
-    "Keep caption rewriting (`use_cot_caption`) off, since it loses the trigger.",
+    "Keep caption rewriting (`use_cot_caption`) off, since it loses the trigger. "
+    'On a Mac, untick "MLX DiT" if you also load an adapter for the transformer, since that path ignores adapters.',
     "comfyui": "For ComfyUI, {}put the .safetensors file in models/loras, choose it in the Load LoRA node that has a "
     "CLIP input, and keep `generate_audio_codes` on.",
 }
