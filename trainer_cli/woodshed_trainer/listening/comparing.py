@@ -10,7 +10,7 @@ from pathlib import Path
 import soundfile
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import check_unused, new_folder
+from woodshed_schemas.files import new_output
 from woodshed_schemas.inputs.kept_steps import Choice, advised_step, choose, listed
 from woodshed_schemas.labels.text import plain
 from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
@@ -159,9 +159,8 @@ def _publish(out: Path, run: RunFolder, made: list[_Made], watch: Watch) -> Comp
     clips = [one.clip for one in made]
     comparison = Comparison(path=str(out), page=str(out / PAGE), clips=clips, loudness=common if sounds else None)
     watch.check()
-    check_unused(out)
     try:
-        with new_folder(out) as folder:
+        with new_output(out, folder=True) as folder:
             for one in whole:
                 source = one.request.out
                 name = source.with_suffix(".wav").name if source in levels else source.name

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from woodshed_schemas.errors import NameTakenError
 from woodshed_schemas.inputs.kept_steps import choose
 from woodshed_schemas.requests import SampleRequest, Written
 
@@ -67,7 +68,14 @@ def _takes(request: SampleRequest, watch: Watch) -> list[Written]:
     if request.takes == 1:
         return [family_class(request.family).sample(request, device, watch)]
     batch = Batch("sample", request.takes, device, watch)
-    return [
-        batch.sample(request.model_copy(update={"out": out, "seed": seed, "takes": 1}), out.name)
-        for out, seed in zip(request.take_paths, request.take_seeds, strict=True)
-    ]
+    takes = []
+    refusals = []
+    for out, seed in zip(request.take_paths, request.take_seeds, strict=True):
+        try:
+            takes.append(batch.sample(request.model_copy(update={"out": out, "seed": seed, "takes": 1}), out.name))
+        except NameTakenError as error:  # one name that is taken must not cost the other takes
+            watch.warn(str(error))  # in case a stop comes before the end
+            refusals.append(str(error))
+    if refusals:
+        raise NameTakenError(" ".join(refusals), "out")
+    return takes
