@@ -144,7 +144,7 @@ def install_torch(pip: tuple[object, ...], named: str | None, remembered: str | 
 def lacks_visual_cpp() -> bool:
     """PyTorch's libraries need these, and neither Windows nor Python brings them all."""
     try:
-        for library in ("vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll", "msvcp140_atomic_wait.dll"):
+        for library in ("vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll"):
             ctypes.CDLL(library)
     except OSError:
         return True
@@ -155,7 +155,7 @@ def import_torch() -> None:
     """pip only copies files, so it succeeds where they can't be loaded."""
     remedy = "mend what the error above names, or delete .venv"
     if platform.system() == "Windows" and lacks_visual_cpp():
-        remedy = f"it needs Microsoft's Visual C++ runtime, which is missing or too old, so install {VISUAL_CPP}"
+        remedy = f"it needs Microsoft's Visual C++ runtime, which is missing, so install {VISUAL_CPP}"
     step("Importing PyTorch", remedy, PYTHON, "-c", "import torch")
 
 
