@@ -302,6 +302,7 @@ class Plan(BaseModel):
     fitted: dict[str, int | float] = {}  # the settings that were left to this machine, as it would settle them
     fitted_because: str = ""  # why any of those is less than it could be
     enough_hours: float = 0  # for the default length
+    needs_less_time: str = ""  # in words, if the run is long enough before the hours given are up
     too_little_time: str = ""  # in words, if the hours given, or a night where no length is, are fewer than that
     trainable_parameters: int
     seconds_per_step: float

@@ -110,6 +110,7 @@ def _show_plan(plan: Plan) -> None:
     table([
         ("Time", f"about {duration(plan.seconds)}, of which {duration(plan.prepare_seconds)} is preparation"),
         ("Length", f"{counted(plan.steps, 'step')} of {plan.seconds_per_step:.3g} s, or {plan.epochs:,.1f} epochs"),
+        *([("Enough", plan.needs_less_time)] if plan.needs_less_time else []),
         *([("Too short", plan.too_little_time)] if plan.too_little_time else []),
         *([("Fitted", plan.fitted_because)] if plan.fitted_because else []),
         *([("Guide", f"{default} {guide.sentence}")] if guide else []),

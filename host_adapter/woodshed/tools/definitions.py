@@ -106,8 +106,8 @@ TOOLS = {
         read_only=True,
     ),
     "start_training": Tool(
-        "Start training, or queue it if the machine is busy, and return its job_id at once. Give at most one of "
-        "steps, epochs and hours; with none, a length is chosen to suit the data.",
+        "Start training, or queue it if the machine is busy, and return its job_id at once. Give steps or "
+        "epochs, or neither for a length that suits the data. hours is a ceiling: a run that needs less ends sooner.",
         _with_settings("StartTraining", (Destination, Sources), OFFERED),
     ),
     "job_status": Tool(

@@ -164,7 +164,11 @@ class Settings(Checked):
     steps: Length[int | None] = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
     epochs: Length[int | None] = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
     hours: Length[float | None] = Field(
-        None, gt=0, le=10**4, description="Length, in hours that the run must fit into."
+        None,
+        gt=0,
+        le=10**4,
+        description="The most hours that the run may take. It ends sooner at `steps` or `epochs`, or without those "
+        "at the default length or the official guide's, whichever is longer.",
     )
     max_hours: Training[float | None] = Field(
         None, gt=0, le=10**4, description="Save and stop this many hours after each start."
@@ -199,7 +203,10 @@ class Settings(Checked):
         description="Items set aside to measure learning. Default: a few, given at least five (three for the planner).",
     )
     validate_every: Training[int | None] = Field(
-        None, ge=1, le=10**9, description="Steps between held-out measurements. Default: up to 20 measurements."
+        None,
+        ge=1,
+        le=10**9,
+        description="Steps between held-out measurements. Default: a twentieth of the run, and fewer early on.",
     )
     preview_every: Training[int | None] = Field(
         None,
@@ -260,9 +267,8 @@ class Settings(Checked):
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
-        given = [name for name in LENGTHS if getattr(self, name) is not None]
-        if len(given) > 1:
-            raise SettingsError(f"Give one length, not {' and '.join(given)}.", given[-1])
+        if self.steps and self.epochs:
+            raise SettingsError("Give one length, not steps and epochs.", "epochs")
         return self
 
     @model_validator(mode="after")

@@ -17,7 +17,7 @@ MISTAKES = {
     "train empty --out new/run": "holds no audio",
     "train songs --out new/run --model empty": "holds no ACE-Step",
     "train songs --out new/run --epochs 0.9": "epochs can't be '0.9'",
-    "train songs --out new/run --steps 5 --hours 1": "one length",
+    "train songs --out new/run --steps 5 --epochs 1": "one length",
     "train songs --out new/run --stpes 5": "did you mean --steps?",
     "train songs --out new/run --resolution 64": "for acestep models",
     "train songs --out new/run --config absent.toml": "can't be read",

@@ -38,12 +38,15 @@ def night(job, pace):
     ("values", "accumulate", "steps"),
     [
         ({"hours": 9}, 4, 224),
-        ({"hours": 5}, 2, 249),
-        ({"hours": 3}, 1, 298),
-        ({"hours": 1}, 1, 98),
+        ({"hours": 5}, 2, 248),
+        ({"hours": 3}, 1, 297),
+        ({"hours": 1}, 1, 97),
         ({"hours": 1, "accumulate": 4}, None, 24),
         ({"hours": 41, "default_passes": 10**4}, 4, 1024),
         ({"steps": 10}, 4, 10),
+        ({"steps": 10, "hours": 1}, 4, 10),
+        ({"steps": 500, "hours": 1}, 1, 97),
+        ({"hours": 1000}, 4, 2400),
     ],
 )
 def test_accumulation_gives_way_until_the_hours_buy_enough_steps(night, values, accumulate, steps):
@@ -59,6 +62,17 @@ def test_a_plan_names_the_hours_that_are_enough(night):
     enough = commands.plan(night | {"hours": short.enough_hours}, Watch())
     assert (enough.too_little_time, enough.fitted_because) == ("", "")
     assert enough.steps >= enough.default_steps
+
+
+def test_a_plan_says_when_it_needs_less_than_its_hours_or_more(night, pace):
+    assert (
+        "Only about 97 of the 500 steps" in commands.plan(night | {"hours": 1, "steps": 500}, Watch()).too_little_time
+    )
+    assert not commands.plan(night | {"hours": 9}, Watch()).needs_less_time
+    pace(0.001)
+    plan = commands.plan(night | {"hours": 0.05}, Watch())
+    assert (plan.steps, plan.too_little_time) == (plan.official_guide.steps, "")
+    assert "needs less than the 0.05 hours given" in plan.needs_less_time
 
 
 def test_with_no_length_a_plan_says_whether_a_night_will_do(night, pace):

@@ -122,7 +122,7 @@ def test_a_run_that_cannot_fit_is_told_settings_that_do(fit_at_true_size):
 
 
 def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
-    plan = commands.plan(job | {"steps": None, "hours": 8, "cache": tmp_path}, Watch())
+    plan = commands.plan(job | {"steps": 10**9, "hours": 8, "cache": tmp_path}, Watch())
     assert plan.seconds == pytest.approx(8 * 3600, rel=0.01)
     assert plan.steps * plan.seconds_per_step < plan.seconds
     assert (plan.items, plan.held_out, plan.download_bytes) == (8, 1, 0)

@@ -11,7 +11,7 @@ from woodshed_schemas.items import Item
 from ..families.base import Rendering
 from ..runtime.watch import Watch
 from ..state.history import Copy
-from .plans import copied_runs
+from .plans import RUN, copied_runs
 
 STRETCH_SECONDS = 3.0
 SONG_LIKENESS = 0.6
@@ -24,6 +24,14 @@ _LUCK = 7  # standard deviations: a stretch of few numbers must match better, or
 # One block of frame-by-frame likenesses, which takes 8 MB.
 _ROWS = 1024
 _COLUMNS = 2048
+
+
+def searchable(rendering: Rendering, frames_per_second: float) -> bool:
+    """Whether `find_copies` has anything to compare, so that finding none says something."""
+    if rendering.codes is not None:
+        return len(rendering.codes) >= RUN
+    fewest = _FEWEST_FRAMES if frames_per_second else 1
+    return any(len(made) >= fewest and made.isfinite().all() for made in rendering.features)
 
 
 @torch.no_grad()

@@ -41,6 +41,7 @@ class Report(BaseModel):
     family: str
     step: int
     total_steps: int
+    needed_less: bool  # than the hours given
     precision: str
     summary: Summary
     reloaded_loss: float | None
@@ -75,6 +76,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
         family=account.family,
         step=account.step,
         total_steps=account.total_steps,
+        needed_less=bool(account.needed_less),
         precision=account.precision,
         summary=account.summary,
         reloaded_loss=account.reloaded.loss if account.reloaded else None,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..state.history import Account
 
-_RUN = 25  # codes, which is five seconds
+RUN = 25  # codes, which is five seconds
 _LEAST_SHARE = 0.6  # of a run, so that a copy is found although sampling changed some of its codes
 _RECENT = 10  # codes
 
@@ -22,20 +22,20 @@ def _fresh(codes: Tensor) -> Tensor:
 
 def copied_runs(plan: Tensor, songs: Iterable[Tensor], rate: float) -> list[tuple[float, int, float | None]]:
     """For each song that the plan repeats: the share of its closest run that matches, its index, and the second."""
-    if len(plan) < _RUN:
+    if len(plan) < RUN:
         return []
-    runs = plan.masked_fill(~_fresh(plan), -1).unfold(0, _RUN, 1)
+    runs = plan.masked_fill(~_fresh(plan), -1).unfold(0, RUN, 1)
     found: list[tuple[float, int, float | None]] = []
     for index, song in enumerate(songs):
-        if len(song) < _RUN:
+        if len(song) < RUN:
             continue
-        starts = len(song) - _RUN + 1
+        starts = len(song) - RUN + 1
         matches = torch.zeros(len(runs), starts, dtype=torch.uint8)
-        for offset in range(_RUN):
+        for offset in range(RUN):
             matches += runs[:, offset, None] == song[offset : offset + starts]
         most, start = matches.amax(0).max(0)
-        if most >= _LEAST_SHARE * _RUN:
-            found.append((int(most) / _RUN, index, int(start) / rate))
+        if most >= _LEAST_SHARE * RUN:
+            found.append((int(most) / RUN, index, int(start) / rate))
     return found
 
 
@@ -46,7 +46,7 @@ def plan_findings(account: Account, kept_step: int | None) -> tuple[str, str]:
         by_step.setdefault(preview.step, []).extend(preview.flaws)
     base = by_step.pop(0, [])
     if not by_step:
-        unchecked = " No plans were sampled, so loops, early endings and copies were not looked for."
+        unchecked = " No plans were sampled, so loops and early endings were not looked for."
         return unchecked if account.state == "done" else "", ""
     step = kept_step if kept_step in by_step else max(by_step)
     assert step

@@ -21,6 +21,7 @@ _SLIGHT = 0.01  # a gain below this is called small
 # To count as overfit, the last step must have lost this part of the best gain, or risen by this share of the loss.
 _GIVEN_BACK = 0.25
 _RISEN = 0.03
+_LEAST_EFFECT = 1e-5  # of the loss; below it, a trained model can't be told from the base
 _FEWEST_TO_HOLD = 3  # one item proves nothing, and two only if they gain nearly alike
 
 
@@ -39,6 +40,7 @@ class Verdict(BaseModel):
     last_loss: float | None = None
     gain: Gain | None = None
     file_agrees: bool | None = None  # the closing check; None until it has run
+    copies_checked: bool = False  # whether any trained step's preview was searched for them
     copies: list[Copy] = []
 
     @property
@@ -83,6 +85,10 @@ def _same(file: Measurement, memory: Measurement, base: Measurement, precision: 
     """Equal but for rounding, which moves a loss by a sliver of itself and of the effect."""
     effect = np.abs(np.subtract(base.losses, memory.losses)).mean()
     rounding = (2e-4 if precision == "fp32" else 2e-3) * memory.loss
+    # Rounding may exceed a slight effect, but it never turns the trained model into the base, as an empty file does.
+    as_base = np.abs(np.subtract(file.losses, base.losses)).mean() < 0.1 * effect
+    if as_base and precision != "int8" and effect > _LEAST_EFFECT * memory.loss:
+        return False
     share = 0.15 if precision == "int8" else 0.05
     return bool(np.abs(np.subtract(file.losses, memory.losses)).mean() <= share * effect + rounding)
 
@@ -95,6 +101,11 @@ def judge(account: Account) -> Verdict:
     verdict.from_adapter = account.history.from_adapter
     if account.history.copies:
         verdict = _copying(account, verdict)
+    if found:
+        verdict.finding += _unfairness(account)
+    searched = {preview.step for preview in account.history.previews if preview.step and preview.searched}
+    verdict.copies_checked = bool(searched)
+    verdict.finding += _unsearched(account, verdict, max(searched, default=0))
     if account.objective == "next token":
         finding, advice = plan_findings(account, verdict.best_folder_step)
         verdict.finding += finding
@@ -109,7 +120,44 @@ def judge(account: Account) -> Verdict:
             " The file in best/ does not behave like the model that was trained, so this verdict is the file's;"
             " please report that as a bug."
         )
+    if account.adapter_agrees is not None:
+        verdict.file_agrees = account.adapter_agrees
+    if account.adapter_agrees is False:
+        verdict.keep = None
+        verdict.finding += " The file in adapter/ does not behave like the model that was trained."
+        verdict.advice = "Do not use adapter/, and please report that as a bug. The checkpoint holds what was learned."
+    if account.needed_less:
+        verdict.finding += f" {account.needed_less}"
     return verdict
+
+
+def _unfairness(account: Account) -> str:
+    """Why the held-out items may be no test of new ones, if there is such a reason."""
+    history = account.history
+    seen = [item for item in account.held_out if history.uses.get(item.name) or item.name in account.trained_before]
+    if seen:
+        return (
+            f" It had trained on {counted(len(seen), f'held-out {noun(account.medium)}')} before,"
+            f" so this is no test of new {account.medium}."
+        )
+    if history.unknown_past:
+        return (
+            f" It may have trained on what is held out before this run, so this may be no test of new {account.medium}."
+        )
+    return ""
+
+
+def _unsearched(account: Account, verdict: Verdict, latest: int) -> str:
+    """What the check for copies left out. `latest` is the last step that it saw, or 0."""
+    previewed = any(preview.step for preview in account.history.previews)
+    if account.state != "done":
+        return "" if latest or verdict.verdict == "unmeasured" else " The check for copies has not run yet."
+    if not latest:
+        cause = "the previews were too short, or not finite" if previewed else "no preview was made"
+        return f" The check for copies did not run, because {cause}."
+    if latest < account.step and not verdict.copies:
+        return f" The check for copies did not run after step {latest:,}."
+    return ""
 
 
 def _unmeasured(account: Account) -> Verdict:
@@ -165,12 +213,13 @@ def _by_loss(account: Account, found: Measured) -> Verdict:
     kind, headline, finding, advice = (_gained if worth_keeping else _not_gained)(account, found, evidence, gain)
     winner = min(found.base, found.best, key=lambda m: m.loss)
     count = len(account.held_out)
-    held = counted(count, noun(account.medium)) if count > 1 else noun(account.medium)
+    one = f"held-out {noun(account.medium)}"
+    held = counted(count, one) if count > 1 else one
     return Verdict(
         verdict=kind,
         verdict_by_loss=kind,
         headline=headline,
-        finding=f"On the {held} that it never trained on, {finding}",
+        finding=f"On the {held}, {finding}",
         advice=advice,
         keep="best" if worth_keeping else None,
         base_loss=found.base.loss,

@@ -27,6 +27,9 @@ class Progress(BaseModel):
 
     step: int = 0
     total_steps: int = 0
+    # The default length for this data. A run whose record has none fills its hours, and measures at even intervals.
+    default_steps: int = 0
+    enough_steps: int | None = None  # where a run that was given hours alone ends, if they last that long
     epoch: int = 0  # completed
     offset: int = 0  # draws of this epoch, in finished steps
     position: int = 0  # draws of the whole run, in finished steps

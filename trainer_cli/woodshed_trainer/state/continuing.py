@@ -128,6 +128,7 @@ def resumed(
     progress = record.progress
     if not saved.settings:
         progress.epoch = settings.completed_epochs or 0
+        record.history.unknown_past = True
         return record
     if settings.completed_epochs not in (None, progress.epoch, saved.settings.get("completed_epochs")):
         progress.epoch = settings.completed_epochs or 0  # the caller's count
@@ -165,6 +166,8 @@ def resumed(
             record.held_out = []
     if any(record.history.uses.get(name) for name in record.held_out):  # at every start, so the last report has it
         watch.warn("Some of what is now held out was trained on before, so the measured gain will flatter this run.")
+    if _may_hold_out_what_it_lost(saved, record):
+        record.history.unknown_past = True
     if data or record.held_out != saved.held_out:
         progress.offset = 0
     if data or reread or changes or record.ranks != saved.ranks:
@@ -186,6 +189,15 @@ def resumed(
         if finished:  # its schedule has run down to nothing, so the extension gets one of its own
             progress.schedule_start = progress.step
     return record
+
+
+def _may_hold_out_what_it_lost(saved: RunRecord, record: RunRecord) -> bool:
+    """An item that was trained on and has since gone or changed may be back, under a name that is newly held out."""
+    before = {name: own[0] for name, own in saved.items.items()}
+    now = {name: own[0] for name, own in record.items.items()}
+    newly_held_out = {now[name] for name in record.held_out} - {before[name] for name in saved.held_out}
+    lost = any(name not in now or now[name] != before.get(name) for name in saved.history.uses)
+    return bool(newly_held_out) and lost
 
 
 def _with_versions(names: Sequence[str], record: RunRecord) -> list[str]:

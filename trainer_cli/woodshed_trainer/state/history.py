@@ -35,8 +35,9 @@ class Measurement(BaseModel):
 class Reloaded(NamedTuple):
     """What the closing check measured."""
 
-    file: Measurement
+    file: Measurement | None = None  # of best/
     base: Measurement | None = None  # again, if the run had measured it in int8
+    adapter_agrees: bool | None = None  # where there is no best/: whether adapter/ plays as the model in memory
 
 
 class PreviewFile(BaseModel):
@@ -48,6 +49,7 @@ class PreviewFile(BaseModel):
     inpainted: bool = False  # parts of it were given, not generated
     note: str = ""  # how it was played
     flaws: list[str] = []  # of a plan
+    searched: bool = True  # for copies, which takes a finite preview of some length
 
 
 class Copy(BaseModel):
@@ -77,6 +79,7 @@ class History(BaseModel):
     previews: list[PreviewFile] = []
     copies: list[Copy] = []
     uses: dict[str, int] = {}  # how often each item was trained on
+    unknown_past: bool = False  # the weights may have trained on held-out items of which `uses` knows nothing
 
     def best_kept(self) -> Measurement | None:
         """That of the step in best/."""
@@ -123,13 +126,16 @@ class Account(BaseModel):
     step: int
     total_steps: int
     seconds_left: float | None
+    needed_less: str = ""  # in words, if it ended with some of its hours unused
     summary: Summary
     trained: list[Item]
     held_out: list[Item]
+    trained_before: list[str] = []  # the held-out items that the starting adapter trained on
     skipped: list[Skipped]
     warnings: list[str]
     file_warnings: list[str] = []  # those of them that the page may fold away
     history: History
     # The closing check: the probes measured again on the file read back from best/. None until then.
     reloaded: Measurement | None = None
+    adapter_agrees: bool | None = None  # the closing check of a run with no best/
     exact_base: Measurement | None = None  # an int8 run's: the base that the file was played on, unquantised

@@ -1,21 +1,21 @@
 """The closing check: the file that the user will keep, read back and played on the base that they will play it on."""
 
-import math
+import torch
 
+from ..families.doctor_hooks import hooks_class
 from ..modeling.products import frozen_layers, unquantised
 from ..state.derived import newest_best
 from ..state.history import Measurement, Reloaded
-from . import validation
+from . import export_check, validation
 from .context import Context
 
 
-def check_exported(context: Context) -> Reloaded | None:
-    """None where nothing is held out; a file that differs from the model is then only a warning."""
+def check_exported(context: Context) -> Reloaded:
+    """Of best/, by the held-out loss. Where there is no best step, of adapter/, by what the network predicts."""
     with unquantised(frozen_layers(context.family.blocks())):
         if best := context.record.history.best_kept():
             return _measure_best(context, best.step)
-        _compare_with_memory(context)
-    return None
+        return Reloaded(adapter_agrees=_compare_with_memory(context))
 
 
 def measure_exact_start(context: Context) -> Measurement:
@@ -44,12 +44,37 @@ def _measure_best(context: Context, best_step: int) -> Reloaded:
         return Reloaded(file, base=_measure(context, 0))
 
 
-def _compare_with_memory(context: Context) -> None:
+def _predictions(context: Context) -> torch.Tensor:
+    """The network's output for one fixed draw, under the weights that are in place. Empty on a rank without it."""
     family = context.family
-    probe = [validation.lone_probe(context.trained, family)]
+    hooks = hooks_class(context.settings.family)(family)
+    outputs = [torch.empty(0)]
+
+    def record(_module: torch.nn.Module, _arguments: object, output: object) -> None:
+        outputs.append(hooks.prediction(output).to("cpu", torch.float32, copy=True).flatten())
+
+    with hooks.network.register_forward_hook(record):
+        probe = validation.lone_probe(context.trained, family)
+        validation.measure(family, context.ranks, context.trained, [probe], "check")
+    return torch.cat(outputs)
+
+
+def _compare_with_memory(context: Context) -> bool | None:
+    """None if there is nothing to go by: training changed nothing, or the model itself predicts no finite number."""
+    family = context.family
+    with family.evaluating(base=True):
+        base = _predictions(context)
     with family.evaluating():
-        (held,) = validation.measure(family, context.ranks, context.trained, probe, "check")
+        trained = _predictions(context)
     with family.exported(context.run.adapter):
-        (read,) = validation.measure(family, context.ranks, context.trained, probe, "check")
-    if not math.isclose(held, read, rel_tol=0.01):
-        context.watch.warn(f"The exported file gives a loss of {read:.4g} where the trained model gives {held:.4g}.")
+        reloaded = _predictions(context)
+    untouched = torch.equal(base, trained) and torch.equal(trained, reloaded)
+    telling = trained.isfinite().all() and not untouched
+    own = export_check.share_missed(base, trained, reloaded) if telling else None
+    missed = context.ranks.gather(own)[0]
+    if missed is None:
+        return None
+    agrees = missed <= export_check.LIMIT
+    if not agrees:
+        context.watch.warn(f"Loaded again, the exported file in adapter/ misses {missed:.0%} of what training changed.")
+    return agrees

@@ -12,8 +12,9 @@ from ..families.base import Family
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Arithmetic, RunRecord
+from . import lengths
 from .budget import Fit
-from .validation import closing_cost, interval, passes
+from .validation import Cadence, closing_cost, passes
 
 
 @dataclass
@@ -64,11 +65,25 @@ class Context:
     def closing_seconds(self) -> float:
         """The last step is always measured, however lately another was, and then comes the closing check."""
         measuring = self.times.validation * (1 + closing_cost(self.family.hardware))
+        if not self.record.history.probes:
+            measuring = 1.5 * self.times.one_pass  # three forward passes
         previews = self.times.preview * (1 + self.settings.checked_by_previews)  # of the last step, and of best/
         return measuring + previews + 2 * self.times.save
 
-    def validate_every(self) -> int:
+    def needed_less(self) -> str:
+        """Of a finished run: that it left some of its hours unused, if it did."""
+        progress = self.record.progress
+        return lengths.needs_less(progress, self.settings, self.elapsed() - progress.hours_start, done=True)
+
+    def _cadence(self) -> Cadence:
         progress = self.record.progress
         per_step = self.order.per_epoch / self.order.steps_per_epoch
         span = progress.total_steps - progress.schedule_start
-        return self.settings.validate_every or interval(span, passes(self.record.history.probes), per_step)
+        return Cadence.of(span, progress.default_steps, passes(self.record.history.probes), per_step)
+
+    def validate_every(self) -> int:
+        return self.settings.validate_every or self._cadence().widest
+
+    def steps_to_next_measurement(self) -> int:
+        """Counted from the last one."""
+        return self._cadence().gap_after(self.record.history.measurements[-1].step)

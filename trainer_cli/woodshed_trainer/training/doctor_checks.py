@@ -26,7 +26,7 @@ from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
 from ..runtime.watch import now
 from ..storage.cache import Cache
-from . import budget, quantising
+from . import budget, export_check, quantising
 from .stepping import Stepper
 
 # Turbo was distilled on both. Neither is near a half, where reversing the timestep would change nothing.
@@ -38,7 +38,6 @@ _SIGN_DOUBT_LEAST = 1.1  # which any loss within 0.95 of it gives
 _TIMESTEP_LEAST = 1.05
 _LOSS_SCALE = 256  # in fp16; low, since nothing here lowers it after an overflow
 _FALL_LEAST = 1e-4  # above what rounding moves a loss by
-_EXPORT_LIMIT = 0.05  # of the change that training made; an export that lost it scores 1
 
 
 class Skip(Exception):
@@ -209,9 +208,10 @@ class Checks:
         self.family.export(folder, STEPS)
         with self.family.exported(folder):
             reloaded = self._predictions(self._measure())
-        error = _distance(reloaded - base, trained - base)
-        text = f"reloaded, the file misses {error:.1%} of what the steps changed (at most {_EXPORT_LIMIT:.0%} passes)"
-        return Outcome(error <= _EXPORT_LIMIT, text, {"error": error, "limit": _EXPORT_LIMIT})
+        error = export_check.share_missed(base, trained, reloaded)
+        limit = export_check.LIMIT
+        text = f"reloaded, the file misses {error:.1%} of what the steps changed (at most {limit:.0%} passes)"
+        return Outcome(error <= limit, text, {"error": error, "limit": limit})
 
     def _measured_base(self) -> Measured:
         if self._model is None:

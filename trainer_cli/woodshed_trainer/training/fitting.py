@@ -12,11 +12,12 @@ from typing import Any
 from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import USUAL_ACCUMULATE
-from woodshed_schemas.text.units import size
+from woodshed_schemas.text.units import counted, size
 
 from ..data.order import Order
 from ..families.base import Family, Speeds
 from ..runtime.ranks import Ranks
+from ..state.checkpoints import Progress
 from ..storage.cache import Cache
 from . import budget, lengths, validation
 from .timetable import Timetable
@@ -87,11 +88,24 @@ class Fitter:
         speeds = replace(self._speeds, forward=scale * self._speeds.forward, backward=scale * self._speeds.backward)
         order = order_of(self._family.settings, self._trained, self._ranks)
         family = self._family
-        return Timetable(family.settings, family.hardware, speeds, self._fit(), order, self._probes, self._ranks)
+        return Timetable(
+            family.settings,
+            family.hardware,
+            speeds,
+            self._fit(),
+            order,
+            self._probes,
+            self._ranks,
+            self.default_steps(),
+        )
 
     def default_steps(self) -> int:
         settings = self._family.settings
         return lengths.default_steps(settings, self._trained, order_of(settings, self._trained, self._ranks))[0]
+
+    def _given_steps(self) -> int | None:
+        settings = self._family.settings
+        return lengths.last_step(Progress(), settings, order_of(settings, self._trained, self._ranks))
 
     def choose(self, hours: float | None, before: Mapping[str, float] | None = None) -> Choice:
         """Keep each value that the run had `before`, unless the user has since given that setting."""
@@ -121,8 +135,9 @@ class Fitter:
             self._family.adopt(option)
             if not (fit := self._fit()).has_room:
                 return f"stay within {size(fit.budget)} of memory"
-            if hours and self.timetable().steps_within(hours) < FEWEST_STEPS:
-                return f"leave time for {FEWEST_STEPS} steps"
+            fewest = min(self._given_steps() or FEWEST_STEPS, FEWEST_STEPS)
+            if hours and self.timetable().steps_within(hours) < fewest:
+                return f"leave time for {counted(fewest, 'step')}"
             return ""
 
         best = bisect.bisect_left(options, True, lo=1, key=lambda option: bool(obstacle(option))) - 1
@@ -136,7 +151,7 @@ class Fitter:
         if not hours or len(accumulations) == 1:
             return Choice(usual, [])
         self._family.adopt(usual)
-        wanted = min(self.default_steps(), AMPLE_STEPS)
+        wanted = min(self._given_steps() or self.default_steps(), AMPLE_STEPS)
         usual_steps = self.timetable().steps_within(hours)
         if usual_steps >= wanted:
             return Choice(usual, [])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from woodshed_schemas.items import Item, main_versions
 from woodshed_schemas.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.text.units import counted, duration
 
 from ..data.order import Order
 from ..runtime.watch import Watch
@@ -40,13 +40,68 @@ def default_steps(settings: Settings, items: Sequence[Item], order: Order) -> tu
     return steps, f"{steps / _steps_for(1, settings, items, order):.0f} passes over {minutes:.1f} minutes of audio"
 
 
-def set_length(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> None:
+def _enough(settings: Settings, items: Sequence[Item], order: Order) -> tuple[int, str]:
+    """The most steps that hours alone buy, and whose length that is. More would risk learning the items by heart."""
+    steps, _ = default_steps(settings, items, order)
+    official = guide(settings, items, order)
+    if official and official.steps > steps:
+        return official.steps, "the official guide's length"
+    return steps, "the default length"
+
+
+def last_step(progress: Progress, settings: Settings, order: Order) -> int | None:
+    """Where the run ends unless its hours are up first. None if it has only those to end it."""
     if settings.steps:
-        progress.total_steps = settings.steps
-    elif settings.epochs:
-        progress.total_steps = progress.step + order.steps_until(settings.epochs, progress.epoch, progress.offset)
-    elif settings.hours:  # the loop fits it, as soon as it has timed a step
-        progress.total_steps = progress.total_steps or progress.step + 1
+        return settings.steps
+    if settings.epochs:
+        return progress.step + order.steps_until(settings.epochs, progress.epoch, progress.offset)
+    return progress.enough_steps
+
+
+def within_hours(steps: int, progress: Progress, settings: Settings, order: Order) -> int:
+    """The run's length, if the hours last until step `steps`."""
+    last = last_step(progress, settings, order)
+    return steps if last is None else min(steps, last)
+
+
+def _set_enough(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> None:
+    """An extension gets as many steps again, and so does a run that is already past them."""
+    steps, whose = _enough(settings, items, order)
+    start = progress.schedule_start
+    if progress.step >= start + steps:
+        start = progress.step
+    progress.enough_steps = start + steps
+    further = f" from step {start:,}" if start else ""
+    watch.note(
+        f"The hours are a ceiling: this run takes at most {counted(steps, 'step')}{further}, {whose}. "
+        "Set steps or epochs as well to choose another."
+    )
+
+
+def needs_less(progress: Progress, settings: Settings, seconds: float, *, done: bool) -> str:
+    """Empty unless the run ends at `enough_steps`, after `seconds` that leave some of its hours unused."""
+    if not settings.hours or progress.total_steps != progress.enough_steps or seconds >= 3600 * settings.hours:
+        return ""
+    given = f"{settings.hours:,g} hour{'' if settings.hours == 1 else 's'}"
+    needs, ends = ("needed", "ended") if done else ("needs", "ends")
+    return (
+        f"This run {needs} less than the {given} given: it {ends} after about {duration(seconds)}, at step "
+        f"{progress.total_steps:,}, which should be enough for these {settings.medium}. Set steps or epochs for more."
+    )
+
+
+def set_length(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> None:
+    if not progress.total_steps:  # a new run, or a new length for one
+        progress.enough_steps = None
+        if progress.default_steps or not progress.position:
+            progress.default_steps, _ = default_steps(settings, items, order)
+            if settings.hours and not (settings.steps or settings.epochs):
+                _set_enough(progress, settings, items, order, watch)
+    last = last_step(progress, settings, order)
+    if settings.hours:  # the loop fits it, as soon as it has timed a step
+        progress.total_steps = within_hours(progress.total_steps or progress.step + 1, progress, settings, order)
+    elif last is not None:
+        progress.total_steps = last
     elif not progress.total_steps:
         progress.total_steps, amount = default_steps(settings, items, order)
         official = guide(settings, items, order)

@@ -13,7 +13,7 @@ from ..data.draw import Draw
 from ..runtime.watch import Stop, now
 from ..state.derived import newest_best
 from ..state.history import Measurement
-from . import closing, previewing, scaling, validation
+from . import closing, lengths, previewing, scaling, validation
 from .context import Context
 from .from_settings import schedule_of
 from .saving import Saver
@@ -181,9 +181,9 @@ class Loop:
             one = context.preview_seconds()
             if previewing.affordable(one, context.elapsed() + left, previewing.allowance(self.settings)):
                 left -= one * (2 + self.settings.checked_by_previews)
-        progress.total_steps = context.ranks.gather(progress.step + 1 + max(0, int(left / context.step_with_duties())))[
-            0
-        ]
+        reached = progress.step + 1 + max(0, int(left / context.step_with_duties()))
+        steps = lengths.within_hours(reached, progress, self.settings, context.order)
+        progress.total_steps = context.ranks.gather(steps)[0]
 
     def _emit_step(self, update: Update, lr: float, epoch: int) -> None:
         context = self.context
@@ -241,7 +241,7 @@ class Loop:
             regular = (
                 progress.step % context.validate_every() == 0
                 if settings.validate_every
-                else since >= context.validate_every()
+                else since >= context.steps_to_next_measurement()
             )
             if last or (regular and not progress.settled):
                 self._validate(base=False)
@@ -328,6 +328,8 @@ class Loop:
         self.saver.export(run.adapter)
         reloaded = closing.check_exported(context)
         previewing.check_best(context)
+        if spare := context.needed_less():
+            self.watch.note(spare)
 
         def finish() -> tuple[str, str]:
             context.family.finished(run.path)

@@ -50,11 +50,13 @@ def plan(settings: Settings, watch: Watch) -> Plan:
 
     progress = Progress()
     lengths.set_length(progress, family.settings, trained, order, watch)
-    steps = progress.total_steps
     if settings.hours:
-        steps = max(1, timetable.steps_within(settings.hours))
+        affordable = max(1, timetable.steps_within(settings.hours))
+        progress.total_steps = lengths.within_hours(affordable, progress, family.settings, order)
         if (least := timetable.seconds(1) / 3600) > settings.hours:
             watch.warn(f"Preparing and a single step take {least:.2g} hours, more than was given.")
+    steps = progress.total_steps
+    needs_less_time = lengths.needs_less(progress, settings, timetable.seconds(steps), done=False)
 
     family.adopt(unhurried.values)
     default_steps = fitter.default_steps()
@@ -77,7 +79,8 @@ def plan(settings: Settings, watch: Watch) -> Plan:
         fitted=choice.values,
         fitted_because=" ".join(choice.reasons),
         enough_hours=enough_hours,
-        too_little_time=_too_little_time(timetable, steps, enough_hours),
+        needs_less_time=needs_less_time,
+        too_little_time="" if needs_less_time else _too_little_time(timetable, steps, enough_hours),
         trainable_parameters=fit.needs.trainable,
         seconds_per_step=timetable.step,
         prepare_seconds=timetable.preparation,
@@ -99,9 +102,14 @@ def _hours(hours: float) -> str:
 
 
 def _too_little_time(timetable: Timetable, steps: int, enough_hours: float) -> str:
-    """Empty if the hours given hold the default length, or a night does. A length in steps or epochs is not judged."""
+    """Empty if the hours hold the length given, or else the default one. With no length at all, a night should."""
     settings = timetable.settings
     hours = settings.hours or NIGHT_HOURS
+    if settings.hours and settings.steps and steps < settings.steps:
+        return f"Only about {steps:,} of the {settings.steps:,} steps fit into {_hours(hours)}."
+    if settings.hours and settings.epochs and steps < settings.epochs * timetable.order.steps_per_epoch:
+        epochs = steps / timetable.order.steps_per_epoch
+        return f"Only about {epochs:,.1f} of the {settings.epochs:,} epochs fit into {_hours(hours)}."
     if settings.steps or settings.epochs or hours >= enough_hours:
         return ""
     enough = f"About {_hours(enough_hours)} would be enough for the default length"

@@ -1,5 +1,7 @@
 """When to make previews, and making them without touching the training."""
 
+import math
+
 import torch
 
 from woodshed_schemas.errors import first_line
@@ -8,7 +10,7 @@ from woodshed_schemas.settings import Settings
 
 from ..families.base import Rendering
 from ..families.faults import CHECK_THE_MODEL, fault_of
-from ..report.copies import find_copies
+from ..report.copies import find_copies, searchable
 from ..report.previews import save_preview
 from ..runtime.hardware import release_memory
 from ..runtime.watch import Watch, now
@@ -20,6 +22,7 @@ _SHARE = 0.09  # of the run, by default: a little under a tenth, because the cos
 _ALWAYS = 5.0  # seconds: a closing pair this cheap is made however short the run
 _ALWAYS_CHECKING = 180.0  # the same, where the verdict needs them
 _MOST = 6
+_LEAST_POWER = 1.5  # which puts six previews at 0, 9, 25, 46, 72 and 100% of a run
 
 
 def allowance(settings: Settings) -> float:
@@ -44,6 +47,17 @@ def planned(settings: Settings, steps: int, steps_per_epoch: int, one: float, ru
     return count and count + settings.checked_by_previews  # best/ may need one more
 
 
+def marks(count: int, total_steps: int, default_steps: int) -> list[int]:
+    """The steps of the previews between the base model's and the last, of `count` in all.
+
+    They follow a power curve, since the sound changes most early on. It is steep enough that the first comes within
+    a quarter of the default length.
+    """
+    gaps = count - 1
+    power = max(_LEAST_POWER, math.log(4 * total_steps / default_steps, gaps))
+    return [round(total_steps * (number / gaps) ** power) for number in range(1, gaps)]
+
+
 def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
     settings = context.settings
     progress = context.record.progress
@@ -65,7 +79,12 @@ def due(context: Context, *, epoch_over: bool, last: bool) -> bool:
     if last:
         return bool(count or steps)
     gap = progress.total_steps / max(1, count - 1)
-    return len(steps) < count - 2 and max(steps, default=0) + gap <= progress.step <= progress.total_steps - gap / 2
+    if len(steps) >= count - 2 or progress.step > progress.total_steps - gap / 2:
+        return False
+    if not progress.default_steps:
+        return progress.step >= max(steps, default=0) + gap
+    wanted = marks(count, progress.total_steps, progress.default_steps)
+    return progress.step >= max(wanted[len(steps)], max(steps, default=0) + wanted[0])
 
 
 def check_best(context: Context) -> None:
@@ -135,7 +154,9 @@ def _render(context: Context, step: int) -> list[PreviewFile]:
     def keep() -> None:
         for rendering in renderings if context.ranks.leads else ():
             _warn_of_fault(rendering, step, context.watch)
-            files.append(save_preview(context.run, rendering, step))
+            file = save_preview(context.run, rendering, step)
+            file.searched = searchable(rendering, family.frames_per_second)
+            files.append(file)
             if step:
                 copies.extend(
                     find_copies(

@@ -21,6 +21,7 @@ from ..state import checkpoints, derived, kept
 from ..state.history import Account, Reloaded
 from .budget import GIB, free_space
 from .context import Context
+from .starting_adapter import trained_before
 from .stepping import Stepper
 
 T = TypeVar("T")
@@ -249,14 +250,17 @@ class Saver:
             step=progress.step,
             total_steps=progress.total_steps,
             seconds_left=context.seconds_left() if state == "running" and context.times.step else None,
+            needed_less=context.needed_less() if state == "done" else "",
             summary=self.summary(),
             trained=context.trained,
             held_out=context.held_out,
+            trained_before=sorted(trained_before(context.held_out, context.record.inherited)),
             skipped=context.skipped,
             warnings=context.watch.warnings,
             file_warnings=context.watch.file_warnings,
             history=context.record.history,
             reloaded=reloaded.file if reloaded else None,
+            adapter_agrees=reloaded.adapter_agrees if reloaded else None,
             exact_base=reloaded.base if reloaded else None,
         )
         return write_report(context.run, account)

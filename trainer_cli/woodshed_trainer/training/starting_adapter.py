@@ -50,6 +50,14 @@ def _run_of(adapter: Path) -> RunRecord | None:
     return None
 
 
+def _has_unknown_past(source: RunRecord | None) -> bool:
+    """Whether its weights trained on anything besides the items that its record lists."""
+    if source is None:
+        return True
+    unknown_start = bool(source.settings.get("init_adapter")) and source.inherited is None
+    return unknown_start or source.history.unknown_past or not source.history.uses.keys() <= source.items.keys()
+
+
 def settle_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], watch: Watch) -> None:
     """Have the first measurement be of the starting adapter, and warn of whatever makes the verdict less than fair."""
     history = record.history
@@ -59,6 +67,8 @@ def settle_baseline(record: RunRecord, settings: Settings, items: Sequence[Item]
     if path is None:
         return
     seen = trained_before(items, record.inherited)
+    if record.inherited is None or (not record.progress.position and _has_unknown_past(_run_of(path))):
+        history.unknown_past = True
     if not history.from_adapter:  # an earlier release began these measurements
         watch.warn("This run is measured against the base model, so its gain includes the starting adapter's.")
     elif record.held_out and record.inherited is None:

@@ -27,6 +27,7 @@ class Timetable:
     order: Order
     probes: int  # in one measurement of the held-out loss
     ranks: int
+    default_steps: int
     startup: float = 0
 
     @property
@@ -58,8 +59,13 @@ class Timetable:
     def measuring(self, steps: int) -> float:
         """The base, each interval and the closing check; with nothing held out, those are single passes."""
         settings = self.settings
-        every = settings.validate_every or validation.interval(steps, self.probes, self._draws_per_step)
-        count = 1 + (math.ceil(steps / every) if self.probes else 1) + validation.closing_cost(self.hardware)
+        if not self.probes:
+            between = 2  # the closing check also plays the base and the model in memory
+        elif settings.validate_every:
+            between = math.ceil(steps / settings.validate_every)
+        else:
+            between = validation.Cadence.of(steps, self.default_steps, self.probes, self._draws_per_step).count(steps)
+        count = 1 + between + validation.closing_cost(self.hardware)
         passes = self.probes / settings.batch_size / self._parallel if self.probes else 1
         return count * passes * self.speeds.forward
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -47,13 +48,42 @@ def not_finite(model: torch.nn.Module, name: str, precision: str) -> WoodshedErr
     return WoodshedError(f"The loss of the base model {name} is not finite before any training: {cause}.")
 
 
-def interval(total_steps: int, probes: int, per_step: float) -> int:
-    """Steps between measurements: twenty a run, or fewer if they would take over a tenth of it.
+def _interval(total_steps: int, most: int, cost: float) -> int:
+    """Steps between `most` measurements of `cost` steps each, or between fewer if they would take over a tenth.
 
     A short run still gets four, at up to a third of its time, since overfitting shows only between measurements.
     """
-    cost = _FORWARD_SHARE * probes / per_step  # in steps
-    return math.ceil(max(1, total_steps / 20, 2 * cost, min(10 * cost, total_steps / 4)))
+    return math.ceil(max(1, total_steps / most, 2 * cost, min(10 * cost, total_steps / 4)))
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Steps between measurements. They begin close together, since a few items can be learned by heart early on."""
+
+    first: int
+    widest: int
+
+    @classmethod
+    def of(cls, total_steps: int, default_steps: int, probes: int, per_step: float) -> Self:
+        """However long the run, the first comes within a quarter of the default length. With none, they are even."""
+        cost = _FORWARD_SHARE * probes / per_step
+        widest = _interval(total_steps, 20, cost)
+        if not default_steps:
+            return cls(widest, widest)
+        first = _interval(min(total_steps, default_steps), 40, cost)
+        return cls(min(first, math.ceil(default_steps / 4)), widest)
+
+    def gap_after(self, step: int) -> int:
+        return min(max(self.first, step // 2), self.widest)
+
+    def count(self, total_steps: int) -> int:
+        """With the last step's, and without the base model's."""
+        step = 0
+        early = 0
+        while step < total_steps and self.gap_after(step) < self.widest:
+            step += self.gap_after(step)
+            early += 1
+        return early + math.ceil(max(0, total_steps - step) / self.widest)
 
 
 def closing_cost(hardware: Hardware) -> float:
