@@ -48,9 +48,10 @@ def marks_instrumental(lyrics: str) -> bool:
 
 
 class Timing(BaseModel):
-    """What a speech model made of one song. Only the first three outcomes have lines."""
+    """What a speech model made of one song."""
 
-    outcome: Literal["timed", "unsure", "transcribed", "instrumental", "mismatched", "unheard", "untimed"]
+    outcome: Literal["timed", "unsure", "transcribed", "unclear", "instrumental", "mismatched", "unheard", "untimed"]
+    lyrics: str | None = None  # what is taught where the song's own are missing or wrong
     lines: list[Line] | None = None
     language: str | None = None
 

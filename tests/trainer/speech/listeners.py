@@ -21,6 +21,7 @@ VERSE = {
 CHORUS = {33: "Reviens demain, garde ma chanson", 37: "Toujours plus loin vers l'horizon"}
 SUNG = VERSE | CHORUS | {start + 28: line for start, line in CHORUS.items()}  # by the second at which each starts
 LYRICS = "\n".join(["[Verse]", *VERSE.values(), "", "[Chorus]", *CHORUS.values(), *CHORUS.values()])
+OTHER = "Mein Hund bellt jeden Morgen laut\nWer klopft so spät ans Fenster\nDer Zug fährt ohne mich davon"
 
 
 def write_whisper(folder):

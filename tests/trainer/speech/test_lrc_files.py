@@ -7,14 +7,13 @@ import pytest
 from tests.hub import serving
 from tests.support import contents
 from tests.trainer.data.folders import scan, warned
-from tests.trainer.speech.listeners import LYRICS, SUNG, VERSE, Scripted, write_song, write_whisper
+from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, VERSE, Scripted, write_song, write_whisper
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.process.labelling import command
 from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.storage.hub_cache import RepoCache
 
 pytestmark = pytest.mark.slow
-OTHER = "Mein Hund bellt jeden Morgen laut\nWer klopft so spät ans Fenster\nDer Zug fährt ohne mich davon"
 
 
 @pytest.fixture

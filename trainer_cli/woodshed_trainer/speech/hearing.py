@@ -95,8 +95,12 @@ def _begins_line(line: str, piece: str, pause: float) -> bool:
     )
 
 
+def has_voice(passages: list[Passage]) -> bool:
+    return any(passage.is_credible for passage in passages)
+
+
 def transcript(passages: list[Passage]) -> str:
-    """The credible passages, in lines. Empty for an instrumental."""
+    """The credible passages, in lines. Empty for an instrumental, and where too few words were made out."""
     credible = [passage for passage in passages if passage.is_credible]
     if len({piece for passage in credible for piece in passage.pieces}) < _FEWEST_TOKENS:
         return ""

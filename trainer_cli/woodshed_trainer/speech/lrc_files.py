@@ -17,7 +17,7 @@ from woodshed_schemas.text.units import counted
 from ..data.labels.matching import folded
 from ..data.songs.findings import listed
 from ..runtime.watch import Watch
-from . import locating
+from . import choosing, locating
 
 _SHORTEST_SECONDS = 5  # of a song with no lyrics, for a transcript to be told from an invention
 _AUTHORS = {
@@ -49,7 +49,7 @@ def _may_be_sung(item: Item) -> bool:
 
 def _write(item: Item, timing: Timing, file: Path, folder: Path) -> None:
     assert timing.lines
-    words = "\n".join(line.text for line in timing.lines) if timing.outcome == "transcribed" else item.lyrics or ""
+    words = timing.lyrics or item.lyrics or ""
     if not item.language:
         with editing(folder, lambda problem: None) as sheet:
             if not sheet.get(item.name, "language"):
@@ -74,7 +74,8 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
     """Each file is written as soon as its song is done, so a stop loses one song's work at most."""
     folder = Path(written.folder)
     files = _files(items, folder)
-    waiting = [item for item in items if _may_be_sung(item) and not (item.lines or os.path.lexists(files[item.name]))]
+    songs = choosing.heard_for(items, items)
+    waiting = [item for item in songs if _may_be_sung(item) and not (item.lines or os.path.lexists(files[item.name]))]
     if not (waiting and settings.time_lyrics and (settings.estimate or settings.speech_model)):
         return
     from .timing import LONGEST_SECONDS, can_time, doubts, lack_of_model  # torch takes seconds to import
@@ -87,7 +88,7 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
     timings: dict[str, Timing] = {}
     try:
         for item, timing in timed:
-            if timing.lines:
+            if timing.outcome in _AUTHORS:
                 _write(item, timing, files[item.name], folder)
             timings[item.name] = timing
     except SettingsError as error:

@@ -20,11 +20,13 @@ from . import locating
 
 if TYPE_CHECKING:  # transformers takes seconds to import, which songs that were timed before need not wait for
     from .aligning import Alignment
+    from .hearing import Passage, Sound
     from .whisper import Whisper
 
 LONGEST_SECONDS = 1200  # the alignment's memory grows with the square of a song's length
-_METHOD = 1  # raise it when the same song would get other times
+_METHOD = 2  # raise it when the same song would get other times
 _SHARES = (0.55, 0.3, 0.15)  # of a song's time: encoding, transcribing, aligning
+_UNCLEAR = "[Vocals]"  # a guess at the words would be wrong, and so would calling the song an instrumental
 
 # Shares of lines that the evidence places. Another song's lyrics were measured at 0, and a song's own at 0.5 or more.
 _FITTING = 0.2
@@ -36,6 +38,8 @@ _DOUBTS = {
     "transcribed": "The words of {} are a machine's transcript, and will have mistakes; {check}.",
     "mismatched": "The lyrics of {} are not the words that are sung, so they are not timed; "
     "check that they belong to that song.",
+    "unclear": f"There is singing in {{}} but too few words could be made out, so a run teaches only {_UNCLEAR}; "
+    "put the words in a .lyrics.txt beside each song.",
     "unheard": "No words could be made out in {}, so the lyrics are not timed; "
     "check that they are sung there, or write an .lrc by hand.",
 }
@@ -53,9 +57,16 @@ def doubts(timings: Mapping[str, Timing], check: str) -> Iterator[str]:
 
 
 def lack_of_model(items: Sequence[Item], error: WoodshedError) -> str:
+    untimed = [item.name for item in items if item.sung]
+    unlabelled = [item.name for item in items if not item.sung]
+    losses = []
+    if untimed:
+        losses.append(f"the lyrics of {listed(untimed)} are not timed")
+    if unlabelled:
+        losses.append(f"any singing in {listed(unlabelled)} goes unheard, and is taught as instrumental")
     return (
-        f"With no speech model, the lyrics of {listed([item.name for item in items])} are not timed. {error} "
-        "`woodshed label` times them once the model can be had; or put an .lrc beside each song."
+        f"With no speech model, {', and '.join(losses)}. {error} "
+        "`woodshed label` listens once the model can be had; or put an .lrc beside each song."
     )
 
 
@@ -67,19 +78,34 @@ def _written_language(lyrics: str, known: Sequence[str]) -> str:
     return next((language for language in ranked if language in known), "en")
 
 
-def _judged(alignment: "Alignment", language: str, *, singing: bool) -> Timing:
-    if alignment.supported < _FITTING:
-        return Timing(outcome="mismatched" if singing else "unheard")
+def _judged(alignment: "Alignment", language: str) -> Timing:
     sure = alignment.supported >= _SURE and alignment.unexplained <= _MOST_UNEXPLAINED
     return Timing(outcome="timed" if sure else "unsure", lines=alignment.lines, language=language)
 
 
+def _transcribed(
+    whisper: "Whisper", sound: "Sound", passages: list["Passage"], language: str, advance: Callable[[float], None]
+) -> Timing:
+    from . import aligning, hearing
+
+    heard = hearing.transcript(passages)
+    if heard:
+        lines = aligning.align(whisper, sound, passages, heard, language, advance).lines
+        return Timing(outcome="transcribed", lyrics=heard, lines=lines, language=language)
+    if hearing.has_voice(passages):
+        return Timing(outcome="unclear", lyrics=_UNCLEAR)
+    return Timing(outcome="instrumental")
+
+
 def time_song(whisper: "Whisper", item: Item, advance: Callable[[float], None]) -> Timing:
-    """Place its lyrics, or transcribe it if it has none. `advance` is told each further share of the work."""
+    """Place its lyrics, or transcribe it if it has none or wrong ones. `advance` is told each further share done."""
     from . import aligning, hearing
 
     def stage(number: int) -> hearing.Advance:
         return lambda share: advance(_SHARES[number] * share)
+
+    def check(share: float = 0) -> None:
+        advance(0)
 
     lyrics = _words(item)
     sound = hearing.listen(whisper, item.path, stage(0))
@@ -88,19 +114,33 @@ def time_song(whisper: "Whisper", item: Item, advance: Callable[[float], None]) 
     elif lyrics:
         language = _written_language(lyrics, whisper.languages)
     else:
-        language = hearing.sung_language(whisper, sound, partial(advance, 0))
+        language = hearing.sung_language(whisper, sound, check)
     passages = hearing.transcribe(whisper, sound, language, stage(1))
-    heard = hearing.transcript(passages)
-    if not (lyrics or heard):
-        return Timing(outcome="instrumental")
-    alignment = aligning.align(whisper, sound, passages, lyrics or heard, language, stage(2))
     if not lyrics:
-        return Timing(outcome="transcribed", lines=alignment.lines, language=language)
-    return _judged(alignment, language, singing=bool(heard))
+        return _transcribed(whisper, sound, passages, language, stage(2))
+    alignment = aligning.align(whisper, sound, passages, lyrics, language, stage(2))
+    if alignment.supported >= _FITTING:
+        return _judged(alignment, language)
+
+    # Another song's lyrics may be in another language, into which the model has translated what it heard.
+    sung = language if item.language == language else hearing.sung_language(whisper, sound, check)
+    if sung != language:
+        passages = hearing.transcribe(whisper, sound, sung, check)
+        alignment = aligning.align(whisper, sound, passages, lyrics, sung, check)
+        if alignment.supported >= _FITTING:
+            return _judged(alignment, sung)
+    instead = _transcribed(whisper, sound, passages, sung, check)
+    if instead.outcome != "transcribed":
+        return Timing(outcome="unheard")
+    return instead.model_copy(update={"outcome": "mismatched"})
 
 
 def _words(item: Item) -> str:
     return item.lyrics if item.lyrics and sung_rows(item.lyrics) else ""
+
+
+def _key_for_any_model(item: Item) -> tuple[object, ...]:
+    return _METHOD, item.digest, _words(item)
 
 
 class Timer:
@@ -119,6 +159,10 @@ class Timer:
 
     def known(self, item: Item) -> Timing | None:
         return self._facts.read(Timing, self._key(item))
+
+    def last_heard(self, item: Item) -> Timing | None:
+        """By whichever model."""
+        return self._facts.read(Timing, _key_for_any_model(item))
 
     def _load(self, hardware: Hardware) -> "Whisper":
         try:
@@ -154,7 +198,9 @@ class Timer:
             finished = done + (item.seconds or 0)
             make = partial(time_song, whisper(), item, advance)
             advance(0)
-            yield item, self._facts.get_or_make(Timing, self._key(item), make)
+            timing = self._facts.get_or_make(Timing, self._key(item), make)
+            self._facts.write(_key_for_any_model(item), timing)
+            yield item, timing
             done = finished
         if waiting:
             self._watch.phase("listen", total, total)

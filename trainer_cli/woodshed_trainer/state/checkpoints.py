@@ -92,7 +92,7 @@ class RunRecord(BaseModel):
     guesses_parts: bool = True  # whether a file near the model counts as its VAE or text encoder by shapes alone
     items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
     labels: StoredLabels | None = None  # None in format 1
-    timings: dict[str, Timing] = {}  # by name, of the lyrics that the run timed itself
+    timings: dict[str, Timing] = {}  # by name, of the songs that the run heard itself
     held_out: list[str] = []
     standings: dict[str, Standing] | None = None  # of the items that are not plain songs; None with scan version 1
     inherited: list[str] | None = None  # digests of what the starting adapter trained on, where that is known

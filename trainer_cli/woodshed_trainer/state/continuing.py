@@ -108,6 +108,13 @@ def begin(settings: Settings, items: Sequence[Item], held_out: Collection[str], 
     return record
 
 
+def settled_items(saved: RunRecord, now: RunRecord, settings: Settings) -> set[str]:
+    """The names of those that go on with whatever the run heard in them, be it nothing."""
+    if Change.LABELS in changes_since(saved, settings):
+        return set()
+    return {name for name, digests in saved.items.items() if now.items.get(name) == digests}
+
+
 def resumed(
     saved: RunRecord,
     fresh: RunRecord,
@@ -156,9 +163,8 @@ def resumed(
         watch.warn(f"The data differs from when this run was saved: {listed}.")
     else:
         record.fitted = saved.fitted
-    if Change.LABELS not in changes:
-        unchanged = {name for name, digests in saved.items.items() if record.items.get(name) == digests}
-        record.timings = {name: timing for name, timing in saved.timings.items() if name in unchanged}
+    settled = settled_items(saved, record, settings)
+    record.timings = {name: timing for name, timing in saved.timings.items() if name in settled}
     # Or the measure would be of songs that it has already trained on.
     if Change.HOLDOUT not in changes and not other_uses:
         record.held_out = _with_versions([name for name in saved.held_out if name in record.items], record)

@@ -1,37 +1,75 @@
-"""Giving a run's sung songs the times of their lines, where its windows need them and the labels have none."""
+"""What a run learns of its songs by listening: the words of those that have none, and the times that windows need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.items import Item, Line, Timing
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.items import Item, Timing
 from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.text.printing import listed
 from woodshed_schemas.text.units import counted
 
 from ..families.base import Family
 from ..runtime.ranks import Ranks
-from ..speech import costs, locating
+from ..speech import choosing
 from ..speech.timing import Timer, can_time, doubts, lack_of_model
 
+Timings = dict[str, Timing]
+
+_SHORTEST_SECONDS = 20  # of an unlabelled song that is heard; a shorter file is more often a loop
 _CHECK = "`woodshed label` writes them to files that you can correct"
 
 
-def _untimed(items: Sequence[Item], settings: Settings) -> list[Item]:
-    if not (isinstance(settings, SongSettings) and settings.estimate and settings.time_lyrics):
+def _listens(settings: Settings) -> bool:
+    """A family that takes a song's text for its caption is taught no lyrics."""
+    if not isinstance(settings, SongSettings):
+        return False
+    return settings.plain_text == "lyrics" and settings.estimate and settings.time_lyrics
+
+
+def _is_unlabelled(item: Item) -> bool:
+    return not (item.sung or item.instrumental) and (item.seconds or 0) >= _SHORTEST_SECONDS and can_time(item)
+
+
+def _is_untimed(item: Item) -> bool:
+    return item.sung and not item.lines and can_time(item) and bool(sung_rows(item.lyrics or ""))
+
+
+def unlabelled(items: Sequence[Item], settings: Settings) -> list[Item]:
+    """The songs that are heard to learn whether they are sung."""
+    if not _listens(settings) or getattr(settings, "empty_lyrics", False):
         return []
-    return [item for item in items if item.sung and not item.lines and can_time(item) and sung_rows(item.lyrics or "")]
+    return list(filter(_is_unlabelled, choosing.heard_for(list(filter(_is_unlabelled, items)), items)))
 
 
-def _timer(family: Family[Any]) -> Timer:
+def untimed(items: Sequence[Item], settings: Settings) -> list[Item]:
+    return list(filter(_is_untimed, items)) if _listens(settings) else []
+
+
+def timer_of(family: Family[Any]) -> Timer:
     return Timer(family.settings.speech_model, family.settings.cache, family.watch)
 
 
-def _listen(items: Sequence[Item], family: Family[Any]) -> dict[str, Timing]:
+def known_mismatches(items: Sequence[Item], family: Family[Any]) -> Timings:
+    """A song that trains whole is not heard. But `label` or an earlier run may have found that its lyrics are wrong."""
+    songs = choosing.heard_for(untimed(items, family.settings), items)
+    if not songs:
+        return {}
+    timer = timer_of(family)
+    known = {song.name: timer.known(song) or timer.last_heard(song) for song in songs}
+    return {name: timing for name, timing in known.items() if timing and timing.outcome == "mismatched"}
+
+
+def _listen(items: Sequence[Item], family: Family[Any]) -> Timings:
+    """A song that could not be heard is kept as such, or a model that turned up later would change a run under way."""
+    if not items:
+        return {}
     timings = {}
-    timer = _timer(family)
-    if unknown := [item for item in items if not timer.known(item)]:
-        family.watch.note(f"Timing the lyrics of {counted(len(unknown), 'song')} with {timer.model}.")
+    timer = timer_of(family)
+    unknown = [item for item in items if not timer.known(item)]
+    if unknown:
+        family.watch.note(f"Listening to {counted(len(unknown), 'song')} with {timer.model}.")
     try:
         for item, timing in timer.time(items, family.hardware):
             timings[item.name] = timing
@@ -40,59 +78,67 @@ def _listen(items: Sequence[Item], family: Family[Any]) -> dict[str, Timing]:
     return {item.name: timings.get(item.name, Timing(outcome="untimed")) for item in items}
 
 
-def _apply(timings: Mapping[str, Timing], items: Sequence[Item], family: Family[Any]) -> None:
+def _on_first_rank(work: Callable[[], Timings], family: Family[Any], ranks: Ranks) -> Timings:
+    return ranks.gather(ranks.independently(family.watch, lambda: work() if ranks.leads else {}))[0]
+
+
+def with_stems(timings: Mapping[str, Timing], items: Sequence[Item]) -> Timings:
+    return choosing.for_stems(timings, items) | dict(timings)
+
+
+def relabel(items: Sequence[Item], timings: Mapping[str, Timing]) -> None:
+    for item in items:
+        timing = timings.get(item.name)
+        if timing is None:
+            continue
+        item.lines = timing.lines
+        item.lyrics = timing.lyrics or item.lyrics
+        item.language = item.language or timing.language
+        if timing.outcome == "instrumental":
+            item.instrumental = True
+
+
+def tell(timings: Mapping[str, Timing], family: Family[Any]) -> None:
     for doubt in doubts(timings, _CHECK):
         family.watch.warn(doubt)
-    for item in items:
-        if timing := timings.get(item.name):
-            item.lines = timing.lines
-            item.language = item.language or timing.language
+    replaced = [name for name, timing in timings.items() if timing.outcome == "mismatched" and timing.lyrics]
+    if replaced:
+        family.watch.warn(f"A machine's transcript is taught in place of the lyrics of {listed(replaced)}.")
+    wordless = [name for name, timing in timings.items() if timing.outcome == "instrumental"]
+    if wordless:
+        family.watch.note(f"No words were heard in {listed(wordless)}, so each trains as an instrumental.")
 
 
-def add(items: Sequence[Item], family: Family[Any], ranks: Ranks, kept: Mapping[str, Timing]) -> dict[str, Timing]:
-    """Set the items' lines, and return what a resume must be given as `kept` to have the same.
+def add_words(
+    items: Sequence[Item], family: Family[Any], ranks: Ranks, kept: Mapping[str, Timing], settled: Container[str] = ()
+) -> Timings:
+    """Give each song the words that it is taught. It comes before the windows are chosen, since sung ones are longer.
 
-    A song that could not be timed is kept as such, or a model that turned up later would change a run under way.
+    Returns what a resume must be given as `kept`. The `settled` songs have trained already, and keep what they had.
     """
+
+    def hear() -> Timings:
+        songs = [song for song in unlabelled(items, family.settings) if song.name not in settled]
+        return known_mismatches(items, family) | _listen(songs, family)
+
     timings = dict(kept)
-    wanted = [item for item in _untimed(items, family.settings) if item.name not in kept and family.needs_lines(item)]
-    if wanted:
-        found = ranks.independently(family.watch, lambda: _listen(wanted, family) if ranks.leads else {})
-        timings |= ranks.gather(found)[0]
-    _apply(timings, items, family)
+    if _listens(family.settings) and any(item.name not in settled for item in items):
+        heard = _on_first_rank(hear, family, ranks)
+        timings |= {name: timing for name, timing in heard.items() if name not in settled}
+        timings |= {name: timing for name, timing in with_stems(timings, items).items() if name not in settled}
+    relabel(items, timings)
+    tell(timings, family)
     return timings
 
 
-def suppose(items: Sequence[Item], settings: Settings) -> list[Item]:
-    """For `plan`, which does not listen: spread the untimed lyrics evenly. Returns the items that were so changed."""
-    untimed = _untimed(items, settings)
-    for item in untimed:
-        rows = sung_rows(item.lyrics or "")
-        each = (item.seconds or 0) / len(rows)
-        item.lines = [Line(start=each * n, end=each * (n + 1), text=row) for n, row in enumerate(rows)]
-    return untimed
-
-
-def foresee(supposed: Sequence[Item], family: Family[Any]) -> costs.Cost:
-    """What `add` will cost, once the windows are chosen. Songs that it won't time lose their supposed lines."""
-    for item in supposed:
-        if not family.needs_lines(item):
-            item.lines = None
-    wanted = [item for item in supposed if item.lines]
+def add_times(items: Sequence[Item], family: Family[Any], ranks: Ranks, kept: Mapping[str, Timing]) -> Timings:
+    """Time the lyrics of the songs that are cut, once the windows are chosen. `kept` is what `add_words` returned."""
+    fresh = [item for item in items if item.name not in kept]
+    cut = list(filter(family.needs_lines, untimed(fresh, family.settings)))
+    wanted = choosing.heard_for(cut, fresh)
     if not wanted:
-        return costs.Cost()
-    timer = _timer(family)
-    known = {item.name: timing for item in wanted if (timing := timer.known(item))}
-    _apply(known, wanted, family)
-    unknown = [item for item in wanted if item.name not in known]
-    if not unknown:
-        return costs.Cost()
-    try:
-        config, download = locating.preview(timer.model, family.watch)
-    except WoodshedError as error:
-        family.watch.warn(lack_of_model(unknown, error))
-        for item in unknown:
-            item.lines = None
-        return costs.Cost()
-    family.watch.note(f"The lyrics of {counted(len(unknown), 'song')} will first be timed with {timer.model}.")
-    return costs.measure(config, download, unknown, family.hardware)
+        return dict(kept)
+    timings = with_stems(_on_first_rank(lambda: _listen(wanted, family), family, ranks), fresh)
+    relabel(items, timings)
+    tell(timings, family)
+    return dict(kept) | timings

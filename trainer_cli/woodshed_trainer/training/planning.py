@@ -12,7 +12,7 @@ from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, lengths, lyric_times, precision
+from . import budget, lengths, lyric_forecast, precision
 from .fitting import Fitter
 from .prompting import with_shared_trigger
 from .starting_adapter import inherited, trained_before
@@ -33,13 +33,13 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, with_shared_trigger(settings, trained), watch)
     cache = Cache(settings.cache, watch)
-    supposed = lyric_times.suppose(items, settings)
+    supposed = lyric_forecast.suppose(items, family)
     fitter = Fitter(family, items, trained, held_out, cache, ranks=ranks, sharing=ranks)
     startup = now()  # a run pays for the same imports and scan
     unhurried = fitter.choose(hours=None)
     choice = fitter.choose(settings.hours) if settings.hours else unhurried
     family.adopt(choice.values)
-    listening = lyric_times.foresee(supposed, family)
+    listening = lyric_forecast.foresee(supposed, items, family)
     startup += listening.seconds
     fit = budget.fit(family, items, ranks, ranks)
     budget.require_disk(settings, fit, cache.folder)

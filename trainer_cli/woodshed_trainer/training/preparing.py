@@ -38,7 +38,7 @@ from .prompting import with_shared_trigger
 def prepare(
     settings: Settings, run: RunFolder, watch: Watch, ranks: Ranks, found: Found, began: float, given_up: Fallback
 ) -> Context:
-    """Everything that can be refused comes before the download and the encoding, which take long."""
+    """Everything that can be refused comes before the model's download and the encoding, which take long."""
     later = run.saved_mark.exists()
     kept = continuing.kept_files(found[1], settings, later=later) if found else ()
     inspection = _scan(settings, kept, ranks, watch)
@@ -55,6 +55,8 @@ def prepare(
     family = precision.family_in(arithmetic, with_shared_trigger(settings, trained, record.history.previews), watch)
 
     ranks.independently(watch, lambda: family.needs(items))  # which downloads the model's configs
+    settled = continuing.settled_items(found[1], record, settings) if found else ()
+    record.timings = lyric_times.add_words(items, family, ranks, record.timings, settled)
     cache = Cache(settings.cache, watch)
     may_shorten = not found and len(family.options(items)) > 1
     fitter = fitting.Fitter(family, items, trained, held_out, cache, ranks=ranks.size, sharing=_ranks_here())
@@ -73,7 +75,7 @@ def prepare(
     _note_machine(record, found, family.hardware.device, ranks, watch)
     if held_out and not found:
         _note_held_out(len(main_versions(trained)), main_versions(held_out), watch)
-    record.timings = lyric_times.add(items, family, ranks, record.timings)
+    record.timings = lyric_times.add_times(items, family, ranks, record.timings)
     if clips := family.review(items):
         watch.note(clips)
 

@@ -168,6 +168,14 @@ def test_chords_and_mix_notes_are_told_from_lyrics(text, kind):
     assert what_else(text) == kind
 
 
-def test_chords_taken_for_lyrics_draw_a_warning(tmp_path):
+def test_chords_taken_for_lyrics_are_not_used(tmp_path):
     found = scan(fill(tmp_path, {"a.wav": None, "a.txt": "Am F C G", "b.wav": None, "b.txt": WORDS}))
     assert warned(found, "look like chords", ": a.wav;")
+    assert [item.lyrics for item in found.items] == [None, WORDS]
+
+
+def test_mix_notes_give_way_to_the_lyrics_of_a_lower_source(tmp_path):
+    sheet = "file,lyrics\na.wav,vocals up 2 dB and less reverb\n"
+    found = scan(fill(tmp_path, {"a.wav": None, "a.txt": WORDS, "songs.csv": sheet}))
+    assert warned(found, "look like mix notes", ": a.wav;")
+    assert found.items[0].lyrics == WORDS

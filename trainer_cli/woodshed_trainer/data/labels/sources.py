@@ -76,7 +76,7 @@ class LabelSources:
         else:
             own = {label: tidy(value) if isinstance(value, str) else value for label, value in own.items()}
             if own.get("lyrics"):
-                own = with_lines(own, self._findings.about(song, source))
+                own = self._with_sung_lyrics(song, with_lines(own, self._findings.about(song, source)))
             if own.get("genre"):
                 own["genre"] = listed_genres(own["genre"])
                 if not own["genre"]:
@@ -86,6 +86,15 @@ class LabelSources:
         self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
         if copies:
             self._claims[song].append(_Claim(Rank.COPY, source, copies, depth, corrects=False))
+
+    def _with_sung_lyrics(self, song: Path, labels: Labels) -> Labels:
+        """Without lyrics that are something else, so that a lower source's are used, or the song is heard."""
+        kind = what_else(labels.get("lyrics", ""))
+        if kind is None:
+            return labels
+        message = f"What was given as these songs' lyrics is not used, since its lines look like {kind}: {{}}; "
+        self._findings.gather(message + "keep only the words that are sung.", self._findings.name(song))
+        return {label: value for label, value in labels.items() if label not in ("lyrics", "lines")}
 
     def use(self, song: Path) -> tuple[str, str] | None:
         """The song's `use` and its source, which can be known before it is decoded."""
@@ -112,9 +121,6 @@ class LabelSources:
         if "lyrics" in labels:
             self._reconcile(name, labels, winners)
         match_lines(labels)
-        if "lyrics" in labels and (kind := what_else(labels["lyrics"])):
-            message = f"These songs' lyrics look like {kind}, which would be taught as sung words: {{}}; "
-            self._findings.gather(message + "keep only the words, or mark the song instrumental.", name)
         return labels, {label: winners[label].source for label in labels}, unknown
 
     def _ranked(self, song: Path) -> list[_Claim]:

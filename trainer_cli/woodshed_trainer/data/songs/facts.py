@@ -32,7 +32,7 @@ class FactCache:
 
     def get_or_make(self, kind: type[M], key: object, make: Callable[[], M]) -> M:
         if (known := self.read(kind, key)) is None:
-            self._write(key, known := make())
+            self.write(key, known := make())
         return known
 
     def digest(self, path: Path, precheck: Callable[[], None] = lambda: None) -> str:
@@ -55,7 +55,7 @@ class FactCache:
                 running.update(block)
                 self._check()
         if not known or known.stat != stat:
-            self._write(key, _Stamp(stat=stat, digest=running.hexdigest(), trusted=trusted))
+            self.write(key, _Stamp(stat=stat, digest=running.hexdigest(), trusted=trusted))
         return running.hexdigest()
 
     def _path(self, kind: type[BaseModel], key: object) -> Path:
@@ -68,7 +68,7 @@ class FactCache:
         except (OSError, ValueError):
             return None
 
-    def _write(self, key: object, value: BaseModel) -> None:
+    def write(self, key: object, value: BaseModel) -> None:
         with suppress(OSError):  # `inspect` should work on a full disk too; only the next scan is slower
             self._folder.mkdir(parents=True, exist_ok=True)
             write_text(self._path(type(value), key), value.model_dump_json(), durable=False)

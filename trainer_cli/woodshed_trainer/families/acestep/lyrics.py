@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from woodshed_schemas.items import Item
+from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
 from woodshed_schemas.text.units import counted
@@ -30,7 +31,7 @@ def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, wat
     sung = [item for item in items if item.sung]
     seconds = settings.window_seconds(sung=True)
     cut = [item for item in sung if not window(item, layout, settings).whole]
-    untimed = [item.name for item in cut if not item.lines]
+    untimed = [item.name for item in cut if not item.lines and sung_rows(item.lyrics or "")]
     if cut and settings.empty_lyrics:
         watch.warn(
             f"The lyrics of {some_of([item.name for item in cut])} are left out of their windows of {seconds:g} s, "
@@ -44,7 +45,8 @@ def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, wat
             f"{listed(untimed)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
             f"not sung in them; {remedy}."
         )
-    if not settings.empty_lyrics and (unlabelled := [item.name for item in items if is_unlabelled(item)]):
+    unlabelled = [item.name for item in items if is_unlabelled(item) and item.stem != "other"]
+    if unlabelled and not settings.empty_lyrics:
         watch.warn(
             f"No lyrics were found for {some_of(unlabelled)}, so the model is told {INSTRUMENTAL}; "
             f"put each song's words in a .lyrics.txt beside it, or {INSTRUMENTAL} if it has none. `woodshed label` "
