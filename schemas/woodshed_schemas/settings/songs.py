@@ -79,14 +79,14 @@ class SongSettings(Settings):
         None, ge=0, le=100, description="Percentage of songs prompted by genre instead of caption."
     )
     estimate: Labels[bool] = Field(
-        True, description="Estimate a missing BPM and key from the sound, and when the lyrics are sung."
+        True, description="Estimate a missing BPM and key from the sound, and missing lyrics and their times."
     )
     time_lyrics: Labels[bool] = Field(
-        True, description="Estimate when the lyrics are sung. Off leaves the other estimates on."
+        True, description="Hear missing lyrics, and when the lyrics are sung. Off leaves the other estimates on."
     )
     speech_model: Labels[Annotated[Model, AfterValidator(_absolute_if_folder)] | None] = Field(
         None,
-        description="The Whisper model that times lyrics, as a hub id or a folder. "
+        description="The Whisper model that hears and times lyrics, as a hub id or a folder. "
         f"Default: `${SPEECH_MODEL_VARIABLE}`, else {SPEECH_MODEL}.",
     )
     tagged_labels: Labels[bool] = Field(
