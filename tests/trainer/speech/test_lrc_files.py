@@ -126,3 +126,18 @@ def test_a_model_that_hears_only_noise_times_nothing(label, tmp_path):
     written, found = label(speech_model=str(write_whisper(tmp_path / "whisper")))
     assert found.items[0].lines is None
     assert warned(written, "a.wav", "not timed")
+
+
+def test_lyrics_saved_while_the_model_listens_stay_and_its_own_are_kept_beside_them(label, tmp_path, monkeypatch):
+    Scripted().install(monkeypatch)
+    write_song(tmp_path / "songs" / "a.wav")
+    own = tmp_path / "labels" / "a.lrc"
+
+    def save_own(event):
+        if event.event == "phase" and event.phase == "listen" and own.parent.exists():
+            own.write_text("mine")
+
+    with pytest.raises(SettingsError, match=r"a-kept\.lrc"):
+        label(Watch(save_own))
+    assert own.read_text() == "mine"
+    assert "[00:" in own.with_stem("a-kept").read_text(encoding="utf-8")

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import write_text
+from woodshed_schemas.errors import NameTakenError, SettingsError, WoodshedError
+from woodshed_schemas.files import new_output
 from woodshed_schemas.items import Item, Timing
 from woodshed_schemas.labels.sheet import editing, mirrored
 from woodshed_schemas.lyrics.lrc import TRANSCRIPT, as_lrc
@@ -55,9 +55,9 @@ def _write(item: Item, timing: Timing, file: Path, folder: Path) -> None:
             if not sheet.get(item.name, "language"):
                 sheet.set(item.name, "language", timing.language, guessed=True)
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if not os.path.lexists(file):  # its owner may have saved one while the model listened
-            write_text(file, as_lrc(words, timing.lines, {"by": _AUTHORS[timing.outcome]}))
+        with new_output(file) as scratch:  # its owner may have saved one while the model listened
+            text = as_lrc(words, timing.lines, {"by": _AUTHORS[timing.outcome]})
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
     except OSError as error:
         raise WoodshedError(f"{file} can't be written ({error.strerror}); check the folder and its space.") from None
 
@@ -91,6 +91,8 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
             if timing.outcome in _AUTHORS:
                 _write(item, timing, files[item.name], folder)
             timings[item.name] = timing
+    except NameTakenError as error:
+        raise NameTakenError(f"{error} Label again for any songs that are left.", "out") from None
     except SettingsError as error:
         if settings.speech_model or error.argument != locating.ARGUMENT:
             raise
