@@ -87,8 +87,11 @@ def test_utf_16_keeps_its_one_zero_byte(tmp_path):
     ],
 )
 def test_lyrics_are_found_under_the_names_that_taggers_give_them(tmp_path, name, codec, tag):
-    tags = {tag: WORDS, "lyricist": "Nobody", "lyrics by": "Nobody"}
-    write_with_av(tmp_path / name, tune(0.3, rate=48_000), 48_000, codec, tags=tags)
+    # In an MP3, PyAV 19's FFmpeg would turn these names into the standard frame, so they are put in afterwards.
+    stand_in = "Q" * len(tag) if codec == "mp3" else tag
+    tags = {stand_in: WORDS, "lyricist": "Nobody", "lyrics by": "Nobody"}
+    path = write_with_av(tmp_path / name, tune(0.3, rate=48_000), 48_000, codec, tags=tags)
+    path.write_bytes(path.read_bytes().replace(stand_in.encode(), tag.encode(), 1))
     assert labels_of(scan(tmp_path).items[0]) == SUNG
     assert not any(item.lyrics for item in scan(tmp_path, scan_version=1).items)
 
