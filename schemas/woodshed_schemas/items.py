@@ -92,6 +92,14 @@ class Item(BaseModel):
         """Whether its labels give words to sing."""
         return not self.instrumental and (self.lyrics or "").strip().lower() not in ("", "[instrumental]")
 
+    def adopt(self, timing: Timing) -> None:
+        """Take what was heard in the song into its labels."""
+        self.lines = timing.lines
+        self.lyrics = timing.lyrics or self.lyrics
+        self.language = self.language or timing.language
+        if timing.outcome == "instrumental":
+            self.instrumental = True
+
 
 def main_versions(items: Iterable[Item]) -> list[Item]:
     """One item for each song."""

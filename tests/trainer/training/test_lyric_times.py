@@ -8,6 +8,9 @@ from tests.hub import serving
 from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at
 from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, Scripted, write_song, write_whisper
+from woodshed_schemas.items import Item
+from woodshed_schemas.settings import AceStepSettings, PlannerSettings, StableAudioSettings
+from woodshed_trainer.data.stored_labels import trained_songs
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.acestep.text import words_of
 from woodshed_trainer.process import commands
@@ -144,7 +147,10 @@ def test_a_vocal_stem_takes_what_was_heard_in_its_song_and_no_stem_is_heard(own,
         write_song(own["data"] / "Harbour stems" / f"Harbour {part}.wav", None, level)
     listener = Scripted().install(monkeypatch)
     events = train_here(**own | {"steps": 1}, out=tmp_path / "run")
-    timings = read_state(tmp_path / "run" / "checkpoint-1").timings
+    record = read_state(tmp_path / "run" / "checkpoint-1")
+    sung_as = [(song.lyrics or "").split()[-1:] for song in trained_songs(record)]  # which `compare` plays
+    assert sung_as.count(["l'horizon"]) == 2
+    timings = record.timings
     assert timings["Harbour.wav"].lines
     assert timings == dict.fromkeys(["Harbour.wav", "Harbour stems/Harbour vocals.wav"], timings["Harbour.wav"])
     assert listener.songs == 1
@@ -163,3 +169,11 @@ def test_plan_counts_the_listening_and_its_download_until_the_song_is_heard(own,
     assert before.download_bytes >= files["model.safetensors"].stat().st_size
     assert "1 of 1 sung song will train whole" in before.clips
     assert (after.download_bytes, after.clips) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "heard"), [(AceStepSettings, ["20"]), (PlannerSettings, ["20"]), (StableAudioSettings, [])]
+)
+def test_songs_of_20_seconds_are_heard_for_the_families_that_are_taught_lyrics(kind, heard):
+    items = [Item(path="", name=str(seconds), digest="", group="", seconds=seconds) for seconds in (19, 20)]
+    assert [item.name for item in lyric_times.unlabelled(items, kind.model_construct())] == heard

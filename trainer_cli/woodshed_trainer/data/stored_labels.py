@@ -52,8 +52,7 @@ def trained_songs(saved: RunRecord) -> list[Item]:
         if saved.standings and name in saved.standings:
             song.version_of = saved.standings[name].version_of
         if name in saved.timings:
-            song.lines = saved.timings[name].lines
-            song.language = song.language or saved.timings[name].language
+            song.adopt(saved.timings[name])
         songs.append(song)
     return songs
 

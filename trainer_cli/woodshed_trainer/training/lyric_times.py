@@ -88,14 +88,8 @@ def with_stems(timings: Mapping[str, Timing], items: Sequence[Item]) -> Timings:
 
 def relabel(items: Sequence[Item], timings: Mapping[str, Timing]) -> None:
     for item in items:
-        timing = timings.get(item.name)
-        if timing is None:
-            continue
-        item.lines = timing.lines
-        item.lyrics = timing.lyrics or item.lyrics
-        item.language = item.language or timing.language
-        if timing.outcome == "instrumental":
-            item.instrumental = True
+        if item.name in timings:
+            item.adopt(timings[item.name])
 
 
 def tell(timings: Mapping[str, Timing], family: Family[Any]) -> None:
