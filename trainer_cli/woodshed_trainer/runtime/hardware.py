@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import psutil
 import torch
@@ -16,8 +15,8 @@ import torch
 from woodshed_schemas.errors import SettingsError
 
 from . import heap, nvidia
+from .floats import Floats
 
-Floats = Literal["fp32", "bf16", "fp16"]
 FLOATS: dict[Floats, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CARDS = ("cuda", "xpu")  # the kinds with memory of their own, which torch manages through the same calls
 

@@ -14,7 +14,7 @@ from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
 from woodshed_schemas.items import Oddity, Timing
 from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
 
-from ..runtime.hardware import Floats
+from ..runtime.floats import Floats
 from ..runtime.watch import Watch
 from .history import History
 
