@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from .errors import WoodshedError
 from .items import Skipped, Suggestion
 from .settings.common import Checked, Commas, Device, Location, Model, Precision, Seed
 from .settings.songs import Guide
@@ -33,11 +34,11 @@ class SampleRequest(Checked):
         None, description="Beats in a bar."
     )
     language: str | None = Field(None, max_length=20, description="The lyrics' language code.")
-    seconds: float | None = Field(None, ge=0.2, le=600, description="Length. Default: 30.")
+    seconds: float | None = Field(None, ge=0.2, le=600, description="Length. Default: 30, or what the lyrics need.")
     steps: int | None = Field(None, ge=1, le=1000, description="Sampling steps. Default: the model's own.")
     guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
     shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
-    dcw: bool = Field(False, description="ACE-Step: apply the wavelet correction, as turbo's previews and the app do.")
+    dcw: bool | None = Field(None, description="ACE-Step: apply the wavelet correction. Default: on for turbo alone.")
     planner: Model | None = Field(
         None, description="ACE-Step: have this planner plan the song first, as the official app does: acestep-planner."
     )
@@ -151,6 +152,15 @@ class Comparison(BaseModel):
     clips: list[Clip]  # by prompt, seed, step and strength
     loudness: float | None = None  # of every clip, in LUFS; None for pictures
     message: str = ""
+
+    def raise_if_incomplete(self) -> None:
+        """The trainer answers even then, so that what was made can be shown. Each way in calls this on the answer."""
+        failed = [clip for clip in self.clips if not clip.path]
+        if failed:
+            raise WoodshedError(
+                f"{len(failed)} of {len(self.clips)} could not be made; the rest are kept in {self.path}. "
+                f"{failed[0].title}: {failed[0].error}"
+            )
 
 
 class LabelRequest(Checked):

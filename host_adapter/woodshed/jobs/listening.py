@@ -57,9 +57,12 @@ def compare(
     cancel: Cancel = None,
     **request: Any,
 ) -> Comparison:
-    """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields."""
+    """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields.
+
+    If any clip can't be made, this raises WoodshedError, and `out` holds the rest.
+    """
     asked = resolve_compare({**request, "run": run, "out": out}, hub_files)
-    return ask(
+    comparison = ask(
         "compare",
         asked.request.model_dump(exclude_unset=True),
         Comparison,
@@ -67,3 +70,5 @@ def compare(
         on_event=on_event,
         cancel=cancel,
     )
+    comparison.raise_if_incomplete()
+    return comparison

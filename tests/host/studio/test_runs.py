@@ -19,7 +19,7 @@ from woodshed.studio.work.studio import Studio
 from woodshed.studio.work.timeline import timeline_of
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
 from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.requests import Comparison, Written
+from woodshed_schemas.requests import Clip, Comparison, Written
 from woodshed_schemas.run import RunFolder
 from woodshed_schemas.settings import FAMILIES
 
@@ -140,6 +140,27 @@ def test_a_comparison_that_waited_takes_the_best_step_in_place_of_one_that_is_go
     visitor.settle()
     assert answer == {"go": "/listen?run=night"} and asked[0]["steps_kept"] == "10,30"
     assert "no longer keeps step 20" in visitor.page("/listen")
+
+
+def test_a_comparison_that_lacks_a_take_fails_and_shows_the_rest(visitor, root, album, monkeypatch):
+    stored_run(root, album, []).kept(10).mkdir(parents=True)
+    asked = []
+
+    def ask(task, command, values, answer):
+        asked.append(values)
+        values["out"].mkdir(parents=True)
+        base = Clip(prompt="", seed=1, step=0, strength=0, title="Base", path=str(values["out"] / "1-base.wav"))
+        broken = Clip(prompt="", seed=1, step=10, strength=1, title="Step 10", error="It is not finite.")
+        return Comparison(path=str(values["out"]), page="", clips=[base, broken])
+
+    monkeypatch.setattr(visitor.studio, "ask", ask)
+    for lyrics in ("", "la la"):
+        visitor.send_form("/listen/compare", run="night", steps_kept="10", lyrics=lyrics)
+        visitor.settle()
+    page = visitor.page("/listen")
+    assert visitor.studio.tasks.get("compare night").state == "failed"
+    assert "1 of 2 could not be made" in page and "1-base.wav" in page
+    assert [values.get("seconds") for values in asked] == [10, None]  # typed lyrics decide the length
 
 
 def test_sampling_shows_progress_and_cancelling_ends_its_trainer(root, album, scripted, monkeypatch):

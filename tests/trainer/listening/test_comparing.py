@@ -1,5 +1,8 @@
 """`woodshed compare`."""
 
+import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -74,6 +77,18 @@ def test_pictures_are_compared_too_and_a_step_that_breaks_down_costs_no_other(st
     assert [(clip.step, bool(clip.path)) for clip in comparison.clips] == [(1, True), (2, False), (3, True)]
     text = Path(comparison.page).read_text(encoding="utf-8")
     assert text.count("data:image/") == 2 and "It is not finite." in text and "no base model" in comparison.message
+    assert comparison.message.startswith("Made only 2 of 3 pictures")
+
+
+@pytest.mark.slow
+def test_a_comparison_with_a_damaged_step_fails_and_keeps_the_other_clips(stopped_run, tmp_path):
+    run = shutil.copytree(stopped_run("acestep"), tmp_path / "run")
+    (run / "kept" / "step-2" / "adapter_model.safetensors").write_bytes(b"damaged")
+    flags = ["--out", tmp_path / "new", "--steps-kept", "1,2", "--seconds", "1", "--steps", "1"]
+    ended = subprocess.run([sys.executable, "-m", "woodshed", "compare", run, *flags], capture_output=True, text=True)
+    assert ended.returncode == 1 and "1 of 3 could not be made" in ended.stderr and "Made" not in ended.stdout
+    kept = {file.name for file in (tmp_path / "new").iterdir()}
+    assert kept == {"index.html", "1-base.wav", "1-step-1-strength-1.wav"}
 
 
 @pytest.mark.slow

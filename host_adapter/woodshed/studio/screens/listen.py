@@ -21,7 +21,7 @@ from woodshed_schemas.inputs.kept_steps import find_step, kept_steps
 from woodshed_schemas.inputs.listening import resolve_compare, spread
 from woodshed_schemas.requests import Comparison, Written
 from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.settings.paths import model_settings
 from woodshed_schemas.text.printing import listed
 
@@ -131,7 +131,7 @@ def _refuse_second(studio: Studio, key: str) -> None:
 
 def compare(studio: Studio, values: Values) -> Go:
     job_id, folder = studio.run_named(values["run"])
-    _playable(studio, folder)
+    settings = _playable(studio, folder)
     _refuse_second(studio, f"compare {job_id}")
     if not (steps := values.every("steps_kept")):
         raise SettingsError("Tick at least one step.", "steps_kept")
@@ -140,6 +140,8 @@ def compare(studio: Studio, values: Values) -> Go:
     places = (folder.path / "comparisons" / str(number) for number in count(1))
     out = next(place for place in places if not (place.exists() or place.with_suffix(".json").exists()))
     request: dict[str, Any] = {**typed, "run": folder.path, "out": out}
+    if isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
+        request.setdefault("seconds", settings.preview_seconds)
     resolve_compare(request, hub_files)
 
     def render(task: Task) -> None:
@@ -151,6 +153,7 @@ def compare(studio: Studio, values: Values) -> Go:
             task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
         comparison = studio.ask(task, "compare", request, Comparison)
         write_record(out.with_suffix(".json"), Compared(typed=typed, comparison=comparison))
+        comparison.raise_if_incomplete()
 
     studio.tasks.start(f"compare {job_id}", f"Comparing the steps of {job_id}", "heavy", render, typed)
     return Go(link("/listen", run=job_id, blind=values["blind"]))

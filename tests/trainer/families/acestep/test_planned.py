@@ -88,8 +88,8 @@ def test_hints_replace_the_silence_and_short_ones_are_followed_by_its_start():
 @pytest.mark.parametrize(
     ("case", "given"),
     [
-        ("turbo.planned_sample", {}),
-        ("turbo.planned_sample_half", {"codes_strength": 0.5}),
+        ("turbo.planned_sample", {"dcw": False}),  # the official code that made these had no DCW
+        ("turbo.planned_sample_half", {"codes_strength": 0.5, "dcw": False}),
         ("base.planned_sample", {"model": variant("base"), "steps": 4}),
     ],
 )

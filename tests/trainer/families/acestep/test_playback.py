@@ -28,7 +28,7 @@ def test_the_correction_scales_each_band_of_a_haar_transform(frames):
 
 
 @pytest.mark.parametrize(("name", "corrected"), [("turbo", True), ("base", False)])
-def test_a_preview_is_corrected_on_turbo_alone_and_sample_can_play_the_same(tmp_path, name, corrected):
+def test_a_preview_is_corrected_on_turbo_alone_and_sample_plays_the_same_by_default(tmp_path, name, corrected):
     data = write_tunes(tmp_path / "songs", [0.2])
     (data / "tune0.txt").write_text("[Instrumental]")
     family, items = prepared(variant(name), data, preview_every=1, preview_steps=3, preview_seed=5, holdout=0)
@@ -36,9 +36,9 @@ def test_a_preview_is_corrected_on_turbo_alone_and_sample_can_play_the_same(tmp_
         (previewed,) = next(family.preview(items, base=True)).features
     noise = torch.randn(previewed.shape, generator=torch.Generator().manual_seed(5))
     save_file({"noise": noise}, tmp_path / "noise.safetensors")
-    for asked in (False, True):
+    for asked in (None, False, True):
         out, watch = tmp_path / f"{asked}.safetensors", Watch()
         values = {"prompt": "tune number 0", "noise": tmp_path / "noise.safetensors", "steps": 3, "dcw": asked}
         AceStep.sample(resolve_sample({"model": variant(name), "out": out, **values}, no_hub), CPU, watch)
-        assert torch.allclose(load_file(out)["latents"], previewed, atol=1e-4) == (asked == corrected)
-        assert ["garble" in warning for warning in watch.warnings] == [True] * (asked and not corrected)
+        assert torch.allclose(load_file(out)["latents"], previewed, atol=1e-4) == (asked in (None, corrected))
+        assert ["garble" in warning for warning in watch.warnings] == [True] * (bool(asked) and not corrected)

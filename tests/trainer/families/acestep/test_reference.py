@@ -94,8 +94,8 @@ def test_an_official_adapter_has_the_official_output_and_gradients(tmp_path):
 @pytest.mark.parametrize(
     ("case", "given"),
     [
-        ("turbo.sample", {}),
-        ("turbo.sample", {"guidance": 7}),
+        ("turbo.sample", {"dcw": False}),  # the official code that made these had no DCW
+        ("turbo.sample", {"guidance": 7, "dcw": False}),
         ("base.sample", {"steps": 4}),
         ("base.sample_unguided", {"steps": 4, "guidance": 1, "shift": 1}),
     ],

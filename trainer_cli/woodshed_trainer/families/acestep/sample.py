@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -45,13 +46,15 @@ def _given_noise(path: Path, layout: Layout) -> Tensor:
 
 
 def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
-    own = layout.playback
+    """The variant's own, which its previews have too, but for what the request says."""
+    given = request.model_dump(include={"steps", "guidance", "shift", "dcw"}, exclude_none=True)
     if layout.turbo and (request.guidance or 0) > 1:
         watch.warn("A turbo model has its guidance built in, so the guidance setting is ignored.")
     if request.dcw and not layout.turbo:
         watch.warn("The wavelet correction is meant for turbo models, and can garble this one; leave dcw off.")
-    guidance = own.guidance if layout.turbo or request.guidance is None else request.guidance
-    return Playback(request.steps or own.steps, guidance, request.shift or own.shift, request.dcw)
+    if layout.turbo:
+        given.pop("guidance", None)
+    return replace(layout.playback, **given)
 
 
 def _encoded(text: Text, layout: Layout, hardware: Hardware, *, planned: bool) -> list[Tensors]:
