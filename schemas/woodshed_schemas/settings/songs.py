@@ -71,7 +71,11 @@ class SongSettings(Settings):
     labels: Labels[Location | None] = Field(
         None, description="A folder of label files, as `woodshed label` writes. They outrank those beside the songs."
     )
-    trigger: Labels[str | None] = Field(None, max_length=200, description="A tag to put in every caption.")
+    trigger: Labels[str | None] = Field(
+        None,
+        max_length=200,
+        description="A tag to put in every caption. Default: the songs' own, else `init_adapter`'s.",
+    )
     tag_position: Labels[Literal["prepend", "append", "replace"] | None] = Field(
         None, description="Where the trigger goes. Default: as the dataset JSON says, else prepend."
     )
@@ -107,7 +111,9 @@ class SongSettings(Settings):
     init_adapter: Measurements[Location | None] = Field(None, description="An existing adapter to start from.")
 
     preview_prompt: Previews[str | None] = Field(
-        None, max_length=4000, description="The caption for previews. Default: a training song's."
+        None,
+        max_length=4000,
+        description="The caption for previews, which gets the trigger. Default: a training song's.",
     )
     preview_seconds: Previews[float] = Field(10, ge=0.2, le=240, description="A preview's length, up to one window.")
 
