@@ -11,6 +11,7 @@ from woodshed_schemas.events import Done
 from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
 from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.requests import HubListing, Prepared
+from woodshed_schemas.settings import SongSettings
 
 from ..data.scan import layer_hints, scan, usable
 from ..listening.words import with_words_read
@@ -38,6 +39,10 @@ def inspect(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
     found = scan(settings, watch)
     found.warnings[:0] = layer_hints(settings)
+    if isinstance(settings, SongSettings):
+        from .inspecting import lyric_warnings
+
+        found.warnings += lyric_warnings(found.items, settings)
     return found
 
 

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants
+
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.songs import SPEECH_MODEL, SPEECH_MODEL_VARIABLE
 from woodshed_schemas.weights.weight_files import weight_files
@@ -14,6 +16,7 @@ from ..runtime.watch import Watch
 from ..storage import hub
 
 ARGUMENT = "speech_model"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SMALL_FILES = ("config.json", "generation_config.json", "tokenizer.json")
 _FILES = (*_SMALL_FILES, "model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 
@@ -47,9 +50,14 @@ def _is_whole(folder: Path) -> bool:
 def _already_here(model: str, watch: Watch) -> Path | None:
     if os.path.isdir(model):
         return Path(model)
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+    if not _HUB_ID.fullmatch(model):
         raise refusal(f"There is no folder {model}")
     return hub.local_copy(model, _is_whole, watch)
+
+
+def may_ask_hub(model: str) -> bool:
+    """Whether `preview` may need the network."""
+    return bool(_HUB_ID.fullmatch(model)) and not (os.path.isdir(model) or constants.HF_HUB_OFFLINE)
 
 
 def preview(model: str, watch: Watch) -> tuple[dict[str, Any], int]:

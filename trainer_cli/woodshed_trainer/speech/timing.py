@@ -13,12 +13,12 @@ from woodshed_schemas.lyrics.rows import sung_rows
 
 from ..data.songs.facts import FactCache
 from ..data.songs.findings import listed
-from ..runtime.hardware import Hardware, release_memory
 from ..runtime.watch import Watch
 from ..storage.fingerprint import fingerprint
 from . import locating
 
 if TYPE_CHECKING:  # transformers takes seconds to import, which songs that were timed before need not wait for
+    from ..runtime.hardware import Hardware
     from .aligning import Alignment
     from .hearing import Passage, Sound
     from .whisper import Whisper
@@ -164,7 +164,7 @@ class Timer:
         """By whichever model."""
         return self._facts.read(Timing, _key_for_any_model(item))
 
-    def _load(self, hardware: Hardware) -> "Whisper":
+    def _load(self, hardware: "Hardware") -> "Whisper":
         try:
             folder = locating.fetch(self.model, self._watch)
             self._watch.phase("load", 0, 1, self.model)
@@ -176,7 +176,7 @@ class Timer:
         self._watch.phase("load", 1, 1, self.model)
         return whisper
 
-    def time(self, items: Sequence[Item], hardware: Hardware) -> Iterator[tuple[Item, Timing]]:
+    def time(self, items: Sequence[Item], hardware: "Hardware") -> Iterator[tuple[Item, Timing]]:
         """Each song as soon as it is done, those in the cache first. Raises SettingsError if there is no model."""
         whisper = cache(partial(self._load, hardware))
         waiting = []
@@ -203,6 +203,8 @@ class Timer:
             yield item, timing
             done = finished
         if waiting:
+            from ..runtime.hardware import release_memory  # which brings torch
+
             self._watch.phase("listen", total, total)
             del make
             whisper.cache_clear()

@@ -10,6 +10,7 @@ from ..data.order import held_out_for, split
 from ..data.scan import usable
 from ..runtime import hardware, torchrun
 from ..runtime.watch import Watch, now
+from ..speech import supposing
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
 from . import budget, lengths, lyric_forecast, precision
@@ -33,7 +34,7 @@ def plan(settings: Settings, watch: Watch) -> Plan:
     watch.note(precision.describe(arithmetic))
     family = precision.family_in(arithmetic, with_shared_trigger(settings, trained), watch)
     cache = Cache(settings.cache, watch)
-    supposed = lyric_forecast.suppose(items, family)
+    supposed = supposing.suppose(items, family.settings, watch)
     fitter = Fitter(family, items, trained, held_out, cache, ranks=ranks, sharing=ranks)
     startup = now()  # a run pays for the same imports and scan
     unhurried = fitter.choose(hours=None)

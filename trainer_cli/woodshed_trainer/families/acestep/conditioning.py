@@ -1,6 +1,6 @@
 """From text to the rows that the network attends to. Training and sampling both come through here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 from tokenizers import Tokenizer
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 
+from ...data.lyrics.review import some_of
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ...storage.cache import Tensors
@@ -46,10 +47,6 @@ def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch) -> Non
         )
     if long := [source for source, _, lyrics in counts if lyrics == LYRICS_TOKENS]:
         watch.warn(f"The lyrics of {some_of(long)} are cut at the model's {LYRICS_TOKENS} tokens; shorten them.")
-
-
-def some_of(names: Sequence[str]) -> str:
-    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
 
 
 def open_text_encoder(layout: Layout, hardware: Hardware) -> Callable[..., Tensors]:

@@ -4,17 +4,14 @@ import math
 from collections.abc import Sequence
 
 from woodshed_schemas.items import Item
-from woodshed_schemas.lyrics.rows import sung_rows
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
 from woodshed_schemas.text.units import counted
 
-from ...data.songs.findings import listed
+from ...data.lyrics.review import untimed_names, warn_of_lyrics
 from ...runtime.watch import Watch
 from .choices import window
-from .conditioning import some_of
 from .layout import Layout
-from .text import INSTRUMENTAL, is_unlabelled
 
 
 def options(items: Sequence[Item], settings: AceStepSettings) -> list[dict[str, float]]:
@@ -31,30 +28,10 @@ def review(items: Sequence[Item], layout: Layout, settings: AceStepSettings, wat
     sung = [item for item in items if item.sung]
     seconds = settings.window_seconds(sung=True)
     cut = [item for item in sung if not window(item, layout, settings).whole]
-    untimed = [item.name for item in cut if not item.lines and sung_rows(item.lyrics or "")]
-    if cut and settings.empty_lyrics:
-        watch.warn(
-            f"The lyrics of {some_of([item.name for item in cut])} are left out of their windows of {seconds:g} s, "
-            "as empty_lyrics asks; a new run trains on them by default."
-        )
-    elif untimed:
-        remedy = "give each an .lrc, which `woodshed label` can write"
-        if seconds < LONGEST_SECONDS:
-            remedy = f"set sung_clip_seconds to {LONGEST_SECONDS}, which takes more memory and time, or {remedy}"
-        watch.warn(
-            f"{listed(untimed)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
-            f"not sung in them; {remedy}."
-        )
-    unlabelled = [item.name for item in items if is_unlabelled(item) and item.stem != "other"]
-    if unlabelled and not settings.empty_lyrics:
-        watch.warn(
-            f"No lyrics were found for {some_of(unlabelled)}, so the model is told {INSTRUMENTAL}; "
-            f"put each song's words in a .lyrics.txt beside it, or {INSTRUMENTAL} if it has none. `woodshed label` "
-            "can transcribe them."
-        )
+    warn_of_lyrics(items, cut, settings, watch)
     if not sung:
         return ""
     rest = f", and the rest in windows of {seconds:g} s" if cut else ""
-    if cut and not untimed and not settings.empty_lyrics:
+    if cut and not untimed_names(cut) and not settings.empty_lyrics:
         rest += ", each with the lines that are sung in it"
     return f"{len(sung) - len(cut)} of {counted(len(sung), 'sung song')} will train whole, with lyrics{rest}."

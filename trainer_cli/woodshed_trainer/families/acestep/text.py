@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from woodshed_schemas.items import Item
 
+from ...data.lyrics.review import is_unlabelled
 from .planner.text import PLANNING
 
 _FILLING = "Fill the audio semantic mask based on the given conditions:"
@@ -49,11 +50,6 @@ def words_of(text: Text) -> str:
 def as_planned(text: Text) -> Text:
     """With the instruction that goes with hints."""
     return text._replace(prompt=text.prompt.replace(_FILLING, PLANNING, 1))
-
-
-def is_unlabelled(item: Item) -> bool:
-    """Neither its words nor a mark that it has none, so it may well be sung."""
-    return not (item.instrumental or (item.lyrics or "").strip())
 
 
 def opening(lyrics: str, share: float) -> str:
