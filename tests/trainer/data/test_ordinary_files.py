@@ -79,7 +79,7 @@ def test_the_ordinary_folders_read_as_expected(folder, used, skipped):
     ],
 )  # fmt: skip
 def test_any_audio_or_video_is_a_song_even_alone_in_its_folder(tmp_path, suffix, container, codec):
-    path = fill(tmp_path, {"a.caption.txt": "a tone"}) / f"a.{suffix}"
+    path = fill(tmp_path, {"a.caption.txt": "a tone", "a.lyrics.txt": "[Instrumental]"}) / f"a.{suffix}"
     if codec:
         encode(path, container, codec, film=suffix in ("mp4", "m4v", "MOV", "mkv", "webm"))
     else:

@@ -128,7 +128,10 @@ def test_a_playlist_gives_its_songs_and_their_labels_however_it_was_saved(librar
         "Album/01 Café.wav": "jazz",
         "Live/100% #1.wav": "loud",
     }
-    assert (found.skipped, found.warnings) == ([], [])
+    assert found.skipped == []
+    assert [warning.partition(",")[0] for warning in found.warnings] == [
+        "No lyrics were found for Album/01 Café.wav and 1 more"
+    ]
 
 
 def test_a_playlist_names_each_entry_that_it_cannot_use(library, tmp_path, monkeypatch):
