@@ -15,7 +15,7 @@ from chaos_runs import PATIENCE, Run, require, require_own_paths
 import woodshed
 from woodshed.guard.tree import until
 from woodshed.tools import Toolbox
-from woodshed_schemas.run import FINAL_STATES
+from woodshed_schemas.runs.folder import FINAL_STATES
 
 # In a process of its own, because other runs share this one's descriptors.
 _STARVED_READER = """

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file
 import woodshed
 from woodshed.guard.tree import alive, until
 from woodshed_schemas.events import FINAL, Event, parse_event
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 
 MARK = "WOODSHED_CHAOS_RUN"  # inherited by every process of a run, so that a stray is found wherever it went
 PATIENCE = 600

@@ -21,10 +21,10 @@ from typing import Any
 
 from loopback_hub import Content, Hub, Stub, hang_up, paths_in, sha256_of, size_of
 
+from woodshed_schemas.display.units import size
 from woodshed_schemas.events import Done, Event, parse_event
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings.acestep_files import MAIN_REPO, TEXT_ENCODER, VAE
-from woodshed_schemas.text.units import size
+from woodshed_schemas.models.acestep import MAIN_REPO, TEXT_ENCODER, VAE
+from woodshed_schemas.runs.folder import RunFolder
 
 TESTS = Path(__file__).parent.parent / "tests"
 REAL = TESTS / "reference" / "acestep" / "real"

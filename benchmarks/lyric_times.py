@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import woodshed
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 TOLERANCE = 2  # seconds
 

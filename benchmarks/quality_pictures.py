@@ -10,7 +10,7 @@ from diffusers import UNet2DModel
 from torch import Tensor
 
 import woodshed
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings.ddpm import unet_folder
 from woodshed_trainer.families.ddpm import demo, load
 from woodshed_trainer.families.ddpm.locating import locate

@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.trainer.data.folders import scan
 from tests.trainer.data.tunes import NOTES, tune
-from woodshed_schemas.labels.keys import usual_spelling
+from woodshed_schemas.userfiles.labels.keys import usual_spelling
 
 
 def cost(folder: Path) -> tuple[float, float, float]:

@@ -22,7 +22,7 @@ import soundfile
 from playwright.sync_api import Page, sync_playwright
 
 from woodshed_schemas.events import Pace, Step, Stopped, Validation
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import AceStepSettings
 
 SONGS = 2000

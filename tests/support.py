@@ -27,8 +27,8 @@ def train_here(on_event=lambda event: None, **values):
 
     It continues `out` if that exists. `on_event` may create the run's stop file.
     """
-    from woodshed_schemas.inputs.resolve import resolve_settings
-    from woodshed_schemas.run import RunFolder
+    from woodshed_schemas.runs.folder import RunFolder
+    from woodshed_schemas.runs.resolve import resolve_settings
     from woodshed_trainer.runtime.watch import Watch
     from woodshed_trainer.training.session import train
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from woodshed_schemas.inputs.descriptions import COMMON, Setting, by_owner, sample_sections, training_sections
-from woodshed_schemas.inputs.flags import flag
-from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.display.descriptions import COMMON, Setting, by_owner, sample_sections, training_sections
+from woodshed_schemas.display.flags import flag
+from woodshed_schemas.protocol.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES
 from woodshed_schemas.settings.changes import Change
 

@@ -31,7 +31,7 @@ for folder in schemas host_adapter trainer_cli; do echo "Z:$PWD/$folder"; done >
 export WINEPATH="Z:$python;Z:$python/Library/bin" PYTHONUNBUFFERED=1 PYTHONIOENCODING=cp1252:backslashreplace
 # Tests that need a real trainer or a scan are left out, since Wine 8 can't load numpy.
 # Windows Python under Wine needs pipes, not files or a closed stdin, for its standard streams.
-: | wine "$python/python.exe" -m pytest -p no:cacheprovider tests/host/guard tests/host/jobs tests/schemas/text \
+: | wine "$python/python.exe" -m pytest -p no:cacheprovider tests/host/guard tests/host/jobs tests/schemas/display \
     tests/host/studio/test_access.py tests/host/cli/test_training.py tests/host/cli/test_commands.py \
     --deselect tests/host/studio/test_access.py::test_a_setting_cannot_reach_outside_the_limits \
     --ignore tests/host/jobs/test_real_trainer.py --ignore tests/host/jobs/test_chaos.py \

@@ -14,7 +14,7 @@ from PIL import Image
 
 import woodshed
 from tests.support import REFERENCE
-from woodshed_schemas.run import FORMAT_VERSION
+from woodshed_schemas.runs.folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 COMMON = {"steps": 6, "accumulate": 2, "holdout": 1, "validate_every": 1, "preview_every": 0, "keep_checkpoints": 1}

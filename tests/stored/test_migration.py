@@ -7,9 +7,9 @@ import pytest
 
 from tests.stored.make import COMMON, FAMILIES, HERE, write_data
 from tests.support import no_hub, train_here
-from woodshed_schemas.inputs.flags import read_settings_file
-from woodshed_schemas.inputs.resolve import begun, continuation, resolve_settings
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.display.flags import read_settings_file
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import begun, continuation, resolve_settings
 from woodshed_trainer.state.checkpoints import read_state
 from woodshed_trainer.state.continuing import changed_settings
 

@@ -9,8 +9,8 @@ import pytest
 import woodshed
 from tests.stored.make import FAMILIES, HERE, write_data
 from tests.support import no_hub, train_here
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.run import FORMAT_VERSION
+from woodshed_schemas.runs.folder import FORMAT_VERSION
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.order import Order
 from woodshed_trainer.data.scan import scan
 from woodshed_trainer.process import commands

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import no_hub, train_here
-from woodshed_schemas.inputs.resolve import continuation
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import continuation
 
 
 def write_tune(path, seed, seconds=1.5):

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit
-from woodshed_schemas.items import Inspection, Item, main_versions
-from woodshed_schemas.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
-from woodshed_schemas.text.units import counted, duration, size
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Inspection, Item, main_versions
+from woodshed_schemas.protocol.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
 
 from ..jobs import commands, listening
 from .progress import side_progress

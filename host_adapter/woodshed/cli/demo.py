@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from woodshed_schemas.errors import Exit, SettingsError
-from woodshed_schemas.inputs.resolve import check_output
-from woodshed_schemas.requests import Demo
+from woodshed_schemas.protocol.requests import Demo
+from woodshed_schemas.runs.resolve import check_output
 
 from ..jobs.commands import ask
 from .progress import side_progress

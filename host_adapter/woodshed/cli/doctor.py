@@ -10,15 +10,15 @@ from pathlib import Path
 
 from rich.text import Text
 
+from woodshed_schemas.display.printing import printable
+from woodshed_schemas.display.private import redacted, redactor
+from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Event
-from woodshed_schemas.inputs.resolve import detect_family
-from woodshed_schemas.requests import Checkup, CheckupRequest, Finding, ModelCheckup
+from woodshed_schemas.protocol.requests import Checkup, CheckupRequest, Finding, ModelCheckup
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_schemas.scratch import temporary_folder
 from woodshed_schemas.settings import validated
-from woodshed_schemas.text.printing import printable
-from woodshed_schemas.text.private import redacted, redactor
-from woodshed_schemas.text.units import duration, size
 
 from ..jobs.commands import CommandStopped, ask, hub_files
 from .progress import side_progress

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
-from woodshed_schemas.inputs.kept_steps import listed
-from woodshed_schemas.run import FINAL_STATES, Refusal
-from woodshed_schemas.text.units import duration, size
+from woodshed_schemas.runs.folder import FINAL_STATES, Refusal
+from woodshed_schemas.runs.kept_steps import listed
 
 from ..jobs.overview import describe, find_adapters, find_runs
 from ..jobs.refusals import remedy_of

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from woodshed_schemas.display.descriptions import Setting, sample_sections, training_sections
+from woodshed_schemas.display.flags import Parser, add_flags, fields_of, read_settings_file, with_file
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.descriptions import Setting, sample_sections, training_sections
-from woodshed_schemas.inputs.flags import Parser, add_flags, fields_of, read_settings_file, with_file
-from woodshed_schemas.requests import (
+from woodshed_schemas.protocol.requests import (
     PER_CLIP,
     CacheRequest,
     CheckupRequest,

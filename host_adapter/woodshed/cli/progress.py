@@ -9,9 +9,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column
 from rich.text import Text
 
+from woodshed_schemas.display.printing import printable
+from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.events import Event, Note, Pace, Phase, Preview, Step, Validation, Warn
-from woodshed_schemas.text.printing import printable
-from woodshed_schemas.text.units import duration, size
 
 from .screen import console, near, say
 

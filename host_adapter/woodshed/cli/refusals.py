@@ -1,7 +1,7 @@
 """A refused resume in the command line's words, ending with a command that works."""
 
-from woodshed_schemas.inputs.flags import as_typed
-from woodshed_schemas.inputs.remedies import Remedy, with_flags
+from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.runs.remedies import Remedy, with_flags
 
 from .screen import command_line
 

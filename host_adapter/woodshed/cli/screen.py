@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from woodshed_schemas.display.printing import printable, shell_line
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.text.printing import printable, shell_line
 
 
 class _Console(Console):

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import woodshed
+from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError
 from woodshed_schemas.events import REQUESTED, Error, Summary
-from woodshed_schemas.inputs.kept_steps import kept_steps, listed
-from woodshed_schemas.inputs.remedies import ResumeRefused
-from woodshed_schemas.inputs.resolve import begun, resolve_settings
-from woodshed_schemas.run import FINAL_STATES, Refusal, RunFolder
+from woodshed_schemas.messages import counted
+from woodshed_schemas.runs.folder import FINAL_STATES, Refusal, RunFolder
+from woodshed_schemas.runs.kept_steps import kept_steps, listed
+from woodshed_schemas.runs.remedies import ResumeRefused
+from woodshed_schemas.runs.resolve import begun, resolve_settings
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
-from woodshed_schemas.text.units import counted, duration, size
 
 from ..jobs.commands import hub_files
 from ..jobs.job import Job

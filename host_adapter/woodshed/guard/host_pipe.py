@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from woodshed_schemas.records.recorder import Fields
+from woodshed_schemas.runs.recorder import Fields
 
 
 class HostPipe:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from woodshed_schemas.files import read_text, remove_file
-from woodshed_schemas.records.recorder import RESTORE_SECONDS, Fields, Recorder
+from woodshed_schemas.runs.recorder import RESTORE_SECONDS, Fields, Recorder
 
 from . import orders
 from .awake import Awake

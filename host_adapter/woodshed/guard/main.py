@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from woodshed_schemas.files import read_text, remove_created
-from woodshed_schemas.records.recorder import Fields, Recorder
+from woodshed_schemas.runs.recorder import Fields, Recorder
 
 from . import orders
 from .config import ALREADY_RUNNING, GuardConfig, Timeouts

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from woodshed_schemas.records.recorder import Fields
+from woodshed_schemas.runs.recorder import Fields
 
 LONGEST_EVENT = 256 * 1024
 _LINE_END = re.compile(rb"[\r\n]")

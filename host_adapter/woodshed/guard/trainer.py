@@ -13,7 +13,7 @@ from typing import IO, Literal
 
 import psutil
 
-from woodshed_schemas.records.recorder import Fields
+from woodshed_schemas.runs.recorder import Fields
 
 from .config import GuardConfig
 from .splitter import Splitter

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
-from woodshed_schemas.inputs.resolve import resolve_label, resolve_settings
-from woodshed_schemas.items import Inspection
-from woodshed_schemas.requests import HubListing, LabelsWritten, Plan, Prepared
+from woodshed_schemas.protocol.items import Inspection
+from woodshed_schemas.protocol.requests import HubListing, LabelsWritten, Plan, Prepared
+from woodshed_schemas.runs.resolve import resolve_label, resolve_settings
 from woodshed_schemas.scratch import temporary_folder
 
 from .child import child_process

@@ -8,7 +8,7 @@ import psutil
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import is_shortage
-from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 
 from ..guard import orders
 from ..guard.machine import Order

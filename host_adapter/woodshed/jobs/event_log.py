@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from woodshed_schemas.events import Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.files import is_shortage
-from woodshed_schemas.run import RunFolder, Status
+from woodshed_schemas.runs.folder import RunFolder, Status
 
 from ..guard.splitter import LONGEST_EVENT
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import parse_event
-from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 
 from ..guard.config import GuardConfig
 from ..guard.tree import exists, until

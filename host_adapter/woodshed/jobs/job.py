@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import FINAL, Event, parse_event
-from woodshed_schemas.run import RunFolder, State, Status
+from woodshed_schemas.runs.folder import RunFolder, State, Status
 
 from . import event_log
 from .connection import Connection

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import confinement
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
+from woodshed_schemas.userfiles.walking import confinement
 
 from .commands import Place
 from .links import MAX_FILES, TooManyFiles, way_out

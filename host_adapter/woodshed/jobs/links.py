@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.items import is_hidden
-from woodshed_schemas.weights.weight_files import shards_of
+from woodshed_schemas.models.weight_files import shards_of
+from woodshed_schemas.userfiles.walking import is_hidden
 
 MAX_FILES = 200_000
 _INDEXES = (".safetensors.index.json", ".bin.index.json")

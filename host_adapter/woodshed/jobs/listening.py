@@ -8,11 +8,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas.inputs import kept_steps as steps
-from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
-from woodshed_schemas.inputs.resolve import resolve_sample
-from woodshed_schemas.requests import Comparison, KeptStep, Written
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.requests import Comparison, KeptStep, Written
+from woodshed_schemas.runs import kept_steps as steps
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.listening import resolve_compare, resolve_export
+from woodshed_schemas.runs.resolve import resolve_sample
 
 from .commands import OnEvent, Place, ask, hub_files
 

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import psutil
 
+from woodshed_schemas.display.flags import with_file
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Event
-from woodshed_schemas.inputs.flags import with_file
-from woodshed_schemas.run import Status
+from woodshed_schemas.runs.folder import Status
 
 from ..guard.config import Timeouts
 from ..guard.tree import find

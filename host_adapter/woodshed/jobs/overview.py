@@ -10,9 +10,9 @@ from typing import Any
 import woodshed
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import is_shortage, read_text
-from woodshed_schemas.inputs.kept_steps import kept_steps
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.settings.stable_audio_files import read_adapter_header
+from woodshed_schemas.models.stable_audio import read_adapter_header
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.kept_steps import kept_steps
 
 from .result import newest_checkpoint
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.inputs.remedies import ResumeRefused
-from woodshed_schemas.inputs.resolve import check_output
-from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.remedies import ResumeRefused
+from woodshed_schemas.runs.resolve import check_output
 from woodshed_schemas.settings import FAMILIES, Settings, validated
 from woodshed_schemas.settings.changes import in_place_values
 

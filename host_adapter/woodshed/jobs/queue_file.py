@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from woodshed_schemas.files import read_text, remove_file, write_text
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 
 class Entry(BaseModel):

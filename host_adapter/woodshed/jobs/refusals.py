@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.inputs.remedies import Remedy, find_remedy
-from woodshed_schemas.run import Refusal, RunFolder
+from woodshed_schemas.runs.folder import Refusal, RunFolder
+from woodshed_schemas.runs.remedies import Remedy, find_remedy
 
 from .commands import hub_files
 from .status import status

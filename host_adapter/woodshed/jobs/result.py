@@ -6,8 +6,8 @@ from pathlib import Path
 
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit
 from woodshed_schemas.events import Done, Error, Stopped, Summary
-from woodshed_schemas.inputs.remedies import in_python
-from woodshed_schemas.run import RunFolder, State, Status
+from woodshed_schemas.runs.folder import RunFolder, State, Status
+from woodshed_schemas.runs.remedies import in_python
 
 from .refusals import remedy_of
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from woodshed_schemas.display.flags import as_flags
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
-from woodshed_schemas.inputs.flags import as_flags
-from woodshed_schemas.inputs.remedies import ResumeRefused
-from woodshed_schemas.inputs.resolve import check_inside, check_output, continuation, resolve_settings
-from woodshed_schemas.run import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
+from woodshed_schemas.runs.folder import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
+from woodshed_schemas.runs.remedies import ResumeRefused
+from woodshed_schemas.runs.resolve import check_inside, check_output, continuation, resolve_settings
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import changed_in_place
 

@@ -11,8 +11,8 @@ import psutil
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Error
 from woodshed_schemas.files import is_shortage, read_text
-from woodshed_schemas.records.run_warnings import RunWarnings
-from woodshed_schemas.run import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.run_warnings import RunWarnings
 
 from ..guard.tree import alive, exists, find, frozen, until
 from . import event_log

@@ -7,7 +7,7 @@ import psutil
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import read_text
-from woodshed_schemas.run import AFTER_EPOCH, RunFolder, Status
+from woodshed_schemas.runs.folder import AFTER_EPOCH, RunFolder, Status
 
 from ..guard.machine import KILL_AFTER, Machine, Order, patience
 from ..guard.tree import Tree, alive, find, until

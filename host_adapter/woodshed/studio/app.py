@@ -14,9 +14,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from woodshed_schemas import pages
+from woodshed_schemas import display
+from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.errors import WoodshedError, first_line
-from woodshed_schemas.text.printing import printable_page
 
 from . import live, media
 from .access import MAX_BODY_BYTES, Access
@@ -70,7 +70,7 @@ def application(studio: Studio, token: str, port: int, ticket: str | None) -> AS
         *(Route(path, partial(_show, studio, screen)) for path, screen in _SCREENS.items()),
         *(Route(path, partial(_submit, studio, form), methods=["POST"]) for path, form in _FORMS.items()),
         Route("/report/{path:path}", partial(_show_report, studio)),
-        Route("/look.css", lambda request: FileResponse(pages.FOLDER / "look.css")),
+        Route("/look.css", lambda request: FileResponse(display.FOLDER / "look.css")),
         Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
     ]
     app = Starlette(routes=routes, exception_handlers={404: _no_such_page}, max_body_size=MAX_BODY_BYTES)

@@ -7,8 +7,8 @@ from pathlib import Path
 from starlette.responses import FileResponse, Response
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.media.formats import read_suffixes
-from woodshed_schemas.requests import Written
+from woodshed_schemas.protocol.requests import Written
+from woodshed_schemas.userfiles.formats import read_suffixes
 
 from .web import Values, link
 from .work.limits import Absent, OutOfBounds

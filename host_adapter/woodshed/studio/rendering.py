@@ -6,9 +6,10 @@ from pathlib import Path
 
 import jinja2
 
-from woodshed_schemas import pages
-from woodshed_schemas.text.printing import listed, printable_page
-from woodshed_schemas.text.units import clock, counted, duration, size
+from woodshed_schemas import display
+from woodshed_schemas.display.printing import printable_page
+from woodshed_schemas.display.units import clock, duration, size
+from woodshed_schemas.messages import counted, listed
 
 from .media import media_link
 from .web import Page, as_field, link
@@ -31,7 +32,7 @@ def _when(moment: float) -> str:
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", pages.FOLDER]),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", display.FOLDER]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from woodshed_schemas.inputs.descriptions import COMMON, training_sections
+from woodshed_schemas.display.descriptions import COMMON, training_sections
 from woodshed_schemas.settings import Checked
 
 PAGE = 20  # entries in a list, so that a result stays short

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.inputs.resolve import check_output, resolve_settings
-from woodshed_schemas.items import Inspection
-from woodshed_schemas.records.run_warnings import abridged
-from woodshed_schemas.requests import Plan
+from woodshed_schemas.protocol.items import Inspection
+from woodshed_schemas.protocol.requests import Plan
+from woodshed_schemas.runs.resolve import check_output, resolve_settings
+from woodshed_schemas.runs.run_warnings import abridged
 from woodshed_schemas.settings import Settings, validated
 
 from ..jobs.apart import detaching_warning

@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from ..text.units import counted
-from ..weights.model_file import ModelFile
-from .acestep_files import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
+from ..messages import counted
+from ..models.acestep import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is_model_file
+from ..models.model_file import ModelFile
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Commas, Model
 from .songs import FlowSettings, Guide, MostSteps, Passes

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from ..errors import SettingsError
-from ..weights.model_file import ModelFile
+from ..models.model_file import ModelFile
 from .changes import (
     Arithmetic,
     Fixed,

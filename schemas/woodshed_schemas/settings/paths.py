@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from .acestep_files import SILENCE, Folders
+from ..models.acestep import SILENCE, Folders
 from .common import NAMES_MODEL
 
 

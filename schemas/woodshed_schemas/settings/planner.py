@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import SettingsError
+from ..models.planner import SHORT_NAMES, codes_model_beside, holds_planner, lists_planner
 from .acestep import LONGEST_SECONDS
 from .changes import Measurements, Origin, Training
 from .common import Accumulate, Model, Rate
-from .planner_files import SHORT_NAMES, codes_model_beside, holds_planner, lists_planner
 from .songs import ConditionDropout, Dropout, Passes, Rank, SongSettings
 
 

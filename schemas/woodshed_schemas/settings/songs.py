@@ -5,16 +5,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from ..models.adapters import Kind
 from .changes import Fixed, Labels, Length, Measurements, Previews, Selection, Training
 from .common import Commas, Location, Model, Settings
 
-AdapterKind = Annotated[
-    Literal[
-        "lora", "dora", "lokr", "dora-rows", "dora-cols", "bora",
-        "lora-xs", "dora-rows-xs", "dora-cols-xs", "bora-xs",
-    ],
-    Field(description="The kind of adapter."),
-]  # fmt: skip
+AdapterKind = Annotated[Kind, Field(description="The kind of adapter.")]
 Rank = Annotated[int, Field(ge=1, le=4096, description="The adapter's rank.")]
 Alpha = Annotated[
     float | None,

@@ -11,11 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
-from ..weights.model_file import ModelFile
-from .changes import Fixed, Measurements, Previews, Training
-from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
-from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, FlowSettings, Guide, Rank
-from .stable_audio_files import (
+from ..models.model_file import ModelFile
+from ..models.stable_audio import (
     CONFIG,
     adapter_file,
     holds_whole_model,
@@ -24,6 +21,9 @@ from .stable_audio_files import (
     read_adapter_header,
     repo_of,
 )
+from .changes import Fixed, Measurements, Previews, Training
+from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
+from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, FlowSettings, Guide, Rank
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
 _SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from tests.host.cli.support import call
-from woodshed_schemas.text.private import redactor
+from woodshed_schemas.display.private import redactor
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ from tests.host.cli.support import call
 from tests.support import ROOT
 from woodshed import reference
 from woodshed.cli.parser import COMMANDS, parse
-from woodshed_schemas.inputs.descriptions import COMMON
-from woodshed_schemas.inputs.flags import fields_of, flag
+from woodshed_schemas.display.descriptions import COMMON
+from woodshed_schemas.display.flags import fields_of, flag
 from woodshed_schemas.settings import FAMILIES
 
 MISTAKES = {

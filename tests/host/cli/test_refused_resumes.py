@@ -11,8 +11,8 @@ import woodshed
 from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches
 from tests.host.scripted import posix
-from woodshed_schemas.inputs.flags import as_typed
-from woodshed_schemas.inputs.remedies import Remedy, in_python, with_flags
+from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.runs.remedies import Remedy, in_python, with_flags
 
 pytestmark = pytest.mark.slow
 

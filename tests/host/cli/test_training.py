@@ -11,7 +11,7 @@ import woodshed
 from tests.host.cli.scripted import FAILING, REFUSING, STUBBORN
 from tests.host.cli.support import call, reaches, spawn, until
 from tests.host.scripted import posix
-from woodshed_schemas.settings.stable_audio_files import JOINT
+from woodshed_schemas.models.stable_audio import JOINT
 
 pytestmark = pytest.mark.slow
 

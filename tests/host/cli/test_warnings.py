@@ -4,7 +4,7 @@ import woodshed
 from tests.host.cli.scripted import HOSTILE
 from tests.host.cli.support import call
 from woodshed.tools import Toolbox
-from woodshed_schemas.records.run_warnings import RunWarnings
+from woodshed_schemas.runs.run_warnings import RunWarnings
 
 
 def test_a_runs_warnings_reach_every_way_in_once_however_often_it_was_resumed(songs, scripted, tmp_path, capsys):

@@ -19,7 +19,7 @@ from woodshed.guard.machine import (
     patience,
     public_state,
 )
-from woodshed_schemas.run import FINAL_STATES, State
+from woodshed_schemas.runs.folder import FINAL_STATES, State
 
 
 class Supervision(RuleBasedStateMachine):

@@ -13,7 +13,7 @@ import pytest
 from tests.host.scripted import eventually, kill, posix, survivors
 from woodshed.jobs.commands import CommandStopped, ask
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.requests import Written
+from woodshed_schemas.protocol.requests import Written
 
 pytestmark = posix
 
@@ -38,7 +38,7 @@ with new_output(out) as scratch, new_file(out.parent / "entry") as entry:
 HOST = """
 import os, sys
 from woodshed.jobs.commands import ask
-from woodshed_schemas.requests import Written
+from woodshed_schemas.protocol.requests import Written
 def on_event(event):
     if sys.argv[3] == "forks" and not os.fork():
         os.read(0, 1)

@@ -5,7 +5,7 @@ import pytest
 from tests.hub import serving
 from woodshed.jobs.commands import hub_files
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_trainer.process import commands
 
 REPO = "someone/theirs"

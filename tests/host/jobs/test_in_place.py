@@ -10,8 +10,8 @@ from tests.support import no_hub, train_here
 from tests.trainer.conftest import job, largest_difference, stop_at, unbroken  # noqa: F401
 from woodshed.tools import Toolbox
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import begun, continuation
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import begun, continuation
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.session import train
 

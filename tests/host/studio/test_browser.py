@@ -12,7 +12,7 @@ import woodshed
 from tests.host.cli.support import reaches
 from tests.host.studio.support import HOSTILE, InProcess, studio_command, tab, visiting, write_song
 from tests.support import REFERENCE, contents, train_here
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 

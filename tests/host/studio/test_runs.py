@@ -18,9 +18,9 @@ from woodshed.studio.work.form import checked_settings, equal_command
 from woodshed.studio.work.studio import Studio
 from woodshed.studio.work.timeline import timeline_of
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.requests import Clip, Comparison, Written
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.requests import Clip, Comparison, Written
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES
 
 EMPTY = Comparison(path="", page="", clips=[])

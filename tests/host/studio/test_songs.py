@@ -12,8 +12,8 @@ from tests.host.studio.support import HOSTILE, InProcess, visiting, words, write
 from tests.support import contents, no_hub
 from woodshed.cli.parser import parse
 from woodshed.studio.work.studio import Studio
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import scan
 from woodshed_trainer.runtime.watch import Watch
 

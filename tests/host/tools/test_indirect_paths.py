@@ -9,10 +9,10 @@ from tests.host.cli.support import reaches, until
 from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 from woodshed.jobs.limits import Limits
-from woodshed_schemas.items import is_readable
+from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.settings import FAMILIES, StableAudioSettings, validated
 from woodshed_schemas.settings.paths import model_settings, path_settings
-from woodshed_schemas.weights.weight_files import weight_files
+from woodshed_schemas.userfiles.walking import is_readable
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import woodshed
 from tests.host.cli.scripted import FAILING
 from tests.host.cli.support import until
 from woodshed import tools
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 
 class App:

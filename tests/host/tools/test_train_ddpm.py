@@ -13,7 +13,7 @@ import woodshed
 from tests.support import contents
 from tests.trainer.families.ddpm.support import draw_pictures, stock_picture, weights, write_pipeline
 from woodshed.tools import ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind, train_ddpm
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.data.order import Order, choose_held_out
 
 SEEDS = range(200)

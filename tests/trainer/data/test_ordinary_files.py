@@ -9,7 +9,7 @@ from PIL import Image
 from tests.support import RECORDINGS, needs_recordings, no_hub
 from tests.trainer.data.folders import fill, reasons, song, warned
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.pictures.viewing import read_picture
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.process import commands

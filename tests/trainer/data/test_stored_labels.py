@@ -11,7 +11,7 @@ from tests.trainer.conftest import continue_into, largest_difference, named, sto
 from tests.trainer.data.folders import fill, scan
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
-from woodshed_schemas.labels import text
+from woodshed_schemas.userfiles.labels import text
 from woodshed_trainer.data.labels import files, format_1
 from woodshed_trainer.state.checkpoints import checksums
 from woodshed_trainer.state.continuing import labels_digest

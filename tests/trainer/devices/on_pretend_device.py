@@ -16,7 +16,7 @@ from tests.trainer.families.acestep.support import variant, write_tunes
 from tests.trainer.families.acestep_planner.support import PLANNER
 from tests.trainer.speech.listeners import write_whisper
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import CheckupRequest
+from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_trainer.families import doctor_hooks, family_class
 from woodshed_trainer.families.acestep.planner import captions
 from woodshed_trainer.modeling import attention

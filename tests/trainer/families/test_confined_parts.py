@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from woodshed_schemas.items import confinement
+from woodshed_schemas.userfiles.walking import confinement
 from woodshed_trainer.families.gathering import Gathering, Part
 from woodshed_trainer.runtime.watch import Watch
 

@@ -11,7 +11,7 @@ from tests.support import REFERENCE, no_hub, train_here
 from tests.trainer.families.acestep.support import write_tunes
 from tests.trainer.families.stable_audio import cases
 from woodshed_schemas.events import Done, Warn
-from woodshed_schemas.inputs.resolve import resolve_sample
+from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.faults import fault_of
 from woodshed_trainer.runtime.hardware import CPU

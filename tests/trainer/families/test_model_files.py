@@ -15,8 +15,8 @@ from tests.trainer.families.acestep.support import write_tunes
 from tests.trainer.families.comfyui import ACE, QWEN, STABLE, T5GEMMA, copy, save
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Note
-from woodshed_schemas.inputs.resolve import detect_family
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.acestep import locating as acestep_locating
 from woodshed_trainer.families.stable_audio.locating import locate

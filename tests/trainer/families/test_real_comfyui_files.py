@@ -9,7 +9,7 @@ from tests.hub import serving
 from tests.support import no_hub
 from tests.trainer.families.comfyui import under
 from tests.trainer.families.real import ACESTEP, STABLE_AUDIO, repositories, tensors, write_sparse
-from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.acestep import locating as acestep_locating
 from woodshed_trainer.families.acestep.keys import vae_names

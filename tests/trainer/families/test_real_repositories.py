@@ -6,8 +6,8 @@ from tests.host.scripted import posix
 from tests.hub import serving
 from tests.support import no_hub
 from tests.trainer.families.real import ACESTEP, MAIN, STABLE_AUDIO, make_true_size, repositories, tensors
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import AceStepSettings, StableAudioSettings
 from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep import load

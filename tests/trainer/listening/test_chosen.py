@@ -11,7 +11,7 @@ import woodshed
 from tests.stored.make import FAMILIES, write_data
 from tests.support import contents, train_here
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch

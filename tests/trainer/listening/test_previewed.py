@@ -7,7 +7,7 @@ import pytest
 
 from tests.stored.make import FAMILIES, write_data
 from tests.support import train_here
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep import family as acestep

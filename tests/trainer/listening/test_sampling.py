@@ -11,8 +11,8 @@ from PIL import Image
 from tinytag import TinyTag
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import SampleRequest
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.requests import SampleRequest
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger, with_trigger
 from woodshed_trainer.data.songs.audio import WRITABLE, write_audio
 from woodshed_trainer.families.sample_files import tags_of

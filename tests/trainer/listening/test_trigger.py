@@ -12,8 +12,8 @@ from tests.stored.make import FAMILIES, write_data
 from tests.support import train_here
 from tests.trainer.conftest import stop_at
 from tests.trainer.families.acestep_planner.conftest import planner_job, planner_run  # noqa: F401
-from woodshed_schemas.inputs.resolve import resolve_sample
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.data.labels import trigger
 from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger
 from woodshed_trainer.families.export_files import save_with_notes

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.support import SCRIPT, contents, train_here
 from tests.trainer.families.ddpm.support import draw_pictures, stock_picture, tiny_unet, weights, write_pipeline
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.process.app_flags import translate
 from woodshed_trainer.runtime.watch import Watch
 

@@ -12,7 +12,7 @@ from tests.support import contents
 from tests.trainer.data.folders import fill, labels_of, reasons, scan, warned
 from tests.trainer.data.tunes import tune
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.labels.sheet import editing, mirrored
+from woodshed_schemas.userfiles.labels.sheet import editing, mirrored
 from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.data.songs.estimates import can_estimate
 from woodshed_trainer.process import labelling

@@ -8,7 +8,7 @@ import pytest
 from tests.support import SCRIPT
 from tests.trainer.conftest import flags, largest_difference
 from woodshed_schemas.events import PREFIX
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from woodshed_schemas.events import Summary
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.state.history import LEVELS, Account, History, Measurement, Probe
 
 

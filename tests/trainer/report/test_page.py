@@ -7,8 +7,8 @@ from PIL import Image
 
 from tests.browser import browser  # noqa: F401
 from tests.trainer.report.accounts import account, item
-from woodshed_schemas.items import Skipped
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Skipped
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.families.base import Rendering
 from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.families.base import Rendering
 from woodshed_trainer.report.previews import save_preview
 

@@ -11,9 +11,9 @@ from tests.stored import make
 from tests.support import train_here
 from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from tests.trainer.report.accounts import account, item
-from woodshed_schemas.items import Skipped
-from woodshed_schemas.requests import Clip, Comparison
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Skipped
+from woodshed_schemas.protocol.requests import Clip, Comparison
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.listening.page import write_page
 from woodshed_trainer.process import commands
 from woodshed_trainer.report import write_report

@@ -5,7 +5,7 @@ import pytest
 
 from tests.trainer.report.accounts import account
 from tests.trainer.report.simulation import NOISES, claimed, rising_gain
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
 from woodshed_trainer.state.history import Copy, Measurement, PreviewFile

@@ -12,7 +12,7 @@ from tests.support import no_hub, train_here
 from tests.trainer.conftest import named
 from tests.trainer.devices.journey import tiny_settings
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families import family_class
 from woodshed_trainer.modeling import mapped

@@ -9,7 +9,7 @@ from tests.hub import serving
 from tests.support import no_hub
 from tests.trainer.speech.listeners import HEADS, write_song, write_whisper
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch

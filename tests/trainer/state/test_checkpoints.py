@@ -13,7 +13,7 @@ from tests.support import ROOT, contents, train_here
 from tests.trainer.conftest import largest_difference, named
 from woodshed_schemas.errors import NoCheckpointError, SettingsError, WoodshedError
 from woodshed_schemas.events import Checkpoint
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 

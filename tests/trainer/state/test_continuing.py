@@ -7,8 +7,8 @@ import pytest
 from tests.support import contents, no_hub, train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.inputs.resolve import continuation
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import continuation
 
 pytestmark = pytest.mark.slow
 

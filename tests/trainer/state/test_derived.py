@@ -8,7 +8,7 @@ import pytest
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
 from tests.trainer.report.accounts import account
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report.verdict import judge
 
 pytestmark = pytest.mark.slow

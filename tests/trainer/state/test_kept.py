@@ -5,7 +5,7 @@ import pytest
 from tests.stored.make import FAMILIES, write_data
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named
-from woodshed_schemas.run import STEP_FILE, RunFolder
+from woodshed_schemas.runs.folder import STEP_FILE, RunFolder
 from woodshed_trainer.state import kept
 from woodshed_trainer.training import saving
 

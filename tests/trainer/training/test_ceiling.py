@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import FAMILIES, AceStepSettings
 from woodshed_schemas.settings.songs import Guide
 from woodshed_trainer.runtime.watch import Watch

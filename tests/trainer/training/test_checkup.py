@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.requests import CheckupRequest
+from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_trainer.families import doctor_hooks as seam
 from woodshed_trainer.families.acestep import doctor_hooks as acestep_hooks
 from woodshed_trainer.families.acestep import miniature as acestep_miniature

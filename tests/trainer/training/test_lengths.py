@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support import no_hub
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import Item
-from woodshed_schemas.settings.migrations import FORMAT_1
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.migrations import FORMAT_1
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.checkpoints import Progress
 from woodshed_trainer.training import lengths

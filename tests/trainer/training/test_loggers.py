@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.loggers import check_loggers, open_loggers

@@ -8,7 +8,7 @@ from tests.hub import serving
 from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at
 from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, Scripted, write_song, write_whisper
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings, PlannerSettings, StableAudioSettings
 from woodshed_trainer.data.stored_labels import trained_songs
 from woodshed_trainer.families.acestep.family import AceStep

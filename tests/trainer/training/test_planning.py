@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support import REFERENCE, no_hub
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.order import Order, choose_held_out
 from woodshed_trainer.families import family_class
 from woodshed_trainer.families.acestep import costs

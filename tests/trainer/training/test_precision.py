@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from tests.support import REFERENCE, train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import CheckupRequest
+from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_trainer.modeling import frozen, int8_kernels, products, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU

@@ -9,8 +9,8 @@ import torch
 from tests.support import no_hub, train_here
 from tests.trainer.conftest import largest_difference, named, progress, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import continuation
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import continuation
 from woodshed_trainer.families import family_class
 from woodshed_trainer.runtime import watch
 

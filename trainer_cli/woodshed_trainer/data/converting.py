@@ -7,7 +7,7 @@ import soundfile
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import check_unused, new_output
-from woodshed_schemas.requests import ConvertRequest, Written
+from woodshed_schemas.protocol.requests import ConvertRequest, Written
 from woodshed_schemas.settings import validated
 
 from ..runtime.watch import Watch

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 
 @dataclass(frozen=True)

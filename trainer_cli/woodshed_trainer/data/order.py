@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item, main_versions
+from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 
 from .catalogue.lengths import MIX_SECONDS, SONG_SECONDS, usual_seconds

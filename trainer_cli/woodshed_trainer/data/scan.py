@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Inspection
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import Inspection
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
-from woodshed_schemas.text.printing import listed
 
 from ..runtime.watch import Watch
 

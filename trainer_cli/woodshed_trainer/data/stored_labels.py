@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from woodshed_schemas.items import Inspection, Item
-from woodshed_schemas.text.printing import listed
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import Inspection, Item
 
 from ..runtime.watch import Watch
 from ..state.checkpoints import RunRecord, StoredLabels

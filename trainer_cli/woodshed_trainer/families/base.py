@@ -13,8 +13,8 @@ from PIL.Image import Image
 from safetensors.torch import load_file, save_file
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.items import Item
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import Settings
 
 from ..data.draw import Draw

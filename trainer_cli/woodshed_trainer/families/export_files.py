@@ -12,11 +12,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
+from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import SongSettings
-from woodshed_schemas.text.printing import printable_page
-from woodshed_schemas.weights.model_file import read_header
 
 from ..adapters import Tensors
 from ..data.labels.trigger import NOTES

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.protocol.requests import SampleRequest
 
 from ..data.songs.analysis import SILENCE
 from ..runtime.watch import Watch

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import is_readable
+from woodshed_schemas.models.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.models.weight_files import STEMS
 from woodshed_schemas.settings.paths import read_beside
-from woodshed_schemas.weights.model_file import ModelFile, Shapes, Weights
-from woodshed_schemas.weights.weight_files import STEMS
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..runtime.watch import Watch
 from ..storage import hub

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from woodshed_schemas.weights.model_file import Weights
+from woodshed_schemas.models.model_file import Weights
 
 from ..modeling import frozen
 from ..modeling.mapped import read_weights

@@ -7,10 +7,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from woodshed_schemas.display.printing import printable
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.requests import SampleRequest
-from woodshed_schemas.text.printing import printable
+from woodshed_schemas.protocol.requests import SampleRequest
 
 from .export_files import model_name
 

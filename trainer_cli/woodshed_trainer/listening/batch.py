@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from woodshed_schemas.events import Event, Note, Phase
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ..families import family_class
 from ..runtime import hardware

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError, first_line
-from woodshed_schemas.inputs.kept_steps import Choice
-from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.protocol.requests import ExportRequest, Written
+from woodshed_schemas.runs.kept_steps import Choice
 from woodshed_schemas.settings import Settings
 
 from ..data.labels.trigger import adapter_trigger, settings_with_trigger

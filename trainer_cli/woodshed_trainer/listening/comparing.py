@@ -11,12 +11,12 @@ import soundfile
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.inputs.kept_steps import Choice, advised_step, choose, listed
-from woodshed_schemas.labels.text import plain
-from woodshed_schemas.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.kept_steps import Choice, advised_step, choose, listed
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.userfiles.labels.text import plain
 
 from ..data.songs.audio import write_audio
 from ..families.sample_files import tags_of

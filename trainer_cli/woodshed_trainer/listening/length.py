@@ -3,10 +3,10 @@
 import math
 import re
 
-from woodshed_schemas.lyrics.rows import sung_rows
-from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.requests import SampleRequest
 from woodshed_schemas.settings import FAMILIES, SongSettings
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 _SHORTEST = 30  # seconds, which is the length of a sample with no lyrics
 _LONGEST = 600  # the most that the model makes

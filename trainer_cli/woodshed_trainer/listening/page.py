@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from woodshed_schemas.inputs.kept_steps import advised_step
-from woodshed_schemas.requests import Clip, Comparison
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.text.printing import printable_page
+from woodshed_schemas.display.printing import printable_page
+from woodshed_schemas.protocol.requests import Clip, Comparison
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.kept_steps import advised_step
 
 from ..report.page import template
 from ..report.players import data_urls

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from woodshed_schemas.items import main_versions
-from woodshed_schemas.requests import SampleRequest
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import main_versions
+from woodshed_schemas.protocol.requests import SampleRequest
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings, SongSettings, StableAudioSettings
 
 from ..data.stored_labels import trained_songs

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from woodshed_schemas.errors import NameTakenError
-from woodshed_schemas.inputs.kept_steps import choose
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.requests import SampleRequest, Written
+from woodshed_schemas.runs.kept_steps import choose
 
 from ..data.labels.trigger import adapter_trigger, with_trigger
 from ..families import family_class

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import is_readable, marks_instrumental
-from woodshed_schemas.labels.text import Unreadable, Warn, read_text, tidy
-from woodshed_schemas.labels.values import read_labels
-from woodshed_schemas.requests import SampleRequest
+from woodshed_schemas.protocol.items import marks_instrumental
+from woodshed_schemas.protocol.requests import SampleRequest
+from woodshed_schemas.userfiles.labels.text import Unreadable, Warn, read_text, tidy
+from woodshed_schemas.userfiles.labels.values import read_labels
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..data.labels.files import MAX_SIDECAR
 from ..data.labels.tagged import is_tagged, tagged_fields

@@ -20,7 +20,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.weights.weight_files import REMEDY
+from woodshed_schemas.models.weight_files import REMEDY
 
 from ..runtime.hardware import CPU, Hardware
 from .mapped import let_go, read_rows, read_weights

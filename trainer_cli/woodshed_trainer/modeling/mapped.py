@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.weights.weight_files import REMEDY, weight_files
+from woodshed_schemas.models.weight_files import REMEDY, weight_files
 
 from ..runtime.shortage import out_of_memory
 

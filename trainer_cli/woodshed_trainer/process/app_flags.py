@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from woodshed_schemas.display.flags import Parser
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import check_unused
-from woodshed_schemas.inputs.flags import Parser
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.pictures import bridge
-from woodshed_schemas.pictures.canvas import Canvas, picture_files, saved_canvas
+from woodshed_schemas.protocol.canvas import Canvas, picture_files, saved_canvas
+from woodshed_schemas.runs import bridge
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import Settings
 
 from ..runtime.watch import Watch

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
-from woodshed_schemas.inputs.listening import resolve_compare, resolve_export
-from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
-from woodshed_schemas.requests import HubListing, Prepared
+from woodshed_schemas.protocol.requests import HubListing, Prepared
+from woodshed_schemas.runs.listening import resolve_compare, resolve_export
+from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import SongSettings
 
 from ..data.scan import layer_hints, scan, usable

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from woodshed_schemas.requests import Demo, DemoRequest
+from woodshed_schemas.protocol.requests import Demo, DemoRequest
 from woodshed_schemas.settings import validated
 
 from ..data.songs.audio import write_audio

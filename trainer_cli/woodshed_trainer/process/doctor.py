@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from woodshed_schemas.files import write_text
-from woodshed_schemas.items import SUFFIXES
-from woodshed_schemas.requests import Checkup, CheckupRequest, Finding
+from woodshed_schemas.protocol.requests import Checkup, CheckupRequest, Finding
 from woodshed_schemas.settings import FAMILIES, validated
+from woodshed_schemas.userfiles.formats import SUFFIXES
 
 from ..families import family_class
 from ..runtime import hardware

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.labels.sheet import Sheet, editing, read_sheet
-from woodshed_schemas.requests import LabelRequest
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.requests import LabelRequest
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.userfiles.labels.sheet import Sheet, editing, read_sheet
 
 from ..runtime.watch import Watch
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings, SongSettings
 
 from ..data.lyrics.review import warn_of_lyrics

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_label
-from woodshed_schemas.items import Inspection
-from woodshed_schemas.labels.sheet import LABEL_COLUMNS, SHEET, editing, read_sheet
-from woodshed_schemas.requests import LabelsWritten
+from woodshed_schemas.protocol.items import Inspection
+from woodshed_schemas.protocol.requests import LabelsWritten
+from woodshed_schemas.runs.resolve import resolve_label
+from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET, editing, read_sheet
 
 from ..data.scan import refuse_empty, scan
 from ..runtime.watch import Watch

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from woodshed_schemas.display.flags import Parser, add_flags, read_settings_file, with_file
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Error, Event
-from woodshed_schemas.inputs.flags import Parser, add_flags, read_settings_file, with_file
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES, Settings, validated
 from woodshed_schemas.settings.changes import Change, settings_with
 

@@ -11,17 +11,17 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
+from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.display.printing import shell_line
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.files import read_text, remove_created, remove_file
-from woodshed_schemas.inputs.flags import as_typed
-from woodshed_schemas.inputs.remedies import find_remedy, with_flags
-from woodshed_schemas.inputs.resolve import begun, check_output
-from woodshed_schemas.records.recorder import RESTORE_SECONDS, Recorder
-from woodshed_schemas.run import FINAL_STATES, RunFolder, State, Status
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, State, Status
+from woodshed_schemas.runs.recorder import RESTORE_SECONDS, Recorder
+from woodshed_schemas.runs.remedies import find_remedy, with_flags
+from woodshed_schemas.runs.resolve import begun, check_output
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import changed_in_place
-from woodshed_schemas.text.printing import shell_line
 
 from ..runtime import torchrun
 from ..runtime.watch import Watch

@@ -1,7 +1,7 @@
 """report.json and report.html, drawn from a run's account."""
 
 from woodshed_schemas.files import write_text
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 from ..state.history import Account
 from .figures import figures

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ..families.base import Rendering
 from ..runtime.watch import Watch

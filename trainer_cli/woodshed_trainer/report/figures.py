@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pydantic import BaseModel
 
 from woodshed_schemas.events import Summary
-from woodshed_schemas.run import State
+from woodshed_schemas.runs.folder import State
 
 from ..state.history import BUCKETS, Account, Probe
 from .gain import by_part

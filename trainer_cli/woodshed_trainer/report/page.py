@@ -7,13 +7,14 @@ from pathlib import Path
 
 import jinja2
 
-from woodshed_schemas import pages
-from woodshed_schemas.items import Item
-from woodshed_schemas.lyrics.rows import sung_rows
-from woodshed_schemas.pages.chart import averaged, chart_for, trend
-from woodshed_schemas.run import RunFolder
-from woodshed_schemas.text.printing import printable_page
-from woodshed_schemas.text.units import clock, counted, duration
+from woodshed_schemas import display
+from woodshed_schemas.display.chart import averaged, chart_for, trend
+from woodshed_schemas.display.printing import printable_page
+from woodshed_schemas.display.units import clock, duration
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..families.export_files import model_name
 from ..state.history import Account
@@ -103,7 +104,7 @@ def _total_seconds(items: Sequence[Item]) -> float:
 @cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", pages.FOLDER]),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", display.FOLDER]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

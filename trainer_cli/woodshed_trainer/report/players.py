@@ -13,7 +13,7 @@ import soundfile
 import soxr
 from PIL import Image
 
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 from ..state.history import PreviewFile
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 from ..families.base import Rendering
 from ..state.history import PreviewFile

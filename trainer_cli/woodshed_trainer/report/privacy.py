@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
+from woodshed_schemas.display.private import redactor
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings.paths import model_settings, path_settings
-from woodshed_schemas.text.private import redactor
 
 # From the first quotation mark to the last, since an apostrophe in a file's name would upset any pairing.
 _QUOTED = re.compile(r"""(?<![^\s(])['"].*['"](?![^\s,;.:)])""", re.DOTALL)

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.text.units import clock, counted
+from woodshed_schemas.display.units import clock
+from woodshed_schemas.messages import counted
 
 from ..state.history import Account, Copy, Measurement
 from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell

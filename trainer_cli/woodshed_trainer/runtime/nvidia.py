@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from woodshed_schemas.text.printing import shell_line
+from woodshed_schemas.display.printing import shell_line
 
 _TORCH = "torch==2.13.0"
 _OLDEST_DRIVERS = {"cu126": 528, "cu130": 580}

@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 from typing import Literal
 
+from woodshed_schemas.display.flags import as_flags
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import PREFIX, Done, Error, Stopped, parse_event
-from woodshed_schemas.inputs.flags import as_flags
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
 

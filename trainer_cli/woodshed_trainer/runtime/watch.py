@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from woodshed_schemas.events import REQUESTED, Event, Note, Phase, Warn
-from woodshed_schemas.run import AFTER_EPOCH
+from woodshed_schemas.runs.folder import AFTER_EPOCH
 
 
 class Stop(BaseException):

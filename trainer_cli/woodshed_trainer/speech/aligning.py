@@ -13,8 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import grey_dilation, uniform_filter1d
 
-from woodshed_schemas.items import Line
-from woodshed_schemas.lyrics.rows import is_sung, letters
+from woodshed_schemas.userfiles.lyrics.rows import Line, is_sung, letters
 
 from .hearing import Advance, Passage, Sound
 from .path import Join, best_path

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from woodshed_schemas.items import Item, Timing
+from woodshed_schemas.protocol.items import Item, Timing
 
 _LIKE_LENGTH = 0.05  # within which a scan, too, gives a stem the times of its song
 

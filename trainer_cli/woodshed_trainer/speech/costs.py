@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ..modeling import frozen, timing
 from ..modeling.products import quantise_blocks

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from woodshed_schemas.lyrics.rows import letters, sung_rows
+from woodshed_schemas.userfiles.lyrics.rows import letters, sung_rows
 
 from ..data.songs.audio import read_blocks
 from .whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Whisper, attention_near

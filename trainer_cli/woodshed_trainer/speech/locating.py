@@ -9,8 +9,8 @@ from typing import Any
 from huggingface_hub import constants
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.settings.songs import SPEECH_MODEL, SPEECH_MODEL_VARIABLE
-from woodshed_schemas.weights.weight_files import weight_files
 
 from ..runtime.watch import Watch
 from ..storage import hub

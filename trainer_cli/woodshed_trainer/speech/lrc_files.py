@@ -7,12 +7,12 @@ from pathlib import Path
 
 from woodshed_schemas.errors import NameTakenError, SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.items import Item, Timing
-from woodshed_schemas.labels.sheet import editing, mirrored
-from woodshed_schemas.lyrics.lrc import TRANSCRIPT, as_lrc
-from woodshed_schemas.requests import LabelsWritten
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item, Timing
+from woodshed_schemas.protocol.requests import LabelsWritten
 from woodshed_schemas.settings import SongSettings
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.userfiles.labels.sheet import editing, mirrored
+from woodshed_schemas.userfiles.lyrics.lrc import TRANSCRIPT, as_lrc
 
 from ..data.labels.matching import folded
 from ..data.songs.findings import listed

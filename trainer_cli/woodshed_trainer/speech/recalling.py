@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from woodshed_schemas.items import Item, Timing
-from woodshed_schemas.lyrics.rows import sung_rows
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import Item, Timing
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.text.printing import listed
+from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..runtime.watch import Watch
 from . import choosing

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.items import Item, Line, Timing
-from woodshed_schemas.lyrics.rows import sung_rows
+from woodshed_schemas.protocol.items import Item, Timing
 from woodshed_schemas.settings import SongSettings
+from woodshed_schemas.userfiles.lyrics.rows import Line, sung_rows
 
 from ..runtime.watch import Watch
 from . import choosing, locating, recalling

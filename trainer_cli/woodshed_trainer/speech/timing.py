@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.items import Item, Timing
-from woodshed_schemas.lyrics.rows import sung_rows
+from woodshed_schemas.protocol.items import Item, Timing
+from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..data.songs.facts import FactCache
 from ..data.songs.findings import listed

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import NoCheckpointError, SettingsError
 from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
-from woodshed_schemas.items import Oddity, Timing
-from woodshed_schemas.run import FORMAT_VERSION, RunFolder, stored_values
+from woodshed_schemas.protocol.items import Oddity, Timing
+from woodshed_schemas.runs.folder import FORMAT_VERSION, RunFolder, stored_values
 
 from ..runtime.floats import Floats
 from ..runtime.watch import Watch

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import refuse_fixed
-from woodshed_schemas.items import Item
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import refuse_fixed
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
 

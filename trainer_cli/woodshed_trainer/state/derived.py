@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.files import new_file, new_folder, rename, replace_folder
-from woodshed_schemas.run import STEP_FILE, RunFolder
+from woodshed_schemas.runs.folder import STEP_FILE, RunFolder
 
 from .checkpoints import checksum, checksums, weights_checksum
 from .history import History, PreviewFile

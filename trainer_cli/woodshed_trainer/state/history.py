@@ -5,8 +5,8 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from woodshed_schemas.events import Summary
-from woodshed_schemas.items import Item, Skipped
-from woodshed_schemas.run import State
+from woodshed_schemas.protocol.items import Item, Skipped
+from woodshed_schemas.runs.folder import State
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the noise levels of validation, unless the family has its own
 BUCKETS = 10  # of training loss by noise level

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from woodshed_schemas.files import new_folder, recover, remove_folder
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 
 def folder_bytes(folder: Path) -> int:

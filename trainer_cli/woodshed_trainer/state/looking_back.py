@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.items import is_readable
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.userfiles.walking import is_readable
 
 from .checkpoints import RunRecord, read_state
 

@@ -9,7 +9,7 @@ from typing import Any
 import platformdirs
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.requests import CacheKind, CacheListing, CacheRequest
+from woodshed_schemas.protocol.requests import CacheKind, CacheListing, CacheRequest
 from woodshed_schemas.scratch import SCRATCH
 from woodshed_schemas.settings import validated
 

@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 from huggingface_hub import HfApi, constants
 from huggingface_hub.hf_api import RepoSibling
 
+from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.text.units import size
-from woodshed_schemas.weights.weight_files import STEMS
+from woodshed_schemas.models.weight_files import STEMS
 
 from ..runtime.watch import Watch
 from .hub_cache import Listed, Listing, RepoCache

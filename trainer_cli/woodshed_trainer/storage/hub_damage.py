@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import write_text
-from woodshed_schemas.weights.model_file import ModelFile
+from woodshed_schemas.models.model_file import ModelFile
 
 from ..runtime.watch import Watch
 from .hub_cache import Listing, RepoCache

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 
 def frozen_holder(lock: Path) -> str | None:

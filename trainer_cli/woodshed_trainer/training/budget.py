@@ -9,11 +9,11 @@ from typing import Any
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.flags import as_typed
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.text.units import size
 
 from ..families.base import Family, Needs
 from ..runtime.hardware import CPU

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from woodshed_schemas.items import Item, Skipped
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Item, Skipped
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings
 
 from ..data.order import Order

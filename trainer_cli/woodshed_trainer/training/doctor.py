@@ -11,7 +11,7 @@ import torch
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Phase
-from woodshed_schemas.requests import Check, CheckupRequest, ModelCheckup
+from woodshed_schemas.protocol.requests import Check, CheckupRequest, ModelCheckup
 from woodshed_schemas.settings import FAMILIES, validated
 
 from ..data.scan import usable

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.text.units import size
+from woodshed_schemas.display.units import size
+from woodshed_schemas.protocol.items import Item
 
 from ..data.draw import Draw
 from ..data.songs.audio import read_blocks

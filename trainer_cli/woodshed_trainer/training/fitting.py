@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from woodshed_schemas.items import Item, main_versions
+from woodshed_schemas.display.units import size
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.common import USUAL_ACCUMULATE
-from woodshed_schemas.text.units import counted, size
 
 from ..data.order import Order
 from ..families.base import Family, Speeds

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item, main_versions
-from woodshed_schemas.requests import Guide
+from woodshed_schemas.display.units import duration
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item, main_versions
+from woodshed_schemas.protocol.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.text.units import counted, duration
 
 from ..data.order import Order
 from ..runtime.watch import Watch

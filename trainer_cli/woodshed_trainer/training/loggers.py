@@ -11,7 +11,7 @@ from typing import Protocol
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, write_text
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 from ..runtime.watch import Watch
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item
 
 from ..families.base import Family
 from ..speech import costs, locating

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item, Timing
-from woodshed_schemas.text.units import counted
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item, Timing
 
 from ..families.base import Family
 from ..runtime.ranks import Ranks

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from woodshed_schemas.requests import Plan
+from woodshed_schemas.protocol.requests import Plan
 from woodshed_schemas.settings import Settings
 
 from ..data.order import held_out_for, split

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import torch
 
+from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Inspection, Item, main_versions
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Inspection, Item, main_versions
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.text.units import size
 
 from ..data import stored_labels
 from ..data.order import held_out_for, split

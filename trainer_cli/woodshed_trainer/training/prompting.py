@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
 
 from ..data.labels.trigger import settings_with_trigger, shared_trigger, with_trigger

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ..data.draw import Draw
 from ..families.base import Family

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from safetensors import SafetensorError
 
+from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Checkpoint, Summary
 from woodshed_schemas.files import new_folder
-from woodshed_schemas.run import STEP_FILE, RunFolder, State
-from woodshed_schemas.text.units import counted, size
+from woodshed_schemas.messages import counted
+from woodshed_schemas.runs.folder import STEP_FILE, RunFolder, State
 
 from ..report import write_report
 from ..report.verdict import Verdict

@@ -5,7 +5,7 @@ import os
 
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
-from woodshed_schemas.run import SPENT, RunFolder
+from woodshed_schemas.runs.folder import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
 from ..families.gathering import guessing_parts

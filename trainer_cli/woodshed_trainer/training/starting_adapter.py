@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.items import Item, is_readable
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..runtime.watch import Watch
 from ..state.checkpoints import RunRecord, read_state

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ..data.draw import Draw
 from ..data.order import derive

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from woodshed_schemas.items import SUFFIXES
-from woodshed_schemas.media.formats import read_suffixes
-from woodshed_schemas.requests import Demo
+from woodshed_schemas.protocol.requests import Demo
+from woodshed_schemas.userfiles.formats import SUFFIXES, read_suffixes
 
 from ..web import Go, Page, Paged, Values, link
 from ..work.limits import Absent

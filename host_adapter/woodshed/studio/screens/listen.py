@@ -17,13 +17,13 @@ from starlette.responses import FileResponse, Response
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.inputs.kept_steps import find_step, kept_steps
-from woodshed_schemas.inputs.listening import resolve_compare, spread
-from woodshed_schemas.requests import Comparison, Written
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.requests import Comparison, Written
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.kept_steps import find_step, kept_steps
+from woodshed_schemas.runs.listening import resolve_compare, spread
 from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.settings.paths import model_settings
-from woodshed_schemas.text.printing import listed
 
 from ...jobs.commands import hub_files
 from ..web import Go, Page, Values, link

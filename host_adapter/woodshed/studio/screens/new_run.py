@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from woodshed_schemas.display.flags import fields_of
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.flags import fields_of
-from woodshed_schemas.inputs.resolve import check_output
-from woodshed_schemas.requests import Plan
+from woodshed_schemas.protocol.requests import Plan
+from woodshed_schemas.runs.resolve import check_output
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.common import LENGTHS
 

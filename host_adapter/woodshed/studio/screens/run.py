@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import RedirectResponse, Response
 
+from woodshed_schemas.display.chart import Chart, Point, averaged, chart_for, trend
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Preview
-from woodshed_schemas.inputs.resolve import continuation
-from woodshed_schemas.pages.chart import Chart, Point, averaged, chart_for, trend
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
+from woodshed_schemas.runs.resolve import continuation
 from woodshed_schemas.settings import SongSettings
 
 from ...jobs.commands import hub_files

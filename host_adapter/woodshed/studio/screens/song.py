@@ -1,8 +1,8 @@
 """One song: all of its labels, and its lyrics against the sound."""
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
-from woodshed_schemas.labels.sheet import LABEL_COLUMNS
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
 
 from ..web import Page, Values
 from ..work.catalogue import Catalogue

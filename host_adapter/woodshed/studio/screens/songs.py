@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import ODDITIES, Inspection, Item
-from woodshed_schemas.labels.sheet import LABEL_COLUMNS
-from woodshed_schemas.requests import LabelsWritten
+from woodshed_schemas.protocol.items import ODDITIES, Inspection, Item
+from woodshed_schemas.protocol.requests import LabelsWritten
+from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
 
 from ..web import Page, Paged, Values
 from ..work.catalogue import Catalogue

@@ -12,8 +12,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import Inspection, Item, walk
+from woodshed_schemas.protocol.items import Inspection, Item
+from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.userfiles.walking import walk
 
 from ...jobs.commands import hub_files
 from .form import checked_settings

@@ -11,11 +11,11 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import remove_file, write_text
-from woodshed_schemas.items import Item
-from woodshed_schemas.labels.sheet import LABEL_COLUMNS, NONE, SHEET, editing, mirrored
-from woodshed_schemas.labels.text import Unreadable, read_text
-from woodshed_schemas.labels.values import read_labels
-from woodshed_schemas.lyrics.lrc import as_lrc, is_lrc
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, NONE, SHEET, editing, mirrored
+from woodshed_schemas.userfiles.labels.text import Unreadable, read_text
+from woodshed_schemas.userfiles.labels.values import read_labels
+from woodshed_schemas.userfiles.lyrics.lrc import as_lrc, is_lrc
 
 from .catalogue import Catalogue
 from .limits import StudioLimits

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from woodshed_schemas.display.descriptions import COMMON, Setting
+from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.display.printing import shell_line
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.descriptions import COMMON, Setting
-from woodshed_schemas.inputs.flags import as_typed
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.common import LENGTHS, Repeated
 from woodshed_schemas.settings.paths import model_settings, path_settings
-from woodshed_schemas.text.printing import shell_line
 
 from ...jobs.commands import hub_files
 from .limits import StudioLimits

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import HUB_ID, detect_family
+from woodshed_schemas.runs.resolve import HUB_ID, detect_family
 
 from ...jobs.commands import Place, hub_files
 from ...jobs.limits import Limits

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 
 from ...jobs.commands import Answer, Place, ask
 from ...jobs.overview import is_run

@@ -22,7 +22,7 @@ from woodshed_schemas.events import (
     Warn,
     parse_event,
 )
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 
 # A night's run has some hundred thousand of these lines, too many to make a model of each while a page waits.
 _STEP = b'{"event": "step"'

@@ -8,11 +8,11 @@ from typing import Any
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import Event
-from woodshed_schemas.inputs.resolve import check_output
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import bridge
-from woodshed_schemas.pictures.canvas import canvas_for
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.canvas import canvas_for
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs import bridge
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import check_output
 from woodshed_schemas.settings import DdpmSettings, validated
 
 from ...jobs import commands

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.pictures.bridge import is_resumable
-from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.canvas import Canvas, saved_canvas
+from woodshed_schemas.runs.bridge import is_resumable
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import DdpmSettings
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import woodshed
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures import bridge
-from woodshed_schemas.pictures.canvas import Canvas, canvas_for
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.protocol.canvas import Canvas, canvas_for
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs import bridge
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from .context import Context, Share, bound, drive, run_job

@@ -5,7 +5,7 @@ from typing import Any
 
 import woodshed
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import FINAL_STATES, RunFolder
+from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 from woodshed_schemas.settings import SongSettings
 
 from ...jobs.commands import Place

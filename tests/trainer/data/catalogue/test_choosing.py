@@ -12,8 +12,8 @@ from tests.trainer.data.folders import fill, reasons, scan, song, warned
 from woodshed.cli.parser import parse
 from woodshed.tools import Toolbox
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.items import confinement
+from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.userfiles.walking import confinement
 from woodshed_trainer.data.catalogue.skips import Skips
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.process import commands

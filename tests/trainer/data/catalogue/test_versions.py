@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.trainer.data.folders import fill, labels_of, scan, song, warned
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.data.catalogue.oddities import mark_oddities
 from woodshed_trainer.data.catalogue.roles import with_roles
 from woodshed_trainer.data.catalogue.skips import Skips

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.trainer.data.folders import fill, labels_of, scan, warned
-from woodshed_schemas.labels.text import Unreadable
-from woodshed_schemas.labels.values import read_labels
+from woodshed_schemas.userfiles.labels.text import Unreadable
+from woodshed_schemas.userfiles.labels.values import read_labels
 from woodshed_trainer.data.labels.typed_json import parse_json
 
 LYRICS = "[Verse]\nla la là\n“déjà” vu"

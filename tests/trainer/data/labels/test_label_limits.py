@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.trainer.data.folders import fill, scan, warned
-from woodshed_schemas.labels.tables import read_table
+from woodshed_schemas.userfiles.labels.tables import read_table
 
 
 def test_rows_with_stray_quotes_are_each_read_a_few_times(monkeypatch):

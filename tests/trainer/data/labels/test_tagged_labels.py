@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import REFERENCE
 from tests.trainer.data.folders import fill, labels_of, scan, warned
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import FAMILIES
 from woodshed_trainer.data.songs.scan import scan_songs
 from woodshed_trainer.runtime.watch import Watch

@@ -5,8 +5,7 @@ from itertools import accumulate, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from woodshed_schemas.items import Line
-from woodshed_schemas.lyrics.rows import excerpt
+from woodshed_schemas.userfiles.lyrics.rows import Line, excerpt
 from woodshed_trainer.data.lyrics.cutting import cut
 
 RATE = 25

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import RECORDINGS, needs_recordings
 from tests.trainer.data.folders import fill, scan, song, warned
-from woodshed_schemas.items import Line
-from woodshed_schemas.lyrics.lrc import as_lrc
+from woodshed_schemas.userfiles.lyrics.lrc import as_lrc
+from woodshed_schemas.userfiles.lyrics.rows import Line
 from woodshed_trainer.data.lyrics.reading import read_lyrics
 
 LRC = "[ar:Nobody]\n[00:01.00][Verse]\n[00:01.00]the kettle hums\n[00:02.50]carry on\n[00:03.00]\n"

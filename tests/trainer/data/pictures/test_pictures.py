@@ -9,8 +9,8 @@ from PIL import Image, ImageCms, ImageOps
 
 from tests.support import RECORDINGS, needs_recordings
 from tests.trainer.families.ddpm.support import draw_pictures
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.canvas import Canvas, canvas_for
+from woodshed_schemas.protocol.canvas import Canvas, canvas_for
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.data.pictures.viewing import on_canvas, read_picture
 from woodshed_trainer.runtime.watch import Watch

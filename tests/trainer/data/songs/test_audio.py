@@ -10,7 +10,7 @@ import soxr
 from tests.trainer.data.folders import decoded, fill, reasons, scan, song, warned, write_floats, write_with_av
 from tests.trainer.data.tunes import tune
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.items import SUFFIXES
+from woodshed_schemas.userfiles.formats import SUFFIXES
 from woodshed_trainer.data.songs.audio import read_blocks, write_audio
 
 pytestmark = pytest.mark.slow

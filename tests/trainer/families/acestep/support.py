@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.songs.scan import scan_songs

@@ -15,8 +15,8 @@ from torch import nn
 from tests.support import REFERENCE, no_hub
 from tests.trainer.adapters import comfyui
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer import adapters
 from woodshed_trainer.families.acestep import adapter_file, export, load

@@ -13,7 +13,7 @@ from tests.support import ROOT, no_hub
 from tests.trainer.families.acestep import stock
 from tests.trainer.families.acestep.support import DEFAULTS, TENSORS, assert_close, labelled, prepared, variant
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import detect_family
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_trainer.families.acestep.choices import window
 from woodshed_trainer.families.acestep.conditioning import open_text_encoder
 from woodshed_trainer.families.acestep.locating import locate

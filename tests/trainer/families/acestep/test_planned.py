@@ -14,7 +14,7 @@ from tests.trainer.families.acestep import stock, support
 from tests.trainer.families.acestep.planner_cases import CASES, PLANNER, SONG, TENSORS, planner_with, write_lora
 from tests.trainer.families.acestep.support import FOLDER, assert_close, clips, prepared, variant, write_tunes
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.families.acestep import codes
 from woodshed_trainer.families.acestep.conditioning import context_latents
 from woodshed_trainer.families.acestep.keys import to_diffusers

@@ -8,7 +8,7 @@ from tests.hub import serving
 from tests.trainer.families.acestep.planner_cases import CASES, PLANNER, SONG, TENSORS, planner_with, write_lora
 from tests.trainer.families.acestep.support import assert_close, variant
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep_files import MAIN_REPO
+from woodshed_schemas.models.acestep import MAIN_REPO
 from woodshed_trainer.families.acestep.planner import text
 from woodshed_trainer.families.acestep.planner.adapter_file import playing_planner_adapter
 from woodshed_trainer.families.acestep.planner.captions import caption_of, describe, describing_ids

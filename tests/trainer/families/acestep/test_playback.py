@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import no_hub
 from tests.trainer.families.acestep.support import assert_close, prepared, variant, write_tunes
-from woodshed_schemas.inputs.resolve import resolve_sample
+from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.acestep.playback import TURBO, TURBO_SHIFT1
 from woodshed_trainer.families.acestep.sampling import dcw

@@ -23,7 +23,7 @@ from tests.trainer.families.acestep.support import (
     write_tunes,
 )
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep import encoding

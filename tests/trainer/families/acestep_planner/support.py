@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE, no_hub
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families.acestep_planner.family import AceStepPlanner
 from woodshed_trainer.runtime.hardware import CPU

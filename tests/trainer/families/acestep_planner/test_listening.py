@@ -11,7 +11,7 @@ from tinytag import TinyTag
 from tests.support import REFERENCE, no_hub
 from tests.trainer.families.acestep_planner.support import BASE, PLANNER
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_sample
+from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 

@@ -9,8 +9,8 @@ from tests.trainer.conftest import largest_difference, named, progress
 from tests.trainer.families.acestep.support import gradients, unsettle
 from tests.trainer.families.acestep_planner.support import BASE, PLANNER, prepared, write_songs
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import detect_family, resolve_settings
-from woodshed_schemas.requests import CheckupRequest
+from woodshed_schemas.protocol.requests import CheckupRequest
+from woodshed_schemas.runs.resolve import detect_family, resolve_settings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families import doctor_hooks
 from woodshed_trainer.families.acestep_planner.encoding import form_of

@@ -18,7 +18,7 @@ from tests.trainer.families.ddpm.support import (
     write_pipeline,
 )
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.inputs.resolve import resolve_settings
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.families.ddpm import costs, encoding

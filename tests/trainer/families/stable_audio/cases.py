@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE, no_hub
-from woodshed_schemas.inputs.resolve import resolve_sample, resolve_settings
+from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import StableAudioSettings, validated
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families.stable_audio.family import FAMILY

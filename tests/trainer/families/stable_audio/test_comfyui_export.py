@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.trainer.adapters import comfyui
 from tests.trainer.families.stable_audio.cases import KINDS, MODEL, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.families.stable_audio.adapter_file import apply_saved, read_adapter
 from woodshed_trainer.families.stable_audio.load import load_network
 from woodshed_trainer.families.stable_audio.locating import locate

@@ -8,7 +8,7 @@ from safetensors.torch import load, save
 from benchmarks.loopback_hub import files_in
 from tests.hub import serving
 from tests.trainer.families.stable_audio.cases import MODEL, settings
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.families.stable_audio.family import FAMILY
 from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.runtime.hardware import CPU

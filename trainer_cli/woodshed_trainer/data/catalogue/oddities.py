@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Oddity
+from woodshed_schemas.protocol.items import Oddity
 
 from .lengths import usual_seconds
 from .roles import File

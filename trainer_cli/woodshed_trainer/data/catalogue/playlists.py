@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from woodshed_schemas.items import is_readable
-from woodshed_schemas.labels.text import read_text
+from woodshed_schemas.userfiles.labels.text import read_text
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..labels.matching import located
 from ..songs.findings import Findings

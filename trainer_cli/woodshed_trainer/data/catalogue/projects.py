@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.items import is_readable
+from woodshed_schemas.userfiles.walking import is_readable
 
 _PACKAGES = (".logicx", ".band")
 _PROJECT_FILES = (

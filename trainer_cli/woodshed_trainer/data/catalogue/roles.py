@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from woodshed_schemas.items import Item, Oddity
+from woodshed_schemas.protocol.items import Item, Oddity
 
 from .names import Name, folder_title, holds_stems, is_distinctive, is_reference, read_name, unnumbered, words
 from .projects import Projects

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from .names import names_a_voice
 from .roles import File, like_length

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from woodshed_schemas.items import ODDITIES, Item, Oddity, Suggestion
-from woodshed_schemas.text.printing import NAMED, listed, shell_line
+from woodshed_schemas.display.printing import shell_line
+from woodshed_schemas.messages import NAMED, listed
+from woodshed_schemas.protocol.items import ODDITIES, Item, Oddity, Suggestion
 
 from .skips import composed, literal
 

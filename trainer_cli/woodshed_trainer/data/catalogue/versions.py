@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ..songs.duplicates import groups
 from .names import folder_title, holds_stems, is_distinctive, read_name, unnumbered, words

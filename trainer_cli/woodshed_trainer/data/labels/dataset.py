@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas.labels.text import Warn
-from woodshed_schemas.labels.values import Labels, parse_truth, read_labels
+from woodshed_schemas.userfiles.labels.text import Warn
+from woodshed_schemas.userfiles.labels.values import Labels, parse_truth, read_labels
 
 from ..songs.findings import Findings
 

@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from woodshed_schemas.labels.keys import parse_key
-from woodshed_schemas.labels.values import Labels
+from woodshed_schemas.userfiles.labels.keys import parse_key
+from woodshed_schemas.userfiles.labels.values import Labels
 
 _TEMPOS = (40, 300)
 _GAP = r"[\s_.,()\[\]=:–-]*"

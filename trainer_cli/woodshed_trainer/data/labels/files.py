@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from woodshed_schemas.items import SUFFIXES, LabelFile
-from woodshed_schemas.labels.sheet import NONE
-from woodshed_schemas.labels.tables import MAX_TABLE, Record, lines_of, read_table
-from woodshed_schemas.labels.text import Unreadable, read_text
-from woodshed_schemas.labels.values import NAMING, SONG_LABELS, Labels, label_named, read_labels
+from woodshed_schemas.protocol.items import LabelFile
+from woodshed_schemas.userfiles.formats import SUFFIXES
+from woodshed_schemas.userfiles.labels.sheet import NONE
+from woodshed_schemas.userfiles.labels.tables import MAX_TABLE, Record, lines_of, read_table
+from woodshed_schemas.userfiles.labels.text import Unreadable, read_text
+from woodshed_schemas.userfiles.labels.values import NAMING, SONG_LABELS, Labels, label_named, read_labels
 
 from ..lyrics.reading import is_timed
 from ..songs.findings import Findings

@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 
 from woodshed_schemas.events import parse_event
-from woodshed_schemas.items import Inspection, Item
-from woodshed_schemas.labels.decoding import decoded
-from woodshed_schemas.labels.text import plain
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.items import Inspection, Item
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.userfiles.labels.decoding import decoded
+from woodshed_schemas.userfiles.labels.text import plain
 
 from ...state.continuing import labels_digest
 

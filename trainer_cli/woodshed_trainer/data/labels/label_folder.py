@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import is_readable, walk
-from woodshed_schemas.labels.sheet import SHEET, mirrored
+from woodshed_schemas.userfiles.labels.sheet import SHEET, mirrored
+from woodshed_schemas.userfiles.walking import is_readable, walk
 
 from ..songs.findings import Findings
 from .files import LABEL_SUFFIXES, LabelReader, TextRules, note_label_file

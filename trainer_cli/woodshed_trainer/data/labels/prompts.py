@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.labels.values import Labels
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.userfiles.labels.values import Labels
 
 from ..songs.findings import Findings
 from .trigger import Trigger, with_trigger

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from woodshed_schemas.labels.values import NAMING, Labels
+from woodshed_schemas.userfiles.labels.values import NAMING, Labels
 
 from ..songs.findings import Findings
 from .matching import Names, folded, located

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from woodshed_schemas.items import marks_instrumental
-from woodshed_schemas.labels.text import tidy
-from woodshed_schemas.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, copy_mark, listed_genres
-from woodshed_schemas.lyrics.rows import same_words
+from woodshed_schemas.protocol.items import marks_instrumental
+from woodshed_schemas.userfiles.labels.text import tidy
+from woodshed_schemas.userfiles.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, copy_mark, listed_genres
+from woodshed_schemas.userfiles.lyrics.rows import same_words
 
 from ..lyrics.labelled import match_lines, with_lines
 from ..songs.findings import Findings

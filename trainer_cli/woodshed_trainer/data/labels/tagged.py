@@ -2,7 +2,7 @@
 
 import re
 
-from woodshed_schemas.labels.text import Warn
+from woodshed_schemas.userfiles.labels.text import Warn
 
 _TAG = re.compile(r"<(/?(?:caption|lyrics|bpm|keyscale|timesignature|duration|language))>", re.IGNORECASE)
 

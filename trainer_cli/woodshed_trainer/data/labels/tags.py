@@ -8,10 +8,10 @@ from typing import BinaryIO
 from pydantic import BaseModel
 from tinytag import TinyTag, TinyTagException
 
-from woodshed_schemas.items import is_readable
-from woodshed_schemas.labels.decoding import decoded
-from woodshed_schemas.labels.text import plain
-from woodshed_schemas.labels.values import MAX_TEXT, MAX_TIMED, SONG_LABELS, label_named
+from woodshed_schemas.userfiles.labels.decoding import decoded
+from woodshed_schemas.userfiles.labels.text import plain
+from woodshed_schemas.userfiles.labels.values import MAX_TEXT, MAX_TIMED, SONG_LABELS, label_named
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..lyrics.reading import is_timed
 from ..songs.decoders import open_container

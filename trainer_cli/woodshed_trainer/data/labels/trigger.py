@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from woodshed_schemas.inputs.kept_steps import run_around
-from woodshed_schemas.items import Item, is_readable
-from woodshed_schemas.labels.text import tidy
+from woodshed_schemas.models.model_file import read_header
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.kept_steps import run_around
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.weights.model_file import read_header
+from woodshed_schemas.userfiles.labels.text import tidy
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ...state.looking_back import DAMAGED, latest_record
 from ..stored_labels import trained_songs

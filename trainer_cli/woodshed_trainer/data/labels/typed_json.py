@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from woodshed_schemas.labels.text import Unreadable, Warn
+from woodshed_schemas.userfiles.labels.text import Unreadable, Warn
 
 MAX_TOKENS = 2_000_000  # the official app's dataset takes about 60 a song
 

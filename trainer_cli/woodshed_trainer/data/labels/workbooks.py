@@ -9,8 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import first_line
-from woodshed_schemas.labels.tables import MAX_CELLS, MAX_TABLE, NO_HEADER, Record, Row, find_header, records, unescaped
-from woodshed_schemas.labels.text import Unreadable, Warn, plain
+from woodshed_schemas.userfiles.labels.tables import (
+    MAX_CELLS,
+    MAX_TABLE,
+    NO_HEADER,
+    Record,
+    Row,
+    find_header,
+    records,
+    unescaped,
+)
+from woodshed_schemas.userfiles.labels.text import Unreadable, Warn, plain
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')

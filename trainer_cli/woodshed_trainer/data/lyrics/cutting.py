@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodshed_schemas.items import Line
+from woodshed_schemas.userfiles.lyrics.rows import Line
 
 _OVERLAP = 3  # about so many windows hold each moment: more vary the clips, and each costs an encoded text
 # An LRC need not say where a line ends, and then it seems to last through the solo that follows it.

@@ -1,8 +1,8 @@
 """Timed lyrics among a song's other labels, where `lines` goes with the `lyrics` that it was read from."""
 
-from woodshed_schemas.labels.text import Warn
-from woodshed_schemas.labels.values import MAX_TEXT, Labels, read_labels
-from woodshed_schemas.lyrics.rows import same_words, sung_rows
+from woodshed_schemas.userfiles.labels.text import Warn
+from woodshed_schemas.userfiles.labels.values import MAX_TEXT, Labels, read_labels
+from woodshed_schemas.userfiles.lyrics.rows import same_words, sung_rows
 
 from .reading import read_lyrics
 

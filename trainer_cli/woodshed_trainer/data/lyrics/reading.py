@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from woodshed_schemas.items import Line
-from woodshed_schemas.labels.text import Warn
-from woodshed_schemas.lyrics import lrc
-from woodshed_schemas.lyrics.rows import check_length, is_sung, is_tag
+from woodshed_schemas.userfiles.labels.text import Warn
+from woodshed_schemas.userfiles.lyrics import lrc
+from woodshed_schemas.userfiles.lyrics.rows import Line, check_length, is_sung, is_tag
 
 from . import subtitles
 

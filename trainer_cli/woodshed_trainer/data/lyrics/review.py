@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.lyrics.rows import sung_rows
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
-from woodshed_schemas.text.printing import listed
+from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ...runtime.watch import Watch
 

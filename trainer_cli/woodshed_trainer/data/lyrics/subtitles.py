@@ -3,8 +3,8 @@
 import html
 import re
 
-from woodshed_schemas.labels.text import Warn
-from woodshed_schemas.lyrics.rows import Cue
+from woodshed_schemas.userfiles.labels.text import Warn
+from woodshed_schemas.userfiles.lyrics.rows import Cue
 
 _TIME = r"(?:(\d{1,3}):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,6}))?"
 _TIMES = re.compile(rf"^[ \t]*{_TIME}[ \t]*-->[ \t]*{_TIME}.*", re.MULTILINE)

@@ -12,10 +12,11 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Inspection, Item, LeftOutBy, Skipped, walk
-from woodshed_schemas.media.formats import read_suffixes, why_not_read
-from woodshed_schemas.media.stand_ins import stood_in_for
-from woodshed_schemas.pictures.canvas import picture_files
+from woodshed_schemas.protocol.canvas import picture_files
+from woodshed_schemas.protocol.items import Inspection, Item, LeftOutBy, Skipped
+from woodshed_schemas.userfiles.formats import read_suffixes, why_not_read
+from woodshed_schemas.userfiles.stand_ins import stood_in_for
+from woodshed_schemas.userfiles.walking import walk
 
 from ...runtime.watch import Watch
 from ..catalogue.skips import Skips

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from woodshed_schemas.media.formats import NO_HEIC, is_heic
-from woodshed_schemas.media.stand_ins import pointer_cause
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
 from woodshed_schemas.settings.ddpm import ResizeMode
+from woodshed_schemas.userfiles.formats import NO_HEIC, is_heic
+from woodshed_schemas.userfiles.stand_ins import pointer_cause
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 512 * 2**20

@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.media.stand_ins import pointer_cause
+from woodshed_schemas.userfiles.stand_ins import pointer_cause
 
 if TYPE_CHECKING:
     import av

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.labels.keys import usual_spelling
+from woodshed_schemas.userfiles.labels.keys import usual_spelling
 
 RATE = 22_050
 LEAST_SECONDS = 5  # less holds too few bars

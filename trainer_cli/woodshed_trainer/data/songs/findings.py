@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from woodshed_schemas.items import Item, LabelFile, LeftOutBy, Skipped
-from woodshed_schemas.text.printing import listed
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import Item, LabelFile, LeftOutBy, Skipped
 
 _NAMED = 12  # warnings about one file; the rest are counted
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import is_readable
-from woodshed_schemas.labels.text import Unreadable
-from woodshed_schemas.media.formats import PLAYLISTS, read_suffixes
-from woodshed_schemas.media.stand_ins import why_absent
 from woodshed_schemas.settings.songs import SongSettings
+from woodshed_schemas.userfiles.formats import PLAYLISTS, read_suffixes
+from woodshed_schemas.userfiles.labels.text import Unreadable
+from woodshed_schemas.userfiles.stand_ins import why_absent
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..catalogue.listing import (
     FORBIDDEN,

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel
 
-from woodshed_schemas.items import Item, is_readable
-from woodshed_schemas.labels.text import Unreadable, read_text
-from woodshed_schemas.labels.values import MAX_TIMED, label_named
-from woodshed_schemas.media.stand_ins import pointer_cause
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.userfiles.labels.text import Unreadable, read_text
+from woodshed_schemas.userfiles.labels.values import MAX_TIMED, label_named
+from woodshed_schemas.userfiles.stand_ins import pointer_cause
+from woodshed_schemas.userfiles.walking import is_readable
 
 from ..labels.files import MAX_TABLE
 from ..labels.typed_json import parse_json

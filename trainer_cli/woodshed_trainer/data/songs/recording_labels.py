@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from woodshed_schemas.labels.values import Labels, read_labels
 from woodshed_schemas.settings.songs import SongSettings
+from woodshed_schemas.userfiles.labels.values import Labels, read_labels
 
 from ..labels.file_names import labels_in_name
 from ..labels.sources import LabelSources, Rank

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from woodshed_schemas.items import ODDITIES, Inspection, Item, Suggestion
-from woodshed_schemas.labels.text import tidy
-from woodshed_schemas.labels.values import Labels, read_labels
+from woodshed_schemas.messages import listed
+from woodshed_schemas.protocol.items import ODDITIES, Inspection, Item, Suggestion
 from woodshed_schemas.settings.songs import SongSettings
-from woodshed_schemas.text.printing import listed
+from woodshed_schemas.userfiles.labels.text import tidy
+from woodshed_schemas.userfiles.labels.values import Labels, read_labels
 
 from ...runtime.watch import Watch
 from ..catalogue.oddities import LEFT_OUT, mark_oddities

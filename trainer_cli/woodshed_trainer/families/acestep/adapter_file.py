@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.stable_audio_files import JOINT
+from woodshed_schemas.models.stable_audio import JOINT
 
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, fits, playing
 from ...adapters.comfyui import assembled, comfyui_gain

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ...adapters import Layer, choose

@@ -14,10 +14,10 @@ from diffusers import AceStepAudioTokenDetokenizer, AceStepAudioTokenizer
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
-from woodshed_schemas.settings.acestep_files import read_json
-from woodshed_schemas.weights.model_file import Weights
-from woodshed_schemas.weights.weight_files import weight_files
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.model_file import Weights
+from woodshed_schemas.models.weight_files import weight_files
+from woodshed_schemas.protocol.items import Item
 
 from ...runtime.hardware import META, Hardware
 from ...runtime.watch import Watch

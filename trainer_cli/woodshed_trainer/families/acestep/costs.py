@@ -11,7 +11,7 @@ from diffusers import AceStepConditionEncoder, AceStepTransformer1DModel, Autoen
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.planner import codes_model_beside
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.settings.acestep_files import read_json
-from woodshed_schemas.settings.planner_files import codes_model_beside
 
 from ...modeling.rates import for_sampling
 from ...runtime import hardware

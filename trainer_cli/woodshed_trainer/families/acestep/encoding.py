@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
-from woodshed_schemas.settings.acestep_files import SILENCE
-from woodshed_schemas.weights.model_file import Weights
-from woodshed_schemas.weights.weight_files import weight_files
+from woodshed_schemas.models.acestep import SILENCE
+from woodshed_schemas.models.model_file import Weights
+from woodshed_schemas.models.weight_files import weight_files
+from woodshed_schemas.protocol.items import Item
 
 from ...data.songs.audio import read_blocks
 from ...data.songs.latents import read_latents

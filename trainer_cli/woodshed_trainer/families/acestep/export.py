@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.protocol.requests import ExportRequest, Written
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item, main_versions
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.protocol.items import Item, main_versions
+from woodshed_schemas.protocol.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ...data.draw import Draw
 from ...storage.cache import Advance, Entry, Task, Tensors

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from woodshed_schemas.settings.acestep_files import Folders, Sources, read_json
-from woodshed_schemas.weights.model_file import Weights
+from woodshed_schemas.models.acestep import Folders, Sources, read_json
+from woodshed_schemas.models.model_file import Weights
 
 from ..gathering import describe_sources
 from .playback import Playback, variant_playback

@@ -13,8 +13,8 @@ from diffusers.models.modeling_utils import no_init_weights
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep_files import SILENCE
-from woodshed_schemas.weights.model_file import Weights
+from woodshed_schemas.models.acestep import SILENCE
+from woodshed_schemas.models.model_file import Weights
 
 from ...modeling import frozen
 from ...runtime.hardware import META, Hardware

@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.acestep import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders
+from woodshed_schemas.models.weight_files import STEMS
 from woodshed_schemas.settings import AceStepSettings
-from woodshed_schemas.settings.acestep_files import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders
-from woodshed_schemas.weights.weight_files import STEMS
 
 from ...runtime.watch import Watch
 from ...storage import hub

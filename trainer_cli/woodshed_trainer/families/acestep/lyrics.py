@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
-from woodshed_schemas.text.units import counted
 
 from ...data.lyrics.review import untimed_names, warn_of_lyrics
 from ...runtime.watch import Watch

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from woodshed_schemas.settings.acestep_files import (
+from woodshed_schemas.models.acestep import (
     DECODER_MARKER,
     MAIN_REPO,
     SILENCE,
@@ -19,7 +19,7 @@ from woodshed_schemas.settings.acestep_files import (
     read_json,
     variant_of,
 )
-from woodshed_schemas.weights.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.models.model_file import ModelFile, Shapes, Weights
 
 from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
 from .keys import vae_names

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from woodshed_schemas.requests import SampleRequest
-from woodshed_schemas.settings.acestep_files import read_json
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.protocol.requests import SampleRequest
 
 from ...modeling.products import quantise_blocks
 from ...runtime.hardware import Hardware, release_memory

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.settings.acestep_files import read_json
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.protocol.items import Item
 
 from ..base import Needs
 from .codes import FRAMES_PER_CODE

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.settings.planner_files import TOKENIZER
-from woodshed_schemas.weights.weight_files import weight_files
+from woodshed_schemas.models.planner import TOKENIZER
+from woodshed_schemas.models.weight_files import weight_files
+from woodshed_schemas.protocol.items import Item
 
 from ...storage.cache import Advance, Task, Tensors
 from ...storage.fingerprint import fingerprint

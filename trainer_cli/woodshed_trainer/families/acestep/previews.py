@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.lyrics.rows import excerpt
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings, SongSettings
+from woodshed_schemas.userfiles.lyrics.rows import excerpt
 
 from ...data.lyrics.cutting import lines_within, sung_spans
 from ..base import Rendering

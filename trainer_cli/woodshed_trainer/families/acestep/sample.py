@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
 from ...modeling.products import quantise_blocks

@@ -6,7 +6,7 @@ import torch
 from diffusers import AceStepConditionEncoder, AceStepTransformer1DModel, AutoencoderOobleck
 from torch import nn
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import Qwen3Config, Qwen3Model
 
 from woodshed_schemas.files import follow_umask
-from woodshed_schemas.settings.acestep_files import SILENCE, Folders
+from woodshed_schemas.models.acestep import SILENCE, Folders
 
 from .keys import to_official
 from .layout import Config, read_layout

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ...data.lyrics.review import is_unlabelled
 from .planner.text import PLANNING

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.lyrics.rows import excerpt
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
+from woodshed_schemas.userfiles.lyrics.rows import excerpt
 
 from ...data.lyrics.cutting import cut
 from .choices import Window, window

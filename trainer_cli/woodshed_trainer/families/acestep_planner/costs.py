@@ -7,8 +7,8 @@ import torch
 from diffusers import AutoencoderOobleck
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.planner import TOKENIZER
 from woodshed_schemas.settings import PlannerSettings
-from woodshed_schemas.settings.planner_files import TOKENIZER
 
 from ... import adapters
 from ...modeling import chunked_attention, frozen

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import PlannerSettings
 
 from ...data.draw import Draw

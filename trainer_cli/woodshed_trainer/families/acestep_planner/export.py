@@ -10,10 +10,10 @@ from huggingface_hub import split_state_dict_into_shards_factory
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.planner import PREFIX
+from woodshed_schemas.protocol.requests import ExportRequest, Written
 from woodshed_schemas.settings import PlannerSettings
-from woodshed_schemas.settings.acestep_files import read_json
-from woodshed_schemas.settings.planner_files import PREFIX
 
 from ...adapters import Adapter, Adapters
 from ...modeling.mapped import let_go, read_weights

@@ -10,11 +10,11 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.models.planner import TOKENIZER
+from woodshed_schemas.models.weight_files import weight_files
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import PlannerSettings
-from woodshed_schemas.settings.planner_files import TOKENIZER
-from woodshed_schemas.weights.weight_files import weight_files
 
 from ... import adapters
 from ...data.draw import Draw

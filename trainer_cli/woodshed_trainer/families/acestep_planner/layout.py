@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.planner import TOKENIZER
 from woodshed_schemas.settings import PlannerSettings
-from woodshed_schemas.settings.acestep_files import read_json
-from woodshed_schemas.settings.planner_files import TOKENIZER
 
 from ...runtime.watch import Watch
 from ..acestep import layout as acestep

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import SampleRequest, Written
-from woodshed_schemas.settings.planner_files import codes_model_beside
+from woodshed_schemas.models.planner import codes_model_beside
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch

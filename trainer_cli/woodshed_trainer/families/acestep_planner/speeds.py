@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import PlannerSettings
 
 from ... import adapters

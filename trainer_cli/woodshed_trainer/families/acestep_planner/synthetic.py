@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from woodshed_schemas.files import follow_umask
-from woodshed_schemas.settings.planner_files import TOKENIZER
+from woodshed_schemas.models.planner import TOKENIZER
 
 from ..acestep.layout import Config
 from ..acestep.planner.model import empty_planner

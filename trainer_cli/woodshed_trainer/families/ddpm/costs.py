@@ -9,8 +9,8 @@ from diffusers.models.attention_processor import Attention
 from diffusers.models.resnet import ResnetBlock2D
 from torch import nn
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import DdpmSettings
 
 from ...runtime.hardware import Hardware

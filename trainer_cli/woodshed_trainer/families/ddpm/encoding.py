@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import WoodshedError
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings.ddpm import ResizeMode
 
 from ...data.pictures.viewing import BadPicture, on_canvas, read_picture

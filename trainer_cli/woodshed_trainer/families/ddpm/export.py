@@ -10,8 +10,8 @@ from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, new_folder, new_output
-from woodshed_schemas.pictures.canvas import Canvas
-from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.protocol.canvas import Canvas
+from woodshed_schemas.protocol.requests import ExportRequest, Written
 from woodshed_schemas.settings import DdpmSettings
 
 from ..export_files import copy_without_paths, model_name, save_readme

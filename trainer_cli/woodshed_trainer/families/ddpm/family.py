@@ -10,10 +10,10 @@ from diffusers import UNet2DModel
 from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.bridge import saved_state
-from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.protocol.canvas import Canvas, saved_canvas
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.runs.bridge import saved_state
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from ...data.draw import Draw

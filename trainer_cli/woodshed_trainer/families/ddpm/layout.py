@@ -7,9 +7,9 @@ from pathlib import Path
 from diffusers import DDPMScheduler
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.canvas import Canvas, canvas_for, saved_canvas
-from woodshed_schemas.run import RunFolder
+from woodshed_schemas.protocol.canvas import Canvas, canvas_for, saved_canvas
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings.ddpm import DdpmSettings, unet_folder
 
 from .load import Config, read_schedule, schedule_file, unet_config

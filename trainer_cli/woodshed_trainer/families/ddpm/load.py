@@ -9,7 +9,7 @@ import torch
 from diffusers import DDPMScheduler, UNet2DModel
 
 from woodshed_schemas.errors import SettingsError, first_line
-from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
+from woodshed_schemas.protocol.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
 Config = dict[str, Any]

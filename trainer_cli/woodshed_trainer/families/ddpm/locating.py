@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from woodshed_schemas.pictures.canvas import UNET_WEIGHTS
+from woodshed_schemas.protocol.canvas import UNET_WEIGHTS
 from woodshed_schemas.settings.ddpm import unet_folder
 
 from ...runtime.watch import Watch

@@ -4,7 +4,7 @@ import torch
 from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
 
 from .winograd import convolve
 

@@ -10,10 +10,10 @@ from PIL.PngImagePlugin import PngInfo
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.items import SUFFIXES
-from woodshed_schemas.pictures.canvas import Canvas, saved_canvas
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.canvas import Canvas, saved_canvas
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_schemas.settings.ddpm import NO_INT8, DdpmSettings, unet_folder
+from woodshed_schemas.userfiles.formats import SUFFIXES
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch

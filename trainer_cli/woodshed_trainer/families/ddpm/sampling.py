@@ -7,7 +7,7 @@ from diffusers import DDIMScheduler, DDPMScheduler
 from PIL import Image
 from torch import Tensor, nn
 
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
 
 from ...runtime.hardware import Hardware
 from .model import at_once, predict

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from diffusers import UNet2DModel
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.pictures.canvas import Canvas
+from woodshed_schemas.protocol.canvas import Canvas
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import DdpmSettings
 
 from ...data.pictures.viewing import on_canvas, read_picture

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings import StableAudioSettings
-from woodshed_schemas.settings.stable_audio_files import (
+from woodshed_schemas.models.model_file import read_header
+from woodshed_schemas.models.stable_audio import (
     BASES,
     JOINT,
     AdapterHeader,
@@ -25,7 +25,7 @@ from woodshed_schemas.settings.stable_audio_files import (
     not_an_adapter,
     read_adapter_header,
 )
-from woodshed_schemas.weights.model_file import read_header
+from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
 from ...storage.cache import Cache

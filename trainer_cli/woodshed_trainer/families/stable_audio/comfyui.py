@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.stable_audio_files import not_an_adapter
+from woodshed_schemas.models.stable_audio import not_an_adapter
 
 from ...adapters import Adapter, Tensors, fits
 from ...adapters.comfyui import assembled, comfyui_gain, needs_weight, with_lengths

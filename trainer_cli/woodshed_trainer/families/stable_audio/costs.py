@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import activation_bytes, adaptable, choose, parameter_count

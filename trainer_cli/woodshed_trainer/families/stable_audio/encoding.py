@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...data.draw import Draw

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import ExportRequest, Written
+from woodshed_schemas.protocol.requests import ExportRequest, Written
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Adapter, Tensors, Weights, shapes

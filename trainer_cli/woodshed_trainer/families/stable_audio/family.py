@@ -9,11 +9,11 @@ from random import Random
 
 import torch
 
-from woodshed_schemas.items import Item
-from woodshed_schemas.requests import ExportRequest, SampleRequest, Written
+from woodshed_schemas.models.stable_audio import ADAPTER, BASES, DIFFUSERS_PARTS
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.requests import ExportRequest, SampleRequest, Written
 from woodshed_schemas.settings import StableAudioSettings
 from woodshed_schemas.settings.stable_audio import refuse_distilled
-from woodshed_schemas.settings.stable_audio_files import ADAPTER, BASES, DIFFUSERS_PARTS
 
 from ...adapters import choose
 from ...data.draw import Draw

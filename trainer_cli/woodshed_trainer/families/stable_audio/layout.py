@@ -8,8 +8,8 @@ from typing import Any, cast, get_args
 from safetensors import SafetensorError, safe_open
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.stable_audio import checked_shift
-from woodshed_schemas.settings.stable_audio_files import (
+from woodshed_schemas.models.model_file import Weights
+from woodshed_schemas.models.stable_audio import (
     CONFIG,
     DIFFUSERS_PARTS,
     TEXT_FOLDER,
@@ -18,8 +18,8 @@ from woodshed_schemas.settings.stable_audio_files import (
     read_config,
     repo_of,
 )
-from woodshed_schemas.weights.model_file import Weights
-from woodshed_schemas.weights.weight_files import weight_files
+from woodshed_schemas.models.weight_files import weight_files
+from woodshed_schemas.settings.stable_audio import checked_shift
 
 from ...diffusion.objectives import Objective
 from ..gathering import describe_sources

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.stable_audio import StableAudioSettings
-from woodshed_schemas.settings.stable_audio_files import (
+from woodshed_schemas.models.stable_audio import (
     BASES,
     CONFIG,
     DIFFUSERS_PARTS,
@@ -15,6 +14,7 @@ from woodshed_schemas.settings.stable_audio_files import (
     holds_whole_model,
     read_config,
 )
+from woodshed_schemas.settings.stable_audio import StableAudioSettings
 
 from ...runtime.watch import Watch
 from ...storage.hub import download, local_copy, repo_files, still_to_download, weight_bytes

@@ -3,16 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from woodshed_schemas.settings.stable_audio_files import (
-    BASES,
-    CONFIG,
-    TEXT_FOLDER,
-    WEIGHTS,
-    objective_of,
-    read_config,
-    repo_of,
-)
-from woodshed_schemas.weights.model_file import ModelFile, Weights
+from woodshed_schemas.models.model_file import ModelFile, Weights
+from woodshed_schemas.models.stable_audio import BASES, CONFIG, TEXT_FOLDER, WEIGHTS, objective_of, read_config, repo_of
 
 from ...storage import hub
 from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit

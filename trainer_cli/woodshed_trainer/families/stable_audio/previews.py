@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from woodshed_schemas.errors import first_line
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...runtime.hardware import release_memory

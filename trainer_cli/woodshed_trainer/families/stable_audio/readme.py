@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from woodshed_schemas.models.stable_audio import ADAPTER, BASES
 from woodshed_schemas.settings import StableAudioSettings
-from woodshed_schemas.settings.stable_audio_files import ADAPTER, BASES
 
 from ..export_files import bullets, model_name, quoted, save_readme
 from .sampling import GUIDANCE, STEPS

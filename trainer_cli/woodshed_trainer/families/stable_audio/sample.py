@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.requests import SampleRequest, Written
+from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...adapters import Adapters
 from ...adapters.layer import swap

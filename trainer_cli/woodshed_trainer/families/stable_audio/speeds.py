@@ -6,7 +6,7 @@ from statistics import fmean
 
 import torch
 
-from woodshed_schemas.items import Item
+from woodshed_schemas.protocol.items import Item
 
 from ...adapters import attach, random_bases, sides
 from ...modeling import timing

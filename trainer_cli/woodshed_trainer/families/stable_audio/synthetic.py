@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor, nn
 
 from woodshed_schemas.files import follow_umask
-from woodshed_schemas.settings.stable_audio_files import CONFIG, TEXT_FOLDER, WEIGHTS
+from woodshed_schemas.models.stable_audio import CONFIG, TEXT_FOLDER, WEIGHTS
 
 from . import keys, text, vae
 from .layout import Config, read_layout

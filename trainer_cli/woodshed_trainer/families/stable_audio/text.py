@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.stable_audio_files import read_config
+from woodshed_schemas.models.stable_audio import read_config
 
 from ...modeling.frozen import empty
 from ...runtime.hardware import Hardware

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.acestep_files import MAIN_REPO
-from woodshed_schemas.settings.planner_files import (
+from woodshed_schemas.models.acestep import MAIN_REPO
+from woodshed_schemas.models.planner import (
     SHORT_NAMES,
     TOKENIZER,
     USUAL_FOLDER,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from woodshed_schemas.errors import SettingsError, first_line
-from woodshed_schemas.settings.acestep_files import read_json
+from woodshed_schemas.models.acestep import read_json
 
 from ....modeling import frozen
 from ....modeling.attention import attend_causally

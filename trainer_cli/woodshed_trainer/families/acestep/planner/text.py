@@ -8,7 +8,7 @@ import yaml
 from tokenizers import Tokenizer
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.settings.planner_files import FIRST_CODE, TOKENIZER
+from woodshed_schemas.models.planner import FIRST_CODE, TOKENIZER
 
 CODES = 64_000  # the vocabulary has tokens for 1,535 more, which stand for no sound
 CODES_PER_SECOND = 5

@@ -1,0 +1,1 @@
+"""Recognising a model's files without loading them."""

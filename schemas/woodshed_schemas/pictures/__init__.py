@@ -1,1 +1,0 @@
-"""What host and trainer agree on about pictures."""

@@ -1,0 +1,1 @@
+"""What host and trainer say to each other: requests, items and the report."""

@@ -1,0 +1,67 @@
+"""Checking what `export` and `compare` are asked for, without loading a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import SettingsError
+from ..files import check_unused
+from ..protocol.requests import PER_CLIP, CompareRequest, ExportRequest, KeptStep, SampleRequest
+from ..settings import validated
+from .folder import RunFolder
+from .kept_steps import Choice, choose, find_step, kept_steps, nothing_kept
+from .resolve import HubFiles, resolve_sample
+
+_USUAL_STEPS = 6
+MOST_CLIPS = 200
+
+
+def resolve_export(values: Mapping[str, Any]) -> tuple[ExportRequest, Choice]:
+    request = validated(ExportRequest, values)
+    if not request.run.exists():
+        raise SettingsError(f"{request.run} does not exist; check the path.", "run")
+    choice = choose(request.run, request.step, "run")
+    if choice is None:
+        RunFolder(request.run).read_settings()  # which says what is wrong with it
+    if choice is None or not choice.words or not choice.path.is_dir():
+        raise SettingsError(f"{request.run} is no run, checkpoint or adapter folder; give the run's folder.", "run")
+    check_unused(request.out)
+    return request, choice
+
+
+@dataclass(frozen=True)
+class ToCompare:
+    request: CompareRequest
+    steps: list[KeptStep]
+    sample: SampleRequest  # what every clip shares
+
+
+def resolve_compare(values: Mapping[str, Any], hub_files: HubFiles) -> ToCompare:
+    request = validated(CompareRequest, {name: value for name, value in values.items() if value is not None})
+    shared = request.model_extra or {}
+    for name in PER_CLIP & shared.keys():
+        raise SettingsError(f"compare takes no {name}; give steps_kept and strengths.", name)
+    run = RunFolder(request.run)
+    run.read_settings()
+    check_unused(request.out)
+    asked = sorted(set(request.steps_kept) - {0})  # the base is always there
+    steps = [find_step(run, step, "steps_kept") for step in asked] or spread(kept_steps(run))
+    if not steps:
+        raise nothing_kept(run, "run")
+    clip = {**shared, "adapter": run.path, "out": request.out / "clip"}
+    samples = [resolve_sample({**clip, "prompt": prompt}, hub_files) for prompt in request.prompt[:MOST_CLIPS] or [""]]
+    count = len(samples) * samples[0].takes * (1 + len(steps) * len(set(request.strengths)))
+    if count > MOST_CLIPS:
+        remedy = "give fewer prompts, steps, strengths or takes"
+        raise SettingsError(f"That is {count:,} clips, and the limit is {MOST_CLIPS}; {remedy}.", "steps_kept")
+    return ToCompare(request, steps, samples[0])
+
+
+def spread(steps: list[KeptStep]) -> list[KeptStep]:
+    """Evenly from the first to the last, with the verdict's in place of the nearest between them."""
+    if len(steps) <= _USUAL_STEPS:
+        return steps
+    first, *between, last = (steps[round(n * (len(steps) - 1) / (_USUAL_STEPS - 1))] for n in range(_USUAL_STEPS))
+    for default in (kept for kept in steps[1:-1] if kept.default):
+        between[between.index(min(between, key=lambda kept: abs(kept.step - default.step)))] = default
+    return sorted([first, *between, last], key=lambda kept: kept.step)

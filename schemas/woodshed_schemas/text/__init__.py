@@ -1,1 +1,0 @@
-"""Text as people read it: numbers with their units, and what users typed."""
