@@ -21,9 +21,9 @@ from woodshed_trainer.families.acestep.planner.model import load_planner
 from woodshed_trainer.families.acestep_planner.choices import adapted_layers, adapter_recipe
 from woodshed_trainer.modeling import products
 from woodshed_trainer.modeling.cross_entropy import fused_token_losses
+from woodshed_trainer.optim import optimizers
 from woodshed_trainer.runtime.hardware import Hardware
-from woodshed_trainer.training import optimizers
-from woodshed_trainer.training.from_settings import optimizer_recipe, schedule_of
+from woodshed_trainer.setup.from_settings import optimizer_recipe, schedule_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 128  # tokens in a full clip

@@ -47,7 +47,7 @@ def test_the_demo_learns_says_what_it_proves_and_leaves_a_run_to_play_and_export
 
 
 def test_doctor_finds_this_environment_whole():
-    from woodshed_trainer.process.doctor import command
+    from woodshed_trainer.doctor.machine import command
     from woodshed_trainer.runtime.watch import Watch
 
     findings = command({}, Watch()).findings
@@ -56,7 +56,7 @@ def test_doctor_finds_this_environment_whole():
 
 
 def test_doctor_names_a_missing_decoder_and_its_remedy(monkeypatch):
-    from woodshed_trainer.process.doctor import command
+    from woodshed_trainer.doctor.machine import command
     from woodshed_trainer.runtime.watch import Watch
 
     monkeypatch.setitem(sys.modules, "av", None)

@@ -17,17 +17,19 @@ from tests.trainer.families.acestep_planner.support import PLANNER
 from tests.trainer.speech.listeners import write_whisper
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import CheckupRequest
+from woodshed_trainer.doctor import checks as doctor_checks
+from woodshed_trainer.doctor import machine as doctor
+from woodshed_trainer.doctor.checkup import run_checks
 from woodshed_trainer.families import doctor_hooks, family_class
 from woodshed_trainer.families.acestep.planner import captions
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.modeling.chunked_attention import working_bytes
-from woodshed_trainer.process import commands, doctor, labelling
+from woodshed_trainer.process import commands, labelling
 from woodshed_trainer.runtime import hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
 from woodshed_trainer.speech import whisper
-from woodshed_trainer.training import doctor_checks, loop, scaling
-from woodshed_trainer.training.doctor import run_checks
+from woodshed_trainer.training import loop, scaling
 
 
 @pytest.fixture(autouse=True)

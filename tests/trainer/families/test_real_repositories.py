@@ -17,7 +17,7 @@ from woodshed_trainer.families.stable_audio import locating as stable_audio
 from woodshed_trainer.families.stable_audio import text, vae
 from woodshed_trainer.runtime.hardware import CPU, META
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.training import budget
+from woodshed_trainer.setup import budget
 
 pytestmark = [pytest.mark.slow, posix]  # elsewhere a file of zeros takes its whole size on the disk
 

@@ -20,8 +20,8 @@ from woodshed_trainer.families.export_files import save_with_notes
 from woodshed_trainer.listening.sampling import triggered
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import prompting
 from woodshed_trainer.state.looking_back import latest_record
-from woodshed_trainer.training import prompting
 
 pytestmark = pytest.mark.slow
 QUICK = {"accumulate": 1, "holdout": 0, "device": "cpu", "preview_seconds": 1, "preview_steps": 1, "preview_every": 1}

@@ -48,7 +48,7 @@ def inspect(values: Values, watch: Watch) -> BaseModel:
 
 def plan(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
-    from ..training import planning
+    from ..setup import planning
 
     return planning.plan(settings, watch)
 
@@ -60,9 +60,10 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     found = usable(settings, watch)
     from ..runtime import hardware
     from ..runtime.ranks import Ranks
+    from ..setup import precision
+    from ..setup.prompting import with_shared_trigger
     from ..storage.cache import Cache
-    from ..training import lyric_times, precision
-    from ..training.prompting import with_shared_trigger
+    from ..training import lyric_times
 
     hardware.tune_process(settings.threads)
     settings = with_shared_trigger(settings, found.items)
@@ -113,7 +114,7 @@ COMMANDS: dict[str, Command] = {
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),
     "convert": _in_module("..data.converting"),
-    "doctor": _in_module(".doctor"),
+    "doctor": _in_module("..doctor.machine"),
     "demo": _in_module(".demo"),
 }
 

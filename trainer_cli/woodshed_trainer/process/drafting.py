@@ -22,7 +22,7 @@ def write_drafts(request: LabelRequest, planner: str, settings: Settings, items:
     songs = [item for item in items if not item.caption and _is_open(sheet, item)]
     if not songs:
         return "No song lacks a caption, so none was drafted."
-    from ..families.acestep.drafts import draft_captions  # which brings torch
+    from ..families.acestep.planner.drafts import draft_captions  # which brings torch
 
     drafted = 0
     for song, caption in draft_captions(songs, planner, request.codes_model, settings, watch):

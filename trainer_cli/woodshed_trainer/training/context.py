@@ -11,10 +11,10 @@ from ..data.order import Order
 from ..families.base import Family
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
+from ..setup import lengths
+from ..setup.budget import Fit
+from ..setup.cadence import Cadence, closing_cost, passes
 from ..state.checkpoints import Arithmetic, RunRecord
-from . import lengths
-from .budget import Fit
-from .validation import Cadence, closing_cost, passes
 
 
 @dataclass

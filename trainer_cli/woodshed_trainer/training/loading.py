@@ -10,11 +10,13 @@ from woodshed_schemas.settings.changes import Change
 from ..data.order import derive
 from ..modeling import frozen
 from ..modeling.products import frozen_layers, is_int8
+from ..optim import optimizers
 from ..runtime import hardware, heap
 from ..runtime.watch import Watch
+from ..setup import budget
 from ..state import continuing
 from ..state.checkpoints import Found
-from . import budget, optimizers, quantising
+from . import quantising
 from .context import Context
 from .stepping import Stepper
 

@@ -11,11 +11,12 @@ from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validat
 
 from ..data.draw import Draw
 from ..runtime.watch import Stop, now
+from ..setup import lengths
+from ..setup.from_settings import schedule_of
 from ..state.derived import newest_best
 from ..state.history import Measurement
-from . import closing, lengths, previewing, scaling, validation
+from . import closing, previewing, scaling, validation
 from .context import Context
-from .from_settings import schedule_of
 from .saving import Saver
 from .stepping import Stepper, Update
 

@@ -18,21 +18,14 @@ from ..data.scan import usable
 from ..families import family_class
 from ..runtime.ranks import Ranks, warn_of_slow_links
 from ..runtime.watch import Watch
+from ..setup import budget, fitting, lengths, precision, starting_adapter
+from ..setup.prompting import with_shared_trigger
 from ..state import checkpoints, continuing
 from ..state.checkpoints import Arithmetic, Found, RunRecord
 from ..storage.cache import Cache
-from . import (
-    budget,
-    fitting,
-    lengths,
-    lyric_times,
-    precision,
-    scaling,
-    starting_adapter,
-)
+from . import lyric_times, scaling
 from .context import Context
 from .fallback import Fallback
-from .prompting import with_shared_trigger
 
 
 def prepare(

@@ -18,11 +18,11 @@ from ..report import write_report
 from ..report.verdict import Verdict
 from ..runtime.shortage import out_of_memory
 from ..runtime.watch import now
+from ..setup.budget import GIB, free_space
+from ..setup.starting_adapter import trained_before
 from ..state import checkpoints, derived, kept
 from ..state.history import Account, Reloaded
-from .budget import GIB, free_space
 from .context import Context
-from .starting_adapter import trained_before
 from .stepping import Stepper
 
 T = TypeVar("T")

@@ -14,9 +14,9 @@ from woodshed_schemas.errors import WoodshedError
 
 from ..data.draw import Draw
 from ..families.base import Family, Loss, trainable
+from ..optim import optimizers
 from ..runtime.ranks import Ranks
-from . import optimizers
-from .from_settings import optimizer_recipe
+from ..setup.from_settings import optimizer_recipe
 
 _PARTIAL = "partial-step.safetensors"
 

@@ -1,10 +1,8 @@
 """Held-out loss, on windows, noise and noise levels that never change."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -14,21 +12,10 @@ from woodshed_schemas.protocol.items import Item
 from ..data.draw import Draw
 from ..data.order import derive
 from ..families.base import Family, Loss
-from ..runtime.hardware import Hardware
 from ..runtime.ranks import Ranks
+from ..setup.cadence import draw_of
 from ..state.history import Measurement, Probe
 from .stepping import round_losses
-
-_FORWARD_SHARE = 0.45  # of a training pass, where the weights are frozen or few
-
-
-def _draw_of(probe: Probe) -> tuple[str, int, float]:
-    return probe.item, probe.window, probe.level
-
-
-def passes(probes: Sequence[Probe]) -> int:
-    """How many draws a measurement takes. The parts of one draw are measured together."""
-    return len(set(map(_draw_of, probes)))
 
 
 def lone_probe(items: Sequence[Item], family: Family[Any]) -> Probe:
@@ -48,56 +35,13 @@ def not_finite(model: torch.nn.Module, name: str, precision: str) -> WoodshedErr
     return WoodshedError(f"The loss of the base model {name} is not finite before any training: {cause}.")
 
 
-def _interval(total_steps: int, most: int, cost: float) -> int:
-    """Steps between `most` measurements of `cost` steps each, or between fewer if they would take over a tenth.
-
-    A short run still gets four, at up to a third of its time, since overfitting shows only between measurements.
-    """
-    return math.ceil(max(1, total_steps / most, 2 * cost, min(10 * cost, total_steps / 4)))
-
-
-@dataclass(frozen=True)
-class Cadence:
-    """Steps between measurements. They begin close together, since a few items can be learned by heart early on."""
-
-    first: int
-    widest: int
-
-    @classmethod
-    def of(cls, total_steps: int, default_steps: int, probes: int, per_step: float) -> Self:
-        """However long the run, the first comes within a quarter of the default length. With none, they are even."""
-        cost = _FORWARD_SHARE * probes / per_step
-        widest = _interval(total_steps, 20, cost)
-        if not default_steps:
-            return cls(widest, widest)
-        first = _interval(min(total_steps, default_steps), 40, cost)
-        return cls(min(first, math.ceil(default_steps / 4)), widest)
-
-    def gap_after(self, step: int) -> int:
-        return min(max(self.first, step // 2), self.widest)
-
-    def count(self, total_steps: int) -> int:
-        """With the last step's, and without the base model's."""
-        step = 0
-        early = 0
-        while step < total_steps and self.gap_after(step) < self.widest:
-            step += self.gap_after(step)
-            early += 1
-        return early + math.ceil(max(0, total_steps - step) / self.widest)
-
-
-def closing_cost(hardware: Hardware) -> float:
-    """The closing check's time, in measurements. After int8 it measures the base too, and both at half the pace."""
-    return 4 if hardware.int8 else 1
-
-
 def measure(
     family: Family[Any], ranks: Ranks, items: Sequence[Item], probes: Sequence[Probe], phase: str = "validate"
 ) -> list[float]:
     """Each probe's weighted loss, under whichever weights the caller has put in place."""
     by_name = {item.name: item for item in items}
     settings = family.settings
-    positions = {key: n for n, key in enumerate(dict.fromkeys(map(_draw_of, probes)))}
+    positions = {key: n for n, key in enumerate(dict.fromkeys(map(draw_of, probes)))}
     draws = [
         Draw(by_name[name], derive(settings.seed, "probe", name, window, level), n, level)
         for (name, window, level), n in positions.items()
@@ -112,7 +56,7 @@ def measure(
             own |= zip((draw.position for draw in mine), chain.from_iterable(map(_by_draw, losses)), strict=True)
     family.watch.phase(phase, len(rounds), len(rounds))
     found = {position: parts for share in ranks.gather(own) for position, parts in share.items()}
-    return [probe.weight * found[positions[_draw_of(probe)]][probe.part] for probe in probes]
+    return [probe.weight * found[positions[draw_of(probe)]][probe.part] for probe in probes]
 
 
 def _by_draw(loss: Loss) -> list[dict[str, float]]:

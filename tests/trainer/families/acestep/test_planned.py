@@ -20,7 +20,7 @@ from woodshed_trainer.families.acestep.conditioning import context_latents
 from woodshed_trainer.families.acestep.keys import to_diffusers
 from woodshed_trainer.families.acestep.load import read_silence
 from woodshed_trainer.families.acestep.locating import locate
-from woodshed_trainer.families.acestep.planned_preview import PLANNED, UNPLANNED
+from woodshed_trainer.families.acestep.planner.preview import PLANNED, UNPLANNED
 from woodshed_trainer.families.acestep.text import Text, as_planned
 from woodshed_trainer.process import commands, labelling
 from woodshed_trainer.runtime.hardware import CPU, Hardware

@@ -12,6 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_schemas.runs.resolve import detect_family, resolve_settings
 from woodshed_trainer.data.draw import Draw
+from woodshed_trainer.doctor.checkup import run_checks
 from woodshed_trainer.families import doctor_hooks
 from woodshed_trainer.families.acestep_planner.encoding import form_of
 from woodshed_trainer.families.acestep_planner.family import AceStepPlanner
@@ -21,7 +22,6 @@ from woodshed_trainer.runtime.ranks import Ranks
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.history import Measurement
 from woodshed_trainer.training import validation
-from woodshed_trainer.training.doctor import run_checks
 from woodshed_trainer.training.stepping import Stepper
 
 pytestmark = pytest.mark.slow

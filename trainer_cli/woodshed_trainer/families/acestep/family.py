@@ -25,7 +25,7 @@ from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..base import Family, Loss, Narrowest, Needs, Rendering, Speeds, in_eval_mode
 from ..song_settings import adapter_recipe, level_sampler, starting_adapter
-from . import costs, export, lyrics, planned_costs, sample
+from . import costs, export, lyrics, sample
 from .adapter_file import playing_adapter, start_from
 from .choices import adapted_layers, block_of, window
 from .codes import fetch_code_weights
@@ -38,8 +38,9 @@ from .load import check_weights, load_network, read_null, read_silence
 from .locating import locate
 from .loss import Clip, clip_loss, condition_dropout, noise_level, random_window, validation_levels
 from .model import Network
-from .planned_preview import NO_PLANNED_ROW, PLANNED, UNPLANNED, PlannedPreview, plan_preview
+from .planner import costs as planned_costs
 from .planner.locating import locate_planner
+from .planner.preview import NO_PLANNED_ROW, PLANNED, UNPLANNED, PlannedPreview, plan_preview
 from .previews import example, preview_window, render
 from .speeds import measure_speeds
 from .text import Text, as_planned

@@ -26,7 +26,7 @@ from .costs import width
 from .layout import Layout
 from .load import load_network
 from .locating import locate
-from .planned import Brief, plan_sample
+from .planner.briefs import Brief, plan_sample
 from .planner.writing import code_count
 from .playback import Playback
 from .sampling import Hinted, decode, generate

@@ -11,19 +11,19 @@ from torch import Tensor
 from woodshed_schemas.models.acestep import read_json
 from woodshed_schemas.protocol.requests import SampleRequest
 
-from ...modeling.products import quantise_blocks
-from ...runtime.hardware import Hardware, release_memory
-from ...runtime.watch import Watch
-from .adapter_file import read_adapter
-from .codes import fetch_code_weights, open_detokenizer
-from .layout import Layout
-from .planner.adapter_file import playing_planner_adapter
-from .planner.decoding import Drawing
-from .planner.locating import blaming, locate_planner
-from .planner.model import load_planner
-from .planner.text import Metadata, Vocabulary
-from .planner.writing import Plan, check_room, plan_tokens, write_plan
-from .text import prompt_text
+from ....modeling.products import quantise_blocks
+from ....runtime.hardware import Hardware, release_memory
+from ....runtime.watch import Watch
+from ..adapter_file import read_adapter
+from ..codes import fetch_code_weights, open_detokenizer
+from ..layout import Layout
+from ..text import prompt_text
+from .adapter_file import playing_planner_adapter
+from .decoding import Drawing
+from .locating import blaming, locate_planner
+from .model import load_planner
+from .text import Metadata, Vocabulary
+from .writing import Plan, check_room, plan_tokens, write_plan
 
 _APP_CONTEXT = 4096  # tokens, on the official app's default backend
 

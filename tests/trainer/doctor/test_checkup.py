@@ -11,6 +11,9 @@ from safetensors.torch import load_file, save_file
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.requests import CheckupRequest
+from woodshed_trainer.doctor import checks as checks_module
+from woodshed_trainer.doctor import checkup as doctor
+from woodshed_trainer.doctor.checkup import prepare, run_checks
 from woodshed_trainer.families import doctor_hooks as seam
 from woodshed_trainer.families.acestep import doctor_hooks as acestep_hooks
 from woodshed_trainer.families.acestep import miniature as acestep_miniature
@@ -24,9 +27,6 @@ from woodshed_trainer.families.stable_audio import miniature as stable_audio_min
 from woodshed_trainer.families.stable_audio import model as stable_audio_model
 from woodshed_trainer.families.stable_audio import vae
 from woodshed_trainer.runtime.watch import Stop, Watch
-from woodshed_trainer.training import doctor
-from woodshed_trainer.training import doctor_checks as checks_module
-from woodshed_trainer.training.doctor import prepare, run_checks
 
 pytestmark = pytest.mark.slow
 

@@ -25,9 +25,10 @@ from ..families.doctor_hooks import DoctorHooks, SongHooks
 from ..runtime.hardware import release_memory
 from ..runtime.ranks import Ranks
 from ..runtime.watch import now
+from ..setup import budget
 from ..storage.cache import Cache
-from . import budget, export_check, quantising
-from .stepping import Stepper
+from ..training import export_check, quantising
+from ..training.stepping import Stepper
 
 # Turbo was distilled on both. Neither is near a half, where reversing the timestep would change nothing.
 LEVELS = (0.3, 0.75)

@@ -12,7 +12,7 @@ from woodshed_trainer.modeling.products import frozen_layers
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime import watch
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.training import planning
+from woodshed_trainer.setup import planning
 
 pytestmark = pytest.mark.slow
 

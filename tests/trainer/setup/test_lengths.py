@@ -7,9 +7,9 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.migrations import FORMAT_1
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import lengths
+from woodshed_trainer.setup.fitting import order_of
 from woodshed_trainer.state.checkpoints import Progress
-from woodshed_trainer.training import lengths
-from woodshed_trainer.training.fitting import order_of
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def command(values: dict[str, Any], watch: Watch) -> Checkup:
 
 
 def _with_model(checkup: Checkup, request: CheckupRequest, watch: Watch) -> Checkup:
-    from ..training.doctor import run_checks  # a missing library is among the findings of a plain checkup
+    from .checkup import run_checks  # a missing library is among the findings of a plain checkup
 
     # Removed here too, in case the host has died.
     with tempfile.TemporaryDirectory(dir=request.folder, ignore_cleanup_errors=True) as scratch:

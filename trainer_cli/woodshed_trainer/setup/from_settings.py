@@ -2,8 +2,8 @@
 
 from woodshed_schemas.settings import Settings
 
-from .optimizers import OptimizerRecipe
-from .schedules import Schedule
+from ..optim.optimizers import OptimizerRecipe
+from ..optim.schedules import Schedule
 
 
 def schedule_of(settings: Settings) -> Schedule:

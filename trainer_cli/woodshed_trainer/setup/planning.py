@@ -13,7 +13,8 @@ from ..runtime.watch import Watch, now
 from ..speech import supposing
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, lengths, lyric_forecast, precision
+from ..training import lyric_forecast
+from . import budget, lengths, precision
 from .fitting import Fitter
 from .prompting import with_shared_trigger
 from .starting_adapter import inherited, trained_before

@@ -12,16 +12,16 @@ from woodshed_schemas.models.planner import TOKENIZER
 from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.protocol.items import Item
 
-from ...storage.cache import Advance, Task, Tensors
-from ...storage.fingerprint import fingerprint
-from .choices import Window
-from .codes import open_detokenizer
-from .encoding import Encodings
-from .planned import Brief, open_planner, plan_for
-from .planner.decoding import Drawing
-from .planner.locating import blaming, locate_planner
-from .planner.text import Metadata
-from .text import as_planned, words_of
+from ....storage.cache import Advance, Task, Tensors
+from ....storage.fingerprint import fingerprint
+from ..choices import Window
+from ..codes import open_detokenizer
+from ..encoding import Encodings
+from ..text import as_planned, words_of
+from .briefs import Brief, open_planner, plan_for
+from .decoding import Drawing
+from .locating import blaming, locate_planner
+from .text import Metadata
 
 UNPLANNED = (
     "Without the planner. To hear this, turn Think off in the ACE-Step app, "

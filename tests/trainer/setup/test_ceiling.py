@@ -11,10 +11,11 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import FAMILIES, AceStepSettings
 from woodshed_schemas.settings.songs import Guide
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import lengths
+from woodshed_trainer.setup.cadence import Cadence
+from woodshed_trainer.setup.fitting import order_of
 from woodshed_trainer.state.checkpoints import Progress
-from woodshed_trainer.training import lengths, previewing
-from woodshed_trainer.training.fitting import order_of
-from woodshed_trainer.training.validation import Cadence
+from woodshed_trainer.training import previewing
 
 SONGS = [Item(path="", name=f"{n}", digest="", group="", seconds=210, lyrics="la la") for n in range(16)]
 

@@ -20,9 +20,10 @@ from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import budget
+from woodshed_trainer.setup.from_settings import schedule_of
 from woodshed_trainer.state.history import History
-from woodshed_trainer.training import budget, previewing
-from woodshed_trainer.training.from_settings import schedule_of
+from woodshed_trainer.training import previewing
 
 
 def songs(count, seconds=180, group=str):

@@ -14,12 +14,13 @@ from tests.support import REFERENCE, train_here
 from tests.trainer.conftest import continue_into, largest_difference, named, stop_at
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import CheckupRequest
+from woodshed_trainer.doctor.checkup import run_checks
 from woodshed_trainer.modeling import frozen, int8_kernels, products, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.training import budget, quantising
-from woodshed_trainer.training.doctor import run_checks
+from woodshed_trainer.setup import budget
+from woodshed_trainer.training import quantising
 
 pytestmark = [
     pytest.mark.slow,
@@ -92,7 +93,7 @@ def test_a_cpu_that_lacks_a_kernel_is_measured_as_having_no_int8(monkeypatch):
 def test_doctor_tries_the_arithmetic_that_a_run_would_choose(job, cpu, monkeypatch, tmp_path):
     cpu(2.8, 4.5)
     monkeypatch.setattr("woodshed_trainer.families.doctor_hooks.SOUND_SECONDS", 1)
-    monkeypatch.setattr("woodshed_trainer.training.doctor_checks.STEPS", 1)
+    monkeypatch.setattr("woodshed_trainer.doctor.checks.STEPS", 1)
     request = CheckupRequest(family="acestep", model=job["model"], device="cpu", folder=tmp_path)
     *_, tried = run_checks(request, tmp_path, Watch())
     assert tried.precision == "int8"

@@ -16,9 +16,9 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
 
 from ..families.base import Family, Needs
+from ..optim import optimizers
 from ..runtime.hardware import CPU
 from ..runtime.watch import Watch
-from . import optimizers
 from .from_settings import optimizer_recipe
 
 GIB = 2**30

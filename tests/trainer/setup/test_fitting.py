@@ -16,7 +16,7 @@ from woodshed_trainer.families.base import Speeds
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.training import budget, fitting
+from woodshed_trainer.setup import budget, fitting
 
 pytestmark = pytest.mark.slow
 

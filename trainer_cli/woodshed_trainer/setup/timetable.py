@@ -9,7 +9,7 @@ from woodshed_schemas.settings import Settings
 from ..data.order import Order
 from ..families.base import Speeds
 from ..runtime.hardware import Hardware
-from . import previewing, validation
+from ..training import previewing, validation
 from .budget import Fit
 
 _UPDATE_RATE = 300e6  # trained parameters a second on a CPU, through the norm and the optimizer

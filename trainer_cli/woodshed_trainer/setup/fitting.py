@@ -20,7 +20,8 @@ from ..families.base import Family, Speeds
 from ..runtime.ranks import Ranks
 from ..state.checkpoints import Progress
 from ..storage.cache import Cache
-from . import budget, lengths, validation
+from ..training import validation
+from . import budget, lengths
 from .timetable import Timetable
 
 FEWEST_STEPS = 50  # a costlier option is not worth a run too short to teach anything

@@ -7,10 +7,10 @@ from pathlib import Path
 from woodshed_schemas.models.acestep import read_json
 from woodshed_schemas.protocol.items import Item
 
-from ..base import Needs
-from .codes import FRAMES_PER_CODE
-from .layout import Config, Layout
-from .planner.text import CODES, CODES_PER_SECOND
+from ...base import Needs
+from ..codes import FRAMES_PER_CODE
+from ..layout import Config, Layout
+from .text import CODES, CODES_PER_SECOND
 
 _PROMPT_TOKENS = 300  # of a preview's caption, opening lines and think block
 _CHOICES = 20  # passes, in which the planner fills in the metadata

@@ -9,19 +9,19 @@ from woodshed_schemas.models.planner import codes_model_beside
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings
 
-from ...modeling.rates import for_sampling
-from ...runtime import hardware
-from ...runtime.watch import Watch
-from ...storage.cache import Cache
-from .codes import SongCodes, fetch_code_weights
-from .encoding import Digests, Encodings
-from .locating import locate
-from .planner.captions import MOST_TOKENS, describe, describing_ids
-from .planner.decoding import Decoder
-from .planner.locating import blaming, locate_planner
-from .planner.model import load_planner
-from .planner.text import Vocabulary
-from .planner.writing import check_room
+from ....modeling.rates import for_sampling
+from ....runtime import hardware
+from ....runtime.watch import Watch
+from ....storage.cache import Cache
+from ..codes import SongCodes, fetch_code_weights
+from ..encoding import Digests, Encodings
+from ..locating import locate
+from .captions import MOST_TOKENS, describe, describing_ids
+from .decoding import Decoder
+from .locating import blaming, locate_planner
+from .model import load_planner
+from .text import Vocabulary
+from .writing import check_room
 
 
 def draft_captions(

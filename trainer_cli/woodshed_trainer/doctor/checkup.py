@@ -21,8 +21,8 @@ from ..modeling.rates import in_int8
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 from ..runtime.wire import describe
-from . import precision
-from .doctor_checks import Checks, Outcome, Skip
+from ..setup import precision
+from .checks import Checks, Outcome, Skip
 
 Kind = Literal["mechanical", "quality"]
 

@@ -1,0 +1,1 @@
+"""Trying a machine, or a model on it."""

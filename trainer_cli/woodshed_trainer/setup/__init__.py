@@ -1,0 +1,1 @@
+"""From settings and items to a `Setup`: precision, length, memory and time."""
