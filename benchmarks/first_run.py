@@ -41,8 +41,10 @@ def require(holds: object, failure: str) -> None:
 
 def lay_out(checkpoint: Path, served: Path, miniature: bool) -> None:
     """Link `checkpoint`, made if it is absent, into `served`; at true size, with the real configs and cover parts."""
+    from acestep_size import true_size
+
     from woodshed_trainer.families.acestep.miniature import MINIATURE
-    from woodshed_trainer.families.acestep.synthetic import true_size, write_checkpoint
+    from woodshed_trainer.families.acestep.synthetic import write_checkpoint
 
     if not checkpoint.exists():
         write_checkpoint(checkpoint, MINIATURE if miniature else true_size())

@@ -17,7 +17,9 @@ def main() -> None:
     if arguments.out.exists() and (arguments.out.is_file() or any(arguments.out.iterdir())):
         parser.error(f"{arguments.out} is not an empty folder, and real weights there would be lost; choose another")
 
-    from woodshed_trainer.families.acestep.synthetic import true_size, write_checkpoint
+    from acestep_size import true_size
+
+    from woodshed_trainer.families.acestep.synthetic import write_checkpoint
 
     print(write_checkpoint(arguments.out, true_size(arguments.layers)))
 

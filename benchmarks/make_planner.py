@@ -12,7 +12,7 @@ def main() -> None:
     if arguments.out.exists():
         parser.error(f"{arguments.out} exists, and real weights there would be lost; choose another")
 
-    from woodshed_trainer.families.acestep_planner.synthetic import true_size, write_planner
+    from planner_weights import true_size, write_planner
 
     print(write_planner(arguments.out, true_size(arguments.layers)))
 

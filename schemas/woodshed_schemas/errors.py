@@ -37,13 +37,6 @@ class NameTakenError(SettingsError):
     """An output's name was taken while it was being made. The finished work lies where the message says."""
 
 
-def with_cause(record: Any, text: str) -> Any:
-    """An error event or a status. Those of format 1 have no `cause`, so the words in their field `text` must tell."""
-    if isinstance(record, dict) and "cause" not in record and "has no whole checkpoint" in str(record.get(text)):
-        return record | {"cause": NO_CHECKPOINT}
-    return record
-
-
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to stand within one of our sentences."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

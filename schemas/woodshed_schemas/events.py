@@ -4,9 +4,12 @@ import json
 import time
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
-from .errors import with_cause
+from .messages import packed
+from .protocol.report import Summary
+from .protocol.text import Packed, Text
+from .runs.migrations import with_cause
 
 PREFIX = "PROGRESS_JSON:"
 REQUESTED = "a stop was requested"  # the usual `reason` of `stopped`
@@ -28,7 +31,7 @@ _PHASE_TITLES = {
 }
 
 
-class BaseEvent(BaseModel):
+class BaseEvent(Packed):
     model_config = ConfigDict(extra="ignore", frozen=True, allow_inf_nan=False, defer_build=True)
 
     time: float = Field(default_factory=time.time)
@@ -36,7 +39,7 @@ class BaseEvent(BaseModel):
     def as_json(self) -> str:
         """ASCII only, so that no console or pipe encoding can damage it."""
         fields = self.model_dump(mode="json")
-        return json.dumps({"event": fields.pop("event"), **fields}, allow_nan=False)
+        return json.dumps(packed({"event": fields.pop("event"), **fields}, self), allow_nan=False)
 
 
 class Phase(BaseEvent):
@@ -108,7 +111,7 @@ class Preview(BaseEvent):
     path: str = ""
     base_path: str = ""
     prompt: str = ""
-    note: str = ""  # how it was played
+    note: Text = ""  # how it was played
     inpainted: bool = False  # parts of it were given, not generated
 
 
@@ -116,19 +119,12 @@ class Note(BaseEvent):
     """A choice that the trainer made for the user, such as the run's length."""
 
     event: Literal["note"] = "note"
-    message: str = ""
+    message: Text = ""
 
 
 class Warn(BaseEvent):
     event: Literal["warning"] = "warning"
-    message: str = ""
-
-
-class Summary(BaseModel):
-    trainable_parameters: int = 0
-    seconds: float = 0
-    clips_per_second: float = 0
-    peak_memory_bytes: int = 0
+    message: Text = ""
 
 
 class Done(BaseEvent):
@@ -140,7 +136,7 @@ class Done(BaseEvent):
     checkpoint: str | None = None
     report: str | None = None
     verdict: str | None = None
-    message: str = ""  # the verdict in plain words
+    message: Text = ""  # the verdict in plain words
     summary: Summary | None = None
     answer: dict[str, Any] | None = None  # from a command other than `train`
 
@@ -155,7 +151,7 @@ class Stopped(BaseEvent):
 
 class Error(BaseEvent):
     event: Literal["error"] = "error"
-    message: str = ""
+    message: Text = ""
     refused: bool = False  # the request was at fault, and no training was done
     argument: str | None = None
     retry: dict[str, Any] = {}  # settings with which the request would be accepted, where they are known
@@ -163,7 +159,7 @@ class Error(BaseEvent):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, fields: Any) -> Any:
+    def _migrated(cls, fields: Any) -> Any:
         return with_cause(fields, "message")
 
 

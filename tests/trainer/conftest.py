@@ -88,9 +88,9 @@ def flags(settings):
 @pytest.fixture
 def each_pass(monkeypatch):
     """Lets a test act, or replace the loss, in the middle of the real family's training passes."""
-    from woodshed_trainer.families import family_class
+    from woodshed_trainer.families import family_named
 
-    family = family_class("acestep")
+    family = family_named("acestep")
     real = family.losses
 
     def install(act):

@@ -14,7 +14,7 @@ from woodshed_schemas.events import Error, Stopped
 from ..jobs.commands import CommandStopped
 from . import answers, demo, doctor, listing, training
 from .parser import overview, parse
-from .screen import complain
+from .screen import complain, spoken
 
 
 def _serve(**limits: Any) -> Exit:
@@ -106,7 +106,7 @@ def _run(words: list[str]) -> Exit:
         complain(ending.message if isinstance(ending, Error) else ending.reason)
     with suppress(OSError):
         if "--json" in words:
-            print(ending.as_json(), flush=True)
+            print(spoken(ending).as_json(), flush=True)
     return code
 
 

@@ -14,7 +14,7 @@ from woodshed_schemas.protocol.requests import CacheListing, Comparison, LabelsW
 
 from ..jobs import commands, listening
 from .progress import side_progress
-from .screen import near, print_json, say, table
+from .screen import near, print_json, say, spoken, table
 
 A = TypeVar("A", bound=BaseModel)
 
@@ -76,7 +76,7 @@ def _show_problems(found: Inspection | LabelsWritten) -> None:
     for skipped in found.skipped:
         say(f"Skipped {skipped.name}: {skipped.reason.rstrip('.')}.", style="yellow")
     for warning in found.warnings:
-        say(f"Warning: {warning}", style="yellow")
+        say("Warning: " + warning, style="yellow")
 
 
 def _show_inspection(found: Inspection) -> None:
@@ -133,11 +133,11 @@ def _show_prepared(done: Prepared) -> None:
 
 
 def _show_written(written: Written) -> None:
-    say(*(f"Wrote {near(path)}" for path in written.paths or [written.path]), *written.message.splitlines())
+    say(*(f"Wrote {near(path)}" for path in written.paths or [written.path]), *spoken(written.message).splitlines())
 
 
 def _show_comparison(comparison: Comparison) -> None:
-    say(*comparison.message.splitlines())
+    say(*spoken(comparison.message).splitlines())
     say(f"Open {near(comparison.page)} in a browser.", style="bold")
 
 

@@ -20,9 +20,9 @@ from woodshed_schemas.runs.resolve import detect_family
 from woodshed_schemas.scratch import temporary_folder
 from woodshed_schemas.settings import validated
 
-from ..jobs.commands import CommandStopped, ask, hub_files
+from ..jobs.commands import CommandStopped, TrainerDied, ask, hub_files
 from .progress import side_progress
-from .screen import print_json, say, table
+from .screen import print_json, say, spoken, table
 
 Question = Callable[..., Checkup]
 
@@ -83,11 +83,11 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
             else:
                 checkup = _machine_and_model(question, {"model": model, **arithmetic})
     except SettingsError as error:
-        raise SettingsError(redact(str(error)), error.argument) from None
+        raise SettingsError(redact(spoken(str(error))), error.argument) from None
     except CommandStopped:
         raise
     except (WoodshedError, OSError) as error:
-        raise WoodshedError(redact(str(error))) from None
+        raise WoodshedError(redact(spoken(str(error)))) from None
     checkup.findings[:0] = _versions()
     checkup = redacted(checkup, redact)
     problems = [finding for finding in checkup.findings if finding.level == "problem"]
@@ -134,7 +134,7 @@ def _cut_short(so_far: Path, error: WoodshedError) -> Checkup:
 
 
 def _trainer_problem(error: WoodshedError, remedy: str) -> Finding:
-    cause = str(error).removesuffix("; run `woodshed doctor`.")
+    cause = error.problem if isinstance(error, TrainerDied) else str(error)
     return Finding(topic="Trainer", text=cause, level="problem", remedy=remedy)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
-from woodshed_schemas.runs.folder import FINAL_STATES, Refusal
+from woodshed_schemas.runs.folder import FINAL_STATES, Overview
 from woodshed_schemas.runs.kept_steps import listed
 
 from ..jobs.overview import describe, find_adapters, find_runs
 from ..jobs.refusals import remedy_of
 from .refusals import worded
-from .screen import command_line, near, place, print_json, say, table
+from .screen import command_line, near, place, print_json, say, spoken, table
 
 
 def status(run: str, as_json: bool) -> Exit:
@@ -20,26 +20,26 @@ def status(run: str, as_json: bool) -> Exit:
     if as_json:
         print_json(found)
         return Exit.DONE
-    state = found["state"]
-    live = found["state"] not in FINAL_STATES
-    parts = [state, f"step {_steps(found)}" if found["total_steps"] else ""]
-    parts.append("" if found["loss"] is None else f"loss {found['loss']:.4f}")
-    if live and found["phase"] not in (None, "train"):
+    state = found.state
+    live = found.state not in FINAL_STATES
+    parts = [state, f"step {_steps(found.global_step, found.total_steps)}" if found.total_steps else ""]
+    parts.append("" if found.loss is None else f"loss {found.loss:.4f}")
+    if live and found.phase not in (None, "train"):
         parts.append(_phase(found))
-    if live and found["seconds_left"] is not None:
-        parts.append(f"{duration(found['seconds_left'])} left")
+    if live and found.seconds_left is not None:
+        parts.append(f"{duration(found.seconds_left)} left")
     say(f"{near(folder)}: {', '.join(filter(None, parts))}", style="bold")
-    refusal = Refusal(**found["refusal"]) if found["refusal"] else None
-    if refusal and refusal.run == found["folder"]:  # which may have been moved since
+    refusal = found.refusal
+    if refusal and refusal.run == found.folder:  # which may have been moved since
         refusal.run = str(folder)
-    if not (refusal and refusal.message == found["error"]):
-        say(*(found["error"] or found["message"] or "").splitlines())
-    _warn(found["warnings"])
-    if found["kept_steps"]:
-        say(f"Steps to sample, compare or export: {listed(found['kept_steps'])}")
-    if found["report"]:
-        say(f"Report: {near(found['report'])}")
-    resumable = {"paused": not found["error"], "stopped": True, "interrupted": True, "failed": found["checkpoint"]}
+    if not (refusal and refusal.message == found.error):
+        say(*spoken(found.error or found.message or "").splitlines())
+    _warn(found.warnings)
+    if found.kept_steps:
+        say(f"Steps to sample, compare or export: {listed(found.kept_steps)}")
+    if found.report:
+        say(f"Report: {near(found.report)}")
+    resumable = {"paused": not found.error, "stopped": True, "interrupted": True, "failed": found.checkpoint}
     if refusal:
         say(f"The last resume was refused: {worded(refusal.message, remedy_of(refusal))}")
     elif resumable.get(state):
@@ -47,26 +47,26 @@ def status(run: str, as_json: bool) -> Exit:
     return Exit.DONE
 
 
-def _phase(found: dict[str, Any]) -> str:
-    where = f"the {found['phase']} phase"
-    if not found["phase_total"]:
+def _phase(found: Overview) -> str:
+    where = f"the {found.phase} phase"
+    if not found.phase_total:
         return f"in {where}"
-    left = "" if found["phase_seconds_left"] is None else f" ({duration(found['phase_seconds_left'])} more)"
-    return f"{100 * found['phase_done'] // found['phase_total']}% through {where}{left}"
+    left = "" if found.phase_seconds_left is None else f" ({duration(found.phase_seconds_left)} more)"
+    return f"{100 * found.phase_done // found.phase_total}% through {where}{left}"
 
 
 def _warn(warnings: list[str]) -> None:
-    say(*(f"Warning: {warning}" for warning in warnings), style="yellow")
+    say(*("Warning: " + warning for warning in warnings), style="yellow")
 
 
-def _steps(found: dict[str, Any]) -> str:
-    return f"{found['global_step']}/{found['total_steps'] or '?'}"
+def _steps(done: int, total: int) -> str:
+    return f"{done}/{total or '?'}"
 
 
 def _entry(run: Path) -> dict[str, Any]:
     """One damaged run must not hide the others."""
     try:
-        return {"path": str(run), **describe(run)}
+        return {"path": str(run), **describe(run).model_dump()}
     except WoodshedError as error:
         return {"path": str(run), "state": "unreadable", "error": str(error)}
 
@@ -75,7 +75,13 @@ def _row(run: dict[str, Any]) -> tuple[str, ...]:
     if run["state"] == "unreadable":
         return near(run["path"]), run["state"], "", "", run["error"]
     verdict = (run["verdict"] or "").replace("_", " ")
-    return near(run["path"]), run["state"], _steps(run), verdict, near(run["model"]) if run["model"] else ""
+    return (
+        near(run["path"]),
+        run["state"],
+        _steps(run["global_step"], run["total_steps"]),
+        verdict,
+        near(run["model"]) if run["model"] else "",
+    )
 
 
 def list_folder(folder: str, as_json: bool) -> Exit:

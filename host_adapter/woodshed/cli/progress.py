@@ -13,7 +13,7 @@ from woodshed_schemas.display.printing import printable
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.events import Event, Note, Pace, Phase, Preview, Step, Validation, Warn
 
-from .screen import console, near, say
+from .screen import console, near, say, spoken
 
 Show = Callable[[Event], None]
 
@@ -39,7 +39,7 @@ def _print_notable(event: Event, screen: Console) -> None:
     if isinstance(event, Note):
         say(event.message, on=screen)
     elif isinstance(event, Warn):
-        say(f"Warning: {event.message}", style="yellow", on=screen)
+        say("Warning: " + event.message, style="yellow", on=screen)
     elif isinstance(event, Preview):
         say(f"Step {event.global_step}: preview {near(event.path)}", style="dim", on=screen)
     elif isinstance(event, Validation) and event.loss is not None:
@@ -119,7 +119,7 @@ class _Lines:
 def job_progress(as_json: bool, state: Callable[[], str]) -> Iterator[Show]:
     """For `train` and `resume`, whose progress is their output."""
     if as_json:
-        yield lambda event: print(event.as_json(), flush=True)
+        yield lambda event: print(spoken(event).as_json(), flush=True)
     else:
         with _display(console(), state, announce=True) as show:
             yield show

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from rich.console import Console
@@ -14,7 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from woodshed_schemas.display.printing import printable, shell_line
+from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import worded
 
 
 class _Console(Console):
@@ -22,6 +24,14 @@ class _Console(Console):
         """rich would exit with a code of its own."""
         self.quiet = True
         raise BrokenPipeError
+
+
+T = TypeVar("T")
+
+
+def spoken(value: T) -> T:
+    """With its messages in the terminal's words."""
+    return worded(value, in_terminal)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -35,16 +45,16 @@ def say(*lines: object, style: str = "", on: Console | None = None) -> None:
     """Long lines are left for the terminal to wrap, so that a path can be copied whole."""
     screen = on or console()
     for line in lines:
-        screen.print(Text(printable(line), style), soft_wrap=True)
+        screen.print(Text(printable(spoken(line)), style), soft_wrap=True)
 
 
 def complain(message: str) -> None:
-    say(*message.split("\n"), style="red", on=console(stderr=True))
+    say(*spoken(message).split("\n"), style="red", on=console(stderr=True))
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     grid = Table(box=None, show_header=bool(header), pad_edge=False)
-    cells = [[cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row] for row in rows]
+    cells = [[cell if isinstance(cell, Text) else Text(printable(spoken(cell))) for cell in row] for row in rows]
     for name in header or [""] * max(map(len, cells), default=0):
         grid.add_column(name, overflow="fold")
     for row in cells:
@@ -58,6 +68,7 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
 
 def print_json(answer: BaseModel | dict[str, Any]) -> None:
     """ASCII only, so that no console's encoding can damage it."""
+    answer = spoken(answer)
     print(json.dumps(answer.model_dump() if isinstance(answer, BaseModel) else answer, default=str), flush=True)
 
 

@@ -12,8 +12,9 @@ from typing import Any
 import woodshed
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError
-from woodshed_schemas.events import REQUESTED, Error, Summary
+from woodshed_schemas.events import REQUESTED, Error
 from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.report import Summary
 from woodshed_schemas.runs.folder import FINAL_STATES, Refusal, RunFolder
 from woodshed_schemas.runs.kept_steps import kept_steps, listed
 from woodshed_schemas.runs.remedies import ResumeRefused

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.messages import unpacked
 from woodshed_schemas.runs.recorder import Fields, Recorder
 
 from . import orders
@@ -64,7 +65,9 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
         guard.tree.kill()
         state = "failed"
         final = {"event": "error", "message": f"Supervision failed ({error}); resume to try again."}
-    failure = str(final.get("message") or "The trainer reported an error.") if final["event"] == "error" else None
+    failure = (
+        str(unpacked(final).get("message") or "The trainer reported an error.") if final["event"] == "error" else None
+    )
     status = {"state": state, "error": failure, "rung": guard.machine.rung, "released": False}
     if guard.has_trained and final.get("refused"):  # such as changed data, found by the trainer after a release
         final = {**final, "refused": False}

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.messages import action, unpacked
 from woodshed_schemas.protocol.items import Inspection
 from woodshed_schemas.protocol.requests import HubListing, LabelsWritten, Plan, Prepared
 from woodshed_schemas.runs.resolve import resolve_label, resolve_settings
@@ -32,6 +33,12 @@ _GRACE_SECONDS = 3  # for a trainer to end by itself; nothing here is lost by a 
 
 class CommandStopped(WoodshedError):
     """The trainer was told to stop before it had an answer."""
+
+
+class TrainerDied(WoodshedError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem + "; try " + action("doctor") + ".")
+        self.problem = problem
 
 
 def inspect(
@@ -100,13 +107,13 @@ def ask(
         with trainer as child:
             ending = _read_events(child, on_event)
         if isinstance(ending, Done):
-            return answer.model_validate(ending.answer)
+            return answer.model_validate(unpacked(ending.answer))
         if isinstance(ending, Error):
             raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
         if isinstance(ending, Stopped) or (cancel and cancel.is_set()):
             raise CommandStopped(f"Stopped before `{command}` had finished; run it again to carry on.")
         cause = _last_line(log) or "it said nothing, so it may have been killed for memory"
-        raise WoodshedError(f"The trainer ended with code {child.returncode} ({cause}); run `woodshed doctor`.")
+        raise TrainerDied(f"The trainer ended with code {child.returncode} ({cause})")
 
 
 def _read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:

@@ -11,7 +11,7 @@ import woodshed
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.models.stable_audio import read_adapter_header
-from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.folder import Overview, RunFolder
 from woodshed_schemas.runs.kept_steps import kept_steps
 
 from .result import newest_checkpoint
@@ -70,11 +70,7 @@ def _rank(file: Path) -> int | None:
     return None
 
 
-def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> dict[str, Any]:
-    """A run's true status, with the files and the verdict that it has so far.
-
-    `damage` names its damaged records, and `warnings` has those and then the trainer's.
-    """
+def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> Overview:
     run = RunFolder(path)
     status = woodshed.status(path)
     checkpoint = newest_checkpoint(run, status.cause)
@@ -85,23 +81,22 @@ def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -
         model = run.read_settings().model if may_read(run.settings_file) else None
     except SettingsError as error:
         damage.append(f"{run.settings_file} is damaged, so this run can't be started again: {error}")
-    outcome: dict[str, Any] = {"verdict": None, "message": None}
+    report = None
     if status.state == "done" and os.path.exists(run.report_json):
-        report = _read(run.report_json) if may_read(run.report_json) else None
-        if report is not None and all(isinstance(report.get(name), str | None) for name in outcome):
-            outcome = {name: report.get(name) for name in outcome}
-        else:
+        report = run.read_report() if may_read(run.report_json) else None
+        if report is None:
             damage.append(f"{run.report_json} is damaged or out of reach; report.html may still give the verdict.")
-    return {
-        **status.model_dump(),
-        **{name: str(place) if os.path.exists(place) else None for name, place in files.items()},
-        "checkpoint": str(checkpoint) if checkpoint else None,
-        "kept_steps": [kept.step for kept in kept_steps(run)] if may_read(run.report_json) else [],
-        "model": model,
-        **outcome,
-        "damage": damage,
-        "warnings": [*damage, *status.warnings],
-    }
+    fields = vars(status) | {name: str(place) for name, place in files.items() if os.path.exists(place)}
+    fields["warnings"] = [*damage, *status.warnings]
+    return Overview(
+        **fields,
+        checkpoint=str(checkpoint) if checkpoint else None,
+        kept_steps=[kept.step for kept in kept_steps(run)] if may_read(run.report_json) else [],
+        model=model,
+        verdict=report.verdict if report else None,
+        message=report.message if report else None,
+        damage=damage,
+    )
 
 
 def _read(path: Path) -> dict[str, Any] | None:

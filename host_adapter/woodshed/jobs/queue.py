@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.runs.remedies import ResumeRefused
 from woodshed_schemas.runs.resolve import check_output
@@ -47,7 +48,9 @@ class JobQueue:
             for other, entry in queue.items():
                 overlaps = f"{other}/".startswith(f"{job_id}/") or job_id.startswith(f"{other}/")
                 if overlaps and entry.state in ("queued", "paused"):
-                    raise SettingsError(f"The job {other} is already waiting under that name; change out.", "out")
+                    raise SettingsError(
+                        f"The job {other} is already waiting under that name; change " + setting("out") + ".", "out"
+                    )
             self._enqueue(queue, job_id, Entry(settings=settings.model_dump(mode="json", exclude_unset=True)))
 
     def status(self, job_id: str) -> dict[str, Any]:
@@ -135,11 +138,13 @@ class JobQueue:
     def _status(self, queue: Entries, job_id: str) -> dict[str, Any]:
         entry = queue.get(job_id)
         if entry is None:
-            return describe(self._run(job_id).path, self.limits.may_read)
+            return describe(self._run(job_id).path, self.limits.may_read).model_dump()
         known = Status(updated=entry.since).model_dump()
         if not entry.settings:
             with suppress(SettingsError):  # the entry says why, if not now then at its turn
-                known = describe(self._run(self.limits.job_id(job_id, "job_id")).path, self.limits.may_read)
+                known = describe(
+                    self._run(self.limits.job_id(job_id, "job_id")).path, self.limits.may_read
+                ).model_dump()
         queued = _queued_ids(queue)
         place = {"queue_position": queued.index(job_id) + 1} if job_id in queued else {}
         return known | {"state": entry.state, "error": entry.error} | place

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit
-from woodshed_schemas.events import Done, Error, Stopped, Summary
+from woodshed_schemas.events import Done, Error, Stopped
+from woodshed_schemas.protocol.report import Summary
 from woodshed_schemas.runs.folder import RunFolder, State, Status
 from woodshed_schemas.runs.remedies import in_python
 

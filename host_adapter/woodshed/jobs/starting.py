@@ -10,6 +10,7 @@ from woodshed_schemas.display.flags import as_flags
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
+from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
 from woodshed_schemas.runs.remedies import ResumeRefused
 from woodshed_schemas.runs.resolve import check_inside, check_output, continuation, resolve_settings
@@ -129,7 +130,10 @@ def _resume(folder: RunFolder, host: HostOptions, options: Iterable[str], change
         return _begin(host, settings, resuming)
     if state == "done" and not folder.lacks_results():
         raise SettingsError(
-            f"{folder.path} is finished; to train it further, give more steps and a new folder with out.", "out"
+            f"{folder.path} is finished; to train it further, give more steps and a new folder with "
+            + setting("out")
+            + ".",
+            "out",
         )
     return _launch(host, folder, [], seen, resuming, as_flags(moved))
 

@@ -17,10 +17,11 @@ from starlette.types import ASGIApp
 from woodshed_schemas import display
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.errors import WoodshedError, first_line
+from woodshed_schemas.runs.remedies import ResumeRefused
 
 from . import live, media
 from .access import MAX_BODY_BYTES, Access
-from .rendering import render
+from .rendering import in_words, render
 from .screens import folders, listen, new_run, run, runs, song, songs
 from .web import Go, Page, Values
 from .work.limits import Absent, OutOfBounds
@@ -80,7 +81,8 @@ def application(studio: Studio, token: str, port: int, ticket: str | None) -> AS
 def _explained(error: Exception) -> tuple[str, int]:
     """In one sentence, with its HTTP status. What was not foreseen also leaves its traceback in the terminal."""
     if isinstance(error, WoodshedError):
-        return str(error), _STATUSES.get(type(error), 400)
+        reason = error.reason if isinstance(error, ResumeRefused) else str(error)  # its remedy is a Python call
+        return in_words(reason), _STATUSES.get(type(error), 400)
     if isinstance(error, OSError):
         where = f" at {error.filename}" if error.filename else ""
         return f"{error.strerror or error}{where}; mend that and try again.", 400

@@ -9,7 +9,8 @@ import jinja2
 from woodshed_schemas import display
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.units import clock, duration, size
-from woodshed_schemas.messages import counted, listed
+from woodshed_schemas.display.wordings import in_studio, title_of
+from woodshed_schemas.messages import Message, counted, listed, worded
 
 from .media import media_link
 from .web import Page, as_field, link
@@ -19,6 +20,10 @@ from .work.form import short_model_name
 def render(page: Page) -> str:
     html = _environment().get_template(page.template).render(page.context)
     return printable_page(html).encode("utf-8", "replace").decode()
+
+
+def in_words(text: str) -> str:
+    return worded(text, in_studio) if isinstance(text, Message) else text
 
 
 def _from_home(path: Path) -> Path:
@@ -34,6 +39,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", display.FOLDER]),
         autoescape=True,
+        finalize=lambda value: in_words(value) if isinstance(value, Message) else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -50,6 +56,8 @@ def _environment() -> jinja2.Environment:
         model_name=short_model_name,
         number="{:,}".format,
         size=size,
+        title_of=title_of,
         when=_when,
+        truncate=lambda text, length: jinja2.filters.do_truncate(environment, in_words(text), length),
     )
     return environment

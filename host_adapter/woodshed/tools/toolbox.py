@@ -6,7 +6,9 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from woodshed_schemas.display.wordings import in_tools
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.messages import worded
 from woodshed_schemas.protocol.items import Inspection
 from woodshed_schemas.protocol.requests import Plan
 from woodshed_schemas.runs.resolve import check_output, resolve_settings
@@ -82,6 +84,7 @@ class Toolbox:
         except (WoodshedError, OSError) as error:
             argument = getattr(error, "argument", None)
             result = {"is_error": True, "error": str(error), "argument": "job_id" if argument == "run" else argument}
+        result = worded(result, in_tools)
         # A file name that isn't Unicode would break the caller's encoder.
         return json.loads(json.dumps(result, ensure_ascii=False, default=str).encode("utf-8", "replace"))
 
@@ -116,7 +119,7 @@ class Toolbox:
             "total_seconds": round(sum(item.seconds or 0 for item in found.items), 1),
             "items": items,
             "skipped": [{"path": skipped.path, "reason": skipped.reason} for skipped in found.skipped[page]],
-            "warnings": [_short(warning, 300) for warning in found.warnings[page]],
+            "warnings": [_short(worded(warning, in_tools), 300) for warning in found.warnings[page]],
         }
 
     def _plan_training(self, out: str | None = None, **values: Any) -> Result:
@@ -124,7 +127,9 @@ class Toolbox:
         where = out and check_output(root / self._limits.job_id(out, "out"), root)
         plan = self._ask("plan", {**values, "out": where}, Plan)
         figures = {name: round(value, 2) if isinstance(value, float) else value for name, value in plan}
-        return figures | {"suggestions": [_short(suggestion.message, 300) for suggestion in plan.suggestions]}
+        return figures | {
+            "suggestions": [_short(worded(suggestion.message, in_tools), 300) for suggestion in plan.suggestions]
+        }
 
     def _start_training(self, out: str, **values: Any) -> Result:
         job_id = self._limits.job_id(out, "out")

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from ..protocol.requests import SampleRequest
 from ..settings import FAMILIES
 from ..settings.changes import Change, change_of
+from ..settings.common import NOT_OFFERED
 from .flags import fields_of
 
 # What most runs need. These come first in `--help`, and are what an assistant's tools offer.
@@ -19,8 +20,6 @@ COMMON = frozenset({
     "batch_size", "accumulate", "clip_seconds", "resolution", "holdout", "save_every", "preview_every",
     "preview_prompt", "seed", "cache", "device", "devices", "memory", "skip", "min_seconds", "labels",
 })  # fmt: skip
-
-_LABELS = {"acestep": "ACE-Step", "stable_audio": "Stable Audio", "ddpm": "DDPM", "acestep_planner": "the planner"}
 
 
 @dataclass(frozen=True)
@@ -104,9 +103,9 @@ def training_sections() -> dict[str, list[Setting]]:
     """Every setting of a job, under a title: the common ones, then by the models that have them."""
     sections: dict[str, list[Setting]] = {"Common settings": []}
     for name in fields_of(FAMILIES.values()):
-        owners = {_LABELS.get(family, family): kind for family, kind in FAMILIES.items() if name in kind.model_fields}
+        owners = {kind.family_title: kind for kind in FAMILIES.values() if name in kind.model_fields}
         whom = "every model" if len(owners) == len(FAMILIES) else _listed(list(owners))
-        if name != "family":
+        if name not in NOT_OFFERED:
             title = "Common settings" if name in COMMON else f"More settings for {whom}"
             sections.setdefault(title, []).append(Setting(name, owners))
     return sections

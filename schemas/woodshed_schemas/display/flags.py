@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from ..errors import SettingsError
 from ..runs.folder import stored_values
 from ..settings import FAMILIES
-from ..settings.common import LENGTHS, Repeated
+from ..settings.common import LENGTHS, NOT_OFFERED, Repeated
 from ..settings.paths import model_settings, path_settings
 from ..userfiles.labels.decoding import decoded
 
@@ -98,7 +98,7 @@ def add_flags(
     """Add a flag per field. Values stay text for Pydantic to check, and absent flags stay absent."""
     added = []
     for name, field in fields_of(models).items():
-        if name in skip or name == "family":
+        if name in skip or name in NOT_OFFERED:
             continue
         options: dict[str, Any] = {"metavar": "X"}
         if bool in (field.annotation, *get_args(field.annotation)):

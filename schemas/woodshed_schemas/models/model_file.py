@@ -78,3 +78,6 @@ def names_of(file: Path) -> list[str]:
         snapshot = file.parent.parent.name == "snapshots"
         names.append(file.parents[2].name if snapshot else file.parent.name)
     return [name.lower() for name in names]
+
+
+Parts = dict[str, Weights | None]  # where each part of a model was found, by its title; None if the hub supplied it

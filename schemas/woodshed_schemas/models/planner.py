@@ -1,13 +1,13 @@
 """The files that make ACE-Step's planner, as far as they can be judged without a tensor library."""
 
 import os
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SettingsError
 from .acestep import MAIN_REPO, SILENCE, config_says, holds_whole_model
+from .names import HUB_ID
 from .weight_files import STEMS, weight_files
 
 PREFIX = "acestep-5Hz-lm-"  # of every planner's folder and repository
@@ -20,7 +20,6 @@ SHORT_NAMES = {
 }
 TOKENIZER = "tokenizer.json"
 FIRST_CODE = "<|audio_code_0|>"
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def holds_planner(folder: Path, argument: str = "model") -> bool:

@@ -18,7 +18,6 @@ BASES = "svd_bases.pt"
 MARKER = "conditioner.conditioners.prompt.padding_embedding"  # a key that Stable Audio Open lacks
 DIFFUSERS_PARTS = ("transformer", "duration_embedder", "vae", "text_encoder")
 _SIZES = {"medium": "medium", "sfx": "small-sfx", "small": "small-music"}  # by the first word that a name has
-ADAPTER = "adapter_model.safetensors"
 JOINT = ".parametrizations.weight.0."  # in an adapter's keys, between the layer's name and the tensor's
 
 
@@ -88,14 +87,6 @@ def is_model_file(file: ModelFile) -> bool:
     file.refuse_quantised("")
     repo_of(file.path)
     return True
-
-
-def adapter_file(path: Path, argument: str) -> Path:
-    """The file that `path` means: itself, or the one in an adapter's folder or a run's."""
-    for file in (path, path / ADAPTER, path / "adapter" / ADAPTER, path / "best" / ADAPTER):
-        if file.is_file():
-            return file
-    raise SettingsError(f"There is no adapter at {path}; give its file, or the folder with {ADAPTER}.", argument)
 
 
 @dataclass(frozen=True)

@@ -60,10 +60,10 @@ def saved_canvas(unet: Path) -> Canvas | None:
         return None
 
 
-def picture_files(folder: Path, scan_version: int = 2) -> list[Path]:
+def picture_files(folder: Path) -> list[Path]:
     """If `frames/` holds any, only those: a tool that cuts up video leaves its rejected frames beside it."""
-    suffixes = read_suffixes("pictures", scan_version)
+    suffixes = read_suffixes("pictures")
     for source in (folder / "frames", folder):
-        if found := [path for path in walk(source, scan_version=scan_version) if path.suffix.lower() in suffixes]:
+        if found := [path for path in walk(source) if path.suffix.lower() in suffixes]:
             return found
     return []

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ..userfiles.lyrics.rows import Line
+from .text import Text
 
 LeftOutBy = Literal["skip", "min_seconds", "use", "looks"]
 Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
@@ -46,7 +47,7 @@ class Item(BaseModel):
     looks_like: Oddity | None = None  # if not like a song
     stem: Literal["vocal", "other"] | None = None  # if it is a part of the song that `version_of` names
     use: Literal["yes", "no", "held out"] | None = None  # its label; a scan lists "no" as skipped
-    problems: list[str] = []  # what the scan's warnings say of it
+    problems: list[Text] = []  # what the scan's warnings say of it
 
     seconds: float | None = None
     width: int | None = None
@@ -87,7 +88,7 @@ def main_versions(items: Iterable[Item]) -> list[Item]:
 class Skipped(BaseModel):
     path: str
     name: str
-    reason: str
+    reason: Text
     left_out_by: LeftOutBy | None = None  # None if it can't be used
 
 
@@ -97,7 +98,7 @@ class Suggestion(BaseModel):
     looks_like: Oddity
     names: list[str]
     skip: list[str] = []
-    message: str  # also among the warnings
+    message: Text  # also among the warnings
 
 
 class LabelFile(BaseModel):
@@ -110,7 +111,7 @@ class LabelFile(BaseModel):
 class Inspection(BaseModel):
     items: list[Item] = []  # sorted by name
     skipped: list[Skipped] = []
-    warnings: list[str] = []
+    warnings: list[Text] = []
     suggestions: list[Suggestion] = []
     plain_text: Literal["lyrics", "caption"] | None = None  # how `song.txt` was read
     label_files: dict[str, LabelFile] = Field({}, exclude=True)  # by name; a resume tells an edit by them

@@ -9,6 +9,7 @@ from ..errors import WoodshedError
 from ..settings.common import Checked, Commas, Device, Location, Model, Precision, Seed
 from ..settings.songs import Guide
 from .items import Skipped, Suggestion
+from .text import Text
 
 StepNumber = Annotated[
     int | None,
@@ -93,10 +94,11 @@ class ExportRequest(Checked):
 
 
 class Written(BaseModel):
+    instructions: list[Text] = []  # of an export: where to put it and what to set
     """The answer to `sample` and `export`."""
 
     path: str
-    message: str = ""
+    message: Text = ""
     step: int | None = None  # of the run that the adapter came from
     paths: list[str] = []  # every take of a sample; `path` is the first
 
@@ -151,7 +153,7 @@ class Comparison(BaseModel):
     page: str
     clips: list[Clip]  # by prompt, seed, step and strength
     loudness: float | None = None  # of every clip, in LUFS; None for pictures
-    message: str = ""
+    message: Text = ""
 
     def raise_if_incomplete(self) -> None:
         """The trainer answers even then, so that what was made can be shown. Each way in calls this on the answer."""
@@ -182,9 +184,9 @@ class LabelsWritten(BaseModel):
     sheet: str
     songs: int
     added: int  # rows that are new in the sheet
-    notes: list[str] = []  # what else was written, a sentence each
+    notes: list[Text] = []  # what else was written, a sentence each
     skipped: list[Skipped] = []
-    warnings: list[str] = []
+    warnings: list[Text] = []
 
 
 class Prepared(BaseModel):
@@ -232,9 +234,9 @@ class CacheListing(BaseModel):
 
 class Finding(BaseModel):
     topic: str
-    text: str
+    text: Text
     level: Literal["ok", "lack", "problem"] = "ok"  # training works despite a lack, but not despite a problem
-    remedy: str = ""
+    remedy: Text = ""
 
 
 class CheckupRequest(Checked):
@@ -257,7 +259,7 @@ class Check(BaseModel):
     kind: Literal["mechanical", "quality"]  # random weights pass the first kind and fail the second
     status: Literal["ok", "warning", "failed", "error", "skipped"]  # failed has measured something; error could not
     passes_in_fp32: bool | None = None  # known only of one that missed its limit in narrower arithmetic
-    text: str
+    text: Text
     figures: dict[str, float | None] = {}  # None is not finite
     seconds: float = 0
     peak_memory_bytes: int = 0  # of the trainer, up to the end of this check
@@ -273,7 +275,7 @@ class ModelCheckup(BaseModel):
     seconds_per_clip: float | None = None  # forward and backward
     peak_memory_bytes: int = 0
     checks: list[Check] = []
-    verdict: str = ""
+    verdict: Text = ""
 
 
 class Checkup(BaseModel):
@@ -308,12 +310,12 @@ class Plan(BaseModel):
     epochs: float
     default_steps: int = 0  # what `steps` is when no length is given
     official_guide: Guide | None = None
-    clips: str = ""  # how the items are cut, where there is something to say
+    clips: Text = ""  # how the items are cut, where there is something to say
     fitted: dict[str, int | float] = {}  # the settings that were left to this machine, as it would settle them
-    fitted_because: str = ""  # why any of those is less than it could be
+    fitted_because: Text = ""  # why any of those is less than it could be
     enough_hours: float = 0  # for the default length
-    needs_less_time: str = ""  # in words, if the run is long enough before the hours given are up
-    too_little_time: str = ""  # in words, if the hours given, or a night where no length is, are fewer than that
+    needs_less_time: Text = ""  # in words, if the run is long enough before the hours given are up
+    too_little_time: Text = ""  # in words, if the hours given, or a night where no length is, are fewer than that
     trainable_parameters: int
     seconds_per_step: float
     prepare_seconds: float

@@ -14,7 +14,7 @@ from .migrations import migrated
 FEWEST_FOR_HOLDOUT = 50
 _RESUMABLE = ("unet/config.json", f"unet/{UNET_WEIGHTS}", "optimizer.bin", "scheduler.bin")
 # A run may change these, but the app has no way to give them.
-_NOT_THE_APPS = ("holdout", "seed", "flip", "ema_decay", "skip", "scan_version")
+_NOT_THE_APPS = ("holdout", "seed", "flip", "ema_decay", "skip")
 
 
 def is_resumable(checkpoint: Path) -> bool:

@@ -11,13 +11,15 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ..errors import SettingsError, with_cause
-from ..files import check_unused, is_shortage, write_text
+from ..errors import SettingsError
+from ..files import check_unused, is_shortage, read_text, write_text
+from ..protocol.report import Report
+from ..protocol.text import Packed, Text
 from ..settings import FAMILIES, Settings, validated
 from ..settings.paths import model_settings, path_settings
-from .migrations import migrated
+from .migrations import migrated, with_cause
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
 OR_RESUME = "choose another output folder, or resume it"  # the remedy for a run folder that exists
 SPENT = "WOODSHED_JOB_SECONDS"  # the variable that tells a trainer how long its job ran before a release
@@ -35,14 +37,14 @@ class Refusal(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    message: str = ""
+    message: Text = ""
     argument: str | None = None
     retry: dict[str, Any] = {}  # as the error event gives it
     run: str
     changes: dict[str, Any] = {}
 
 
-class Status(BaseModel):
+class Status(Packed):
     """status.json. A pid counts only together with its creation time, because pids are reused."""
 
     model_config = ConfigDict(extra="ignore", allow_inf_nan=False, defer_build=True)
@@ -60,9 +62,9 @@ class Status(BaseModel):
     pid_created: float | None = None
     guard_pid: int | None = None  # None when the script runs with no host
     guard_created: float | None = None
-    error: str | None = None
+    error: Text | None = None
     cause: str | None = None  # of the error, as its event gives it
-    warnings: list[str] = []  # the trainer's, over all the run's starts, each once
+    warnings: list[Text] = []  # the trainer's, over all the run's starts, each once
     refusal: Refusal | None = None  # of the latest resume, which left the state as it was
     released: bool = False  # paused with the memory given back, so that `pid` is no longer alive
     rung: str = "none"  # how far a stop had to go: none, request, terminate or kill
@@ -75,8 +77,22 @@ class Status(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, fields: Any) -> Any:
+    def _migrated(cls, fields: Any) -> Any:
         return with_cause(fields, "error")
+
+
+class Overview(Status):
+    """A run's true status, with the files and the verdict that it has so far."""
+
+    adapter: str | None = None
+    best: str | None = None
+    report: str | None = None
+    checkpoint: str | None = None
+    kept_steps: list[int] = []
+    model: str | None = None
+    verdict: str | None = None
+    message: Text | None = None
+    damage: list[Text] = []  # its damaged records, which are also the first of its warnings
 
 
 @dataclass(frozen=True)
@@ -223,6 +239,13 @@ class RunFolder:
                 "run",
             ) from None
         return validated(kind, {**values, **self._moved_along(kind, values), "out": self.path})
+
+    def read_report(self) -> Report | None:
+        """None if there is none, or it is damaged."""
+        try:
+            return Report.model_validate(json.loads(read_text(self.report_json).removeprefix("\ufeff")))
+        except (ValueError, RecursionError):
+            return None
 
     def _moved_along(self, kind: type[Settings], values: dict[str, Any]) -> dict[str, str]:
         """The trainer compares contents, so a wrong guess here is refused there."""

@@ -1,6 +1,5 @@
 """Which of a run's steps can still be had, and which one a path and a step's number mean."""
 
-import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,26 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from ..errors import SettingsError
 from ..files import read_text
+from ..protocol.report import Report
 from ..protocol.requests import KeptStep
 from .folder import STEP_FILE, RunFolder
 
 _DEEPEST = 3  # a file in kept/step-N/ lies this far below its run
 _MOST_LISTED = 20
-
-
-class _Report(BaseModel):
-    """What is needed here of report.json."""
-
-    keep: str | None = None
-    headline: str = ""
-    advice: str = ""
-    state: str = ""
-    step: int | None = None
-    best_folder_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +41,11 @@ def run_around(path: Path) -> RunFolder | None:
     return None
 
 
-def _report(run: RunFolder) -> _Report:
-    try:
-        return _Report.model_validate(json.loads(read_text(run.report_json).removeprefix("\ufeff")))
-    except (ValueError, RecursionError):
-        return _Report()
+def _report(run: RunFolder) -> Report:
+    return run.read_report() or Report()
 
 
-def _folders(run: RunFolder, report: _Report) -> dict[Path, int | None]:
+def _folders(run: RunFolder, report: Report) -> dict[Path, int | None]:
     """Each folder that holds trained weights, with its step. Those that need no conversion come first."""
 
     def step_in(folder: Path, reported: int | None) -> int | None:
@@ -81,7 +65,7 @@ def _folders(run: RunFolder, report: _Report) -> dict[Path, int | None]:
     return {folder: step for folder, step in found.items() if os.path.isdir(folder)}
 
 
-def _advised(run: RunFolder, report: _Report, folders: dict[Path, int | None]) -> Path | None:
+def _advised(run: RunFolder, report: Report, folders: dict[Path, int | None]) -> Path | None:
     """The folder that the verdict says to keep, or if that is gone, another of the same step."""
     if report.keep is None:
         return None
@@ -91,7 +75,7 @@ def _advised(run: RunFolder, report: _Report, folders: dict[Path, int | None]) -
     return next((folder for folder in (*named, *same_step) if folder in folders), None)
 
 
-def _default(run: RunFolder, report: _Report, folders: dict[Path, int | None]) -> Path | None:
+def _default(run: RunFolder, report: Report, folders: dict[Path, int | None]) -> Path | None:
     """The verdict's folder, else the best by the held-out loss, else the latest."""
     best = next((folder for folder in (run.waiting_best, run.best) if folder in folders), None)
     latest = max(folders, key=lambda folder: folders[folder] or 0, default=None)
@@ -168,7 +152,7 @@ def choose(path: Path, step: int | None, argument: str) -> Choice | None:
 
 
 def _explained(
-    run: RunFolder, report: _Report, folders: dict[Path, int | None], folder: Path, *, asked_for: bool
+    run: RunFolder, report: Report, folders: dict[Path, int | None], folder: Path, *, asked_for: bool
 ) -> tuple[str, str]:
     """A choice's words and its doubt."""
     step = folders[folder]
@@ -182,7 +166,7 @@ def _explained(
     if asked_for:
         return f"{using}.", ""
     if folder in (run.waiting_best, run.best):
-        doubt = f"The {verdict} names no step to keep. {report.headline} {report.advice}" if report.headline else ""
+        doubt = f"The {verdict} names no step to keep. {report.headline} " + report.advice if report.headline else ""
         return f"{using}, which has the lowest held-out loss.", doubt
     doubt = f"The {verdict} says to keep {report.keep}/, but that folder is gone." if report.keep else ""
     return f"{using}, the latest that was saved.", doubt

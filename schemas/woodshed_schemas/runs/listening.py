@@ -6,8 +6,11 @@ from typing import Any
 
 from ..errors import SettingsError
 from ..files import check_unused
+from ..messages import setting
+from ..models.adapters import is_single_file
 from ..protocol.requests import PER_CLIP, CompareRequest, ExportRequest, KeptStep, SampleRequest
-from ..settings import validated
+from ..settings import Settings, validated
+from ..settings.players import PROGRAMS
 from .folder import RunFolder
 from .kept_steps import Choice, choose, find_step, kept_steps, nothing_kept
 from .resolve import HubFiles, resolve_sample
@@ -25,8 +28,20 @@ def resolve_export(values: Mapping[str, Any]) -> tuple[ExportRequest, Choice]:
         RunFolder(request.run).read_settings()  # which says what is wrong with it
     if choice is None or not choice.words or not choice.path.is_dir():
         raise SettingsError(f"{request.run} is no run, checkpoint or adapter folder; give the run's folder.", "run")
+    _check_player(request, choice.run.read_settings())
     check_unused(request.out)
     return request, choice
+
+
+def _check_player(request: ExportRequest, settings: Settings) -> None:
+    players = {player.name: player for player in settings.players}
+    if request.target not in players:
+        problem = f"This run trains {settings.family_title}, whose export {PROGRAMS[request.target]} can't load"
+        raise SettingsError(f"{problem}; export it for {' or '.join(players)}.", "target")
+    player = players[request.target]
+    if player.needs_folder and is_single_file(request.out):
+        suggestion = request.out.with_name(request.out.stem.replace(".", "_"))
+        raise SettingsError(f"For this run, {player.title} loads a folder; give a name such as {suggestion}.", "out")
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,16 @@ def resolve_compare(values: Mapping[str, Any], hub_files: HubFiles) -> ToCompare
     request = validated(CompareRequest, {name: value for name, value in values.items() if value is not None})
     shared = request.model_extra or {}
     for name in PER_CLIP & shared.keys():
-        raise SettingsError(f"compare takes no {name}; give steps_kept and strengths.", name)
+        raise SettingsError(
+            "compare takes no "
+            + setting(name)
+            + "; give "
+            + setting("steps_kept")
+            + " and "
+            + setting("strengths")
+            + ".",
+            name,
+        )
     run = RunFolder(request.run)
     run.read_settings()
     check_unused(request.out)

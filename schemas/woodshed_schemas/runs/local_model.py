@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import SettingsError
+from ..messages import setting
 from ..models.acestep import VAE, VAE_MARKERS
 from ..models.model_file import ModelFile
 from ..models.planner import holds_planner
@@ -58,7 +59,13 @@ def model_in_folder(folder: Path) -> tuple[str, Path]:
 
 def _what_it_is(file: ModelFile) -> str:
     if any(map(_ADAPTER_KEY.search, file.shapes)):
-        return "is an adapter (a LoRA), not a model; give it as adapter or init_adapter, with the model it is for"
+        return (
+            "is an adapter (a LoRA), not a model; give it as "
+            + setting("adapter")
+            + " or "
+            + setting("init_adapter")
+            + ", with the model it is for"
+        )
     if _usable(file.path.parent.parent):
         return f"is one part of a model; give the folder {file.path.parent.parent}"
     if file.prefixes(*VAE_MARKERS):

@@ -1,9 +1,11 @@
-"""What older formats meant, so that a stored run keeps the recipe that it began with."""
+"""What older formats meant, so that a stored run keeps the recipe that it began with. No other code knows them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-_COMMON_1 = {"measure_precision": False}
+from ..errors import NO_CHECKPOINT
+
+_COMMON_1 = {"kept_rules": ["unmeasured precision"]}
 _SONGS_1 = {
     **_COMMON_1,
     "tagged_labels": False,
@@ -21,7 +23,7 @@ FORMAT_1: dict[str, dict[str, Any]] = {
         "cfg_dropout_prob": 0.15,
         "clip_seconds": 60,
         "sung_clip_seconds": 0,
-        "empty_lyrics": True,
+        "kept_rules": ["empty lyrics", "unmeasured precision"],
     },
     "stable_audio": {
         **_SONGS_1,
@@ -30,7 +32,7 @@ FORMAT_1: dict[str, dict[str, Any]] = {
     },
     "ddpm": _COMMON_1,
 }
-_COMMON_2 = {"scan_version": 1, "kept_disk": 0}
+_COMMON_2 = {"kept_disk": 0}
 _SONGS_2 = {**_COMMON_2, "group_versions": False, "time_lyrics": False}
 # By family: what a setting's absence means, for those that were added after format 2 was released.
 ADDED_SINCE_2: dict[str, dict[str, Any]] = {
@@ -38,17 +40,59 @@ ADDED_SINCE_2: dict[str, dict[str, Any]] = {
     "stable_audio": {**_SONGS_2},
     "ddpm": _COMMON_2,
 }
+# Settings of format 2, each with the value that asked for a rule.
+_RULES_2 = {"empty_lyrics": (True, "empty lyrics"), "measure_precision": (False, "unmeasured precision")}
 
 
 def migrated(stored: Mapping[str, Any], format_version: int) -> dict[str, Any]:
     """Stored settings, with those that their format did not yet have."""
     family = stored.get("family", "")
     implied = FORMAT_1.get(family, {}) if format_version == 1 else {}
-    return {**ADDED_SINCE_2.get(family, {}), **implied, **stored}
+    values = {**ADDED_SINCE_2.get(family, {}), **implied, **stored}
+    if format_version == 2:
+        values["kept_rules"] = [rule for name, (value, rule) in _RULES_2.items() if stored.get(name) is value]
+    return {name: value for name, value in values.items() if name not in (*_RULES_2, "scan_version")}
 
 
 def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The former defaults that a run still has. Whoever carries it on never gave them, and need not now."""
     family = stored.get("family", "")
     former = ADDED_SINCE_2.get(family, {}) | FORMAT_1.get(family, {})
-    return {name: value for name, value in former.items() if stored.get(name) == value}
+    kept = {name: value for name, value in former.items() if stored.get(name) == value}
+    return kept | {"kept_rules": stored.get("kept_rules", [])}
+
+
+def migrated_record(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's state.json as today's format would hold it, other than its settings."""
+    if record["format_version"] > 2:
+        return dict(record)
+    progress = dict(record.get("progress", {}))
+    progress["passes"] = progress.pop("rounds", 0)
+    progress["followed_up"] = progress.pop("settled", False)
+    return {**record, "progress": progress, "data": _stored_data(record), "parts": None}
+
+
+def _stored_data(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 has only digests of its labels. Early format 2 has no standings, and saw fewer kinds of file."""
+    labels = record.get("labels")
+    standings = record.get("standings")
+    items = {}
+    for name, (digest, reading) in record.get("items", {}).items():
+        standing = (standings or {}).get(name, {})
+        item = {"digest": digest, "reading": reading, "use": standing.get("use"), "standing": standing}
+        if labels:
+            item["labels"] = labels["trained"].get(name, {})
+            item["reading"] = labels["readings"].get(name, reading)
+        items[name] = item
+    return {
+        "items": items,
+        "label_files": labels["files"] if labels else {},
+        "passed_over": None if standings is None else [],
+    }
+
+
+def with_cause(record: Any, text: str) -> Any:
+    """An error event or a status. Format 1 has no `cause`, so the words in the field `text` must tell."""
+    if isinstance(record, dict) and "cause" not in record and "has no whole checkpoint" in str(record.get(text)):
+        return record | {"cause": NO_CHECKPOINT}
+    return record

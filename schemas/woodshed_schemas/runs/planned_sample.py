@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..errors import SettingsError
+from ..messages import setting
 from ..models.planner import planner_name
 from ..protocol.requests import SampleRequest
 from ..settings import PlannerSettings
@@ -38,7 +39,9 @@ def trained_codes_model(adapter: Path | None) -> str | None:
 def with_planner(request: SampleRequest) -> SampleRequest:
     """The request, with its planner checked. An adapter that lies in a planner's run says which planner it needs."""
     if request.codes_model and request.family != _PLANNER_FAMILY:
-        raise SettingsError(f"{request.model} renders a plan itself; leave codes_model out.", "codes_model")
+        raise SettingsError(
+            f"{request.model} renders a plan itself; leave " + setting("codes_model") + " out.", "codes_model"
+        )
     asked = [name for name in _OPTIONS if getattr(request, name) != SampleRequest.model_fields[name].default]
     if not asked or (request.family == _PLANNER_FAMILY and not request.planner):
         return request
@@ -50,5 +53,7 @@ def with_planner(request: SampleRequest) -> SampleRequest:
     if not planner and (trained := _trained_planner(request.planner_adapter)):
         planner = trained.model
     if not planner:
-        raise SettingsError(f"{asked[0]} needs a planner; name one with planner, such as acestep-planner.", "planner")
+        raise SettingsError(
+            f"{asked[0]} needs a planner; name one with " + setting("planner") + ", such as acestep-planner.", "planner"
+        )
     return request.model_copy(update={"planner": planner_name(planner, "planner")})

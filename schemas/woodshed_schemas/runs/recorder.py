@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..messages import packed, unpacked
 from .events_file import EventsFile
 from .held_folder import HeldFolder
 from .run_warnings import RunWarnings
@@ -47,7 +48,7 @@ class Recorder:
         self.status["warnings"] = self._warnings.messages
         self._earlier: Fields = {"state": "stopped"} if self._events.size else {}
         with suppress(ValueError, TypeError, RecursionError):
-            self._earlier = {**json.loads(earlier_status)}
+            self._earlier = unpacked({**json.loads(earlier_status)})
         # Until its first step, a resumed run stands where it stood.
         self._update_status(self._earlier | {"event": "step", "seconds_left": None})
         self.status |= {"phase": None, "folder": str(status_file.parent), "folder_inode": self.folder.identity.st_ino}
@@ -87,7 +88,7 @@ class Recorder:
 
     def _write_status(self, durable: bool) -> None:
         path = self._status_file
-        text = json.dumps({**self.status, "updated": time.time()}) + "\n"
+        text = json.dumps(packed({**self.status, "updated": time.time()}, self.status)) + "\n"
         try:
             self.folder.write_text(path.name, text, durable=durable)
         except OSError:
@@ -124,6 +125,7 @@ class Recorder:
 
         `source` is the run that was to be carried on, if it is another. `saved` is whether this job trained before.
         """
+        final = unpacked(final)
         kinds = {"message": str, "argument": str, "retry": dict}
         refusal = {name: final[name] for name, kind in kinds.items() if isinstance(final.get(name), kind)}
         status = {"refusal": refusal | {"run": source or self.status["folder"], "changes": changes}}

@@ -1,24 +1,18 @@
 """What to run after a resume was refused: found by trying it against the same checks, and worded for its caller."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from ..display.flags import fields_of, flag
 from ..errors import SettingsError
-from ..settings import FAMILIES
 from ..settings.common import LENGTHS
 from .folder import FINAL_STATES, Refusal, RunFolder, Status
 from .resolve import HubFiles, check_output, continuation
 
 _SUITS_ANY_MACHINE = {"device": "auto", "devices": 1, "precision": "auto", "strategy": "replicate"}
-# A setting's name is a plain word too, so it counts only with an underscore or as "with NAME". Paths stay as they are.
-_KEYWORD = re.compile(r"(?<= )[a-z]+(?:_[a-z]+)+(?=[.,;]?(?: |$))|(?<= with )[a-z]+(?=[.,;](?: |$))")
-_FLAG = re.compile(r"(?<= )--([a-z][a-z-]*) (\w+(?:\.\d+)?)( (?=--))?")
 
 
 @dataclass(frozen=True)
@@ -47,21 +41,7 @@ class ResumeRefused(SettingsError):
 
 
 def in_python(reason: str, remedy: Remedy) -> str:
-    """The whole refusal, with keywords where it names flags."""
-    known = fields_of(FAMILIES.values())
-
-    def keyword(found: re.Match[str]) -> str:
-        name = found[1].replace("-", "_")
-        value = found[2] if found[2][0].isdigit() else repr(found[2])
-        return f"{name}={value}{', ' if found[3] else ''}" if name in known else found[0]
-
-    return f"{_FLAG.sub(keyword, reason)} {remedy.lead} {remedy.as_call()}"
-
-
-def with_flags(reason: str) -> str:
-    """With flags where it names keywords."""
-    known = fields_of(FAMILIES.values())
-    return _KEYWORD.sub(lambda found: flag(found[0]) if found[0] in known else found[0], reason)
+    return reason + f" {remedy.lead} {remedy.as_call()}"
 
 
 def find_remedy(refusal: Refusal, standing: Status, hub_files: HubFiles, root: Path | None = None) -> Remedy:

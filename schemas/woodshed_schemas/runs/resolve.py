@@ -10,6 +10,8 @@ from typing import Any
 
 from ..errors import SettingsError
 from ..files import check_unused
+from ..messages import setting
+from ..models.names import HUB_ID
 from ..models.planner import planner_name
 from ..protocol.requests import LabelRequest, SampleRequest
 from ..settings import FAMILIES, PlannerSettings, Settings, SongSettings, validated
@@ -18,7 +20,7 @@ from ..settings.common import LENGTHS, Checked, Location, Model
 from ..settings.paths import path_settings
 from ..userfiles.folders import media_in
 from ..userfiles.formats import PLAYLISTS, SUFFIXES
-from ..userfiles.labels.values import read_labels
+from ..userfiles.labels.values import parse_label
 from .folder import OR_RESUME, RunFolder, stored_values
 from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
@@ -28,7 +30,6 @@ from .planned_sample import trained_codes_model, with_planner
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
 
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_NAME = re.compile(r".+\.(txt|lrc|srt|vtt|md|rtf|docx?)", re.IGNORECASE)
 _RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
 
@@ -148,15 +149,16 @@ def _typed_labels(given: Mapping[str, Any]) -> dict[str, Any]:
     labels = {}
     for name in ("bpm", "keyscale", "timesignature", "language"):
         if isinstance(given.get(name), str):
-            problems: list[str] = []
-            labels[name] = read_labels([(name, given[name])], problems.append).get(name)
-            if problems:
-                remedy = problems[0].rpartition(" is not used: ")[2]
-                raise SettingsError(f"The {name} {given[name][:40]!r} can't be read; {remedy}.", name)
+            try:
+                labels[name] = parse_label(name, given[name])
+            except ValueError as error:
+                raise SettingsError(
+                    "The " + setting(name) + f" {given[name][:40]!r} can't be read; {error}.", name
+                ) from None
     lyrics = given.get("lyrics")
     if isinstance(lyrics, str) and (_FILE_NAME.fullmatch(lyrics.strip()) or os.path.isfile(lyrics)):
         problem = f"The lyrics {lyrics[:200]!r} are a file's name, which would be sung"
-        raise SettingsError(f"{problem}; give it with --lyrics-file.", "lyrics")
+        raise SettingsError(f"{problem}; give it with " + setting("lyrics_file") + ".", "lyrics")
     return labels
 
 
@@ -180,9 +182,13 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
     for name, (path, step) in request.adapters.items():
         choose(path, step, name)
     if request.step and not request.adapters:
-        raise SettingsError("step chooses among a run's adapters; name the run with adapter.", "step")
+        raise SettingsError(
+            setting("step") + " chooses among a run's adapters; name the run with " + setting("adapter") + ".", "step"
+        )
     if request.lyrics is not None and request.lyrics_file:
-        raise SettingsError("Give lyrics or lyrics_file, not both.", "lyrics_file")
+        raise SettingsError(
+            "Give " + setting("lyrics") + " or " + setting("lyrics_file") + ", not both.", "lyrics_file"
+        )
     if request.noise and request.takes > 1:
         raise SettingsError("Takes differ by their seeds, and noise replaces the seed; give one or the other.", "takes")
     for path in request.take_paths:
@@ -220,7 +226,7 @@ def check_inside(run: Path, root: Path | None, argument: str) -> None:
 def check_output(out: Path | None, root: Path | None = None) -> Path:
     """Refuse an output folder that exists, that some system can't name, or that lies outside `root`."""
     if out is None:
-        raise SettingsError("Name the folder for the run with out.", "out")
+        raise SettingsError("Name the folder for the run with " + setting("out") + ".", "out")
     check_inside(out, root, "out")
     check_unused(out, OR_RESUME)
     for part in (path.name for path in (out, *out.parents) if not os.path.exists(path)):
@@ -238,7 +244,9 @@ def _making_a_new_run(before: Settings, after: Settings) -> list[str]:
 def refuse_fixed(kind: type[Settings], changed: Iterable[str]) -> None:
     for name in changed:
         if change_of(kind, name) is Change.FIXED:
-            raise SettingsError(f"A run's {name} can't change once it has begun; train a new run instead.", name)
+            raise SettingsError(
+                "A run's " + setting(name) + " can't change once it has begun; train a new run instead.", name
+            )
 
 
 def begun(asked: Settings) -> RunFolder | None:
@@ -269,7 +277,9 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
         values |= dict.fromkeys(LENGTHS)
     if "data" not in given and not os.path.exists(before.data):
         raise SettingsError(
-            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with data.",
+            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with "
+            + setting("data")
+            + ".",
             "data",
         )
     after = resolve_settings(values | given, hub_files)
@@ -278,7 +288,11 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
     if after.out == before.out:
         if changed:
             raise SettingsError(
-                f"Changing {changed[0]} makes a new run, so that {run.path} stays as it is; give it a folder with out.",
+                "Changing "
+                + setting(changed[0])
+                + f" makes a new run, so that {run.path} stays as it is; give it a folder with "
+                + setting("out")
+                + ".",
                 "out",
             )
         return after

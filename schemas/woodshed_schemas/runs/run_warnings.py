@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..messages import unpacked
+
 _MOST = 100
 _LONGEST = 1000  # characters of one
 _LONGEST_LINE = 2**20  # bytes
@@ -37,7 +39,7 @@ class RunWarnings:
 
     def add(self, event: dict[str, object]) -> None:
         """Any other kind of event is passed over."""
-        message = event.get("message")
+        message = unpacked(event).get("message")
         if event.get("event") != "warning" or not isinstance(message, str):
             return
         if len(message) > _LONGEST:

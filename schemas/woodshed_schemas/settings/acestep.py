@@ -11,6 +11,7 @@ from ..models.acestep import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is
 from ..models.model_file import ModelFile
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Commas, Model
+from .players import COMFYUI, Player
 from .songs import FlowSettings, Guide, MostSteps, Passes
 
 LONGEST_SECONDS = 600  # that the model generates
@@ -27,7 +28,16 @@ class AceStepSettings(FlowSettings):
         "acestep-turbo": MAIN_REPO,
         **{f"acestep-{variant}": f"ACE-Step/acestep-v15-{variant}" for variant in VARIANTS},
     }
-    export_targets: ClassVar = ("acestep", "comfyui", "diffusers")
+    family_title: ClassVar = "ACE-Step"
+    players: ClassVar = (
+        Player(
+            "acestep",
+            "give the folder as the LoRA path, with quantisation off. Keep dots out of its name.",
+            needs_folder=True,
+        ),
+        COMFYUI,
+        Player("diffusers", "pass its path to `AceStepPipeline.load_lora_weights`."),
+    )
     hub_hint: ClassVar = r"^(?!.*(5Hz-lm|planner)).*ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0
@@ -46,9 +56,6 @@ class AceStepSettings(FlowSettings):
         description="A longer window for sung songs, so that they train whole. "
         "Default: what memory and `hours` allow, unless `clip_seconds` is given.",
     )
-    empty_lyrics: Measurements[bool] = Field(
-        False, description="Give no lyrics for unlabelled or cut songs, as stored runs of format 1 do."
-    )
     default_passes: Passes = 300
     max_default_steps: MostSteps = 30_000
     targets: Fixed[Annotated[tuple[Target, ...], Commas]] = Field(
@@ -62,6 +69,11 @@ class AceStepSettings(FlowSettings):
     preview_planner: Previews[Model | None] = Field(
         None, description="A planner, such as acestep-planner, through which each preview is played as well."
     )
+
+    @property
+    def empty_lyrics(self) -> bool:
+        """Whether unlabelled and cut songs are given no lyrics at all."""
+        return "empty lyrics" in self.kept_rules
 
     def window_seconds(self, *, sung: bool) -> float:
         usual = super().window_seconds(sung=sung)

@@ -17,8 +17,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from ..errors import SettingsError
+from ..messages import setting
 from ..models.model_file import ModelFile
 from .changes import (
     Arithmetic,
@@ -34,6 +36,7 @@ from .changes import (
     Selection,
     Training,
 )
+from .players import Player
 
 
 def _named(value: Any) -> Any:
@@ -121,12 +124,11 @@ class Settings(Checked):
     """One training job."""
 
     medium: ClassVar[Literal["songs", "pictures"]]
-    objective: ClassVar[Literal["denoising", "next token"]] = "denoising"
-    checked_by_previews: ClassVar[bool] = False  # whether the verdict needs them, so that they are worth more time
+    family_title: ClassVar[str]
     fewest_to_hold_out: ClassVar[int] = 5  # with fewer items, none is held out by default
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
-    export_targets: ClassVar[tuple[str, ...]]  # the programs that can play what it trains, the usual one first
+    players: ClassVar[tuple[Player, ...]]
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:
@@ -153,13 +155,8 @@ class Settings(Checked):
         description="Leave out the files that match a pattern, written as in .gitignore and relative to the data, "
         "such as Stems/ or *.L.wav. The flag may be repeated.",
     )
-    scan_version: Selection[int] = Field(
-        2,
-        ge=1,
-        le=2,
-        description="The rules that find the files and hold some out. A run keeps those that it began with: "
-        "1 reads fewer formats, has no `use` label, and holds out by count alone.",
-    )
+    # Not offered. A stored run's recipe may need rules that no setting asks for, and its migration names them.
+    kept_rules: Measurements[SkipJsonSchema[tuple[Literal["empty lyrics", "unmeasured precision"], ...]]] = ()
 
     steps: Length[int | None] = Field(None, ge=1, le=10**9, description="Length, in optimizer updates.")
     epochs: Length[int | None] = Field(None, ge=1, le=10**7, description="Length, in passes over the data.")
@@ -252,11 +249,6 @@ class Settings(Checked):
         "replicate", description="With several devices: copy the frozen model to each, or shard it."
     )
     precision: Arithmetic[Precision] = "auto"
-    measure_precision: Arithmetic[bool] = Field(
-        True,
-        description="Let `precision` auto time a CPU, and use fp16 on a GPU. When this is off, auto takes bf16 with "
-        "AMX or a CUDA card that has it, and otherwise fp32.",
-    )
     memory: InPlace[float | None] = Field(
         None, gt=0, le=10**5, description="The most memory to use, in GiB. Default: what is free."
     )
@@ -268,16 +260,21 @@ class Settings(Checked):
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.steps and self.epochs:
-            raise SettingsError("Give one length, not steps and epochs.", "epochs")
+            raise SettingsError(
+                "Give one length, not " + setting("steps") + " and " + setting("epochs") + ".", "epochs"
+            )
         return self
 
     @model_validator(mode="after")
     def _int8_is_whole(self) -> Self:
         if self.precision == "int8" and self.strategy == "fsdp":
-            raise SettingsError("int8 weights can't be sharded; leave strategy on replicate.", "strategy")
+            raise SettingsError(
+                "int8 weights can't be sharded; give " + setting("strategy", "replicate") + ".", "strategy"
+            )
         return self
 
 
+NOT_OFFERED = ("family", "kept_rules")  # no flag, form or reference has these
 LENGTHS = ("steps", "epochs", "hours")
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -293,13 +290,13 @@ def validated(kind: type[_M], values: Mapping[str, Any]) -> _M:
         raise cause
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, 1, 0.75)
-        remedy = f"did you mean {close[0]}?" if close else "leave it out."
+        remedy = "did you mean " + setting(close[0]) + "?" if close else "leave it out."
         owner = f" for {values['family']} models" if "family" in values else ""
-        raise SettingsError(f"There is no setting called {name[:80]!r}{owner}; {remedy}", name)
+        raise SettingsError(f"There is no setting called {name[:80]!r}{owner}; " + remedy, name)
     if problem["type"] == "missing" and len(problem["loc"]) == 1:
-        raise SettingsError(f"The setting {name} is required.", name)
+        raise SettingsError("The setting " + setting(name) + " is required.", name)
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     if not name:
         raise SettingsError(f"{reason}.")
     shown = repr(values.get(name))[:80]
-    raise SettingsError(f"The setting {name} can't be {shown}: {reason[0].lower()}{reason[1:]}.", name)
+    raise SettingsError("The setting " + setting(name) + f" can't be {shown}: {reason[0].lower()}{reason[1:]}.", name)

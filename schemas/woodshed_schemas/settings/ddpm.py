@@ -8,8 +8,10 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import SettingsError
+from ..messages import setting
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
+from .players import Player
 
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
 ResizeMode = Literal["fit", "fill", "stretch"]
@@ -24,7 +26,8 @@ def unet_folder(pipeline: Path) -> Path:
 class DdpmSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "pictures"
     short_names: ClassVar = {"ddpm": None}
-    export_targets: ClassVar = ("diffusers",)
+    family_title: ClassVar = "DDPM"
+    players: ClassVar = (Player("diffusers", "load it with `DDPMPipeline.from_pretrained`.", needs_folder=True),)
     hub_hint: ClassVar = r"ddpm"
 
     @classmethod
@@ -85,9 +88,23 @@ class DdpmSettings(Settings):
     @model_validator(mode="after")
     def _one_canvas(self) -> Self:
         if (self.width is None) != (self.height is None):
-            raise SettingsError("Give width and height together.", "width" if self.height else "height")
+            raise SettingsError(
+                "Give " + setting("width") + " and " + setting("height") + " together.",
+                "width" if self.height else "height",
+            )
         if self.width and (self.resolution or self.aspect):
-            raise SettingsError("Give width and height, or resolution and aspect, not both.", "resolution")
+            raise SettingsError(
+                "Give "
+                + setting("width")
+                + " and "
+                + setting("height")
+                + ", or "
+                + setting("resolution")
+                + " and "
+                + setting("aspect")
+                + ", not both.",
+                "resolution",
+            )
         return self
 
     @model_validator(mode="after")

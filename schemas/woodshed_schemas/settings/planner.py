@@ -8,19 +8,31 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import SettingsError
+from ..messages import setting
 from ..models.planner import SHORT_NAMES, codes_model_beside, holds_planner, lists_planner
 from .acestep import LONGEST_SECONDS
 from .changes import Measurements, Origin, Training
 from .common import Accumulate, Model, Rate
+from .players import Player
 from .songs import ConditionDropout, Dropout, Passes, Rank, SongSettings
 
 
 class PlannerSettings(SongSettings):
     short_names: ClassVar = SHORT_NAMES
     hub_hint: ClassVar = r"5Hz-lm|ace-?step.*planner"
-    export_targets: ClassVar = ("acestep", "comfyui")
-    objective: ClassVar = "next token"
-    checked_by_previews: ClassVar = True
+    family_title: ClassVar = "the planner"
+    players: ClassVar = (
+        Player(
+            "acestep",
+            "put the folder under checkpoints/, choose it as the 5Hz LM and turn Think on.",
+            needs_folder=True,
+        ),
+        Player(
+            "comfyui",
+            "put the .safetensors file in models/loras, choose it in the Load LoRA node that has a CLIP input, "
+            "and keep `generate_audio_codes` on.",
+        ),
+    )
     fewest_to_hold_out: ClassVar = 3  # its training loss rewards copying, so it says next to nothing
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     latents_of: ClassVar = "acestep"
@@ -59,7 +71,9 @@ class PlannerSettings(SongSettings):
     @model_validator(mode="after")
     def _has_no_sampling_steps(self) -> Self:
         if self.preview_steps is not None:
-            raise SettingsError("A plan has no sampling steps; leave preview_steps out.", "preview_steps")
+            raise SettingsError(
+                "A plan has no sampling steps; leave " + setting("preview_steps") + " out.", "preview_steps"
+            )
         return self
 
     @classmethod

@@ -11,18 +11,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
+from ..models.adapters import adapter_file
 from ..models.model_file import ModelFile
-from ..models.stable_audio import (
-    CONFIG,
-    adapter_file,
-    holds_whole_model,
-    is_model_file,
-    objective_of,
-    read_adapter_header,
-    repo_of,
-)
+from ..models.stable_audio import CONFIG, holds_whole_model, is_model_file, objective_of, read_adapter_header, repo_of
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
+from .players import COMFYUI, Player
 from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, FlowSettings, Guide, Rank
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
@@ -101,7 +95,8 @@ class StableAudioSettings(FlowSettings):
         "stable-audio-sfx": "stabilityai/stable-audio-3-small-sfx-base",
         "stable-audio-medium": "stabilityai/stable-audio-3-medium-base",
     }
-    export_targets: ClassVar = ("stable-audio", "comfyui")
+    family_title: ClassVar = "Stable Audio"
+    players: ClassVar = (Player("stable-audio", "give the .safetensors file to `model.load_lora`."), COMFYUI)
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0

@@ -25,18 +25,16 @@ _NOT_READ = {
 _REMEDY = {"songs": "export it as WAV or FLAC", "pictures": "save it as JPEG or PNG"}
 
 
-def read_suffixes(medium: str, scan_version: int = 2) -> tuple[str, ...]:
-    return SUFFIXES[medium] + (_ONLY_READ[medium] if scan_version > 1 else ())
+def read_suffixes(medium: str) -> tuple[str, ...]:
+    return SUFFIXES[medium] + _ONLY_READ[medium]
 
 
-def why_not_read(suffix: str, medium: str, scan_version: int) -> str | None:
+def why_not_read(suffix: str, medium: str) -> str | None:
     """None if it is read, or is nothing of that medium."""
     if medium == "pictures" and suffix in HEIC:
         return NO_HEIC
     if suffix in _NOT_READ[medium]:
         return f"{suffix} files are not read; {_REMEDY[medium]}"
-    if scan_version == 1 and suffix in _ONLY_READ[medium]:
-        return f"{suffix} files are not read with scan_version 1; set it to 2"
     return None
 
 

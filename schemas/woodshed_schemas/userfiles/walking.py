@@ -28,17 +28,13 @@ def is_readable(path: str | Path) -> bool:
     return any(real.is_relative_to(unquote(root)) for root in allowed.split(os.pathsep) if root)
 
 
-def is_hidden(name: str, scan_version: int = 2) -> bool:
+def is_hidden(name: str) -> bool:
     """A title may start with an ellipsis. What iCloud hides in a file's place is seen too, so that it can be named."""
-    if scan_version == 1:
-        return name.startswith(".") or name == "__MACOSX"
     is_seen = name.startswith("...") or (name.endswith(".icloud") and not name.startswith("._"))
     return (name.startswith(".") and not is_seen) or name.casefold() in _SYSTEM_FOLDERS
 
 
-def walk(
-    folder: Path, forbidden: Callable[[Path], object] = lambda path: None, scan_version: int = 2
-) -> Iterator[Path]:
+def walk(folder: Path, forbidden: Callable[[Path], object] = lambda path: None) -> Iterator[Path]:
     """Every visible file below `folder`, in one order on every system. Links are followed once.
 
     What `is_readable` forbids is left out, and given to `forbidden` so that a scan can name it.
@@ -55,9 +51,20 @@ def walk(
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name, scan_version))
-        for path in (Path(parent, name) for name in sorted(names) if not is_hidden(name, scan_version)):
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        for path in (Path(parent, name) for name in sorted(names) if not is_hidden(name)):
             if not os.path.islink(path) or is_readable(path):  # only a link leads elsewhere than its folder
                 yield path
             else:
                 forbidden(path)
+
+
+def lies_hidden(name: str) -> bool:
+    """Of a name that is relative to the data folder."""
+    return not os.path.isabs(name) and any(map(is_hidden, name.split("/")))
+
+
+def hidden_among(names: Iterable[str], folder: Path, seen: Iterable[Path]) -> list[Path]:
+    """The files of these names that lie in `folder`, but that `walk` passes over and that are not among `seen`."""
+    hidden = {folder / name for name in names if lies_hidden(name)}
+    return sorted(path for path in hidden.difference(seen) if is_readable(path) and path.is_file())

@@ -20,7 +20,7 @@ from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_trainer.doctor import checks as doctor_checks
 from woodshed_trainer.doctor import machine as doctor
 from woodshed_trainer.doctor.checkup import run_checks
-from woodshed_trainer.families import doctor_hooks, family_class
+from woodshed_trainer.families import doctor_hooks, family_named
 from woodshed_trainer.families.acestep.planner import captions
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.modeling.chunked_attention import working_bytes
@@ -125,7 +125,7 @@ def test_a_loss_scale_that_overflows_is_lowered_with_no_step_lost_and_is_resumed
 
 @pytest.mark.parametrize("position", [0, 1], ids=["from the start", "later"])
 def test_a_model_that_overflows_fp16_goes_on_in_fp32(tiny, tmp_path, monkeypatch, position):
-    family = family_class("acestep")
+    family = family_named("acestep")
     real = family.losses
 
     def losses(self, draws):

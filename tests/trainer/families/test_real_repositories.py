@@ -9,7 +9,7 @@ from tests.trainer.families.real import ACESTEP, MAIN, STABLE_AUDIO, make_true_s
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import AceStepSettings, StableAudioSettings
-from woodshed_trainer.families import family_class
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.stable_audio import load as stable_audio_load
@@ -61,7 +61,7 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
 
     def fit():
         """In float32, where the stored precision decides what the weights take."""
-        return budget.fit(family_class(settings.family)(settings, CPU, Watch()), SONGS)
+        return budget.fit(family_named(settings.family)(settings, CPU, Watch()), SONGS)
 
     before = fit()
     assert all(file.endswith("config.json") for _, file in hub.sent)

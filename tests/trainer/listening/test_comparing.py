@@ -14,7 +14,7 @@ import soundfile
 import woodshed
 from tests.trainer.report.test_page import MARKUP, PLAY_ALL, browser, page  # noqa: F401
 from woodshed_schemas.errors import WoodshedError
-from woodshed_trainer.families import family_class
+from woodshed_trainer.families import family_named
 from woodshed_trainer.listening import loudness
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Stop, Watch
@@ -64,7 +64,7 @@ def test_the_page_plays_offline_and_alone_with_the_users_text_as_text(compared, 
 
 @pytest.mark.slow
 def test_pictures_are_compared_too_and_a_step_that_breaks_down_costs_no_other(stopped_run, tmp_path, monkeypatch):
-    family = family_class("ddpm")
+    family = family_named("ddpm")
     real = family.sample
 
     def sample(request, hardware, watch):

@@ -9,7 +9,7 @@ from tests.stored.make import FAMILIES, write_data
 from tests.support import train_here
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_trainer.data.songs.audio import write_audio
-from woodshed_trainer.families import family_class
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import family as acestep
 from woodshed_trainer.families.acestep.text import lyrics_text, prompt_text
 from woodshed_trainer.listening.length import fitted_to_lyrics
@@ -52,7 +52,7 @@ def asked(monkeypatch):
         write_audio(request.out, np.zeros((2, 9600)), 48000, {})
         return Written(path=str(request.out))
 
-    monkeypatch.setattr(family_class("acestep"), "sample", sample)
+    monkeypatch.setattr(family_named("acestep"), "sample", sample)
     return requests
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from woodshed_schemas.events import Summary
 from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.report import Summary
 from woodshed_trainer.state.history import LEVELS, Account, History, Measurement, Probe
 
 

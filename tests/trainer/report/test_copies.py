@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.support import RECORDINGS, needs_recordings
 from tests.trainer.report.accounts import item
-from woodshed_trainer.families.base import Rendering
+from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report.copies import find_copies
 from woodshed_trainer.runtime.watch import Stop, Watch
 

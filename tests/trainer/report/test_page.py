@@ -8,11 +8,11 @@ from PIL import Image
 from tests.browser import browser  # noqa: F401
 from tests.trainer.report.accounts import account, item
 from woodshed_schemas.protocol.items import Skipped
+from woodshed_schemas.protocol.report import Copy
 from woodshed_schemas.runs.folder import RunFolder
-from woodshed_trainer.families.base import Rendering
+from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview
-from woodshed_trainer.state.history import Copy
 
 pytestmark = pytest.mark.slow
 

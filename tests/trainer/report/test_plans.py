@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.trainer.report.accounts import account, item
-from woodshed_trainer.families.base import Rendering
+from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report.copies import find_copies
 from woodshed_trainer.report.verdict import judge
 from woodshed_trainer.runtime.watch import Watch

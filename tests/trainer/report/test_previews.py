@@ -4,7 +4,7 @@ import soundfile
 from PIL import Image
 
 from woodshed_schemas.runs.folder import RunFolder
-from woodshed_trainer.families.base import Rendering
+from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report.previews import save_preview
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.support import train_here
-from woodshed_trainer.families import family_class
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep.miniature import write_miniature
 from woodshed_trainer.process.demo import write_tunes
 
@@ -47,7 +47,7 @@ def test_a_vanishing_rate_has_no_effect(songs, tmp_path):
 
 
 def test_an_export_that_loses_the_training_is_caught_by_the_closing_check(songs, tmp_path, monkeypatch):
-    monkeypatch.setattr(family_class("acestep"), "exported", lambda self, folder: self.evaluating(base=True))
+    monkeypatch.setattr(family_named("acestep"), "exported", lambda self, folder: self.evaluating(base=True))
     report = report_of(tmp_path / "run", songs)
     assert (report["verdict"], report["file_agrees"]) == ("no_effect", False)
 
@@ -55,7 +55,7 @@ def test_an_export_that_loses_the_training_is_caught_by_the_closing_check(songs,
 def test_a_preview_that_repeats_a_song_is_named_with_nothing_held_out(songs, tmp_path, monkeypatch):
     """The miniature is too small to memorise a tune, so its preview is handed a stretch of one."""
     assert report_of(tmp_path / "own", songs, holdout=0, steps=1)["verdict"] == "unmeasured"
-    family = family_class("acestep")
+    family = family_named("acestep")
     real = family.preview
 
     def preview(self, items, *, base):

@@ -5,10 +5,11 @@ import pytest
 
 from tests.trainer.report.accounts import account
 from tests.trainer.report.simulation import NOISES, claimed, rising_gain
+from woodshed_schemas.protocol.report import Copy
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
-from woodshed_trainer.state.history import Copy, Measurement, PreviewFile
+from woodshed_trainer.state.history import Measurement, PreviewFile
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from woodshed_schemas.settings.songs import Guide
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import lengths
 from woodshed_trainer.setup.cadence import Cadence
-from woodshed_trainer.setup.fitting import order_of
+from woodshed_trainer.setup.lengths import order_of
 from woodshed_trainer.state.checkpoints import Progress
 from woodshed_trainer.training import previewing
 

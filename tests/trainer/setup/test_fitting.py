@@ -12,7 +12,7 @@ from tests.trainer.conftest import largest_difference, named, stop_at, write_tun
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings import songs as song_settings
 from woodshed_trainer.families.acestep.family import AceStep
-from woodshed_trainer.families.base import Speeds
+from woodshed_trainer.families.costs import Speeds
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch

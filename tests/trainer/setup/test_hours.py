@@ -7,7 +7,7 @@ import pytest
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
 from woodshed_trainer.families.acestep.family import AceStep
-from woodshed_trainer.families.base import Speeds
+from woodshed_trainer.families.costs import Speeds
 from woodshed_trainer.modeling.products import frozen_layers
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime import watch

@@ -8,7 +8,7 @@ from woodshed_schemas.runs.migrations import FORMAT_1
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import lengths
-from woodshed_trainer.setup.fitting import order_of
+from woodshed_trainer.setup.lengths import order_of
 from woodshed_trainer.state.checkpoints import Progress
 
 

@@ -10,12 +10,12 @@ from tests.trainer.conftest import largest_difference, named, stop_at
 from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, Scripted, write_song, write_whisper
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings, PlannerSettings, StableAudioSettings
-from woodshed_trainer.data.stored_labels import trained_songs
 from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.acestep.text import words_of
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.checkpoints import read_state
+from woodshed_trainer.state.looking_back import trained_songs
 from woodshed_trainer.training import lyric_times
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.order import Order, choose_held_out
-from woodshed_trainer.families import family_class
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import costs
 from woodshed_trainer.families.acestep.load import outline
 from woodshed_trainer.families.acestep.locating import locate
@@ -87,7 +87,7 @@ def at_true_size(job, tmp_path):
 
     def family(**values):
         checked = resolve_settings({"data": job["data"], "model": model, **values}, no_hub)
-        return family_class("acestep")(checked, CPU, Watch())
+        return family_named("acestep")(checked, CPU, Watch())
 
     return family
 
@@ -133,7 +133,7 @@ def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
 def test_a_preview_is_costed_by_the_decoder_that_plays_it(job):
     """The reference model's audio encoder is a thousand times the work of its decoder."""
     values = {"data": job["data"], "model": REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"}
-    family = family_class("acestep")(resolve_settings(values, no_hub), CPU, Watch())
+    family = family_named("acestep")(resolve_settings(values, no_hub), CPU, Watch())
     family.fetch()
     family.load(0)
     assert family.preview_cost(songs(8, 25)) < 64, "it is 64 forward passes on a short clip, and a little more"

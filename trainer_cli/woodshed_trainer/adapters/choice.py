@@ -43,15 +43,15 @@ def choose(layers: Mapping[str, T], include: Sequence[str] = (), exclude: Sequen
     A pattern that matches no layer is a mistake, and is refused.
     """
 
-    def matching(setting: str, patterns: Sequence[str]) -> set[str]:
+    def matching(argument: str, patterns: Sequence[str]) -> set[str]:
         found = set()
         for pattern in patterns:
             if not (names := {name for name in layers if matches(pattern, name)}):
                 example = list(layers)[len(layers) // 2]
                 raise SettingsError(
-                    f"The {setting} pattern {pattern[:80]!r} matches no layer; use part of a name such as {example}, "
-                    "or --skip if it is files that you want to leave out.",
-                    setting,
+                    f"The {argument} pattern {pattern[:80]!r} matches no layer; use part of a name such as {example}, "
+                    "or " + setting("skip") + " if it is files that you want to leave out.",
+                    argument,
                 )
             found |= names
         return found

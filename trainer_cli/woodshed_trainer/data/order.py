@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 
@@ -24,7 +25,6 @@ def held_out_for(items: Sequence[Item], settings: Settings, trained_before: Coll
         settings.holdout,
         settings.seed,
         fewest=settings.fewest_to_hold_out,
-        fairly=settings.scan_version > 1,
         trained_before=trained_before,
     )
 
@@ -35,7 +35,6 @@ def choose_held_out(
     seed: int,
     *,
     fewest: int = 5,
-    fairly: bool = True,
     trained_before: Collection[str] = (),
 ) -> set[str]:
     """The names of the items to hold out. Duplicates and versions count as one, and go together.
@@ -47,20 +46,25 @@ def choose_held_out(
         songs[item.group].append(item)
     groups = sorted(songs, key=lambda group: derive(seed, "holdout", group))
     labelled = {item.group for item in items if item.use == "held out"}
-    if count is None and not fairly:  # scan version 1 spares a long mix only here
-        groups.sort(key=lambda group: _seconds(songs[group]) > MIX_SECONDS)
     if count is None:
-        song_like = {item.group for item in items if not (fairly and item.looks_like)}
+        song_like = {item.group for item in items if not item.looks_like}
         count = len(labelled) or _usual_count(len(song_like), fewest, items[0].kind)
     if len(labelled) == len(groups):
         raise SettingsError("Every song's `use` is held out, which leaves none to train on; set some to yes.", "data")
     if count >= len(groups):
-        apart = ", or count versions apart with --no-group-versions" if any(item.version_of for item in items) else ""
+        apart = (
+            ", or count versions apart with " + setting("group_versions", False)
+            if any(item.version_of for item in items)
+            else ""
+        )
         raise SettingsError(
-            f"Holding out {count} of {len(groups)} distinct items leaves none to train on; lower holdout{apart}.",
+            f"Holding out {count} of {len(groups)} distinct items leaves none to train on; lower "
+            + setting("holdout")
+            + apart
+            + ".",
             "holdout",
         )
-    if fairly and count:
+    if count:
         groups = _fairest_first({group: songs[group] for group in groups}, count)
     barred = labelled | {item.group for item in items if item.name in trained_before}
     free = [group for group in groups if group not in barred]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.messages import listed
+from woodshed_schemas.messages import action, listed, setting
 from woodshed_schemas.protocol.items import Inspection
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
 
@@ -19,14 +19,14 @@ def scan(settings: Settings, watch: Watch, kept: Collection[str] = ()) -> Inspec
     from .pictures.scan import scan_pictures
 
     assert isinstance(settings, DdpmSettings)
-    return scan_pictures(settings.data, settings.workers, watch, settings.skip, settings.scan_version)
+    return scan_pictures(settings.data, settings.workers, watch, settings.skip, kept)
 
 
 def layer_hints(settings: Settings) -> list[str]:
     """For the commands that never look at a layer, and would pass over these settings without a word."""
     return [
-        f"--{name} {','.join(patterns)} chooses the model's layers, and has no effect on which files are used; "
-        "leave files out with --skip."
+        setting(name, list(patterns)) + " chooses the model's layers, and has no effect on which files are used; "
+        "leave files out with " + setting("skip") + "."
         for name in ("include", "exclude")
         if (patterns := getattr(settings, name, ()))
     ]
@@ -36,7 +36,8 @@ def refuse_empty(found: Inspection, settings: Settings) -> None:
     if not found.items:
         why = f" ({found.skipped[0].name}: {found.skipped[0].reason.rstrip('.')})" if found.skipped else ""
         raise SettingsError(
-            f"Nothing in {settings.data} can be trained on{why}; `woodshed inspect` gives each file's reason.", "data"
+            f"Nothing in {settings.data} can be trained on{why}; " + action("inspect") + " gives each file's reason.",
+            "data",
         )
 
 
@@ -49,7 +50,7 @@ def usable(settings: Settings, watch: Watch, kept: Collection[str] = ()) -> Insp
         watch.warn(message, of_file=message.startswith(names))
     for skipped in found.skipped:
         if not skipped.left_out_by:
-            watch.warn(f"Skipped {skipped.name}: {skipped.reason}", of_file=True)
+            watch.warn(f"Skipped {skipped.name}: " + skipped.reason, of_file=True)
     left_out = [skipped.name for skipped in found.skipped if skipped.left_out_by not in (None, "looks")]
     if left_out:
         watch.note(f"Left out, as asked: {listed(left_out)}.")

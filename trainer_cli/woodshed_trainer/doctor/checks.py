@@ -5,7 +5,7 @@ import gc
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -17,17 +17,19 @@ from torch import Tensor
 
 from woodshed_schemas.display.units import size
 from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.settings import Settings
 
 from ..data.draw import Draw
 from ..data.songs.audio import read_blocks
-from ..families.base import Family, trainable
 from ..families.doctor_hooks import DoctorHooks, SongHooks
-from ..runtime.hardware import release_memory
+from ..families.trainee import Trainee
+from ..runtime.hardware import choose, release_memory
 from ..runtime.ranks import Ranks
-from ..runtime.watch import now
-from ..setup import budget
-from ..storage.cache import Cache
-from ..training import export_check, quantising
+from ..runtime.watch import Watch, now
+from ..setup.opening import Opened, open_setup
+from ..setup.resolving import resolve
+from ..training import export_check
+from ..training.loading import load
 from ..training.stepping import Stepper
 
 # Turbo was distilled on both. Neither is near a half, where reversing the timestep would change nothing.
@@ -74,32 +76,63 @@ def _spectrum(sound: Tensor) -> Tensor:
 class Checks:
     """To be called in the order written. Each keeps what later ones need, and those skip if it has not."""
 
-    def __init__(self, hooks: DoctorHooks[Any], item: Item, folder: Path) -> None:
-        self.hooks = hooks
-        self.item = item
+    def __init__(self, settings: Settings, folder: Path, watch: Watch) -> None:
+        self.settings = settings
         self.folder = folder
-        self.family: Family[Any] = hooks.family
+        self.watch = watch
+        self.hardware = choose(settings.device, settings.precision)
         self.clip = ""
         self.seconds_per_clip: float | None = None
-        self._draws = [Draw(item, position, position, level) for position, level in enumerate(LEVELS)]
-        self._model: torch.nn.Module | None = None
+        self._opened: Opened | None = None
+        self._stepper: Stepper | None = None
         self._base: Measured | None = None
         self._trained: Measured | None = None
 
+    @property
+    def opened(self) -> Opened:
+        if self._opened is None:
+            raise Skip("the files did not load")
+        return self._opened
+
+    @property
+    def hooks(self) -> DoctorHooks[Any, Any]:
+        setup = self.opened.setup
+        return setup.start.family.doctor(setup.assignment, self.watch)
+
+    @property
+    def item(self) -> Item:
+        return self.opened.setup.assignment.items[0]
+
+    @property
+    def stepper(self) -> Stepper:
+        if self._stepper is None:
+            raise Skip("the model did not load")
+        return self._stepper
+
+    @property
+    def trainee(self) -> Trainee[Any, Any]:
+        return self.stepper.trainee
+
+    @property
+    def _draws(self) -> list[Draw]:
+        return [Draw(self.item, position, position, level) for position, level in enumerate(LEVELS)]
+
     def files(self) -> Outcome:
-        self.family.fetch()
-        self.family.encode([self.item], Cache(self.family.settings.cache, self.family.watch))
+        setup = resolve(self.settings, self.watch, Ranks())
+        self.hardware = setup.start.hardware
+        self._opened = open_setup(replace(setup, notes=[]), self.watch, Ranks())  # its notes are about a whole run
         self.hooks.check_weights()
         self.clip = self.hooks.clip
         return Outcome(True, "every part has all of its weights, in the right shapes, and no others")
 
     def vae(self) -> Outcome:
-        if not isinstance(self.hooks, SongHooks):
+        if self.settings.medium != "songs":
             raise Skip("this model works on pixels, and has no VAE")
-        if not (rate := self.hooks.sample_rate):
-            raise Skip("the files were not found")
+        hooks = self.hooks
+        assert isinstance(hooks, SongHooks)
+        rate = hooks.sample_rate
         sound = torch.from_numpy(np.concatenate(list(read_blocks(self.item.path, rate)), axis=1))
-        returned = self.hooks.through_vae(sound)
+        returned = hooks.through_vae(sound)
         length = min(sound.shape[1], returned.shape[1])
         error = _distance(_spectrum(returned[:, :length]), _spectrum(sound[:, :length]))
         text = f"a test sound returns with its spectrum {error:.0%} off (at most {_VAE_LIMIT:.0%} passes)"
@@ -110,15 +143,7 @@ class Checks:
             raise Skip("the files did not load")
         gc.collect()  # so that the VAE goes before the model comes
         release_memory()
-        family = self.family
-        # By a new family, since this one may have sized the weights before they were downloaded.
-        fit = budget.fit(type(family)(family.settings, family.hardware, family.watch), [self.item])
-        torch.manual_seed(0)
-        self._model = family.load(fit.recompute)
-        if family.hardware.int8:
-            quantising.quantise(family, None)
-            parameters = list(trainable(self._model).values())
-            quantising.check(family, parameters, [self.item], required=family.settings.precision == "int8")
+        self._stepper, fit = load(self.opened, self.opened.setup.fit, self.watch, Ranks())
         text = f"training on one {self.clip} is planned at {size(fit.peak)}, of {size(fit.budget)} free"
         return Outcome(True, text, {"planned_bytes": fit.peak, "free_bytes": fit.budget})
 
@@ -142,7 +167,7 @@ class Checks:
 
     def timestep(self) -> Outcome:
         base = self._measured_base()
-        if self.family.settings.objective != "denoising":
+        if not self.hooks.takes_timestep:
             raise Skip("this model predicts tokens, and has no timestep")
 
         def loss_under(mistake: str) -> float:
@@ -151,7 +176,7 @@ class Checks:
 
             return self._measure(call).loss
 
-        with self.family.evaluating(base=True):
+        with self.trainee.evaluating(base=True):
             wrong = {mistake: loss_under(mistake) for mistake in self.hooks.wrong_timesteps(base.arguments[0][1])}
         ratios = ", ".join(f"{loss / base.loss:.2f} if {mistake}" for mistake, loss in wrong.items())
         text = f"a wrong one multiplies the loss by {ratios} (at least {_TIMESTEP_LEAST} passes)"
@@ -163,7 +188,7 @@ class Checks:
     @torch.no_grad()
     def tuned_pass(self) -> Outcome:
         base = self._measured_base()
-        hardware = self.family.hardware
+        hardware = self.trainee.hardware
         error = _distance(self._predictions(base)[0], self.hooks.stock_prediction(*base.arguments[0]))
         # A GPU rounds float32 convolutions to TF32.
         limit = 0.1 if hardware.precision != "fp32" else 1e-3 if hardware.device.type == "cpu" else 1e-2
@@ -172,26 +197,25 @@ class Checks:
         return Outcome(error <= limit, text, {"error": error, "limit": limit})
 
     def steps(self) -> Outcome:
-        family = self.family
+        trainee = self.trainee
         self._measured_base()
-        assert self._model
-        with family.evaluating():
+        with trainee.evaluating():
             before = self._measure().loss
-        stepper = Stepper(family, self._model, Ranks())
+        stepper = self.stepper
         seconds = []
-        scale = _LOSS_SCALE if family.hardware.dtype == torch.float16 else 1
+        scale = _LOSS_SCALE if trainee.hardware.dtype == torch.float16 else 1
         for step in range(1, STEPS + 1):
             for draw in self._draws:
-                family.watch.check()
+                trainee.watch.check()
                 began = now()
                 stepper.accumulate([draw], self._draws, scale)
-                family.hardware.synchronize()
+                trainee.hardware.synchronize()
                 seconds.append(now() - began)
-            if not stepper.update(family.settings.lr, scale).applied:
+            if not stepper.update(trainee.settings.lr, scale).applied:
                 return Outcome(False, f"the loss or a gradient of step {step} is not finite")
-            family.updated(step)
+            trainee.updated(step)
         self.seconds_per_clip = float(np.median(seconds))  # the first pass is slow, as it finds its kernels and pages
-        with family.evaluating():
+        with trainee.evaluating():
             self._trained = self._measure()
         after = self._trained.loss
         text = f"{STEPS} steps take the loss from {before:.4g} to {after:.4g} ({after / before - 1:+.2%})"
@@ -206,8 +230,8 @@ class Checks:
             raise Skip("the steps changed nothing, so an empty file would pass")
         folder = self.folder / "export"
         folder.mkdir()
-        self.family.export(folder, STEPS)
-        with self.family.exported(folder):
+        self.trainee.export(folder, STEPS)
+        with self.trainee.exported(folder):
             reloaded = self._predictions(self._measure())
         error = export_check.share_missed(base, trained, reloaded)
         limit = export_check.LIMIT
@@ -215,10 +239,8 @@ class Checks:
         return Outcome(error <= limit, text, {"error": error, "limit": limit})
 
     def _measured_base(self) -> Measured:
-        if self._model is None:
-            raise Skip("the model did not load")
         if self._base is None:
-            with self.family.evaluating(base=True):
+            with self.trainee.evaluating(base=True):
                 self._base = self._measure()
         return self._base
 
@@ -228,14 +250,14 @@ class Checks:
 
         def replay(*_: Any) -> Any:
             output = copy.deepcopy(next(outputs))
-            self.hooks.prediction(output).mul_(factor)
+            self.trainee.prediction(output).mul_(factor)
             return output
 
-        with self.family.evaluating(base=True):
+        with self.trainee.evaluating(base=True):
             return self._measure(replay).loss
 
     def _predictions(self, measured: Measured) -> Tensor:
-        return torch.stack([self.hooks.prediction(output).float().cpu() for output in measured.outputs])
+        return torch.stack([self.trainee.prediction(output).float().cpu() for output in measured.outputs])
 
     @torch.no_grad()
     def _measure(self, call: Callable[..., Any] = operator.call) -> Measured:
@@ -244,13 +266,13 @@ class Checks:
         outputs: list[Any] = []
 
         def recorded(forward: Callable[..., Any], *given: Any) -> Any:
-            self.family.watch.check()
+            self.trainee.watch.check()
             arguments.append(given)
             outputs.append(call(forward, *given))
             return outputs[-1]
 
-        with _intercepted(self.hooks.network, recorded):
-            losses = [loss.values.item() for draw in self._draws for loss in self.family.losses([draw])]
+        with _intercepted(self.trainee.in_use, recorded):
+            losses = [loss.values.item() for draw in self._draws for loss in self.trainee.losses([draw])]
         return Measured(fmean(losses), arguments, outputs)
 
 

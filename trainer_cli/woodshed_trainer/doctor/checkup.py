@@ -14,14 +14,10 @@ from woodshed_schemas.events import Phase
 from woodshed_schemas.protocol.requests import Check, CheckupRequest, ModelCheckup
 from woodshed_schemas.settings import FAMILIES, validated
 
-from ..data.scan import usable
-from ..families import family_class
-from ..families.doctor_hooks import hooks_class
-from ..modeling.rates import in_int8
+from ..families import family_named
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 from ..runtime.wire import describe
-from ..setup import precision
 from .checks import Checks, Outcome, Skip
 
 Kind = Literal["mechanical", "quality"]
@@ -29,16 +25,8 @@ Kind = Literal["mechanical", "quality"]
 _ROUNDING_LIMIT = 0.5  # of the tuned pass's error; a healthy ACE-Step turbo in bf16 is reported 0.22 from fp32
 
 
-def _files(checks: Checks) -> Outcome:
-    """auto chooses as it would for a run. That takes the model's configs, so it is part of this check."""
-    family = checks.family
-    arithmetic = precision.choose(family.settings, [checks.item], family.watch)
-    family.hardware = precision.family_in(arithmetic, family.settings, family.watch).hardware
-    return checks.files()
-
-
 _CHECKS: dict[str, tuple[Kind, Callable[[Checks], Outcome]]] = {
-    "Files": ("mechanical", _files),
+    "Files": ("mechanical", Checks.files),
     "VAE": ("quality", Checks.vae),
     "Loading": ("mechanical", Checks.loading),
     "Base loss": ("quality", Checks.base_loss),
@@ -53,22 +41,22 @@ _CHECKS: dict[str, tuple[Kind, Callable[[Checks], Outcome]]] = {
 def prepare(request: CheckupRequest, folder: Path, watch: Watch) -> Checks:
     """Nothing is written outside `folder`, but for the model's download."""
     hardware.tune_process()
-    device = hardware.choose(request.device, request.precision)
-    if request.precision == "int8":
-        device = in_int8(device)
-    hooks = hooks_class(request.family)
-    given = request.model_dump(exclude={"folder"}) | {"data": folder / "data", "cache": folder / "cache"}
+    hooks = family_named(request.family).doctor
+    given = request.model_dump(exclude={"folder"}) | {
+        "data": folder / "data",
+        "cache": folder / "cache",
+        "out": folder / "run",
+    }
     settings = validated(FAMILIES[request.family], {**given, **hooks.settings, "batch_size": 1, "preview_every": 0})
     settings.data.mkdir()
     hooks.write_item(settings.data)
-    (item,) = usable(settings, Watch()).items  # silent, since its advice would be about the made-up item
-    return Checks(hooks(family_class(request.family)(settings, device, watch)), item, folder)
+    return Checks(settings, folder, watch)
 
 
 def run_checks(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[ModelCheckup]:
     """Yields the answer before each check, and once more with its verdict."""
     checks = prepare(request, folder, watch)
-    device = checks.family.hardware
+    device = checks.hardware
     answer = ModelCheckup(
         model=request.model,
         family=request.family,
@@ -82,7 +70,7 @@ def run_checks(request: CheckupRequest, folder: Path, watch: Watch) -> Iterator[
         watch.emit(Phase(phase="check", done=done, total=len(_CHECKS), detail=name))
         watch.check()
         answer.checks.append(_run(name, checks))
-        answer.precision = checks.family.hardware.precision
+        answer.precision = checks.hardware.precision
         answer.clip = checks.clip
         answer.seconds_per_clip = checks.seconds_per_clip
         answer.peak_memory_bytes = device.peak_memory()
@@ -150,7 +138,7 @@ def _run(name: str, checks: Checks) -> Check:
         elif outcome.doubtful:
             check.status = "warning"
     check.seconds = now() - began
-    check.peak_memory_bytes = checks.family.hardware.peak_memory()
+    check.peak_memory_bytes = checks.hardware.peak_memory()
     return check
 
 

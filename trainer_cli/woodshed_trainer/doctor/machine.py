@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from woodshed_schemas.files import write_text
+from woodshed_schemas.messages import action, setting
 from woodshed_schemas.protocol.requests import Checkup, CheckupRequest, Finding
 from woodshed_schemas.settings import FAMILIES, validated
 from woodshed_schemas.userfiles.formats import SUFFIXES
 
-from ..families import family_class
+from ..families import family_named
 from ..runtime import hardware
 from ..runtime.watch import Watch
 from ..storage.cache_folder import cache_folder
@@ -58,7 +59,13 @@ def _devices() -> Iterator[Finding]:
     if chosen.device.type != "cpu":
         yield Finding(topic="Device", text=text)
         return
-    no_gpu = "With no GPU a music model takes hours; `woodshed plan` says how many, and --hours sets them."
+    no_gpu = (
+        "With no GPU a music model takes hours; "
+        + action("plan")
+        + " says how many, and "
+        + setting("hours")
+        + " sets them."
+    )
     yield Finding(topic="Device", text=text, level="lack", remedy=hardware.unused_gpu() or no_gpu)
 
 
@@ -128,7 +135,7 @@ def _families() -> Iterator[Finding]:
     working = []
     for name in FAMILIES:
         try:
-            family_class(name)
+            family_named(name)
             working.append(name)
         except Exception as error:
             yield _broken("Models", f"{name} can't be loaded", error, "diffusers transformers peft accelerate")

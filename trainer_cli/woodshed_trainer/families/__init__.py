@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def family_class(name: str) -> "type[Family[Any]]":
+def family_named(name: str) -> "Family[Any, Any, Any]":
     """Imported on demand, because each brings seconds' worth of libraries with it."""
     gc.disable()  # the libraries make many lasting objects, which every collection would search again
     try:

@@ -1,35 +1,34 @@
 """What `woodshed doctor --model` needs of a family, beyond the seam that training uses."""
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.songs import tunes
 from ..data.songs.audio import write_audio
-from .base import Family
-
-F = TypeVar("F", bound=Family[Any])
+from ..runtime.watch import Watch
+from .assignment import Assignment, L, S
 
 SOUND_SECONDS = 10  # the shortest piece that ACE-Step's own app makes
 
 
-def hooks_class(family: str) -> "type[DoctorHooks[Any]]":
-    return importlib.import_module(f"{__package__}.{family}.doctor_hooks").HOOKS
-
-
-class DoctorHooks(ABC, Generic[F]):
+class DoctorHooks(ABC, Generic[S, L]):
     """The checks record the calls that training makes, `network(noisy, timestep, ...)`."""
 
     settings: ClassVar[Mapping[str, Any]]  # where the checks depart from a default run
     library: ClassVar[str] = "diffusers"  # whose class makes the `stock_prediction`
 
-    def __init__(self, family: F) -> None:
-        self.family = family
+    takes_timestep: ClassVar[bool] = True
+
+    def __init__(self, assignment: Assignment[S, L], watch: Watch) -> None:
+        self.assignment = assignment
+        self.layout = assignment.layout
+        self.hardware = assignment.hardware
+        self.watch = watch
 
     @staticmethod
     @abstractmethod
@@ -52,27 +51,18 @@ class DoctorHooks(ABC, Generic[F]):
         return self.loss_limit
 
     def check_weights(self) -> None:
-        """Refuse any damaged part that `fetch` and `encode` have not read."""
-
-    @property
-    @abstractmethod
-    def network(self) -> nn.Module:
-        """The module that `losses` would call now."""
-
-    def prediction(self, output: Any) -> Tensor:
-        """The tensor within what the network returns."""
-        return output
+        """Refuse any damaged part that `fingerprint` and `encode` have not read."""
 
     @abstractmethod
     def wrong_timesteps(self, timestep: Any) -> dict[str, Any]:
-        """What a mistaken convention would have given the network, by the mistake's name. Empty if it takes none."""
+        """What a mistaken convention would have given the network, by the mistake's name."""
 
     @abstractmethod
     def stock_prediction(self, *arguments: Any) -> Tensor:
         """What the library's own class makes of the network's arguments, from the files, in float32 on the CPU."""
 
 
-class SongHooks(DoctorHooks[F]):
+class SongHooks(DoctorHooks[S, L]):
     """For models that learn from a VAE's latents, as a rule by flow matching."""
 
     # At the default rate, with no warm-up, the first steps could overshoot.
@@ -83,6 +73,7 @@ class SongHooks(DoctorHooks[F]):
         sound = tunes.tune(60, 108, SOUND_SECONDS, np.random.default_rng(0))
         write_audio(folder / "tune.wav", sound, tunes.RATE)
         (folder / "tune.caption.txt").write_text(tunes.CAPTION, encoding="utf-8")
+        (folder / "tune.lyrics.txt").write_text("[Instrumental]", encoding="utf-8")
 
     @property
     def loss_limit(self) -> float:
@@ -99,8 +90,8 @@ class SongHooks(DoctorHooks[F]):
 
     @property
     @abstractmethod
-    def sample_rate(self) -> int | None:
-        """The VAE's, or None if the model's files were not found."""
+    def sample_rate(self) -> int:
+        """The VAE's."""
 
     @abstractmethod
     def through_vae(self, sound: Tensor) -> Tensor:

@@ -3,18 +3,16 @@
 import json
 import re
 import shutil
-import textwrap
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save_file
 
-from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_output
+from woodshed_schemas.messages import setting
 from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import SongSettings
 
@@ -22,21 +20,6 @@ from ..adapters import Tensors
 from ..data.labels.trigger import NOTES
 
 _ORIGINS = ("_name_or_path", "name_or_path")
-
-
-def is_single_file(out: Path) -> bool:
-    return out.suffix.lower() == ".safetensors"
-
-
-@contextmanager
-def exporting(out: Path) -> Iterator[Path]:
-    """A scratch file or folder, as the name asks, which becomes `out` once it is whole."""
-    try:
-        with new_output(out, folder=not is_single_file(out)) as scratch:
-            yield scratch
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise WoodshedError(f"{out} can't be written ({cause}); free some space or choose another place.") from None
 
 
 def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
@@ -103,7 +86,7 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
     if any(key.endswith(".dora_scale") for key in tensors):
         return [
             "Its dora_scale suits a ComfyUI that divides by the base weight's row lengths. One with pull request "
-            "15458 plays it wrongly; for that, export it again without --compact."
+            "15458 plays it wrongly; for that, export it again without " + setting("compact") + "."
         ]
     if not any(key.endswith(".diff") for key in tensors):
         return []
@@ -111,7 +94,9 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
     amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
     remarks = [f"It takes {amount}: only whole weight changes make a {kind} adapter exact in every ComfyUI."]
     if kind.removesuffix("-xs") in ("dora", "dora-rows"):
-        remarks.append("--compact writes a small file, which is exact unless ComfyUI has its pull request 15458.")
+        remarks.append(
+            setting("compact") + " writes a small file, which is exact unless ComfyUI has its pull request 15458."
+        )
     return remarks
 
 
@@ -121,18 +106,3 @@ def model_name(model: str) -> str:
     if snapshot := re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$", path.as_posix()):
         return "/".join(snapshot.groups())  # in the hub's cache, the folder's own name is only a commit's
     return path.name if _is_whole_path(model) else model
-
-
-def quoted(texts: Mapping[str, str | None]) -> list[str]:
-    """A paragraph for each text that there is, indented so that nothing a user wrote is read as Markdown."""
-    shown = {label: printable_page(text) for label, text in texts.items() if text}
-    return [f"{label}:\n\n{textwrap.indent(text, '    ', lambda line: True)}" for label, text in shown.items()]
-
-
-def bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
-
-
-def save_readme(folder: Path, paragraphs: Iterable[str]) -> None:
-    text = printable_page("\n\n".join(paragraphs))
-    (folder / "README.md").write_text(text + "\n", encoding="utf-8", errors="backslashreplace")

@@ -2,39 +2,27 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.models.model_file import ModelFile, Shapes, Weights
+from woodshed_schemas.models.model_file import ModelFile, Parts, Shapes, Weights
 from woodshed_schemas.models.weight_files import STEMS
 from woodshed_schemas.settings.paths import read_beside
 from woodshed_schemas.userfiles.walking import is_readable
 
 from ..runtime.watch import Watch
 from ..storage import hub
+from ..storage.locating import Located
 
 T = TypeVar("T")
 
 _MODEL_FOLDERS = ("diffusion_models", "unet", "checkpoints")  # ComfyUI's, which may have subfolders
 TEXT_FOLDERS = ("text_encoders", "clip")
 
+NO_PARTS: Parts = {}
 _NOTHING = "(?!)"  # a pattern that no name matches
-
-_guessing = ContextVar("guessing", default=False)
-
-
-@contextmanager
-def guessing_parts(guessing: bool) -> Iterator[None]:
-    """A stored run may have begun with a part that merely had the right shapes, and must find that part again."""
-    token = _guessing.set(guessing)
-    try:
-        yield
-    finally:
-        _guessing.reset(token)
 
 
 @dataclass(frozen=True)
@@ -55,9 +43,14 @@ def _has_published_name(file: Path, part: Part) -> bool:
 
 
 class Gathering:
-    """It fetches only configs, and notes in `lacking` the size of each other file that a repository must supply."""
+    """It fetches only configs, and notes in `lacking` the size of each other file that a repository must supply.
 
-    def __init__(self, model: Path, watch: Watch) -> None:
+    `before` are the parts that a run began with. If they are not known, it may have taken any of the right shapes.
+    """
+
+    def __init__(self, model: Path, watch: Watch, before: Parts | None = NO_PARTS) -> None:
+        self._before = before
+        self.parts: Parts = {}
         self.model = model
         self.watch = watch
         self.lacking: dict[str, dict[str, int]] = {}
@@ -90,9 +83,15 @@ class Gathering:
     def _folders(self, names: Sequence[str]) -> list[Path]:
         return [root / name for root in self._roots() for name in names if self._may_use(root / name)]
 
-    def config_folders(self, part: Part) -> list[Path]:
-        """Those of the official name. A config or a tokenizer in a folder that many models share may be anyone's."""
-        return self._folders(part.folders if _guessing.get() else part.folders[:1])
+    def config_folder(self, part: Part, is_its_own: Callable[[Path], bool]) -> Path | None:
+        """One of the official name. A config or a tokenizer in a folder that many models share may be anyone's."""
+        title = f"{part.title}'s config"
+        before = (self._before or {}).get(title)
+        names = part.folders if self._before is None else [before.path.name] if before else part.folders[:1]
+        came_from_hub = title in (self._before or {}) and before is None
+        folder = None if came_from_hub else next(filter(is_its_own, self._folders(names)), None)
+        self.parts[title] = Weights(folder) if folder else None
+        return folder
 
     def _files(self, part: Part) -> list[Path]:
         beside = sorted(self.model.parent.glob("*.safetensors"))
@@ -119,8 +118,25 @@ class Gathering:
         They are known in the model's own file, under a published name, and as the official file beside the part's
         own config, which lies in `config_folder`.
         """
-        if _guessing.get():
-            return self._guess(part, fits)
+        if self._before is None:
+            found = self._guess(part, fits)
+        elif part.title in self._before:
+            found = self._again(part, fits, self._before[part.title])
+        else:
+            found = self._known(part, fits, config_folder)
+        self.parts[part.title] = found
+        return found
+
+    def _again(self, part: Part, fits: Callable[[Shapes], bool], before: Weights | None) -> Weights | None:
+        """By its name if it has moved, and else wherever it is known to be. The run checks what it holds."""
+        if before is None:
+            return None
+        alike = [found for found in self._fitting(part, fits) if found.path.name == before.path.name]
+        if before in alike:
+            return before
+        return next((found for found in alike if found.prefix == before.prefix), None) or self._known(part, fits, None)
+
+    def _known(self, part: Part, fits: Callable[[Shapes], bool], config_folder: Path | None) -> Weights | None:
         official = [config_folder / f"{stem}.safetensors" for stem in STEMS] if config_folder else []
         for weights in self._fitting(part, fits):
             if re.search(part.other_name, weights.prefix, re.IGNORECASE):
@@ -161,14 +177,17 @@ class Gathering:
         return root / folder
 
 
-def gathered(model: Path, watch: Watch, gather: Callable[[Gathering], T], *, whole: bool) -> tuple[T, int]:
-    """What `gather` finds, and the bytes still to download. With `whole` those are downloaded, in one go."""
-    gathering = Gathering(model, watch)
+def gathered(
+    model: Path, watch: Watch, gather: Callable[[Gathering], T], parts: Parts | None, *, whole: bool
+) -> Located[T]:
+    """What `gather` finds. With `whole`, all that it lacks is downloaded in one go."""
+    gathering = Gathering(model, watch, parts)
     found = gather(gathering)
     if whole and gathering.lacking:
         hub.download_all({repo: list(files) for repo, files in gathering.lacking.items()}, watch)
-        return gathered(model, watch, gather, whole=False)
-    return found, sum(size for files in gathering.lacking.values() for size in files.values())
+        return gathered(model, watch, gather, parts, whole=False)
+    download = sum(size for files in gathering.lacking.values() for size in files.values())
+    return Located(found, download, parts=gathering.parts)
 
 
 def check_fit(file: Path, config: Path, sizes: Mapping[str, tuple[Any, Any]]) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from woodshed_schemas.events import Event, Note, Phase
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ..families import family_class
+from ..families import family_named
 from ..runtime import hardware
 from ..runtime.watch import Watch, now
 
@@ -36,7 +36,7 @@ class Batch:
         self._watch.emit(self._progress(title))
         try:
             with self._as_part(title):
-                return family_class(request.family).sample(request, self._device, self._watch)
+                return family_named(request.family).sample(request, self._device, self._watch)
         finally:
             self._done += 1
             self._watch.emit(self._progress(title))

@@ -11,9 +11,8 @@ from woodshed_schemas.runs.kept_steps import Choice
 from woodshed_schemas.settings import Settings
 
 from ..data.labels.trigger import adapter_trigger, settings_with_trigger
-from ..families import family_class
-from ..families.gathering import guessing_parts
-from ..runtime.hardware import CPU
+from ..families import exporting, family_named
+from ..families.exporting import Export
 from ..runtime.watch import Watch
 from ..state import checkpoints
 from ..state.looking_back import DAMAGED, latest_record
@@ -40,10 +39,8 @@ def adapter_of(choice: Choice, watch: Watch, argument: str) -> Iterator[Path]:
         folder = Path(scratch, choice.run.path.name, choice.path.name)  # the names that a sample's tags give
         folder.mkdir(parents=True)
         watch.phase("load", 0, 1, choice.path.name)
-        family = family_class(settings.family)(settings, CPU, watch)
-        with guessing_parts(record.guesses_parts):
-            family.export_checkpoint(choice.path, folder, record.progress.step)
-        del family  # and with it the model
+        source = Export(choice.path, settings, record.parts, watch)
+        family_named(settings.family).export_checkpoint(source, folder, record.progress.step)
         watch.phase("load", 1, 1, choice.path.name)
         yield folder
 
@@ -52,7 +49,9 @@ def export(request: ExportRequest, choice: Choice, watch: Watch) -> Written:
     settings = _settings_of(choice)
     if choice.doubt:
         watch.warn(choice.doubt)
-    record = latest_record(choice.run.path)
-    with adapter_of(choice, watch, "run") as folder, guessing_parts(record is not None and record.guesses_parts):
-        written = family_class(settings.family).convert(request, folder, settings, watch)
-    return written.model_copy(update={"message": f"{choice.words}\n{written.message}", "step": choice.step})
+    record = latest_record(choice.run.path) or checkpoints.RunRecord()
+    with adapter_of(choice, watch, "run") as folder:
+        asked = Export(folder, settings, record.parts, watch, request.out, request.compact)
+        converted = family_named(settings.family).converters[request.target](asked)
+        written = exporting.write(converted, asked, request.target)
+    return written.model_copy(update={"message": choice.words + "\n" + written.message, "step": choice.step})

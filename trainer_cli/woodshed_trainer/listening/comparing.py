@@ -11,7 +11,7 @@ import soundfile
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.messages import counted
+from woodshed_schemas.messages import counted, setting
 from woodshed_schemas.protocol.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import Choice, advised_step, choose, listed
@@ -99,7 +99,7 @@ def _prompts(
     """The prompts, and what to say of them. The base gets the trigger too, so that only the adapter differs."""
     if not isinstance(settings, SongSettings):
         if request.prompt:
-            watch.warn("A picture model takes no prompt; for more rows, give takes.")
+            watch.warn("A picture model takes no prompt; for more rows, give " + setting("takes") + ".")
         return [""], []
     typed = [plain(prompt).strip() for prompt in request.prompt] or [previewed_prompt(RunFolder(request.run), settings)]
     prompts, added = triggered(shared, typed)

@@ -7,10 +7,9 @@ from woodshed_schemas.protocol.requests import SampleRequest
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings, SongSettings, StableAudioSettings
 
-from ..data.stored_labels import trained_songs
 from ..families.acestep.previews import example, preview_lyrics, preview_seconds
 from ..state.checkpoints import RunRecord
-from ..state.looking_back import latest_record
+from ..state.looking_back import latest_record, trained_songs
 from .length import seconds_to_sing
 
 _TOLD = {"lyrics": "lyrics", "bpm": "tempo", "keyscale": "key", "timesignature": "time signature"}
@@ -31,7 +30,7 @@ def _previewed_labels(run: RunFolder, settings: SongSettings) -> dict[str, Any]:
     if not songs:
         return {}
     if isinstance(settings, StableAudioSettings):  # it reads them in the prompt, and adds none to a preview prompt
-        return songs[0].model_dump(include=set(settings.prompt_labels)) if settings.preview_prompt is None else {}
+        return songs[0].model_dump(include=set[str](settings.prompt_labels)) if settings.preview_prompt is None else {}
     song = example(main_versions(songs) or songs)
     labels = song.model_dump(include={"bpm", "keyscale", "timesignature", "language"})
     if song.sung:

@@ -9,7 +9,7 @@ from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_schemas.runs.kept_steps import choose
 
 from ..data.labels.trigger import adapter_trigger, with_trigger
-from ..families import family_class
+from ..families import family_named
 from ..runtime.watch import Watch
 from .batch import Batch, sample_hardware
 from .chosen import adapter_of
@@ -66,7 +66,7 @@ def sample(asked: SampleRequest, watch: Watch) -> Written:
 def _takes(request: SampleRequest, watch: Watch) -> list[Written]:
     device = sample_hardware(request, watch)
     if request.takes == 1:
-        return [family_class(request.family).sample(request, device, watch)]
+        return [family_named(request.family).sample(request, device, watch)]
     batch = Batch("sample", request.takes, device, watch)
     takes = []
     refusals = []

@@ -3,43 +3,16 @@
 A chunk size of 0 means no chunking. A mean is over the targets that are not `ignore_index`, and is 0 if there are none.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .frozen import recomputed
 from .mapped import let_go, read_rows
 from .products import arithmetic
 
 IGNORED = -100
 HEAD_ROWS = 2048  # of the head at once: enough for a fast product, and 8 kB of logits for each token
-
-
-def _mean(total: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
-    return total / (targets != ignore_index).sum().clamp_min(1)
-
-
-def _summed_loss(logits: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
-    return functional.cross_entropy(logits.float(), targets, ignore_index=ignore_index, reduction="sum")
-
-
-def chunked_cross_entropy(
-    logits: Tensor | Sequence[Tensor], targets: Tensor, chunk_size: int = 128, ignore_index: int = IGNORED
-) -> Tensor:
-    """The mean loss of `logits`, [..., tokens, vocabulary], which may come in pieces along the tokens.
-
-    The softmax is in float32, of `chunk_size` tokens at a time, and is worked out again in the backward pass.
-    """
-    pieces = [logits] if isinstance(logits, Tensor) else logits
-    total = targets.new_zeros((), dtype=torch.float32)
-    for piece, wanted in zip(pieces, targets.split([piece.shape[-2] for piece in pieces], -1), strict=True):
-        size = chunk_size or max(1, wanted.numel())
-        for chunk in zip(piece.flatten(0, -2).split(size), wanted.flatten().split(size), strict=True):
-            total = total + recomputed(_summed_loss, *chunk, ignore_index)
-    return _mean(total, targets, ignore_index)
 
 
 class _HeadLosses(torch.autograd.Function):
@@ -91,10 +64,3 @@ def fused_token_losses(
     ignored = targets == ignore_index
     losses = _HeadLosses.apply(hidden.flatten(0, -2), head, targets.masked_fill(ignored, 0).flatten(), chunk_size)
     return losses.view(targets.shape).masked_fill(ignored, 0)
-
-
-def fused_cross_entropy(
-    hidden: Tensor, head: Tensor, targets: Tensor, chunk_size: int = HEAD_ROWS, ignore_index: int = IGNORED
-) -> Tensor:
-    """The mean of `fused_token_losses`."""
-    return _mean(fused_token_losses(hidden, head, targets, chunk_size, ignore_index).sum(), targets, ignore_index)

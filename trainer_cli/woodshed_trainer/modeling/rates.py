@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 
 from ..runtime.hardware import Hardware
 from . import int8, int8_kernels
@@ -93,9 +94,14 @@ def speedups() -> Speedups:
 def in_int8(hardware: Hardware) -> Hardware:
     """With the faster of the floating-point types for all that is not a frozen product."""
     if hardware.device.type != "cpu":
-        raise SettingsError("int8 is for CPUs; leave precision on auto, or set device to cpu.", "precision")
+        raise SettingsError(
+            "int8 is for CPUs; use " + setting("precision", "auto") + " or " + setting("device", "cpu") + ".",
+            "precision",
+        )
     if not speedups().int8:
-        raise SettingsError("PyTorch has no int8 kernels for this CPU; leave precision on auto.", "precision")
+        raise SettingsError(
+            "PyTorch has no int8 kernels for this CPU; use " + setting("precision", "auto") + ".", "precision"
+        )
     return replace(hardware, dtype=speedups().floats, int8=True)
 
 

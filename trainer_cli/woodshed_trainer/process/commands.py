@@ -8,12 +8,13 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
+from woodshed_schemas.messages import packed
 from woodshed_schemas.protocol.requests import HubListing, Prepared
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import SongSettings
 
-from ..data.scan import layer_hints, scan, usable
+from ..data.scan import layer_hints, scan
 from ..listening.words import with_words_read
 from ..runtime.watch import Stop, Watch, now
 
@@ -50,31 +51,26 @@ def plan(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
     from ..setup import planning
 
-    return planning.plan(settings, watch)
+    return planning.plan(planning.resolve_alone(settings, watch), watch)
 
 
 def prepare(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
     for hint in layer_hints(settings):
         watch.warn(hint)
-    found = usable(settings, watch)
-    from ..runtime import hardware
     from ..runtime.ranks import Ranks
-    from ..setup import precision
-    from ..setup.prompting import with_shared_trigger
-    from ..storage.cache import Cache
-    from ..training import lyric_times
+    from ..setup.opening import open_setup
+    from ..setup.planning import resolve_alone
 
-    hardware.tune_process(settings.threads)
-    settings = with_shared_trigger(settings, found.items)
-    family = precision.family_in(precision.choose(settings, found.items, watch), settings, watch)
-    heard = lyric_times.add_words(found.items, family, Ranks(), {})
-    lyric_times.add_times(found.items, family, Ranks(), heard)
-    family.review(found.items)
-    family.fetch()
-    family.encode(found.items, cache := Cache(settings.cache, watch))
-    counts = {"encoded": cache.encoded, "reused": cache.reused, "peak_memory_bytes": family.hardware.peak_memory()}
-    return Prepared(items=len(found.items), skipped=len(found.skipped), cache=str(cache.folder), **counts)
+    setup, _, cache = open_setup(resolve_alone(settings, watch), watch, Ranks())
+    return Prepared(
+        items=len(setup.assignment.items),
+        skipped=len(setup.start.selection.inspection.skipped),
+        cache=str(cache.folder),
+        encoded=cache.encoded,
+        reused=cache.reused,
+        peak_memory_bytes=setup.start.hardware.peak_memory(),
+    )
 
 
 def sample(values: Values, watch: Watch) -> BaseModel:
@@ -120,4 +116,5 @@ COMMANDS: dict[str, Command] = {
 
 
 def run(name: str, values: Values, watch: Watch) -> Done:
-    return Done(answer=COMMANDS[name](values, watch).model_dump(mode="json"))
+    answer = COMMANDS[name](values, watch)
+    return Done(answer=packed(answer.model_dump(mode="json"), answer))

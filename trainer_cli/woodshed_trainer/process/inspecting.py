@@ -7,7 +7,8 @@ from woodshed_schemas.settings import AceStepSettings, SongSettings
 
 from ..data.lyrics.review import warn_of_lyrics
 from ..runtime.watch import Watch
-from ..speech.supposing import still_to_time, suppose
+from ..speech import teaching
+from ..speech.listeners import Guesser
 
 _FRAME_SECONDS = 0.04  # a song loses nothing if it overruns its window by less than one of ACE-Step's frames
 
@@ -15,11 +16,15 @@ _FRAME_SECONDS = 0.04  # a song loses nothing if it overruns its window by less 
 def lyric_warnings(scanned: Sequence[Item], settings: SongSettings) -> list[str]:
     items = [item.model_copy(deep=True) for item in scanned]  # since what is supposed of them is not to be shown
     watch = Watch()
-    supposed = suppose(items, settings, watch, online=False)
+    guess = Guesser(settings, watch, online=False)
+    timings = teaching.words(items, settings, guess, watch)
+    teaching.relabel(items, timings)
     if isinstance(settings, AceStepSettings):
         longest = settings.window_seconds(sung=True) + _FRAME_SECONDS
         cut = [item for item in items if item.sung and (item.seconds or 0) >= longest]
         with_lyrics = set() if settings.empty_lyrics else {item.name for item in cut}
-        still_to_time(supposed, items, lambda item: item.name in with_lyrics, settings, watch, online=False)
+        timings |= teaching.times(items, settings, lambda item: item.name in with_lyrics, guess, timings)
+        teaching.relabel(items, timings)
         warn_of_lyrics(items, cut, settings, watch)
+    teaching.tell(timings, watch)
     return watch.warnings

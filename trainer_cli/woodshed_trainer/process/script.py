@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from woodshed_schemas.display.flags import Parser, add_flags, read_settings_file, with_file
+from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.events import Error, Event
+from woodshed_schemas.messages import worded
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES, Settings, validated
@@ -99,7 +101,7 @@ def main(argv: list[str]) -> NoReturn:
                 folder.record(event)
                 try:
                     if folder.prints_events:
-                        write(event)
+                        write(event if hosted else worded(event, in_terminal))
                 except OSError:
                     watch.reason = "whoever started it has gone"
 

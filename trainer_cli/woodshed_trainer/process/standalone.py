@@ -13,12 +13,14 @@ from filelock import FileLock, Timeout
 
 from woodshed_schemas.display.flags import as_typed
 from woodshed_schemas.display.printing import shell_line
+from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import FINAL, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.files import read_text, remove_created, remove_file
+from woodshed_schemas.messages import worded
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, State, Status
 from woodshed_schemas.runs.recorder import RESTORE_SECONDS, Recorder
-from woodshed_schemas.runs.remedies import find_remedy, with_flags
+from woodshed_schemas.runs.remedies import find_remedy
 from woodshed_schemas.runs.resolve import begun, check_output
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import changed_in_place
@@ -145,7 +147,7 @@ class StandaloneRun:
         remedy = find_remedy(standing.refusal, standing, hub_files)
         continued = {"resume_from": self._run.path} if "out" in remedy.changes and self._run.has_saved() else {}
         flags = as_typed({"spec": self._run.settings_file, **continued, **remedy.changes})
-        return f"{with_flags(error.message)} {remedy.lead} {shell_line([sys.executable, sys.argv[0], *flags])}"
+        return f"{worded(error.message, in_terminal)} {remedy.lead} {shell_line([sys.executable, sys.argv[0], *flags])}"
 
     def record(self, event: Event) -> None:
         with self._recording:

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.report import Copy
 
-from ..families.base import Rendering
+from ..families.trainee import Rendering
 from ..runtime.watch import Watch
-from ..state.history import Copy
 from .plans import RUN, copied_runs
 
 STRETCH_SECONDS = 3.0

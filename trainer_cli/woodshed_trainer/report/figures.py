@@ -1,76 +1,27 @@
 """The content of report.json: the verdict and every figure that the page shows."""
 
-import json
 import math
 from collections.abc import Callable
 
-from pydantic import BaseModel
-
-from woodshed_schemas.events import Summary
-from woodshed_schemas.runs.folder import State
+from woodshed_schemas.protocol.report import Bucket, Change, Report, Verdict
 
 from ..state.history import BUCKETS, Account, Probe
 from .gain import by_part
-from .verdict import Verdict, measured
-
-
-class Change(BaseModel):
-    """Held-out loss of the base model and of best/."""
-
-    base_loss: float
-    best_loss: float
-
-    @property
-    def gain(self) -> float:
-        return 1 - self.best_loss / self.base_loss if self.base_loss else 0.0
-
-
-class Bucket(BaseModel):
-    """Mean training error over the whole run, between two noise levels."""
-
-    low: float
-    high: float
-    loss: float
-    draws: int
-
-
-class Report(BaseModel):
-    verdict: Verdict
-    state: State
-    model: str
-    family: str
-    step: int
-    total_steps: int
-    needed_less: bool  # than the hours given
-    precision: str
-    summary: Summary
-    reloaded_loss: float | None
-    held_out_loss: list[tuple[int, float]]
-    training_loss: list[tuple[int, float]]
-    held_out_by_level: dict[str, Change]
-    held_out_by_part: dict[str, Change]  # of a plan
-    held_out_by_item: dict[str, Change]
-    training_by_level: list[Bucket]
-    warnings: list[str]
-
-    def as_json(self) -> str:
-        """Strict and ASCII, with the verdict's fields at the top level."""
-        fields = self.model_dump()
-        whole = {**fields.pop("verdict"), "message": self.verdict.message, **fields}
-        return json.dumps(json.loads(json.dumps(whole), parse_constant=lambda _: None), indent=1) + "\n"
+from .verdict import measured
 
 
 def figures(account: Account, verdict: Verdict) -> Report:
     history = account.history
     found = measured(account)
-    noisy = account.objective == "denoising"
+    noisy = account.method.noisy
 
     def changes(key: Callable[[Probe], str]) -> dict[str, Change]:
         parts = by_part(history.probes, key, found.base, found.kept or found.best) if found else {}
         return {name: Change(base_loss=before, best_loss=after) for name, (before, after) in parts.items()}
 
     return Report(
-        verdict=verdict,
+        **vars(verdict),
+        message=verdict.message,
         state=account.state,
         model=account.model,
         family=account.family,

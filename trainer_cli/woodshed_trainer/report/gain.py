@@ -4,38 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
-from pydantic import BaseModel
 from scipy.special import stdtrit
+
+from woodshed_schemas.protocol.report import Gain
 
 from ..state.history import Measurement, Probe
 
-FLOOR = 1e-4  # a smaller share of the loss is no effect, however regular: any downhill step is regular
 ENOUGH_ITEMS = 6  # with fewer, luck alone improves all of them too often to rule it out
-_CHANCE = 0.05
-_BEYOND_LUCK = 0.2  # of an item's loss; two items that both gain this much need not gain alike
 _REDRAWS = 4096
-
-
-class Gain(BaseModel):
-    """A fall in loss, as a share of the loss before."""
-
-    share: float
-    margin: float | None  # half of the 95% interval; None for a single item
-    chance: float  # of items that agree so well by luck, given that the step is the best of several
-    least: float  # the share of the item that gained least
-    items: int  # duplicates count as one
-    items_better: int
-    probes: int
-    probes_better: int
-
-    @property
-    def likely(self) -> bool:
-        """Whether it is a gain on these items, which may yet be luck."""
-        return self.share > FLOOR and 2 * self.items_better >= self.items
-
-    @property
-    def real(self) -> bool:
-        return self.likely and self.items > 1 and (self.chance <= _CHANCE or self.least >= _BEYOND_LUCK)
 
 
 class Evidence:

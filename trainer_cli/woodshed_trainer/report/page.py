@@ -13,13 +13,13 @@ from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.units import clock, duration
 from woodshed_schemas.messages import counted
 from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.protocol.report import Report
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..families.export_files import model_name
 from ..state.history import Account
 from . import words
-from .figures import Report
 from .players import comparisons
 from .privacy import Privacy
 
@@ -43,10 +43,15 @@ class Label:
     source: str | None
 
 
+def _finite(curve: Sequence[tuple[int, float | None]]) -> list[tuple[int, float]]:
+    return [(step, loss) for step, loss in curve if loss is not None]
+
+
 def render(run: RunFolder, account: Account, report: Report) -> str:
-    training = averaged(report.training_loss)
+    training = averaged(_finite(report.training_loss))
+    held_out_loss = _finite(report.held_out_loss)
     gains = {name: change.gain for name, change in report.held_out_by_item.items()}
-    copied = {copy.item for copy in report.verdict.copies}
+    copied = {copy.item for copy in report.copies}
     # What needs attention comes first, so that it survives the cut in a long list.
     held_out = sorted(account.held_out, key=lambda item: gains.get(item.name, 1))
     trained = sorted(account.trained, key=lambda item: item.name not in copied)
@@ -57,13 +62,13 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         model=model_name(account.model),
         account=account,
         report=report,
-        verdict=report.verdict,
+        verdict=report,
         noun=words.noun(account.medium),
-        held_chart=chart_for(report.held_out_loss, account.total_steps) if len(report.held_out_loss) > 1 else None,
+        held_chart=chart_for(held_out_loss, account.total_steps) if len(held_out_loss) > 1 else None,
         training_chart=chart_for(training, account.total_steps) if len(training) > 1 else None,
         training=training,
         trend=trend(training),
-        comparisons=comparisons(run, account.history.previews, report.verdict.best_folder_step),
+        comparisons=comparisons(run, account.history.previews, report.best_folder_step),
         run_warnings=[warning for warning in account.warnings if warning not in of_files],
         kept_steps=run.kept_steps(),
         held_out=held_out,

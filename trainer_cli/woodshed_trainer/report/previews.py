@@ -15,7 +15,7 @@ from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file
 from woodshed_schemas.runs.folder import RunFolder
 
-from ..families.base import Rendering
+from ..families.trainee import Rendering
 from ..state.history import PreviewFile
 
 FFT = 1024

@@ -2,21 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 
 from woodshed_schemas.display.units import clock
-from woodshed_schemas.messages import counted
+from woodshed_schemas.messages import action, counted, setting
+from woodshed_schemas.protocol.report import FLOOR, Folder, Gain, Kind, Verdict
 
-from ..state.history import Account, Copy, Measurement
-from .gain import ENOUGH_ITEMS, FLOOR, Evidence, Gain, fell
-from .plans import plan_findings
+from ..state.history import Account, Measurement
+from .flaws import flaw_findings
+from .gain import ENOUGH_ITEMS, Evidence, fell
 from .words import noun, percent
 
-Kind = Literal["learned", "too_few_to_tell", "no_effect", "overfit", "copies", "unmeasured"]
-Folder = Literal["best", "adapter"]
 Words = tuple[Kind, str, str, str]  # with the headline, the finding and the advice
 _SLIGHT = 0.01  # a gain below this is called small
 # To count as overfit, the last step must have lost this part of the best gain, or risen by this share of the loss.
@@ -24,29 +21,6 @@ _GIVEN_BACK = 0.25
 _RISEN = 0.03
 _LEAST_EFFECT = 1e-5  # of the loss; below it, a trained model can't be told from the base
 _FEWEST_TO_HOLD = 3  # one item proves nothing, and two only if they gain nearly alike
-
-
-class Verdict(BaseModel):
-    verdict: Kind
-    verdict_by_loss: Kind  # the same, unless a copy outranks it
-    headline: str
-    finding: str
-    advice: str
-    keep: Folder | None  # None if neither is worth keeping, or nothing is there yet
-    from_adapter: bool = False  # whether "base" here means the adapter that the run started from
-    base_loss: float | None = None
-    best_loss: float | None = None
-    best_step: int | None = None  # 0 if nothing beat the base
-    best_folder_step: int | None = None  # the best trained step, which best/ holds even then
-    last_loss: float | None = None
-    gain: Gain | None = None
-    file_agrees: bool | None = None  # the closing check; None until it has run
-    copies_checked: bool = False  # whether any trained step's preview was searched for them
-    copies: list[Copy] = []
-
-    @property
-    def message(self) -> str:
-        return f"{self.headline} {self.finding} {self.advice}"
 
 
 @dataclass(frozen=True)
@@ -107,28 +81,35 @@ def judge(account: Account) -> Verdict:
     searched = {preview.step for preview in account.history.previews if preview.step and preview.searched}
     verdict.copies_checked = bool(searched)
     verdict.finding += _unsearched(account, verdict, max(searched, default=0))
-    if account.objective == "next token":
-        finding, advice = plan_findings(account, verdict.best_folder_step)
-        verdict.finding += finding
-        verdict.advice += advice
+    finding, advice = flaw_findings(account, verdict.best_folder_step)
+    verdict.finding += finding
+    verdict.advice += advice
     if verdict.file_agrees is False and account.precision == "int8":
         verdict.finding += (
-            " On the unquantised model, the file in best/ does not behave as it did in int8, so this verdict is the"
-            " file's; train with --precision fp32 or bf16 to avoid that."
+            " On the unquantised model, the file of "
+            + action("best")
+            + " does not behave as it did in int8, so this verdict is the"
+            " file's; train with " + setting("precision", "fp32") + " or in bf16 to avoid that."
         )
     elif verdict.file_agrees is False:
         verdict.finding += (
-            " The file in best/ does not behave like the model that was trained, so this verdict is the file's;"
+            " The file of "
+            + action("best")
+            + " does not behave like the model that was trained, so this verdict is the file's;"
             " please report that as a bug."
         )
     if account.adapter_agrees is not None:
         verdict.file_agrees = account.adapter_agrees
     if account.adapter_agrees is False:
         verdict.keep = None
-        verdict.finding += " The file in adapter/ does not behave like the model that was trained."
-        verdict.advice = "Do not use adapter/, and please report that as a bug. The checkpoint holds what was learned."
+        verdict.finding += " The file of " + action("adapter") + " does not behave like the model that was trained."
+        verdict.advice = (
+            "Do not use "
+            + action("adapter")
+            + ", and please report that as a bug. The checkpoint holds what was learned."
+        )
     if account.needed_less:
-        verdict.finding += f" {account.needed_less}"
+        verdict.finding += " " + account.needed_less
     return verdict
 
 
@@ -168,15 +149,17 @@ def _unmeasured(account: Account) -> Verdict:
     headline = "It was not measured."
     if not account.held_out:
         keep = "adapter" if done else None
+        unseen = ", which the starting adapter must not have trained on" if account.history.from_adapter else ""
         finding = f"No {noun(account.medium)} was held out, so there is no fair test of what it learned."
         advice = (
-            f"The last step {'is' if done else 'will be'} in adapter/; compare it with the base model yourself."
-            f" For a verdict, hold out {_FEWEST_TO_HOLD} or more {account.medium} with --holdout"
-            f"{', which the adapter that it starts from must not have trained on' * account.history.from_adapter}."
+            f"{'Now' if done else 'When it is done,'} compare " + action("adapter") + f" with the base model yourself."
+            f" For a verdict, hold out {_FEWEST_TO_HOLD} or more {account.medium} with "
+            + setting("holdout")
+            + f"{unseen}."
         )
     elif done:
         finding = f"Its error on the held-out {account.medium} was not a finite number."
-        advice = "Keep neither folder, and train again with a lower --lr."
+        advice = "Keep neither folder, and train again with a lower " + setting("lr") + "."
     else:
         headline = "It has not been measured yet."
         finding = f"No trained step has been compared with {_start(account)} on the held-out {account.medium}."
@@ -238,7 +221,7 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
     best = found.best
     last = found.trained[-1]
     finding = _compared(account, best, gain)
-    keep = f"Keep best/ (step {best.step:,})"
+    keep = "Keep " + action("best") + f" (step {best.step:,})"
     if last.loss - best.loss > min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss):
         rise = evidence.gain(last, found.trained)
         risen = f"{finding} By step {last.step:,} that error had risen again by {percent(last.loss / best.loss - 1)}."
@@ -248,22 +231,31 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
                 "overfit",
                 f"It overfit: step {best.step:,} is better than the last.",
                 risen + unproven,
-                f"{keep}, not adapter/. Next time use more {account.medium}, a lower --lr,"
+                keep
+                + ", not "
+                + action("adapter")
+                + f". Next time use more {account.medium}, a lower "
+                + setting("lr")
+                + f","
                 f" or about {counted(best.step, 'step')}.",
             )
         if not gain.real:
-            return _too_few(account, gain, risen, f"{keep} rather than adapter/, and judge it yourself.")
+            return _too_few(
+                account, gain, risen, keep + " rather than " + action("adapter") + ", and judge it yourself."
+            )
     if not gain.real:
-        return _too_few(account, gain, finding, f"{keep}, and judge it yourself.")
+        return _too_few(account, gain, finding, keep + ", and judge it yourself.")
     if gain.share < _SLIGHT:
         sense = "hear" if account.medium == "songs" else "see"
-        remark = f"A gain this small may be hard to {sense}; for more, try more steps or a higher --lr."
+        remark = (
+            f"A gain this small may be hard to {sense}; for more, try more steps or a higher " + setting("lr") + "."
+        )
     elif best.step >= 0.8 * last.step:
         remark = "A longer run may gain more."
     else:
         remark = f"Later steps added nothing, so more {account.medium} would help more than more steps."
     headline = "It learned a little." if gain.share < _SLIGHT else "It learned."
-    return "learned", headline, finding, f"{keep}. {remark}" if account.state == "done" else f"{keep}."
+    return "learned", headline, finding, keep + ". " + remark if account.state == "done" else keep + "."
 
 
 def _too_few(account: Account, gain: Gain, finding: str, advice: str) -> Words:
@@ -274,7 +266,7 @@ def _too_few(account: Account, gain: Gain, finding: str, advice: str) -> Words:
         "too_few_to_tell",
         f"There are too few {account.medium} to tell.",
         f"{finding} {doubt}",
-        f"{advice} For a firm verdict, {more}train with --holdout {enough} or more.",
+        advice + f" For a firm verdict, {more}train with " + setting("holdout", enough) + " or more.",
     )
 
 
@@ -283,36 +275,36 @@ def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gai
     best = found.best
     last = found.trained[-1]
     start = _start(account)
-    unproven = f"best/ holds the best trained step ({best.step:,}), which is no proven gain on {start}."
+    unproven = f"The best trained step, {best.step:,}, is no proven gain on {start}."
     worse = evidence.gain(last, [base])
     if worse.real or (worse.likely and gain.share <= FLOOR and gain.items < ENOUGH_ITEMS):
         finding = f"its error at step {last.step:,} is {percent(last.loss / base.loss - 1)} higher than {start}'s."
         if not worse.real:
-            return _too_few(account, gain, finding, f"{unproven} Try a lower --lr.")
+            return _too_few(account, gain, finding, f"{unproven} Try a lower " + setting("lr") + ".")
         if fell(account.history.curve) and found.file_agrees is not False:
             return (
                 "overfit",
                 "It overfit from the start.",
                 f"{finding} It improved only on the {account.medium} that it trained on.",
-                f"{unproven} Try fewer steps, a lower --lr, or more {account.medium} in one style.",
+                f"{unproven} Try fewer steps, a lower " + setting("lr") + f", or more {account.medium} in one style.",
             )
-        return "no_effect", "It did not help.", finding, f"{unproven} Try a lower --lr."
+        return "no_effect", "It did not help.", finding, f"{unproven} Try a lower " + setting("lr") + "."
     if abs(gain.share) <= FLOOR:
         finding = f"its error is the same as {start}'s, to within {percent(FLOOR)}."
-        advice = "Try more steps or a higher --lr."
+        advice = "Try more steps or a higher " + setting("lr") + "."
     elif gain.items < ENOUGH_ITEMS:
         return _too_few(account, gain, _compared(account, best, gain), unproven)
     else:
         finding = f"{_compared(account, best, gain)} That could be chance."
-        advice = "Try more steps, and a larger --holdout for a sharper test."
-    return "no_effect", "It had no measurable effect.", finding, f"{unproven} {advice}"
+        advice = "Try more steps, and a larger " + setting("holdout") + " for a sharper test."
+    return "no_effect", "It had no measurable effect.", finding, f"{unproven} " + advice
 
 
 def _without_best(account: Account, found: Measured, by_loss: Verdict) -> Verdict:
     """What the run learned stands, but the advice must be about the weights that are still there."""
     kept = found.kept
     step = found.best.step
-    lost = f"The weights of step {step:,} were lost with an earlier best/."
+    lost = f"The weights of step {step:,} were lost with the folder that held them."
     if kept is None:
         advice = f"{lost} That folder is written again at the next measurement."
         return by_loss.model_copy(update={"advice": advice, "keep": None, "best_folder_step": None})
@@ -320,13 +312,17 @@ def _without_best(account: Account, found: Measured, by_loss: Verdict) -> Verdic
     gain = _evidence(account).gain(found.base, since)
     start = _start(account)
     if _worth_keeping(gain):
-        advice = f"Keep best/ (step {kept.step:,}), whose error is {percent(gain.share)} lower than {start}'s."
+        advice = (
+            "Keep "
+            + action("best")
+            + f" (step {kept.step:,}), whose error is {percent(gain.share)} lower than {start}'s."
+        )
     else:
-        advice = f"best/ now holds step {kept.step:,}, which is no proven gain on {start}."
+        advice = f"The best step that is left, {kept.step:,}, is no proven gain on {start}."
     if by_loss.keep:
         advice += f" To have step {step:,} again, repeat the run."
     keep = "best" if _worth_keeping(gain) else None
-    return by_loss.model_copy(update={"advice": f"{lost} {advice}", "keep": keep, "best_folder_step": kept.step})
+    return by_loss.model_copy(update={"advice": f"{lost} " + advice, "keep": keep, "best_folder_step": kept.step})
 
 
 def _compared(account: Account, best: Measurement, gain: Gain) -> str:
@@ -355,14 +351,26 @@ def _copying(account: Account, by_loss: Verdict) -> Verdict:
     cleared = by_loss.keep == "best" and any(step <= p.step < since for p in account.history.previews)
     retry = f"more {account.medium}, or fewer than {counted(since, 'step')}"
     if cleared:
-        advice = f"Keep best/ (step {step:,}), from before the copying, not adapter/. Next time use {retry}."
+        advice = (
+            "Keep "
+            + action("best")
+            + f" (step {step:,}), from before the copying, not "
+            + action("adapter")
+            + f". Next time use {retry}."
+        )
     elif by_loss.keep == "best" and step < since:
         advice = (
-            f"Expect copies from adapter/. best/ (step {step:,}) is earlier but had no preview, so check it with"
-            f" `woodshed sample` before you keep it. Next time use {retry}."
+            "Expect copies from "
+            + action("adapter")
+            + f". Step {step:,} is earlier but had no preview, so check "
+            + action("best")
+            + " with"
+            " " + action("sample") + f" before you keep it. Next time use {retry}."
         )
     else:
-        folders = "best/ and adapter/" if step >= since else "adapter/"
-        advice = f"Expect copies from {folders}, so check what you publish. For new work, train again with {retry}."
+        folders = action("best") + " and " + action("adapter") if step >= since else action("adapter")
+        advice = (
+            "Expect copies from " + folders + f", so check what you publish. For new work, train again with {retry}."
+        )
     words = {"verdict": "copies", "headline": f"It copies a training {kind}.", "finding": finding, "advice": advice}
     return by_loss.model_copy(update={**words, "keep": "best" if cleared else None, "copies": copies})

@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 
 from . import heap, nvidia
 from .floats import Floats
@@ -171,7 +172,7 @@ def _device(name: str) -> torch.device:
         return device
     cause = f" ({fault(device)})" if device else ""
     advice = nvidia.unused_card() if name.startswith("cuda") and (device or not _gpus()) else None
-    message = f"This machine has no usable {name} device{cause}; leave device on auto. {advice or ''}"
+    message = f"This machine has no usable {name} device{cause}; use " + setting("device", "auto") + f". {advice or ''}"
     raise SettingsError(message.strip(), "device")
 
 

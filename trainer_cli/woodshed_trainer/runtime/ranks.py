@@ -5,12 +5,13 @@ import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.messages import setting
 
 from . import torchrun
 from .hardware import choose
@@ -71,6 +72,11 @@ class Ranks:
             raise Stop
         return result
 
+    def first(self, watch: Watch, work: Callable[[], T]) -> T:
+        """The first rank works at its own pace, and its result stands for all."""
+        result = self.independently(watch, lambda: work() if self.leads else None)
+        return cast(T, self.gather(result)[0])
+
     def sum_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
         """Once per step, in one message. A parameter that no rank used keeps no gradient, as with one rank."""
         if self.size == 1:
@@ -95,7 +101,9 @@ class Ranks:
 
         blocks = [block for block in blocks if not all(p.requires_grad for p in block.parameters())]
         if not blocks:
-            raise SettingsError("This model has no frozen weights to shard; leave strategy on replicate.", "strategy")
+            raise SettingsError(
+                "This model has no frozen weights to shard; use " + setting("strategy", "replicate") + ".", "strategy"
+            )
         mesh = init_device_mesh(device.type, (self.size,))
         for block in blocks:
             whole = {p for p in block.parameters() if p.requires_grad}

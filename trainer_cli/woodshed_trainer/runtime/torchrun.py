@@ -11,6 +11,7 @@ from typing import Literal
 from woodshed_schemas.display.flags import as_flags
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import PREFIX, Done, Error, Stopped, parse_event
+from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
@@ -35,7 +36,9 @@ def device_count(device: str, devices: int | Literal["auto"]) -> int:
     if devices == "auto":
         return max(1, gpus)
     if devices > 1 and device not in ("auto", "cpu", "cuda"):
-        raise SettingsError(f"The device {device} is only one; leave device on auto for several.", "devices")
+        raise SettingsError(
+            f"The device {device} is only one; use " + setting("device", "auto") + " for several.", "devices"
+        )
     if devices > (limit := gpus or os.cpu_count() or 1):
         what = "GPUs" if gpus else "cores"
         raise SettingsError(f"This machine has {limit} {what}, too few for {devices} devices.", "devices")

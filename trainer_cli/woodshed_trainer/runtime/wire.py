@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit, NoCheckpointError, SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped
+from woodshed_schemas.messages import action, setting
 
 from .shortage import out_of_memory, page_file_full
 from .watch import Watch
@@ -58,11 +59,11 @@ def describe(error: Exception) -> Error:
             "Advanced system settings, Performance, Virtual memory."
         )
     if isinstance(error, ImportError):
-        return Error(message=f"The trainer can't import what it needs ({text}); run `woodshed doctor`.")
+        return Error(message=f"The trainer can't import what it needs ({text}); try " + action("doctor") + ".")
     if out_of_memory(error):
         return Error(
             message="The trainer ran out of memory; close other programs, or set a lower memory budget or shorter "
-            "clips, or on a GPU try --device cpu."
+            "clips, or on a GPU try " + setting("device", "cpu") + "."
         )
     if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in text:
         return Error(message="The disk is full; free some space and resume, as the last checkpoint stands.")

@@ -2,22 +2,23 @@
 
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from woodshed_schemas.display.flags import as_typed
 from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.messages import given, setting
 from woodshed_schemas.settings import Settings, SongSettings
 
-from ..families.base import Family, Needs
+from ..families.assignment import Assignment
+from ..families.base import Family
+from ..families.costs import Costs, Needs
 from ..optim import optimizers
-from ..runtime.hardware import CPU
+from ..runtime.hardware import CPU, Hardware
 from ..runtime.watch import Watch
 from .from_settings import optimizer_recipe
 
@@ -49,17 +50,25 @@ def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, 
     return int(LIBRARIES + max(needs.encode, _SLACK * training))
 
 
-def _free_memory(family: Family[Any], sharing: int) -> int:
-    return family.hardware.free_memory() // (1 if family.hardware.is_card else sharing)
+class Devices(NamedTuple):
+    ranks: int = 1  # in the run
+    here: int = 1  # that share this machine's memory
 
 
-def tightest(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
+ONE_DEVICE = Devices()
+
+
+def _free_memory(hardware: Hardware, devices: Devices) -> int:
+    return hardware.free_memory() // (1 if hardware.is_card else devices.here)
+
+
+def tightest(costs: Costs[Any, Any], devices: Devices = ONE_DEVICE) -> Fit:
     """The fewest recomputed blocks that fit the budget, else the lowest peak there is."""
-    settings: Settings = family.settings
-    needs = family.needs(items)
+    settings: Settings = costs.settings
+    needs = costs.needs()
     per_parameter = 8 + optimizers.state_bytes(optimizer_recipe(settings))
-    budget = int(settings.memory * GIB) if settings.memory else _free_memory(family, sharing)
-    shards = ranks if settings.strategy == "fsdp" else 1
+    budget = int(settings.memory * GIB) if settings.memory else _free_memory(costs.hardware, devices)
+    shards = devices.ranks if settings.strategy == "fsdp" else 1
     checkpoint = int(needs.saved + needs.trainable * (per_parameter - 4))
     peaks = [
         peak(needs, count, per_parameter, previews=settings.preview_every != 0, shards=shards)
@@ -77,45 +86,44 @@ def with_wider_blocks(fitted: Fit, count: int, kept_block: int) -> Fit:
     return replace(fitted, recompute=min(needs.blocks, fitted.recompute + more))
 
 
-def fit(family: Family[Any], items: Sequence[Item], ranks: int = 1, sharing: int = 1) -> Fit:
-    """Recompute as few blocks as the budget allows. `sharing` processes divide this machine's free memory."""
-    settings: Settings = family.settings
+def fit(
+    family: Family[Any, Any, Any], assignment: Assignment[Any, Any], watch: Watch, devices: Devices = ONE_DEVICE
+) -> Fit:
+    """Recompute as few blocks as the budget allows, or refuse the run with settings that would fit."""
+    settings: Settings = assignment.settings
+    hardware = assignment.hardware
 
     def peak_with(changes: dict[str, Any]) -> int:
-        other = type(family)(settings.model_copy(update=changes), family.hardware, Watch())
-        return tightest(other, items, ranks, sharing).peak
+        return tightest(family.costs(assignment.having(changes)), devices).peak
 
     def fits_on_cpu() -> bool:
-        return tightest(type(family)(settings, CPU, Watch()), items, ranks, sharing).has_room
+        return tightest(family.costs(replace(assignment, hardware=CPU)), devices).has_room
 
-    fitted = tightest(family, items, ranks, sharing)
+    fitted = tightest(family.costs(assignment), devices)
     lowest = fitted.peak
     budget = fitted.budget
     if lowest > budget:
-        on_gpu = family.hardware.device.type != "cpu"
-        owner = family.hardware.device if on_gpu else "this machine"
+        on_gpu = hardware.device.type != "cpu"
+        owner = hardware.device if on_gpu else "this machine"
         limit = "the memory budget is" if settings.memory else f"{owner} has free only"
         smaller = _smaller(settings, lambda changes: peak_with(changes) <= budget)
-        remedy = " ".join(map(str, as_typed(smaller)))
         cpu_would_do = on_gpu and fits_on_cpu()
         retry = {} if "rank" in smaller else smaller  # a run that has begun can't change its rank
-        if settings.memory and lowest * _MARGIN <= _free_memory(family, sharing):
+        if settings.memory and lowest * _MARGIN <= _free_memory(hardware, devices):
             retry = {"memory": math.ceil(10 * lowest * _MARGIN / GIB) / 10}
         elif cpu_would_do and not retry:
             retry = {"device": "cpu"}
-        raise SettingsError(
-            f"This run needs {size(lowest)} at least and {limit} {size(budget)}; "
-            + (
-                f"it would fit with {remedy}."
-                if remedy
-                else f"no settings fit that, so allow {size(lowest * _MARGIN)} of memory or choose a smaller model."
-            )
-            + (" It fits as it is with --device cpu, which is far slower." if cpu_would_do else ""),
-            "memory",
-            retry,
-        )
-    if settings.memory and lowest > (free := _free_memory(family, sharing)):
-        family.watch.warn(f"This run may use {size(lowest)} and only {size(free)} is free; lower the memory budget.")
+        message = f"This run needs {size(lowest)} at least and {limit} {size(budget)}; "
+        if smaller:
+            message += "it would fit with " + given(smaller) + "."
+        else:
+            message += f"no settings fit that, so allow {size(lowest * _MARGIN)} of memory or choose a smaller model."
+        if cpu_would_do:
+            message += " It fits as it is with " + setting("device", "cpu") + ", which is far slower."
+        raise SettingsError(message, "memory", retry)
+    free = _free_memory(hardware, devices)
+    if settings.memory and lowest > free:
+        watch.warn(f"This run may use {size(lowest)} and only {size(free)} is free; lower the memory budget.")
     return fitted
 
 
@@ -126,17 +134,17 @@ def _smaller(settings: Settings, fits: Callable[[dict[str, Any]], bool]) -> dict
     if isinstance(settings, SongSettings):
         floors = {"batch_size": 1, "sung_clip_seconds": 0, "clip_seconds": 10, "rank": 8}
         start["clip_seconds"] = settings.window_seconds(sung=False)
-    changes: dict[str, Any] = {}
     for last_resort in ({}, {"preview_every": 0}):
-        changes = dict(last_resort)
-        for name, floor in (*floors.items(), ("", 0)):
-            while True:
-                if changes and fits(changes):
+        changes: dict[str, Any] = dict(last_resort)
+        if changes and fits(changes):
+            return changes
+        for name, floor in floors.items():
+            unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
+            value = start.get(name) or 0
+            while value > floor:
+                value = changes[name] = max(floor, int(value) // (2 * unit) * unit)
+                if fits(changes):
                     return changes
-                if (value := changes.get(name, start.get(name) or 0)) <= floor:
-                    break
-                unit = 8 if name == "resolution" else 1  # a canvas's side is a multiple of 8
-                changes[name] = max(floor, int(value) // (2 * unit) * unit)
     return {}
 
 
@@ -182,6 +190,6 @@ def require_disk(settings: Settings, fitted: Fit, cache: Path) -> None:
         if own and needed > (free := free_space(path)):
             raise SettingsError(
                 f"This run will take {size(needed)} on the disk of {path}, which has {size(free)} free; "
-                "make room, lower keep_checkpoints or choose another disk.",
+                "make room, lower " + setting("keep_checkpoints") + " or choose another disk.",
                 argument,
             )

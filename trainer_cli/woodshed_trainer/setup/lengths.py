@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from woodshed_schemas.display.units import duration
-from woodshed_schemas.messages import counted
+from woodshed_schemas.messages import counted, setting
 from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.protocol.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.settings.common import USUAL_ACCUMULATE
 
 from ..data.order import Order
 from ..runtime.watch import Watch
@@ -14,6 +15,7 @@ from ..state.checkpoints import Progress
 from .from_settings import schedule_of
 
 _FEWEST_DEFAULT_STEPS = 200
+_STEPS_OR_EPOCHS = setting("steps") + " or " + setting("epochs")
 
 
 def _steps_for(passes: float, settings: SongSettings, items: Sequence[Item], order: Order) -> float:
@@ -65,7 +67,7 @@ def within_hours(steps: int, progress: Progress, settings: Settings, order: Orde
     return steps if last is None else min(steps, last)
 
 
-def _set_enough(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> None:
+def _set_enough(progress: Progress, settings: Settings, items: Sequence[Item], order: Order) -> str:
     """An extension gets as many steps again, and so does a run that is already past them."""
     steps, whose = _enough(settings, items, order)
     start = progress.schedule_start
@@ -73,9 +75,9 @@ def _set_enough(progress: Progress, settings: Settings, items: Sequence[Item], o
         start = progress.step
     progress.enough_steps = start + steps
     further = f" from step {start:,}" if start else ""
-    watch.note(
+    return (
         f"The hours are a ceiling: this run takes at most {counted(steps, 'step')}{further}, {whose}. "
-        "Set steps or epochs as well to choose another."
+        "Set " + _STEPS_OR_EPOCHS + " as well to choose another."
     )
 
 
@@ -87,17 +89,21 @@ def needs_less(progress: Progress, settings: Settings, seconds: float, *, done: 
     needs, ends = ("needed", "ended") if done else ("needs", "ends")
     return (
         f"This run {needs} less than the {given} given: it {ends} after about {duration(seconds)}, at step "
-        f"{progress.total_steps:,}, which should be enough for these {settings.medium}. Set steps or epochs for more."
+        f"{progress.total_steps:,}, which should be enough for these {settings.medium}. Set "
+        + _STEPS_OR_EPOCHS
+        + " for more."
     )
 
 
-def set_length(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> None:
+def set_length(progress: Progress, settings: Settings, items: Sequence[Item], order: Order, watch: Watch) -> list[str]:
+    """Returns what to say of it."""
+    notes = []
     if not progress.total_steps:  # a new run, or a new length for one
         progress.enough_steps = None
         if progress.default_steps or not progress.position:
             progress.default_steps, _ = default_steps(settings, items, order)
             if settings.hours and not (settings.steps or settings.epochs):
-                _set_enough(progress, settings, items, order, watch)
+                notes.append(_set_enough(progress, settings, items, order))
     last = last_step(progress, settings, order)
     if settings.hours:  # the loop fits it, as soon as it has timed a step
         progress.total_steps = within_hours(progress.total_steps or progress.step + 1, progress, settings, order)
@@ -106,14 +112,18 @@ def set_length(progress: Progress, settings: Settings, items: Sequence[Item], or
     elif not progress.total_steps:
         progress.total_steps, amount = default_steps(settings, items, order)
         official = guide(settings, items, order)
-        watch.note(
-            f"No length was given, so this run takes {progress.total_steps} steps, {amount}; set steps, epochs or "
-            "hours to choose." + (f" {official.sentence}" if official else "")
-        )
+        chosen = f"No length was given, so this run takes {progress.total_steps} steps, {amount}; set "
+        choices = setting("steps") + ", " + setting("epochs") + " or " + setting("hours")
+        notes.append(chosen + choices + " to choose." + (f" {official.sentence}" if official else ""))
     span = progress.total_steps - progress.schedule_start
     if not settings.hours and progress.step == progress.schedule_start:
         warmup = schedule_of(settings).warmup_steps(span)
         if warmup > span:
             watch.warn(f"The warm-up of {warmup} steps outlasts this run, so the rate never reaches {settings.lr:g}.")
         elif settings.warmup_steps is None and 0 < warmup < 100:
-            watch.note(f"This is a short run, so the rate warms up over {counted(warmup, 'step')} instead of 100.")
+            notes.append(f"This is a short run, so the rate warms up over {counted(warmup, 'step')} instead of 100.")
+    return notes
+
+
+def order_of(settings: Settings, trained: Sequence[Item], devices: int) -> Order:
+    return Order(trained, settings.seed, settings.batch_size * (settings.accumulate or USUAL_ACCUMULATE) * devices)

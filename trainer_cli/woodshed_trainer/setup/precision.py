@@ -1,14 +1,12 @@
 """Choosing a run's arithmetic. It is chosen once and stored, so that a resume computes as the run began."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.messages import setting
 from woodshed_schemas.settings import Settings
 
-from ..families import family_class
-from ..families.base import Family
+from ..families.costs import Narrowest
 from ..modeling import rates
 from ..runtime import hardware
 from ..runtime.hardware import FLOATS, Hardware
@@ -16,19 +14,24 @@ from ..runtime.watch import Watch
 from ..state.checkpoints import Arithmetic
 
 
-def choose(settings: Settings, items: Sequence[Item], watch: Watch) -> Arithmetic:
+def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch) -> Arithmetic:
     """It needs no weights. int8 is still to be checked on them, by `quantising.quantise`."""
+    may_measure = "unmeasured precision" not in settings.kept_rules
     chosen = hardware.choose(settings.device, settings.precision)
     reason = "" if settings.precision == "auto" else "as asked"
-    measures = settings.measure_precision and chosen.device.type == "cpu"
+    measures = may_measure and chosen.device.type == "cpu"
     if settings.precision == "int8":
         chosen = rates.in_int8(chosen)
     elif settings.precision == "auto" and measures:
-        chosen, reason = _fastest(family_class(settings.family)(settings, hardware.CPU, watch), items)
-    elif settings.precision in ("auto", "mixed") and not settings.measure_precision:
+        chosen, reason = _fastest(narrowest(), settings)
+    elif settings.precision in ("auto", "mixed") and not may_measure:
         chosen = _as_first_released(chosen)
     elif settings.precision == "bf16" and chosen.device.type == "cpu" and rates.speedups().bf16 < 1:
-        watch.warn("This CPU is slower in bf16 than in fp32, perhaps many times over; leave precision on auto.")
+        watch.warn(
+            "This CPU is slower in bf16 than in fp32, perhaps many times over; use "
+            + setting("precision", "auto")
+            + "."
+        )
     return Arithmetic(
         device=chosen.device.type,
         floats=chosen.float_precision,
@@ -46,12 +49,11 @@ def widened(arithmetic: Arithmetic) -> Arithmetic:
     return arithmetic.model_copy(update={"floats": "fp32", "reason": "since the model overflows fp16"})
 
 
-def _fastest(family: Family[Any], items: Sequence[Item]) -> tuple[Hardware, str]:
-    narrowest = family.narrowest_precision(items)
+def _fastest(narrowest: Narrowest, settings: Settings) -> tuple[Hardware, str]:
     if narrowest == "fp32":
         return hardware.CPU, "since a model this small gains nothing from narrower arithmetic"
     found = rates.speedups()
-    int8 = narrowest == "int8" and found.int8_pays and family.settings.strategy != "fsdp"
+    int8 = narrowest == "int8" and found.int8_pays and settings.strategy != "fsdp"
     return replace(hardware.CPU, dtype=found.floats, int8=int8), f"since {found}"
 
 
@@ -69,7 +71,7 @@ def resumed(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arit
     if settings.precision == "auto" and (device, stored.floats) == ("cpu", "bf16") and rates.speedups().bf16 < 1:
         watch.warn(
             "This run goes on in bf16 as it began, but this CPU is slow at that; "
-            "to be faster, continue it into a new folder with precision int8 or fp32."
+            "to be faster, continue it into a new folder with " + setting("precision", "int8") + ", or in fp32."
         )
     return stored
 
@@ -80,9 +82,8 @@ def describe(arithmetic: Arithmetic) -> str:
     return f"This run computes on {arithmetic.device} in {arithmetic.name}{rest}{reason}."
 
 
-def family_in(arithmetic: Arithmetic, settings: Settings, watch: Watch) -> Family[Any]:
+def hardware_for(arithmetic: Arithmetic, settings: Settings, watch: Watch) -> Hardware:
     device = hardware.choose(settings.device).device
     if settings.device == "auto" and device.type == "cpu" and (unused := hardware.unused_gpu()):
         watch.warn(unused)
-    chosen = Hardware(device, FLOATS[arithmetic.floats], arithmetic.int8, FLOATS[arithmetic.encoding])
-    return family_class(settings.family)(settings, chosen, watch)
+    return Hardware(device, FLOATS[arithmetic.floats], arithmetic.int8, FLOATS[arithmetic.encoding])

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.protocol.items import Item
-from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.userfiles.walking import is_readable
 
 from ..runtime.watch import Watch
-from ..state.checkpoints import RunRecord, read_state
+from ..state.checkpoints import RunRecord
+from ..state.looking_back import latest_record
 
 _DEPTH = 3  # an adapter's file lies at most this far below its run
 
@@ -28,8 +26,8 @@ def inherited(settings: Settings, items: Sequence[Item], saved: RunRecord | None
     source = _run_of(path) if path else None
     if source is None:
         return None
-    names = {name for name in source.items if name not in source.held_out or source.history.uses.get(name)}
-    digests = {source.items[name][0] for name in names}
+    names = {name for name in source.data.items if name not in source.held_out or source.history.uses.get(name)}
+    digests = {source.data.items[name].digest for name in names}
     if source.settings.get("data") == str(settings.data):  # a song that was tagged or remastered since is still known
         digests |= {item.digest for item in items if item.name in names}
     return sorted(digests.union(source.inherited or ()))
@@ -44,10 +42,9 @@ def _run_of(adapter: Path) -> RunRecord | None:
     """The newest record of the run that the adapter lies in."""
     real = Path(os.path.realpath(adapter))
     for folder in (real, *real.parents[:_DEPTH]):
-        for checkpoint in reversed(RunFolder(folder).checkpoints()):
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                if is_readable(checkpoint / "state.json"):
-                    return read_state(checkpoint)
+        record = latest_record(folder)
+        if record:
+            return record
     return None
 
 
@@ -56,10 +53,10 @@ def _has_unknown_past(source: RunRecord | None) -> bool:
     if source is None:
         return True
     unknown_start = bool(source.settings.get("init_adapter")) and source.inherited is None
-    return unknown_start or source.history.unknown_past or not source.history.uses.keys() <= source.items.keys()
+    return unknown_start or source.history.unknown_past or not source.history.uses.keys() <= source.data.items.keys()
 
 
-def settle_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], watch: Watch) -> None:
+def set_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], watch: Watch) -> None:
     """Have the first measurement be of the starting adapter, and warn of whatever makes the verdict less than fair."""
     history = record.history
     path = _path(settings)

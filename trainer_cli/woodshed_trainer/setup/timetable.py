@@ -1,4 +1,4 @@
-"""How long a run of so many steps takes, with all that is done around them."""
+"""How long the rest of a run takes, with all that is done around its steps. It serves `plan` and the loop alike."""
 
 import bisect
 import math
@@ -7,82 +7,129 @@ from dataclasses import dataclass
 from woodshed_schemas.settings import Settings
 
 from ..data.order import Order
-from ..families.base import Speeds
+from ..families.costs import PreviewRule
 from ..runtime.hardware import Hardware
-from ..training import previewing, validation
-from .budget import Fit
+from ..state.checkpoints import RunRecord
+from .cadence import FORWARD_SHARE, PREVIEW_SHARE, Cadence, affordable_previews, closing_cost
 
-_UPDATE_RATE = 300e6  # trained parameters a second on a CPU, through the norm and the optimizer
-_DISK_RATE = 400e6  # bytes a second, written, synced and checksummed
+_CLOSING_PASSES = 3  # with nothing held out: of the base, of the model in memory and of the file
+
+
+@dataclass
+class Times:
+    """Seconds, as estimated or as last measured, and 0 while unknown. They steer optional work, never the result."""
+
+    one_pass: float = 0
+    longest_pass: float = 0  # what the longest clips would take, whether or not they have come up yet
+    step: float = 0  # without its rest
+    save: float = 0
+    validation: float = 0
+    preview: float = 0
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a run stands."""
+
+    seconds: float = 0  # spent so far
+    step: int = 0
+    schedule_start: int = 0
+    measured: int | None = None  # the step of the last measurement
+    previewed: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, record: RunRecord, seconds: float) -> "Position":
+        history = record.history
+        measured = history.measurements[-1].step if history.measurements else None
+        previewed = frozenset(preview.step for preview in history.previews)
+        return cls(seconds, record.progress.step, record.progress.schedule_start, measured, previewed)
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """Times are in seconds."""
-
     settings: Settings
     hardware: Hardware
-    speeds: Speeds
-    fit: Fit
     order: Order
-    probes: int  # in one measurement of the held-out loss
-    ranks: int
-    default_steps: int
-    startup: float = 0
+    devices: int
+    probes: int  # draws in one measurement of the held-out loss
+    default_steps: int  # 0 for a stored run that measures at even intervals
+    preview_passes: float
+    preview_rule: PreviewRule
 
     @property
-    def _parallel(self) -> int:
+    def parallel(self) -> int:
         """Ranks on a CPU divide the same cores."""
-        return 1 if self._on_cpu else self.ranks
+        return 1 if self.hardware.device.type == "cpu" else self.devices
 
     @property
-    def _on_cpu(self) -> bool:
-        return self.hardware.device.type == "cpu"
-
-    @property
-    def _draws_per_step(self) -> float:
+    def draws_per_step(self) -> float:
         return self.order.per_epoch / self.order.steps_per_epoch
 
     @property
-    def preparation(self) -> float:
-        return self.startup + self.speeds.encode / self._parallel + self.speeds.load
+    def validation_passes(self) -> float:
+        return self.probes / self.settings.batch_size / self.parallel if self.probes else 1
 
-    @property
-    def step(self) -> float:
-        settings = self.settings
-        needs = self.fit.needs
-        one_pass = self.speeds.forward * (1 + self.fit.recompute / max(1, needs.blocks)) + self.speeds.backward
-        passes = self._draws_per_step / settings.batch_size / self._parallel
-        update = needs.trainable / _UPDATE_RATE if self._on_cpu else 0
-        return (one_pass * passes + update) * 100 / settings.training_intensity
+    def cadence(self, total_steps: int, schedule_start: int = 0) -> Cadence:
+        every = self.settings.validate_every
+        if every:
+            return Cadence(every, every)
+        return Cadence.of(total_steps - schedule_start, self.default_steps, self.probes, self.draws_per_step)
 
-    def measuring(self, steps: int) -> float:
-        """The base, each interval and the closing check; with nothing held out, those are single passes."""
-        settings = self.settings
+    def step_seconds(self, times: Times) -> float:
+        return times.step * 100 / self.settings.training_intensity
+
+    def preview_seconds(self, times: Times) -> float:
+        return times.preview or self.preview_passes * times.one_pass
+
+    def measuring(self, times: Times, at: Position, total_steps: int) -> float:
+        """With the closing check."""
+        one = times.validation or FORWARD_SHARE * times.one_pass * self.validation_passes
         if not self.probes:
-            between = 2  # the closing check also plays the base and the model in memory
-        elif settings.validate_every:
-            between = math.ceil(steps / settings.validate_every)
-        else:
-            between = validation.Cadence.of(steps, self.default_steps, self.probes, self._draws_per_step).count(steps)
-        count = 1 + between + validation.closing_cost(self.hardware)
-        passes = self.probes / settings.batch_size / self._parallel if self.probes else 1
-        return count * passes * self.speeds.forward
+            return one * (_CLOSING_PASSES if at.step else _CLOSING_PASSES + 1)
+        count = self.cadence(total_steps, at.schedule_start).count(total_steps, at.measured or 0)
+        if at.measured is None:
+            count += 1
+        return one * (count + closing_cost(self.hardware))
 
-    def _without_previews(self, steps: int) -> float:
+    def _without_previews(self, times: Times, at: Position, total_steps: int) -> float:
+        steps = max(0, total_steps - at.step)
+        seconds = steps * self.step_seconds(times) + self.measuring(times, at, total_steps)
+        saves = 2 + max(seconds / 60 / self.settings.save_minutes, steps / (self.settings.save_every or math.inf))
+        return seconds + saves * times.save
+
+    def default_previews(self, times: Times, at: Position, total_steps: int) -> int:
+        """How many the whole run gets, unless the settings say when."""
+        usual = PreviewRule.seconds
+        always = self.preview_rule.seconds
+        if self.settings.hours:
+            always = min(always, max(usual, PREVIEW_SHARE * 3600 * self.settings.hours))
+        run_seconds = at.seconds + self._without_previews(times, at, total_steps)
+        return affordable_previews(self.preview_seconds(times), run_seconds, always)
+
+    def previews_left(self, times: Times, at: Position, total_steps: int) -> int:
+        """With the base model's, which is made with the first of the others."""
         settings = self.settings
-        total = steps * self.step + self.measuring(steps)
-        saves = 2 + max(total / 60 / settings.save_minutes, steps / (settings.save_every or math.inf))
-        return total + self.preparation + saves * self.fit.checkpoint / _DISK_RATE
+        if settings.preview_every == 0 or total_steps in at.previewed:
+            return 0
+        if settings.preview_every_epochs:
+            every = settings.preview_every_epochs * self.order.steps_per_epoch
+            count = total_steps // every - at.step // every
+        elif settings.preview_every:
+            count = max(1, math.ceil(total_steps / settings.preview_every) - at.step // settings.preview_every)
+        else:
+            count = self.default_previews(times, at, total_steps) - len(at.previewed | {0})
+            count = max(count, 1 if at.previewed else 0)
+        if count and 0 not in at.previewed:
+            count += 1
+        if count and self.preview_rule.of_best and self.probes:
+            count += 1
+        return count
 
-    def previews(self, steps: int) -> int:
-        """With the base model's."""
-        others = self._without_previews(steps)
-        return previewing.planned(self.settings, steps, self.order.steps_per_epoch, self.speeds.preview, others)
+    def seconds_left(self, times: Times, at: Position, total_steps: int) -> float:
+        previewing = self.preview_seconds(times) * self.previews_left(times, at, total_steps)
+        return self._without_previews(times, at, total_steps) + previewing
 
-    def seconds(self, steps: int) -> float:
-        return self._without_previews(steps) + self.speeds.preview * self.previews(steps)
-
-    def steps_within(self, hours: float) -> int:
-        limit = 3600 * hours
-        return bisect.bisect_right(range(1, int(limit / self.step) + 2), limit, key=self.seconds)
+    def steps_within(self, seconds: float, times: Times, at: Position) -> int:
+        """The last step of a run that has so many seconds left."""
+        lengths = range(at.step + 1, at.step + int(seconds / self.step_seconds(times)) + 2)
+        return at.step + bisect.bisect_right(lengths, seconds, key=lambda steps: self.seconds_left(times, at, steps))

@@ -2,21 +2,21 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.settings.songs import SPEECH_MODEL, SPEECH_MODEL_VARIABLE
 
 from ..runtime.watch import Watch
-from ..storage import hub
+from ..storage import locating
+from ..storage.locating import Located, Wanted
 
 ARGUMENT = "speech_model"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SMALL_FILES = ("config.json", "generation_config.json", "tokenizer.json")
 _FILES = (*_SMALL_FILES, "model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 
@@ -47,27 +47,17 @@ def _is_whole(folder: Path) -> bool:
     return all((folder / name).is_file() for name in _SMALL_FILES) and bool(weight_files(folder))
 
 
-def _already_here(model: str, watch: Watch) -> Path | None:
-    if os.path.isdir(model):
-        return Path(model)
-    if not _HUB_ID.fullmatch(model):
-        raise refusal(f"There is no folder {model}")
-    return hub.local_copy(model, _is_whole, watch)
-
-
 def may_ask_hub(model: str) -> bool:
-    """Whether `preview` may need the network."""
-    return bool(_HUB_ID.fullmatch(model)) and not (os.path.isdir(model) or constants.HF_HUB_OFFLINE)
+    """Whether `locate` may need the network."""
+    return bool(HUB_ID.fullmatch(model)) and not (os.path.isdir(model) or constants.HF_HUB_OFFLINE)
 
 
-def preview(model: str, watch: Watch) -> tuple[dict[str, Any], int]:
-    """Its config, and the bytes that `fetch` would download."""
-    if folder := _already_here(model, watch):
-        return read_config(folder), 0
-    config = read_config(hub.download(model, ["config.json"], watch))
-    return config, sum(hub.still_to_download(model, _FILES, watch).values())
-
-
-def fetch(model: str, watch: Watch) -> Path:
-    preview(model, watch)  # so that another kind of model is refused before its weights are downloaded
-    return _already_here(model, watch) or hub.download(model, _FILES, watch)
+def locate(model: str, watch: Watch, *, weights: bool = True) -> Located[Path]:
+    """Without `weights`, only its config is downloaded."""
+    if not (os.path.isdir(model) or HUB_ID.fullmatch(model)):
+        raise refusal(f"There is no folder {model}")
+    if weights:
+        locate(model, watch, weights=False)  # so that another kind of model is refused before its weights come
+    found = locating.locate(model, _is_whole, lambda files: Wanted(["config.json"], _FILES), watch, weights=weights)
+    read_config(found.layout)
+    return found

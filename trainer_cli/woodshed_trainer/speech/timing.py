@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.messages import action
 from woodshed_schemas.protocol.items import Item, Timing
 from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
@@ -53,7 +54,8 @@ def doubts(timings: Mapping[str, Timing], check: str) -> Iterator[str]:
     """Warnings, in which `check` says how to correct the result."""
     for outcome, message in _DOUBTS.items():
         if names := [name for name, timing in timings.items() if timing.outcome == outcome]:
-            yield message.format(listed(names), check=check)
+            problem, asks_to_check, _ = message.partition("{check}")
+            yield problem.format(listed(names)) + (check + "." if asks_to_check else "")
 
 
 def lack_of_model(items: Sequence[Item], error: WoodshedError) -> str:
@@ -66,7 +68,7 @@ def lack_of_model(items: Sequence[Item], error: WoodshedError) -> str:
         losses.append(f"any singing in {listed(unlabelled)} goes unheard, and is taught as instrumental")
     return (
         f"With no speech model, {', and '.join(losses)}. {error} "
-        "`woodshed label` listens once the model can be had; or put an .lrc beside each song."
+        "Then " + action("label") + " listens once the model can be had; or put an .lrc beside each song."
     )
 
 
@@ -166,7 +168,7 @@ class Timer:
 
     def _load(self, hardware: "Hardware") -> "Whisper":
         try:
-            folder = locating.fetch(self.model, self._watch)
+            folder = locating.locate(self.model, self._watch).layout
             self._watch.phase("load", 0, 1, self.model)
             from .whisper import Whisper
 

@@ -11,12 +11,15 @@ from pydantic import BaseModel
 
 from woodshed_schemas.errors import NoCheckpointError, SettingsError
 from woodshed_schemas.files import new_folder, remove_folder, rename, write_text
-from woodshed_schemas.protocol.items import Oddity, Timing
+from woodshed_schemas.models.model_file import Parts
+from woodshed_schemas.protocol.items import Timing
 from woodshed_schemas.runs.folder import FORMAT_VERSION, RunFolder, stored_values
+from woodshed_schemas.runs.migrations import migrated_record
 
 from ..runtime.floats import Floats
 from ..runtime.watch import Watch
 from .history import History
+from .stored_data import StoredData
 
 _STATE = "state.json"
 _CHECKSUMS = "checksums.json"
@@ -33,8 +36,8 @@ class Progress(BaseModel):
     epoch: int = 0  # completed
     offset: int = 0  # draws of this epoch, in finished steps
     position: int = 0  # draws of the whole run, in finished steps
-    rounds: int = 0  # passes made toward the next step, whose gradients are saved
-    settled: bool = False  # whether what follows the last step (validation, preview, epoch_end) is done
+    passes: int = 0  # passes made toward the next step, whose gradients are saved
+    followed_up: bool = False  # whether what follows the last step (validation, preview, epoch_end) is done
     schedule_start: int = 0  # an extended run's schedule begins again here
     skipped_in_a_row: int = 0
     loss_scale: float | None = None  # in fp16 only; the saved gradients of a part-done step are scaled by it
@@ -60,23 +63,6 @@ class Arithmetic(BaseModel):
         return "int8" if self.int8 and self.int8_layers != [] else self.floats
 
 
-class StoredLabels(BaseModel):
-    """What tells an edited label from one that is now read differently."""
-
-    files: dict[str, str] = {}  # each label file's digest
-    trained: dict[str, dict[str, Any]] = {}  # each item's labels
-    readings: dict[str, str] = {}  # digests of the labels as last read, where those are not the ones trained on
-
-
-class Standing(BaseModel):
-    """What decides how often an item is drawn, and on which side of the split it lies."""
-
-    group: str
-    version_of: str | None = None
-    looks_like: Oddity | None = None
-    use: str | None = None
-
-
 class RunRecord(BaseModel):
     """A checkpoint's state.json: all that it holds besides tensors."""
 
@@ -89,12 +75,11 @@ class RunRecord(BaseModel):
     ranks: int = 1
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint
-    guesses_parts: bool = True  # whether a file near the model counts as its VAE or text encoder by shapes alone
-    items: dict[str, tuple[str, str]] = {}  # name -> digests of its content and of its labels
-    labels: StoredLabels | None = None  # None in format 1
+    # Where the parts of a model that was given as one file were found, by their titles. None if that is not known.
+    parts: Parts | None = {}
+    data: StoredData = StoredData()
     timings: dict[str, Timing] = {}  # by name, of the songs that the run heard itself
     held_out: list[str] = []
-    standings: dict[str, Standing] | None = None  # of the items that are not plain songs; None with scan version 1
     inherited: list[str] | None = None  # digests of what the starting adapter trained on, where that is known
 
 
@@ -139,13 +124,13 @@ def weights_checksum(exported: Path) -> int:
 
 def read_state(folder: Path) -> RunRecord:
     stored = json.loads((folder / _STATE).read_bytes())
-    return RunRecord.model_validate(stored | {"settings": stored_values(stored, folder)})
+    return RunRecord.model_validate(migrated_record(stored) | {"settings": stored_values(stored, folder)})
 
 
 def verified(folder: Path) -> RunRecord:
     if (folder / "optimizer.bin").is_file() and not any((folder / name).exists() for name in (_STATE, _CHECKSUMS)):
         step = folder.name.rpartition("-")[2]  # Accelerate's layout, from another trainer
-        return RunRecord(progress=Progress(step=int(step) if step.isdecimal() else 0, settled=True))
+        return RunRecord(progress=Progress(step=int(step) if step.isdecimal() else 0, followed_up=True))
     for name, expected in json.loads((folder / _CHECKSUMS).read_bytes()).items():
         if checksum(folder / name) != expected:
             raise ValueError(f"{name} has changed since it was saved")
@@ -157,30 +142,36 @@ Found = tuple[Path, RunRecord] | None  # a checkpoint and its record
 
 def newest(run: RunFolder, source: Path | None, watch: Watch) -> Found:
     """The checkpoint to carry on from: the run's own, else that of `source`. None only where none was ever saved."""
-    origin = run if run.has_saved() or source is None else RunFolder(source)
-    if not origin.path.exists():
-        raise SettingsError(f"{origin.path}, which this run continues, does not exist; put it back.", "resume_from")
-    lone = origin is not run and not origin.settings_file.exists() and not origin.checkpoints()
-    candidates = [origin.path] if lone else origin.checkpoints()[::-1]
-    for index, folder in enumerate(candidates):
+    if not run.has_saved():
+        return newest_elsewhere(source, watch) if source else None
+    candidates = run.checkpoints()[::-1]
+    folder, record = _first_whole(candidates, run.path, watch)
+    for damaged in candidates[: candidates.index(folder)]:  # or they would outrank the ones to come
+        aside = damaged.with_name(f"damaged-{damaged.name}")
+        shutil.rmtree(aside, ignore_errors=True)
+        rename(damaged, aside)
+    return folder, record
+
+
+def newest_elsewhere(source: Path, watch: Watch) -> tuple[Path, RunRecord]:
+    """Of another run, or a lone checkpoint. It is only read."""
+    if not source.exists():
+        raise SettingsError(f"{source}, which this run continues, does not exist; put it back.", "resume_from")
+    other = RunFolder(source)
+    is_run = other.settings_file.exists() or other.checkpoints()
+    return _first_whole(other.checkpoints()[::-1] if is_run else [source], source, watch)
+
+
+def _first_whole(candidates: list[Path], origin: Path, watch: Watch) -> tuple[Path, RunRecord]:
+    for folder in candidates:
         try:
-            record = verified(folder)
+            return folder, verified(folder)
         except SettingsError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            cause = (
-                f"{Path(error.filename).name} can't be read"
-                if isinstance(error, OSError) and error.filename
-                else str(error).splitlines()[0]
-            )
+            unread = error.filename if isinstance(error, OSError) else None
+            cause = f"{Path(unread).name} can't be read" if unread else str(error).splitlines()[0]
             watch.warn(f"{folder.name} is damaged ({cause}), and was passed over.")
-            continue
-        for damaged in candidates[:index] if origin is run else ():  # or they would outrank the ones to come
-            shutil.rmtree(aside := damaged.with_name(f"damaged-{damaged.name}"), ignore_errors=True)
-            rename(damaged, aside)
-        return folder, record
-    if origin is not run or run.has_saved():
-        raise NoCheckpointError(
-            f"{origin.path} has no whole checkpoint to resume from; restore one from a backup, or train a new run."
-        )
-    return None
+    raise NoCheckpointError(
+        f"{origin} has no whole checkpoint to resume from; restore one from a backup, or train a new run."
+    )

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from woodshed_schemas.events import Summary
 from woodshed_schemas.protocol.items import Item, Skipped
+from woodshed_schemas.protocol.report import Copy, Summary
+from woodshed_schemas.protocol.text import Text
 from woodshed_schemas.runs.folder import State
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the noise levels of validation, unless the family has its own
@@ -47,19 +48,9 @@ class PreviewFile(BaseModel):
     path: str  # relative to the run folder
     spectrogram: str | None = None
     inpainted: bool = False  # parts of it were given, not generated
-    note: str = ""  # how it was played
+    note: Text = ""  # how it was played
     flaws: list[str] = []  # of a plan
     searched: bool = True  # for copies, which takes a finite preview of some length
-
-
-class Copy(BaseModel):
-    """A preview that repeats a training item."""
-
-    step: int
-    preview: str  # its name
-    item: str
-    seconds: float | None  # where in the song; None for a picture
-    similarity: float
 
 
 class History(BaseModel):
@@ -113,6 +104,17 @@ class History(BaseModel):
         self.curve = [(end, total / length) for end, length, total in spans.values()]
 
 
+class Method(BaseModel):
+    """How a family learns, and what it looks for in its previews, in the report's words."""
+
+    learns_by: str = "cleaning noise from"
+    draws: str = "new noise"
+    noisy: bool = True  # whether its losses have noise levels
+    preview: str = "preview"
+    flaws: str = ""  # empty if it looks for none
+    flawless: str = ""
+
+
 class Account(BaseModel):
     """All that the report is drawn from."""
 
@@ -120,20 +122,20 @@ class Account(BaseModel):
     model: str
     family: str
     medium: str
-    objective: str = "denoising"
+    method: Method = Method()
     device: str
     precision: str
     step: int
     total_steps: int
     seconds_left: float | None
-    needed_less: str = ""  # in words, if it ended with some of its hours unused
+    needed_less: Text = ""  # in words, if it ended with some of its hours unused
     summary: Summary
     trained: list[Item]
     held_out: list[Item]
     trained_before: list[str] = []  # the held-out items that the starting adapter trained on
     skipped: list[Skipped]
-    warnings: list[str]
-    file_warnings: list[str] = []  # those of them that the page may fold away
+    warnings: list[Text]
+    file_warnings: list[Text] = []  # those of them that the page may fold away
     history: History
     # The closing check: the probes measured again on the file read back from best/. None until then.
     reloaded: Measurement | None = None

@@ -20,6 +20,7 @@ from safetensors.torch import save
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import new_file
+from woodshed_schemas.messages import setting
 
 from ..runtime.hardware import release_memory
 from ..runtime.watch import Watch
@@ -54,7 +55,7 @@ def _writing(entry: Path) -> Iterator[None]:
         cause = known[1] if known else getattr(error, "strerror", None) or error
         raise WoodshedError(
             f"The cache {entry.parent.parent} can't be written to ({cause}); make room there and check its "
-            "permissions, or give another folder with cache. What is encoded so far is kept."
+            "permissions, or give another folder with " + setting("cache") + ". What is encoded so far is kept."
         ) from error
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ..runtime.shortage import out_of_memory
-from .context import Context
+from .run_state import RunState
 from .scaling import Overflow
 
 _TRIES = 3  # from no recomputed block to all of them; each try loads the model again
@@ -16,20 +16,20 @@ class Fallback:
     fp32: bool = False
 
 
-def after(error: Exception, context: Context, so_far: Fallback) -> Fallback | None:
+def after(error: Exception, state: RunState, so_far: Fallback) -> Fallback | None:
     """None where nothing would help."""
     if isinstance(error, Overflow):
-        context.watch.warn(
-            f"This model overflows fp16, so the run goes on in fp32 from step {context.record.progress.step}."
+        state.watch.warn(
+            f"This model overflows fp16, so the run goes on in fp32 from step {state.record.progress.step}."
         )
         return replace(so_far, fp32=True)
-    blocks = context.fit.needs.blocks
+    blocks = state.fit.needs.blocks
     # The other ranks would be waiting for this one in the middle of a step.
-    if not out_of_memory(error) or context.fit.recompute >= blocks or context.ranks.size > 1:
+    if not out_of_memory(error) or state.fit.recompute >= blocks or state.ranks.size > 1:
         return None
-    recompute = min(blocks, context.fit.recompute + math.ceil(blocks / _TRIES))
-    context.watch.warn(
-        f"Memory ran out on {context.family.hardware.device}, so the step is made again with {recompute} of {blocks} "
+    recompute = min(blocks, state.fit.recompute + math.ceil(blocks / _TRIES))
+    state.watch.warn(
+        f"Memory ran out on {state.trainee.hardware.device}, so the step is made again with {recompute} of {blocks} "
         "blocks recomputed, which is slower and gives the same weights."
     )
     return replace(so_far, recompute=recompute)

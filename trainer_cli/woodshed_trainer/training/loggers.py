@@ -11,6 +11,7 @@ from typing import Protocol
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_file, write_text
+from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import RunFolder
 
 from ..runtime.watch import Watch
@@ -137,7 +138,9 @@ def check_loggers(names: Sequence[str]) -> None:
     for name in names:
         if importlib.util.find_spec(name) is None:
             raise SettingsError(
-                f"The {name} logger is not installed; run `pip install {name}`, or leave it out of --loggers.",
+                f"The {name} logger is not installed; run `pip install {name}`, or leave it out of "
+                + setting("loggers")
+                + ".",
                 "loggers",
             )
 

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.items import Item
 
 from ..data.draw import Draw
-from ..families.base import Family
+from ..families.trainee import Trainee
 from ..modeling import products
 from ..modeling.int8 import Int8Weight
 from ..modeling.products import FrozenLinear
@@ -26,33 +26,35 @@ _WIDE_SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the layers, tried in turn
 Layers = Mapping[str, FrozenLinear]
 
 
-def quantise(family: Family[Any], names: Sequence[str] | None) -> None:
+def quantise(trainee: Trainee[Any, Any], names: Sequence[str] | None) -> None:
     """The layers named, or all. The rest take no more memory, being mapped in for each use."""
-    layers = products.frozen_layers(family.blocks())
+    layers = products.frozen_layers(trainee.blocks())
     for layer in layers.values():
         layer.resident = False
     chosen = list(layers) if names is None else names
     for done, name in enumerate(chosen):
-        family.watch.phase("load", done, len(chosen), "rounding the weights to int8")
-        family.watch.check()
+        trainee.watch.phase("load", done, len(chosen), "rounding the weights to int8")
+        trainee.watch.check()
         products.quantise(layers[name])
 
 
-def check(family: Family[Any], parameters: Sequence[Tensor], items: Sequence[Item], *, required: bool) -> list[str]:
+def check(
+    trainee: Trainee[Any, Any], parameters: Sequence[Tensor], items: Sequence[Item], *, required: bool
+) -> list[str]:
     """Widen the worst layers until the gradient agrees with the exact one, and return those that stay in int8.
 
     If half of them are not enough, all are widened, unless int8 is `required`.
     """
-    layers = products.frozen_layers(family.blocks())
+    layers = products.frozen_layers(trainee.blocks())
     item = max(items, key=lambda item: item.seconds or 0)
     draw = Draw(item, seed=0, position=0, level=_LEVEL, most_seconds=CHECK_SECONDS)
-    gradient = partial(_gradient, family, parameters, draw)
-    family.watch.phase("check", 0, 1, "int8 against fp32")
-    with _exact(family, layers):
+    gradient = partial(_gradient, trainee, parameters, draw)
+    trainee.watch.phase("check", 0, 1, "int8 against fp32")
+    with trainee.in_fp32(), products.unquantised(layers):
         exact = gradient()
     cosine = _cosine(gradient(), exact)
     if cosine < LEAST_COSINE:
-        with _recording_errors(layers) as errors, _exact(family, layers):
+        with _recording_errors(layers) as errors, trainee.in_fp32(), products.unquantised(layers):
             gradient()
         worst_first = sorted(layers, key=lambda name: -sum(errors[name].values()))
         for share in _WIDE_SHARES:
@@ -60,7 +62,7 @@ def check(family: Family[Any], parameters: Sequence[Tensor], items: Sequence[Ite
                 layers[name].int8 = None
             if (cosine := _cosine(gradient(), exact)) >= LEAST_COSINE:
                 break
-    family.watch.phase("check", 1, 1, "int8 against fp32")
+    trainee.watch.phase("check", 1, 1, "int8 against fp32")
 
     kept = [name for name, layer in layers.items() if layer.int8]
     found = (
@@ -68,22 +70,26 @@ def check(family: Family[Any], parameters: Sequence[Tensor], items: Sequence[Ite
         f"has a cosine of {cosine:.3f} with the exact one"
     )
     if cosine >= LEAST_COSINE:
-        family.watch.note(f"{found}.")
+        trainee.watch.note(f"{found}.")
     elif required:
-        family.watch.warn(f"{found}, below {LEAST_COSINE}; it may learn less than with precision on auto.")
+        trainee.watch.warn(
+            f"{found}, below {LEAST_COSINE}; it may learn less than with " + setting("precision", "auto") + "."
+        )
     else:
-        family.watch.note(f"{found}, below {LEAST_COSINE}, so this run uses {family.hardware.float_precision} instead.")
+        trainee.watch.note(
+            f"{found}, below {LEAST_COSINE}, so this run uses {trainee.hardware.float_precision} instead."
+        )
         for layer in layers.values():
             layer.int8 = None
         return []
     return kept
 
 
-def _gradient(family: Family[Any], parameters: Sequence[Tensor], draw: Draw) -> Tensor:
+def _gradient(trainee: Trainee[Any, Any], parameters: Sequence[Tensor], draw: Draw) -> Tensor:
     """The same adapter dropout is drawn each time, and the parameters' own gradients are left alone."""
-    family.watch.check()
+    trainee.watch.check()
     torch.manual_seed(draw.seed)
-    (loss,) = family.losses([draw])
+    (loss,) = trainee.losses([draw])
     gradients = torch.autograd.grad(loss.values.sum(), parameters, materialize_grads=True)
     return torch.cat([gradient.flatten() for gradient in gradients])
 
@@ -95,17 +101,6 @@ def _cosine(rounded: Tensor, exact: Tensor) -> float:
         pair = torch.stack(chunks).double()
         sums += pair @ pair.T
     return (sums[0, 1] / sums.diagonal().prod().sqrt()).nan_to_num(0).item()
-
-
-@contextmanager
-def _exact(family: Family[Any], layers: Layers) -> Iterator[None]:
-    narrow = family.hardware
-    family.hardware = replace(narrow, dtype=torch.float32)
-    try:
-        with products.unquantised(layers):
-            yield
-    finally:
-        family.hardware = narrow
 
 
 @contextmanager

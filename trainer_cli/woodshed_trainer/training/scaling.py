@@ -20,7 +20,7 @@ def begin(progress: Progress, *, fp16: bool) -> None:
     if fp16 != (progress.loss_scale is not None):
         progress.loss_scale = _FIRST_SCALE if fp16 else None
         progress.steps_at_scale = 0
-        progress.rounds = 0  # their gradients are on the other scale
+        progress.passes = 0  # their gradients are on the other scale
 
 
 def adjust(progress: Progress, loss: float, *, applied: bool) -> None:
@@ -31,7 +31,7 @@ def adjust(progress: Progress, loss: float, *, applied: bool) -> None:
         if not progress.steps_at_scale:
             progress.loss_scale *= 2
         return
-    progress.rounds = 0
+    progress.passes = 0
     if not math.isfinite(loss) or progress.loss_scale <= 1:
         raise Overflow
     progress.loss_scale /= 2

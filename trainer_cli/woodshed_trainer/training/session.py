@@ -1,26 +1,31 @@
-"""A run from its start to its end: prepare, load and loop, and begin again where the device runs short."""
+"""A run from its start to its end: resolve, open, load and loop, and begin again where the device runs short."""
 
 import gc
 import os
+from dataclasses import replace
+
+import torch
 
 from woodshed_schemas.events import Done, Stopped
 from woodshed_schemas.files import recover
+from woodshed_schemas.protocol.items import main_versions
 from woodshed_schemas.runs.folder import SPENT, RunFolder
 from woodshed_schemas.settings import Settings
 
-from ..families.gathering import guessing_parts
 from ..runtime import hardware
-from ..runtime.ranks import Ranks, join
+from ..runtime.ranks import Ranks, join, warn_of_slow_links
 from ..runtime.watch import Stop, Watch, now
-from ..state import checkpoints
+from ..setup.opening import open_setup
+from ..setup.resolving import Setup, resolve
+from ..setup.selecting import Saved
+from ..state import checkpoints, continuing
 from ..state.checkpoints import Found
-from . import fallback
-from .context import Context
+from . import fallback, scaling
 from .fallback import Fallback
 from .loading import load
 from .loggers import check_loggers, open_loggers
 from .loop import Loop
-from .preparing import prepare
+from .run_state import RunState
 from .saving import Saver
 from .stepping import Stepper
 
@@ -53,9 +58,9 @@ def _start(
 
     found = ranks.lead(look)
     try:
-        with guessing_parts(found is not None and found[1].guesses_parts):
-            context = prepare(settings, run, watch, ranks, found, began, given_up)
-            stepper = load(context, found)
+        setup = resolve(settings, watch, ranks, Saved(found, run.saved_mark.exists()), fp32=given_up.fp32)
+        ranks.lead(lambda: continuing.record_settings(run, settings))
+        state, stepper = _opened(setup, run, watch, ranks, began, given_up)
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
         checkpoint = str(found[0]) if found else None
@@ -63,24 +68,52 @@ def _start(
             global_step=progress.step, completed_epochs=progress.epoch, checkpoint=checkpoint, reason=watch.reason
         )
 
-    own = found is not None and found[0].parent == run.path and found[1].settings == context.record.settings
-    saver = Saver(context, stepper, found[0] if found and own else None)
+    own = found is not None and found[0].parent == run.path and found[1].settings == state.record.settings
+    saver = Saver(state, stepper, found[0] if found and own else None)
     saver.restore_derived(RunFolder(found[0].parent) if found else run)
     if found and not own:  # from here on the run stands by itself, whatever becomes of its source
         saver.save()
     try:
-        return _loop(context, stepper, saver)
+        return _loop(state, stepper, saver)
     except Exception as error:
-        if not (further := fallback.after(error, context, given_up)):
+        if not (further := fallback.after(error, state, given_up)):
             raise
     saver.refresh_report()
     return further
 
 
-def _loop(context: Context, stepper: Stepper, saver: Saver) -> Done | Stopped:
-    if not context.ranks.leads:
-        return Loop(context, stepper, saver, lambda step, values: None).run()
-    config = context.settings.model_dump(mode="json")
-    step = context.record.progress.step
-    with open_loggers(context.settings.loggers, context.run, step, config, watch=context.watch) as loggers:
-        return Loop(context, stepper, saver, loggers.log).run()
+def _opened(
+    setup: Setup, run: RunFolder, watch: Watch, ranks: Ranks, began: float, given_up: Fallback
+) -> tuple[RunState, Stepper]:
+    opened = open_setup(setup, watch, ranks)
+    setup = opened.setup
+    record = setup.record
+    scaling.begin(record.progress, fp16=setup.start.arithmetic.floats == "fp16")
+    _note_machine(setup, ranks, watch)
+    fit = replace(setup.fit, recompute=max(setup.fit.recompute, given_up.recompute))
+    stepper, fit = load(opened, fit, watch, ranks)
+    record.history.probes = record.history.probes or stepper.trainee.costs.probes(main_versions(setup.chosen.held_out))
+    return RunState(setup, stepper.trainee, fit, run, ranks, began), stepper
+
+
+def _note_machine(setup: Setup, ranks: Ranks, watch: Watch) -> None:
+    kind = setup.start.hardware.device.type
+    found = setup.start.saved.found
+    before = found[1].threads if found else None
+    threads = setup.record.threads = torch.get_num_threads() if kind == "cpu" else None
+    if before and threads not in (None, before):
+        watch.warn(
+            f"This run has used {before} CPU threads and now has {threads}, "
+            "so its weights will differ from an unbroken run's by rounding."
+        )
+    if ranks.size > 1 and kind == "cuda" and ranks.leads:
+        warn_of_slow_links(watch)
+
+
+def _loop(state: RunState, stepper: Stepper, saver: Saver) -> Done | Stopped:
+    if not state.ranks.leads:
+        return Loop(state, stepper, saver, lambda step, values: None).run()
+    config = state.settings.model_dump(mode="json")
+    step = state.record.progress.step
+    with open_loggers(state.settings.loggers, state.run, step, config, watch=state.watch) as loggers:
+        return Loop(state, stepper, saver, loggers.log).run()

@@ -11,9 +11,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.messages import setting
 
 from ..data.draw import Draw
-from ..families.base import Family, Loss, trainable
+from ..families.trainee import Loss, Trainee, trainable
 from ..optim import optimizers
 from ..runtime.ranks import Ranks
 from ..setup.from_settings import optimizer_recipe
@@ -30,8 +31,10 @@ class Update:
     metrics: dict[str, float]
 
 
-def round_losses(family: Family[Any], ranks: Ranks, draws: Sequence[Draw], spare: Draw) -> Iterator[tuple[Loss, bool]]:
-    """One round's losses, each with whether it counts.
+def pass_losses(
+    trainee: Trainee[Any, Any], ranks: Ranks, draws: Sequence[Draw], spare: Draw
+) -> Iterator[tuple[Loss, bool]]:
+    """One pass's losses, each with whether it counts.
 
     Sharded weights are gathered in every forward and backward pass, so a rank that has run out of draws
     must keep the others company, on `spare`.
@@ -39,9 +42,9 @@ def round_losses(family: Family[Any], ranks: Ranks, draws: Sequence[Draw], spare
     left = len(draws)
     if draws:
         torch.manual_seed(draws[0].seed)
-    own = iter(family.losses(draws)) if draws else iter(())
+    own = iter(trainee.losses(draws)) if draws else iter(())
     while ranks.any(left > 0) if ranks.sharded else left > 0:
-        loss = next(own) if left > 0 else list(family.losses([spare]))[0]  # noqa: RUF015
+        loss = next(own) if left > 0 else list(trainee.losses([spare]))[0]  # noqa: RUF015
         yield loss, left > 0
         left -= len(loss.values)
     for _ in own:  # lets the family leave whatever contexts it holds open
@@ -51,27 +54,26 @@ def round_losses(family: Family[Any], ranks: Ranks, draws: Sequence[Draw], spare
 class Stepper:
     """Holds the model, its optimizer and a part-done step. It reads from the device once per update."""
 
-    def __init__(self, family: Family[Any], model: torch.nn.Module, ranks: Ranks) -> None:
-        self.family = family
-        self.model = model
+    def __init__(self, trainee: Trainee[Any, Any], ranks: Ranks) -> None:
+        self.trainee = trainee
         self.ranks = ranks
-        self.named = trainable(model)
+        self.named = trainable(trainee.model)
         self.parameters = list(self.named.values())
-        self.optimizer = optimizers.build(optimizer_recipe(family.settings), self.parameters)
+        self.optimizer = optimizers.build(optimizer_recipe(trainee.settings), self.parameters)
         self._rows: list[torch.Tensor] = []  # [draws, 3]: weighted loss, level, error
         self._metrics: dict[str, list[torch.Tensor]] = {}
 
     def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw], scale: float = 1) -> None:
         """Add this rank's pass to the gradient of the weighted mean loss over all the step's draws, `of`."""
-        usual_weight = fmean(map(self.family.draw_weight, of))
-        weights = (self.family.draw_weight(draw) / usual_weight for draw in draws)
-        for loss, counts in round_losses(self.family, self.ranks, draws, of[0]):
+        usual_weight = fmean(map(self.trainee.draw_weight, of))
+        weights = (self.trainee.draw_weight(draw) / usual_weight for draw in draws)
+        for loss, counts in pass_losses(self.trainee, self.ranks, draws, of[0]):
             shares = torch.tensor([next(weights) if counts else 0.0 for _ in range(len(loss.values))])
-            weighted = loss.values * self.family.hardware.put(shares)
+            weighted = loss.values * self.trainee.hardware.put(shares)
             (weighted.sum() * (scale / len(of))).backward()
             if counts:
                 columns = (weighted, loss.levels, loss.values if loss.errors is None else loss.errors)
-                self._rows.append(torch.stack([self.family.hardware.put(c.detach().float()) for c in columns], 1))
+                self._rows.append(torch.stack([self.trainee.hardware.put(c.detach().float()) for c in columns], 1))
                 for name, value in loss.metrics.items():
                     self._metrics.setdefault(name, []).append(value.detach().float().reshape(()))
 
@@ -86,7 +88,7 @@ class Stepper:
         loss = math.fsum(row[0] for row in rows) / len(rows) if all(math.isfinite(row[0]) for row in rows) else math.nan
         metrics = {name: torch.stack(values).mean().item() for name, values in self._metrics.items()}
         if applied := math.isfinite(loss) and math.isfinite(norm.item()):
-            if (limit := self.family.settings.max_grad_norm) and norm.item() > limit:
+            if (limit := self.trainee.settings.max_grad_norm) and norm.item() > limit:
                 torch.nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = lr
@@ -102,7 +104,9 @@ class Stepper:
 
     def require_finite(self) -> None:
         if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():
-            raise WoodshedError("The weights are no longer finite and were not saved; resume with a lower lr.")
+            raise WoodshedError(
+                "The weights are no longer finite and were not saved; resume with a lower " + setting("lr") + "."
+            )
 
     def partial_step(self) -> dict[str, torch.Tensor]:
         """Every rank's gradients so far, unsummed, so that a resume adds them up in the same order."""
@@ -111,15 +115,15 @@ class Stepper:
         return {f"{rank}/{name}": tensor for rank, part in enumerate(parts) for name, tensor in part.items()}
 
     def save(self, folder: Path, step: int, partial: dict[str, torch.Tensor] | None) -> None:
-        self.family.save(self.model, folder, step)
-        optimizers.save(self.optimizer, folder / self.family.optimizer_file)
+        self.trainee.save(folder, step)
+        optimizers.save(self.optimizer, folder / self.trainee.optimizer_file)
         if partial:
             save_file(partial, folder / _PARTIAL)
 
     def restore_partial(self, folder: Path) -> None:
         saved = load_file(folder / _PARTIAL)
         mine = f"{self.ranks.rank}/"
-        self._rows = [self.family.hardware.put(saved[f"{mine}rows"].clone())]
+        self._rows = [self.trainee.hardware.put(saved[f"{mine}rows"].clone())]
         for name, parameter in self.named.items():
             if mine + name in saved:
                 parameter.grad = torch.empty_like(parameter).copy_(saved[mine + name])

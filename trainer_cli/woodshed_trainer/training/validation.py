@@ -7,54 +7,55 @@ from typing import Any
 import torch
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.items import Item
 
 from ..data.draw import Draw
 from ..data.order import derive
-from ..families.base import Family, Loss
+from ..families.trainee import Loss, Trainee
 from ..runtime.ranks import Ranks
 from ..setup.cadence import draw_of
 from ..state.history import Measurement, Probe
-from .stepping import round_losses
+from .stepping import pass_losses
 
 
-def lone_probe(items: Sequence[Item], family: Family[Any]) -> Probe:
+def lone_probe(items: Sequence[Item], trainee: Trainee[Any, Any]) -> Probe:
     """For a run that holds nothing out: the cheapest test that the model works."""
-    return Probe(item=min(items, key=family.effort).name, window=0, level=0.5)
+    return Probe(item=min(items, key=trainee.costs.effort).name, window=0, level=0.5)
 
 
 def not_finite(model: torch.nn.Module, name: str, precision: str) -> WoodshedError:
     """Why the base model's loss is not finite. Its inputs are, since the cache takes no others."""
-    cause = f"its weights are finite, so the arithmetic overflows in {precision}; set precision to fp32"
+    cause = f"its weights are finite, so the arithmetic overflows in {precision}; use " + setting("precision", "fp32")
     if precision == "fp32":
         cause = "it overflows even in fp32, so its files are likely damaged; download it again, or choose another"
     for key, tensor in (*model.named_parameters(), *model.named_buffers()):
         if not tensor.isfinite().all():
             cause = f"its weight {key} holds NaN or infinity; download it again, or choose another"
             break
-    return WoodshedError(f"The loss of the base model {name} is not finite before any training: {cause}.")
+    return WoodshedError(f"The loss of the base model {name} is not finite before any training: " + cause + ".")
 
 
 def measure(
-    family: Family[Any], ranks: Ranks, items: Sequence[Item], probes: Sequence[Probe], phase: str = "validate"
+    trainee: Trainee[Any, Any], ranks: Ranks, items: Sequence[Item], probes: Sequence[Probe], phase: str = "validate"
 ) -> list[float]:
     """Each probe's weighted loss, under whichever weights the caller has put in place."""
     by_name = {item.name: item for item in items}
-    settings = family.settings
+    settings = trainee.settings
     positions = {key: n for n, key in enumerate(dict.fromkeys(map(draw_of, probes)))}
     draws = [
         Draw(by_name[name], derive(settings.seed, "probe", name, window, level), n, level)
         for (name, window, level), n in positions.items()
     ]
-    rounds = ranks.deal(draws, settings.batch_size)
+    passes = ranks.deal(draws, settings.batch_size)
     own: dict[int, dict[str, float]] = {}
     with torch.no_grad():
-        for done, mine in enumerate(rounds):
-            family.watch.phase(phase, done, len(rounds))
-            family.watch.check()
-            losses = [loss for loss, counts in round_losses(family, ranks, mine, draws[0]) if counts]
+        for done, mine in enumerate(passes):
+            trainee.watch.phase(phase, done, len(passes))
+            trainee.watch.check()
+            losses = [loss for loss, counts in pass_losses(trainee, ranks, mine, draws[0]) if counts]
             own |= zip((draw.position for draw in mine), chain.from_iterable(map(_by_draw, losses)), strict=True)
-    family.watch.phase(phase, len(rounds), len(rounds))
+    trainee.watch.phase(phase, len(passes), len(passes))
     found = {position: parts for share in ranks.gather(own) for position, parts in share.items()}
     return [probe.weight * found[positions[draw_of(probe)]][probe.part] for probe in probes]
 

@@ -19,11 +19,13 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import listed
 from woodshed_schemas.protocol.requests import Comparison, Written
+from woodshed_schemas.protocol.text import Text
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import find_step, kept_steps
 from woodshed_schemas.runs.listening import resolve_compare, spread
 from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.settings.paths import model_settings
+from woodshed_schemas.settings.players import PROGRAMS
 
 from ...jobs.commands import hub_files
 from ..web import Go, Page, Values, link
@@ -33,12 +35,6 @@ from ..work.studio import Studio
 from ..work.tasks import Task
 from .run import to_latest_run
 
-PROGRAMS = {
-    "acestep": "The ACE-Step app",
-    "stable-audio": "Stable Audio",
-    "comfyui": "ComfyUI",
-    "diffusers": "diffusers",
-}
 _SINGLE_FILE = ("comfyui", "stable-audio")  # the others load a folder
 _TYPED = ("prompt", "lyrics", "seconds", "seed", "strengths")
 
@@ -53,12 +49,8 @@ class Exported(BaseModel):
     step: int
     name: str  # of the file or folder
     download: str  # a folder's is a zip beside it
-    message: str
-
-    @property
-    def instructions(self) -> list[str]:
-        """Where to put it and what to set, a sentence each. The message's first line only says which step it is."""
-        return re.split(r"(?<=\.)\s+(?=[A-Z])", self.message.partition("\n")[2].replace("`", ""))
+    instructions: list[Text] = []
+    message: str = ""  # a record that has no instructions has them all in this
 
 
 def _playable(studio: Studio, folder: RunFolder) -> Settings:
@@ -168,7 +160,7 @@ def export(studio: Studio, values: Values) -> None:
     job_id, folder = studio.run_named(values["run"])
     settings = _playable(studio, folder)
     _refuse_second(studio, f"export {job_id}")
-    if (target := values["target"]) not in settings.export_targets:
+    if (target := values["target"]) not in [player.name for player in settings.players]:
         raise SettingsError("Choose the program that will play it.", "target")
     step = find_step(folder, values.count("step") or 0, "step").step
     stem = re.sub(r"[^\w-]+", "_", f"{folder.path.name[:80]}-step-{step}-{target}")  # the ACE-Step app refuses a dot
@@ -179,10 +171,11 @@ def export(studio: Studio, values: Values) -> None:
         recorded = read_record(record, Exported)
         earlier = recorded if out.exists() else None
         request = {"run": folder.path, "step": step, "target": target, "out": out}
-        message = earlier.message if earlier else studio.ask(task, "export", request, Written).message
+        written = earlier or studio.ask(task, "export", request, Written)
         file = out.with_suffix(".zip") if out.is_dir() else out
         # Before the zip, since without its record a folder that is there could be neither used nor made again.
-        write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, message=message))
+        said = {"instructions": written.instructions, "message": written.message}
+        write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, **said))
         if out.is_dir() and not (recorded and file.is_file()):
             _zip(out, file)
 

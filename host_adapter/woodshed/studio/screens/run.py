@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
 from starlette.responses import RedirectResponse, Response
 
 from woodshed_schemas.display.chart import Chart, Point, averaged, chart_for, trend
@@ -17,24 +16,10 @@ from woodshed_schemas.settings import SongSettings
 
 from ...jobs.commands import hub_files
 from ..web import Go, Page, Values, link
-from ..work.records import read_record
 from ..work.studio import Studio
 from ..work.timeline import Timeline, timeline_of
 
 _MOST_PREVIEWS = 12  # steps of each
-
-
-class Report(BaseModel):
-    """What is needed here of report.json."""
-
-    verdict: str
-    headline: str
-    finding: str
-    advice: str
-    step: int
-    best_folder_step: int | None = None
-    held_out_loss: list[tuple[int, float | None]] = []
-    training_loss: list[tuple[int, float | None]] = []
 
 
 @dataclass(frozen=True)
@@ -73,7 +58,7 @@ def run(studio: Studio, values: Values) -> Page | Response:
     job = studio.queue.status(job_id)
     for file in (folder.events_file, folder.report_json):
         studio.limits.inside(file)
-    report = read_record(folder.report_json, Report)
+    report = folder.read_report()
     with timeline_of(folder) as timeline:
         return Page(
             "run.html",

@@ -49,7 +49,7 @@ def songs(studio: Studio, values: Values) -> Page:
         view=values["view"] or "all",
         search=values["search"],
         paged=Paged(_matching(items, values), values.count("page"), _PAGE),
-        unusable=[f"{skipped.name}: {skipped.reason}" for skipped in found.skipped] if found else [],
+        unusable=[f"{skipped.name}: " + skipped.reason for skipped in found.skipped] if found else [],
         command=equal_command("inspect", catalogue.sources() | {"model": catalogue.opened.model}),
         oddities=ODDITIES,
         labels=LABEL_COLUMNS,

@@ -14,7 +14,7 @@ from woodshed_schemas.files import remove_file, write_text
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, NONE, SHEET, editing, mirrored
 from woodshed_schemas.userfiles.labels.text import Unreadable, read_text
-from woodshed_schemas.userfiles.labels.values import read_labels
+from woodshed_schemas.userfiles.labels.values import parse_label
 from woodshed_schemas.userfiles.lyrics.lrc import as_lrc, is_lrc
 
 from .catalogue import Catalogue
@@ -26,11 +26,10 @@ _UNTIMED = ".lyrics.txt"
 
 def _parsed(label: str, typed: str, argument: str) -> Any:
     """As training will read it."""
-
-    def refuse(problem: str) -> None:
-        raise SettingsError(f"That was not saved: {problem.rpartition(' is not used: ')[2]}.", argument)
-
-    return read_labels([(label, typed)], refuse).get(label)
+    try:
+        return parse_label(label, typed)
+    except ValueError as error:
+        raise SettingsError(f"That was not saved: {error}.", argument) from None
 
 
 def set_label(limits: StudioLimits, catalogue: Catalogue, items: Sequence[Item], label: str, typed: str) -> None:

@@ -13,14 +13,14 @@ from woodshed_schemas.display.printing import shell_line
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES, Settings
-from woodshed_schemas.settings.common import LENGTHS, Repeated
+from woodshed_schemas.settings.common import LENGTHS, NOT_OFFERED, Repeated
 from woodshed_schemas.settings.paths import model_settings, path_settings
 
 from ...jobs.commands import hub_files
 from .limits import StudioLimits
 
 # These have places of their own on the page, or are the studio's to give.
-_NOT_FOLDED = {"family", "data", "labels", "out", "model", "trigger", *LENGTHS}
+_NOT_FOLDED = {*NOT_OFFERED, "data", "labels", "out", "model", "trigger", *LENGTHS}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.runs.resolve import HUB_ID, detect_family
+from woodshed_schemas.models.names import HUB_ID
+from woodshed_schemas.runs.resolve import detect_family
 
 from ...jobs.commands import Place, hub_files
 from ...jobs.limits import Limits

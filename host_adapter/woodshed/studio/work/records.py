@@ -8,6 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from woodshed_schemas.files import read_text, write_text
+from woodshed_schemas.messages import packed, unpacked
 
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -18,7 +19,7 @@ def digest(*parts: object) -> str:
 
 def read_record(path: Path, kind: type[_M]) -> _M | None:
     try:
-        return kind.model_validate(json.loads(read_text(path)))
+        return kind.model_validate(unpacked(json.loads(read_text(path))))
     except (ValueError, RecursionError):
         return None
 
@@ -26,4 +27,4 @@ def read_record(path: Path, kind: type[_M]) -> _M | None:
 def write_record(path: Path, record: BaseModel) -> None:
     """Through `json`, since Pydantic's own writer refuses a file name that isn't Unicode."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, json.dumps(record.model_dump(), default=str), durable=False)
+    write_text(path, json.dumps(packed(record.model_dump(), record), default=str), durable=False)

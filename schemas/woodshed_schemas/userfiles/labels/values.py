@@ -94,7 +94,7 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
                 warn(f"{name[:40]!r} is not a label and is not used; did you mean {_meant(name)}?")
             continue
         try:
-            parsed = _parse(label, value)
+            parsed = parse_label(label, value)
         except ValueError as error:
             warn(f"the {label} {str(value)[:40]!r} is not used: {error}")
             continue
@@ -108,7 +108,8 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
     return labels
 
 
-def _parse(label: str, value: Any) -> Any:
+def parse_label(label: str, value: Any) -> Any:
+    """None for a blank. Raises a ValueError that gives the remedy."""
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
         value = ("\n" if label == "lyrics" else ", ").join(value)
     if value is None or (isinstance(value, str) and not value.strip()):

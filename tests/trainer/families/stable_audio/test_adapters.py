@@ -12,10 +12,10 @@ from safetensors.torch import load_file, save_file
 from tests.trainer.families.stable_audio.cases import KINDS, MODEL, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.base import trainable
 from woodshed_trainer.families.stable_audio.adapter_file import read_adapter
 from woodshed_trainer.families.stable_audio.miniature import MINIATURE
 from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
+from woodshed_trainer.families.trainee import trainable
 
 pytestmark = pytest.mark.slow
 

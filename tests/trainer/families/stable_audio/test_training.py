@@ -11,8 +11,8 @@ from tests.support import train_here
 from tests.trainer.families.stable_audio.cases import MODEL, adapter, prepared, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.base import trainable
 from woodshed_trainer.families.stable_audio.miniature import write_miniature
+from woodshed_trainer.families.trainee import trainable
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch

@@ -39,7 +39,7 @@ def leaves_out(skips: Skips, path: Path, findings: Findings) -> bool:
 
 
 def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Findings) -> Files:
-    songs = read_suffixes("songs", settings.scan_version)
+    songs = read_suffixes("songs")
 
     def forbidden(path: Path) -> None:
         if path.suffix.lower() in (*songs, *ENCODED_SUFFIXES):
@@ -48,10 +48,10 @@ def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Fin
             findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
 
     files = Files()
-    for count, found in enumerate(walk(folder, forbidden, settings.scan_version), 1):
+    for count, found in enumerate(walk(folder, forbidden), 1):
         path, absence = stood_in_for(found) or (found, None)
         suffix = path.suffix.lower()
-        unread = why_not_read(suffix, "songs", settings.scan_version)
+        unread = why_not_read(suffix, "songs")
         if suffix in songs or suffix in ENCODED_SUFFIXES or unread:
             if leaves_out(skips, path, findings):
                 pass

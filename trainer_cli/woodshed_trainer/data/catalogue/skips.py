@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 
 
 def composed(text: str) -> str:
@@ -32,7 +33,9 @@ class Skips:
             try:
                 _compiled([pattern])
             except (ValueError, re.error):
-                message = f"--skip can't take {pattern!r}; write it as in .gitignore, with / between folders."
+                message = (
+                    setting("skip") + f" can't take {pattern!r}; write it as in .gitignore, with / between folders."
+                )
                 raise SettingsError(message, "skip") from None
         self._for_files = _compiled(self._patterns)
         self._for_folders = _compiled(re.sub("(?<=[^!])/$", "", pattern) for pattern in self._patterns)
@@ -50,7 +53,7 @@ class Skips:
             if result.index is not None:
                 self._deciding.add(result.index)
                 if result.include:
-                    return f"it matches --skip {self._patterns[result.index]}"
+                    return "it matches " + setting("skip", self._patterns[result.index])
         return None
 
     def warnings(self) -> list[str]:
@@ -64,7 +67,7 @@ class Skips:
                 remedy = "to bring a file back from a folder, skip folder/* and not the folder itself"
             elif name := min(self._in_any_case(pattern), default=None):
                 remedy = f"capitals count, so spell it as in {name}"
-            found.append(f"--skip {pattern} matches no file; {remedy}.")
+            found.append(setting("skip", pattern) + f" matches no file; {remedy}.")
         return found
 
     def _in_any_case(self, pattern: str) -> list[str]:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from woodshed_schemas.display.printing import shell_line
-from woodshed_schemas.messages import NAMED, listed
+from woodshed_schemas.messages import NAMED, listed, setting
 from woodshed_schemas.protocol.items import ODDITIES, Item, Oddity, Suggestion
 
 from .skips import composed, literal
@@ -19,9 +18,9 @@ def suggest(items: Sequence[Item]) -> list[Suggestion]:
 def _suggestion(oddity: Oddity, items: Sequence[Item]) -> Suggestion:
     names = [item.name for item in items if item.looks_like == oddity]
     skip = _patterns(names, [item.name for item in items if item.looks_like is None])
-    flags = " ".join(shell_line(["--skip", pattern]) for pattern in skip[:NAMED])
+    flags = setting("skip", skip[:NAMED])
     share = "some of what looks" if len(skip) > NAMED else "what looks"
-    message = f"{flags} would leave out {share} like {ODDITIES[oddity]}: {listed(names)}."
+    message = flags + f" would leave out {share} like {ODDITIES[oddity]}: {listed(names)}."
     return Suggestion(looks_like=oddity, names=names, skip=skip, message=message)
 
 

@@ -1,4 +1,4 @@
-"""Each kind of label file, read into the book."""
+"""Each kind of label file, read into the songs' sources."""
 
 import hashlib
 import re
@@ -34,7 +34,7 @@ _UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "CSV") | dict.fromkey
 )
 LABEL_SUFFIXES = (".txt", ".json", ".jsonl", *TABLES, *WORKBOOKS, *_LABEL_IN_SUFFIX, *_UNSUPPORTED)
 _PAPERWORK = re.compile(r"read.?me|licen[cs]e|credits|copying|~\$", re.IGNORECASE)
-# The song's name and then the label's. scan_version 1 knows only the first.
+# The song's name and then the label's.
 _LABEL_IN_NAME = (re.compile(r"(.+)[._]([^._]+)"), re.compile(r"(.+?)[\s._–—-]+[(\[]?([^\W_]+)[)\]]?"))
 _LANGUAGE_IN_NAME = re.compile(r"(.+)[._](?:[a-z]{2,3}(?:[-_]\w{2,8}){0,2}|lyrics)", re.IGNORECASE)
 
@@ -54,7 +54,6 @@ def read_json(path: Path, limit: int, findings: Findings) -> Any:
 class TextRules(NamedTuple):
     plain_text: str  # the label that a song.txt holds
     tagged: bool  # whether tags within a text file are read as labels
-    former: bool = False  # whether to read only what scan_version 1 does
 
 
 class LabelReader:
@@ -72,15 +71,12 @@ class LabelReader:
         self._findings = findings
         self._plain_text = rules.plain_text
         self._tagged = rules.tagged
-        self._former = rules.former
         self._songs_folder = songs_folder
-        self._rows = Rows(names, label_sources, findings, former=rules.former)
+        self._rows = Rows(names, label_sources, findings)
 
     def read(self, path: Path) -> Dataset | None:
         """Read any label file. A dataset JSON is handed back, since it can add songs."""
         suffix = path.suffix.lower()
-        if self._former and suffix in (*WORKBOOKS, *_LABEL_IN_SUFFIX):
-            return None
         with self._naming(path):
             if suffix in TABLES:
                 self._table(path)
@@ -116,13 +112,13 @@ class LabelReader:
         folder = self._songs_folder(path)
         suffix = path.suffix.lower()
         stem = path.stem
-        if suffix == ".txt" and not self._former:
+        if suffix == ".txt":
             stem = re.sub(r"(?i)\.txt$", "", stem)  # Windows hides the first, so people type another
         if songs := self._names.beside(folder, stem):
             return songs, _LABEL_IN_SUFFIX.get(suffix)
         if suffix in _TIMED and (named := _LANGUAGE_IN_NAME.fullmatch(stem)):
             return self._names.beside(folder, named[1]), "lyrics"
-        for pattern in _LABEL_IN_NAME[: 1 if self._former else None] if suffix == ".txt" else ():
+        for pattern in _LABEL_IN_NAME if suffix == ".txt" else ():
             parts = pattern.fullmatch(stem)
             label = label_named(parts[2]) if parts else None
             if parts and label not in (None, *NAMING, "text") and (songs := self._names.beside(folder, parts[1])):
@@ -136,7 +132,7 @@ class LabelReader:
         if not text:
             self._findings.gather("These label files are empty: {}.", self._findings.name(path))
         rank = Rank.TIMED_TEXT if path.suffix.lower() in _TIMED else Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT
-        label = label or ("lyrics" if not self._former and is_timed(text) else self._plain_text)
+        label = label or ("lyrics" if is_timed(text) else self._plain_text)
         fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label, text)]
         labels = read_labels(fields, warn)
         for song in songs:
@@ -174,7 +170,7 @@ class LabelReader:
         return None
 
     def _is_keyed_by_song(self, path: Path, value: Any) -> bool:
-        if self._former or not isinstance(value, dict):
+        if not isinstance(value, dict):
             return False
         names_a_recording = any(name.strip().lower().endswith(SUFFIXES["songs"]) for name in value)
         return names_a_recording or any(self._names.meant(list(value), self._songs_folder(path)))

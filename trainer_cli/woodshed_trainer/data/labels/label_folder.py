@@ -30,7 +30,7 @@ def read_label_folder(
     def songs_folder(path: Path) -> Path:
         return folders.get(path.parent) or findings.root / path.parent.relative_to(top)
 
-    reader = LabelReader(Names(songs), label_sources, findings, rules._replace(former=False), songs_folder)
+    reader = LabelReader(Names(songs), label_sources, findings, rules, songs_folder)
     with label_sources.correcting():
         for path in [labels] if single else _files(labels, findings):
             findings.check()

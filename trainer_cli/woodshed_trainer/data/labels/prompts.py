@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
+from woodshed_schemas.messages import action, setting
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.userfiles.labels.values import Labels
 
@@ -45,13 +46,15 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
             if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
                 sidecar += ", since this model takes a plain song.txt for lyrics"
             stand_in = "their genre" if item.genre else repr(item.prompt)
-            remedy = f"describe each in the table that `woodshed label` writes, or in its own {sidecar}"
-            message = f"Songs with no caption are prompted with {stand_in}: {{}}; {remedy}."
+            remedy = "describe each by way of " + action("label") + f", or in its own {sidecar}"
+            message = f"Songs with no caption are prompted with {stand_in}: {{}}; " + remedy + "."
             findings.gather(message, item.name)
     if rules.genre_ratio and not by_genre:
-        findings.warn("genre_ratio changes no prompt, since too few songs have both a genre and a caption.")
+        findings.warn(
+            setting("genre_ratio") + " changes no prompt, since too few songs have both a genre and a caption."
+        )
     if rules.tag_position and not rules.trigger and not any("trigger" in labels for _, labels in songs):
-        findings.warn("tag_position changes no prompt, since there is no trigger; give one.")
+        findings.warn(setting("tag_position") + " changes no prompt, since there is no trigger; give one.")
 
 
 def _drawn_for_genre(songs: Labelled, ratio: int | None) -> set[str]:

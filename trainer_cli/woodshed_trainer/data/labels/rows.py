@@ -29,11 +29,10 @@ def name_in(labels: Labels) -> str:
 
 
 class Rows:
-    def __init__(self, names: Names, label_sources: LabelSources, findings: Findings, *, former: bool) -> None:
+    def __init__(self, names: Names, label_sources: LabelSources, findings: Findings) -> None:
         self._names = names
         self._label_sources = label_sources
         self._findings = findings
-        self._former = former
 
     def add(self, table: Path, folder: Path, rows: Mapping[str, Labels]) -> None:
         """`rows` go by their places in the table. The names in them are relative to `folder`."""
@@ -42,8 +41,8 @@ class Rows:
         for (place, labels), by_file in zip(rows.items(), self._names.meant(files, folder), strict=True):
             self._findings.check()
             name = name_in(labels)
-            songs = by_file if self._former else self._songs(labels, by_file, folder)
-            folders = [] if songs or self._former else self._folders(name, folder)
+            songs = self._songs(labels, by_file, folder)
+            folders = [] if songs else self._folders(name, folder)
             if len(songs) == 1:
                 self._label_sources.add(songs[0], Rank.TABLE, f"{source}, {place}", labels)
             elif len(folders) == 1:

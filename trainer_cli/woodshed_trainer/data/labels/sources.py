@@ -9,7 +9,7 @@ from pathlib import Path
 
 from woodshed_schemas.protocol.items import marks_instrumental
 from woodshed_schemas.userfiles.labels.text import tidy
-from woodshed_schemas.userfiles.labels.values import INSTRUMENTAL, MAX_TEXT, NAMING, Labels, copy_mark, listed_genres
+from woodshed_schemas.userfiles.labels.values import NAMING, Labels, copy_mark, listed_genres
 from woodshed_schemas.userfiles.lyrics.rows import same_words
 
 from ..lyrics.labelled import match_lines, with_lines
@@ -49,10 +49,8 @@ class _Claim:
 
 
 class LabelSources:
-    def __init__(self, findings: Findings, *, former: bool = False) -> None:
-        """`former` keeps to the rules of scan_version 1, for what lies beside the songs."""
+    def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._former = former
         self._claims: dict[Path, list[_Claim]] = defaultdict(list)
         self._cleared: dict[Path, set[str]] = defaultdict(set)
         self.corrects = False
@@ -69,18 +67,13 @@ class LabelSources:
     def add(self, song: Path, rank: Rank, source: str, labels: Labels, depth: int = 0) -> None:
         own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed", "copied")}
         copied = [label for label, value in own.items() if copy_mark(label, value) in labels.get("copied", ())]
-        if self._former and not self.corrects:
-            own.pop("text", None)
-            if len(own.get("lyrics") or "") > MAX_TEXT:  # their stamps count as words
-                del own["lyrics"]
-        else:
-            own = {label: tidy(value) if isinstance(value, str) else value for label, value in own.items()}
-            if own.get("lyrics"):
-                own = self._with_sung_lyrics(song, with_lines(own, self._findings.about(song, source)))
-            if own.get("genre"):
-                own["genre"] = listed_genres(own["genre"])
-                if not own["genre"]:
-                    del own["genre"]
+        own = {label: tidy(value) if isinstance(value, str) else value for label, value in own.items()}
+        if own.get("lyrics"):
+            own = self._with_sung_lyrics(song, with_lines(own, self._findings.about(song, source)))
+        if own.get("genre"):
+            own["genre"] = listed_genres(own["genre"])
+            if not own["genre"]:
+                del own["genre"]
         self._cleared[song].update(label for label in labels.get("guessed", ()) if label not in own)
         copies = {label: own.pop(label) for label in copied if label in own}
         self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
@@ -132,7 +125,7 @@ class LabelSources:
         The official app marks every song instrumental by default, and trains on its lyrics all the same.
         """
         text = labels["lyrics"]
-        wordless = text.strip().casefold() == INSTRUMENTAL if self._former else marks_instrumental(text)
+        wordless = marks_instrumental(text)
         lyrics = winners["lyrics"]
         if labels.get("instrumental") and not wordless:
             if winners["instrumental"].order > lyrics.order:

@@ -30,7 +30,6 @@ class Tags(BaseModel):
     """Those that stand for a label, unparsed."""
 
     labels: dict[str, str] = {}
-    former_labels: dict[str, str] = {}  # as scan_version 1 reads them
     title: str = ""
     guessed_encoding: str = ""
 
@@ -51,10 +50,8 @@ def read_tags(path: Path) -> Tags:
     lyrics = (plain(text[: MAX_TIMED + 1]) for name in fields if _LYRICS.fullmatch(name) for text in fields[name])
     timed = list(filter(is_timed, lyrics))
     labels = _labels(renamed | fields | ({"lyrics": timed} if timed else {}))
-    former_labels = _labels(as_claimed)
     return Tags(
         labels=labels,
-        former_labels=former_labels,
         title=plain(fields.get("title", [""])[0][:MAX_TEXT]),
         guessed_encoding=encoding if encoding and not "".join(labels.values()).isascii() else "",
     )

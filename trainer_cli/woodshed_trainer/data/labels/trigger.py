@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from woodshed_schemas.models.adapters import adapter_file
 from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.kept_steps import run_around
@@ -14,8 +15,7 @@ from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.userfiles.labels.text import tidy
 from woodshed_schemas.userfiles.walking import is_readable
 
-from ...state.looking_back import DAMAGED, latest_record
-from ..stored_labels import trained_songs
+from ...state.looking_back import DAMAGED, latest_record, trained_songs
 
 NOTES = "woodshed"  # the entry of a file's metadata that says how to play it
 
@@ -68,11 +68,10 @@ def adapter_trigger(path: Path) -> Trigger | None:
         trigger = shared_trigger(settings, trained_songs(record) if record else [])
         if trigger:
             return trigger
-    files = [path, *(file for folder in (path, path / "adapter") for file in sorted(folder.glob("*.safetensors")))]
-    for file in filter(is_readable, filter(Path.is_file, files)):
-        with suppress(*DAMAGED, RecursionError):  # whoever loads the file says what is wrong with it
-            notes = json.loads(read_header(file)["__metadata__"][NOTES])
-            return _named(notes.get("trigger"), notes.get("tag_position"))
+    with suppress(*DAMAGED, RecursionError):  # whoever loads the file says what is wrong with it
+        file = adapter_file(path)
+        notes = json.loads(read_header(file)["__metadata__"][NOTES]) if is_readable(file) else {}
+        return _named(notes.get("trigger"), notes.get("tag_position"))
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from woodshed_schemas.messages import listed
+from woodshed_schemas.messages import action, listed, setting
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_schemas.settings.acestep import LONGEST_SECONDS
@@ -31,20 +31,27 @@ def warn_of_lyrics(items: Sequence[Item], cut: Sequence[Item], settings: AceStep
     if cut and settings.empty_lyrics:
         watch.warn(
             f"The lyrics of {some_of([item.name for item in cut])} are left out of their windows of {seconds:g} s, "
-            "as empty_lyrics asks; a new run trains on them by default."
+            "as they were when this run began; a new run trains on them by default."
         )
     elif untimed:
-        remedy = "give each an .lrc, which `woodshed label` can write"
+        remedy = "give each an .lrc, which " + action("label") + " can write"
         if seconds < LONGEST_SECONDS:
-            remedy = f"set sung_clip_seconds to {LONGEST_SECONDS}, which takes more memory and time, or {remedy}"
+            remedy = (
+                "use "
+                + setting("sung_clip_seconds", LONGEST_SECONDS)
+                + ", which takes more memory and time, or "
+                + remedy
+            )
         watch.warn(
             f"{listed(untimed)} will be cut to windows of {seconds:g} s that keep all the lyrics, even lines that are "
-            f"not sung in them; {remedy}."
+            f"not sung in them; " + remedy + "."
         )
     unlabelled = [item.name for item in items if is_unlabelled(item) and item.stem != "other"]
     if unlabelled and not settings.empty_lyrics:
         watch.warn(
             f"No lyrics were found for {some_of(unlabelled)}, so the model is told [Instrumental]; "
-            f"put each song's words in a .lyrics.txt beside it, or [Instrumental] if it has none. `woodshed label` "
+            f"put each song's words in a .lyrics.txt beside it, or [Instrumental] if it has none; "
+            + action("label")
+            + " "
             "can transcribe them."
         )

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from woodshed_schemas.protocol.canvas import picture_files
 from woodshed_schemas.protocol.items import Inspection, Item, LeftOutBy, Skipped
 from woodshed_schemas.userfiles.formats import read_suffixes, why_not_read
 from woodshed_schemas.userfiles.stand_ins import stood_in_for
-from woodshed_schemas.userfiles.walking import walk
+from woodshed_schemas.userfiles.walking import hidden_among, walk
 
 from ...runtime.watch import Watch
 from ..catalogue.skips import Skips
@@ -35,10 +35,11 @@ class _Found:
 
 
 def scan_pictures(
-    folder: Path, workers: int | None, watch: Watch, skip: Sequence[str] = (), scan_version: int = 2
+    folder: Path, workers: int | None, watch: Watch, skip: Sequence[str] = (), kept: Collection[str] = ()
 ) -> Inspection:
     """Decode every picture to its end, since nothing less finds one that was cut off."""
-    files, skipped, warnings = _choose(folder, Skips(skip), scan_version)
+    files, skipped, warnings = _choose(folder, Skips(skip))
+    files += hidden_among(kept, folder, files)
     if len(files) > MAX_PICTURES:
         raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
     results: list[_Found | Skipped] = []
@@ -68,16 +69,16 @@ def scan_pictures(
     )
 
 
-def _choose(folder: Path, skips: Skips, scan_version: int) -> tuple[list[Path], list[Skipped], list[str]]:
+def _choose(folder: Path, skips: Skips) -> tuple[list[Path], list[Skipped], list[str]]:
     """The files to decode, those that are skipped by their names alone, and the warnings."""
-    offered = set(picture_files(folder, scan_version))
+    offered = set(picture_files(folder))
     files = []
     skipped = []
     rejected = 0
-    for found in sorted({*offered, *walk(folder, scan_version=scan_version)}):
+    for found in sorted({*offered, *walk(folder)}):
         path, absence = stood_in_for(found) or (found, None)
-        unread = why_not_read(path.suffix.lower(), "pictures", scan_version)
-        if not unread and path.suffix.lower() not in read_suffixes("pictures", scan_version):
+        unread = why_not_read(path.suffix.lower(), "pictures")
+        if not unread and path.suffix.lower() not in read_suffixes("pictures"):
             continue
         if reason := skips.reason(path.relative_to(folder).as_posix()):
             skipped.append(_skipped(path, folder, reason, "skip"))

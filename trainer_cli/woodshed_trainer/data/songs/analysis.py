@@ -57,14 +57,6 @@ class Song:
             return Estimates()
         return self._fact_cache.get_or_make(Estimates, (self.digest, "whole song"), estimate)
 
-    def former_estimates(self) -> Estimates:
-        """Those of scan_version 1."""
-        if self.facts.seconds < estimates.LEAST_SECONDS:
-            return Estimates()
-        return self._fact_cache.get_or_make(
-            Estimates, self.digest, lambda: estimates.of_opening(read_excerpt(self._path))
-        )
-
     def _check_header(self) -> None:
         """What its header rules out is refused before the file is even hashed."""
         with open_recording(self._path) as recording:

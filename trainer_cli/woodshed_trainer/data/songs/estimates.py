@@ -16,7 +16,6 @@ _PART_SECONDS = 30
 _LEAST_PART_SECONDS = 10
 _SURE_SECONDS = 20  # in a shorter part, the beat is often counted in threes for twos or fours
 _MISCOUNTS = (2 / 3, 3 / 4, 4 / 3, 3 / 2)
-_OPENING_SECONDS = 45
 _STEADY = 0.45  # the estimator's confidence below which it calls its own tempo suspect
 _SAME_TEMPO = 0.04
 _SILENCE = 1e-3  # -60 dB
@@ -44,14 +43,6 @@ def of_whole_song(blocks: Iterator[np.ndarray], seconds: float) -> Estimates:
     if kept and (whole := _hear(np.concatenate(kept)).bpm):
         tempos = [whole if _is_near(tempo or whole, whole, (1, *_MISCOUNTS)) else tempo for tempo in tempos]
     return Estimates(bpm=_agreed_tempo(tempos), keyscale=_agreed_key([one.keyscale for one in heard]))
-
-
-def of_opening(excerpt: np.ndarray) -> Estimates:
-    """As scan_version 1 estimates: from the end of the first minute, which is past the intro."""
-    if len(excerpt) < LEAST_SECONDS * RATE - RATE // 10:
-        return Estimates()
-    heard = _hear(excerpt[-_OPENING_SECONDS * RATE :])
-    return Estimates(bpm=heard.bpm and round(heard.bpm), keyscale=heard.keyscale)
 
 
 def _parts(blocks: Iterator[np.ndarray], seconds: float) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from woodshed_schemas.messages import listed
+from woodshed_schemas.messages import Message, changed, listed
 from woodshed_schemas.protocol.items import Item, LabelFile, LeftOutBy, Skipped
 
 _NAMED = 12  # warnings about one file; the rest are counted
@@ -13,7 +13,17 @@ _NAMED = 12  # warnings about one file; the rest are counted
 
 def printable(text: str) -> str:
     """A file name that is not valid Unicode can't be written to JSON as it is."""
-    return text.encode("utf-8", "backslashreplace").decode()
+    return changed(text, lambda part: part.encode("utf-8", "backslashreplace").decode())
+
+
+def _filled(message: str, names: str) -> str:
+    """With `names` in place of its last `{}`."""
+    parts = list(Message(message).parts)
+    for index, part in reversed(list(enumerate(parts))):
+        if isinstance(part, str) and "{}" in part:
+            parts[index] = names.join(part.rsplit("{}", 1))
+            break
+    return Message(*parts)
 
 
 class Findings:
@@ -58,7 +68,7 @@ class Findings:
     def gather(self, message: str, name: str) -> None:
         """One warning for all the files that it is true of. They are listed at its last `{}`."""
         self._warnings.setdefault(message, []).append(name)
-        self.add_problem(name, name.join(message.rsplit("{}", 1)))
+        self.add_problem(name, _filled(message, name))
 
     def about(self, path: Path, place: str = "") -> Callable[[str], None]:
         """Warnings on one file. A fault that runs down a whole table doesn't bury all the others."""
@@ -79,7 +89,7 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        said = [listed(names).join(text.rsplit("{}", 1)) if names else text for text, names in self._warnings.items()]
+        said = [_filled(text, listed(names)) if names else text for text, names in self._warnings.items()]
         for path, count in self._about.items():
             if count > _NAMED:
                 said.append(f"{self.name(path)} has {count - _NAMED:,} more such problems.")

@@ -136,7 +136,7 @@ def _read_playlist(settings: SongSettings, findings: Findings) -> Dataset:
 
 def _songs_around(entries: list[Path], settings: SongSettings, findings: Findings) -> list[Path]:
     """Those that a playlist may mean if it was moved or misspelt, and that a table may label besides its own."""
-    suffixes = read_suffixes("songs", settings.scan_version)
+    suffixes = read_suffixes("songs")
     songs = [path for path in _files_in({entry.parent for entry in entries}) if path.suffix.lower() in suffixes]
     if any(entry.is_relative_to(findings.root) or not os.path.exists(entry) for entry in entries):
         with suppress(SettingsError):  # a playlist may well pick from a library that is over the limits

@@ -16,16 +16,14 @@ def recording_labels(
     path: Path, song: Song, settings: SongSettings, label_sources: LabelSources, findings: Findings
 ) -> tuple[Labels, dict[str, str]]:
     """The labels, and where each came from."""
-    former = settings.scan_version == 1
     tags = song.tags()
     warn = findings.about(path, "its tags")
-    if not former:
-        label_sources.add(path, Rank.FILE_NAME, "file name", labels_in_name(path.stem))
-        if tags.guessed_encoding:
-            example = next(word for text in tags.labels.values() for word in text.split(" ") if not word.isascii())
-            reading = f"they claim Latin-1 but were read as {tags.guessed_encoding}, giving {example[:30]!r}"
-            warn(f"{reading}; if that is wrong, save them as Unicode")
-    tagged = read_labels((tags.former_labels if former else tags.labels).items(), warn)
+    label_sources.add(path, Rank.FILE_NAME, "file name", labels_in_name(path.stem))
+    if tags.guessed_encoding:
+        example = next(word for text in tags.labels.values() for word in text.split(" ") if not word.isascii())
+        reading = f"they claim Latin-1 but were read as {tags.guessed_encoding}, giving {example[:30]!r}"
+        warn(f"{reading}; if that is wrong, save them as Unicode")
+    tagged = read_labels(tags.labels.items(), warn)
     label_sources.add(path, Rank.TAG, "embedded tag", tagged)
     labels, sources, unknown = label_sources.merged(path)
     if not (settings.estimate and unknown):
@@ -33,6 +31,6 @@ def recording_labels(
     if not can_estimate():
         findings.warn("BPM and key are not estimated, since sonara is not installed; `pip install sonara`.")
         return labels, sources
-    estimates = song.former_estimates() if former else song.estimates()
+    estimates = song.estimates()
     estimated = {label: value for label, value in estimates if label in unknown and value is not None}
     return labels | estimated, sources | dict.fromkeys(estimated, "estimate")

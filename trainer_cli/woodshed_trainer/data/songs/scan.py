@@ -8,11 +8,12 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from woodshed_schemas.messages import listed
+from woodshed_schemas.messages import listed, setting
 from woodshed_schemas.protocol.items import ODDITIES, Inspection, Item, Suggestion
 from woodshed_schemas.settings.songs import SongSettings
 from woodshed_schemas.userfiles.labels.text import tidy
 from woodshed_schemas.userfiles.labels.values import Labels, read_labels
+from woodshed_schemas.userfiles.walking import hidden_among
 
 from ...runtime.watch import Watch
 from ..catalogue.oddities import LEFT_OUT, mark_oddities
@@ -50,17 +51,18 @@ class _Correlation(RootModel[float]):
 def scan_songs(settings: SongSettings, watch: Watch, kept: Collection[str] = ()) -> Inspection:
     """Returns even if nothing is usable. Refuses only a DATA that is beyond the limits or no dataset at all.
 
-    `kept` names the songs of a run under way, which stay whatever they look like.
+    `kept` names the songs of a run under way, which are read even where a new run would leave them out.
     """
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
-    text_rules = TextRules(settings.plain_text, settings.tagged_labels, former=settings.scan_version == 1)
-    label_sources = LabelSources(findings, former=text_rules.former)
+    text_rules = TextRules(settings.plain_text, settings.tagged_labels)
+    label_sources = LabelSources(findings)
     fact_cache = FactCache(settings.cache, watch.check)
     paths = find_songs(settings, text_rules, label_sources, findings)
+    paths = sorted([*paths, *hidden_among(kept, findings.root, paths)], key=findings.name)
     if settings.labels:
         known = [*paths, *findings.skipped, *findings.unlisted]
         read_label_folder(settings.labels, known, text_rules, label_sources, findings)
-    paths = [path for path in paths if not _is_unwanted(path, settings, label_sources, findings)]
+    paths = [path for path in paths if not _is_unwanted(path, kept, label_sources, findings)]
     found = []
     for done, path in enumerate(paths):
         watch.phase("scan", done, len(paths), findings.name(path))
@@ -75,15 +77,13 @@ def scan_songs(settings: SongSettings, watch: Watch, kept: Collection[str] = ())
         except OSError as error:
             findings.skip(path, f"it can't be read ({error.strerror}); check it and its permissions")
     found = [one for one in found if not _is_too_short(one.item, settings.min_seconds, findings)]
-    if settings.scan_version == 1:
-        _drop_uses(found, findings)
     files = with_roles([one.item for one in found if one.item.kind == "audio"], findings.root)
     mark_oddities(files)
     files = [file for file in files if file.item.name in kept or not _is_no_song(file.item, findings)]
     found = [one for one in found if Path(one.item.path) not in findings.skipped]
     _group(found, fact_cache, findings, as_one=settings.group_versions)
     suggestions = _review(files, settings, fact_cache, findings)
-    trigger = tidy(settings.trigger) if settings.trigger and settings.scan_version > 1 else settings.trigger
+    trigger = tidy(settings.trigger) if settings.trigger else None
     rules = PromptRules(
         trigger, settings.tag_position, settings.genre_ratio, settings.plain_text, inherited_trigger(settings)
     )
@@ -139,16 +139,20 @@ def _item(path: Path, labels: Labels, sources: dict[str, str], findings: Finding
     return item
 
 
-def _is_unwanted(path: Path, settings: SongSettings, label_sources: LabelSources, findings: Findings) -> bool:
+def _is_unwanted(path: Path, kept: Collection[str], label_sources: LabelSources, findings: Findings) -> bool:
     use, source = label_sources.use(path) or ("", "")
-    if use == "no" and settings.scan_version > 1:
+    if use == "no" and findings.name(path) not in kept:
         findings.skip(path, f"its `use` is no ({source})", "use")
     return path in findings.skipped
 
 
 def _is_too_short(item: Item, least: float, findings: Findings) -> bool:
     if (seconds := item.seconds or 0) < least:
-        findings.skip(Path(item.path), f"it lasts {seconds:.2f} s, under --min-seconds {least:g}", "min_seconds")
+        findings.skip(
+            Path(item.path),
+            f"it lasts {seconds:.2f} s, under " + setting("min_seconds", int(least) if least.is_integer() else least),
+            "min_seconds",
+        )
     return seconds < least
 
 
@@ -159,13 +163,6 @@ def _is_no_song(item: Item, findings: Findings) -> bool:
     findings.skip(Path(item.path), f"it is among what looks like {kind}; set its `use` to yes to train on it", "looks")
     findings.gather(f"These look like {kind}, and are left out: {{}}; a `use` of yes brings one back.", item.name)
     return True
-
-
-def _drop_uses(found: list[_Found], findings: Findings) -> None:
-    for one in found:
-        if one.item.use:
-            findings.gather("With scan_version 1 the `use` label has no effect: {}; set it to 2.", one.item.name)
-            one.item.use = None
 
 
 def _review(files: list[File], settings: SongSettings, fact_cache: FactCache, findings: Findings) -> list[Suggestion]:
@@ -185,7 +182,8 @@ def _review(files: list[File], settings: SongSettings, fact_cache: FactCache, fi
             songs = listed([f"{name} ({count + 1} files)" for name, count in counts.most_common()])
             findings.warn(
                 f"Each of these counts as one song with its versions, in the draws and the held-out split: {songs}; "
-                "--no-group-versions would count every file by itself."
+                + setting("group_versions", False)
+                + " would count every file by itself."
             )
     held_out = {item.group for item in items if item.use == "held out"}
     for item in items:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from woodshed_schemas.messages import action, setting
+
 TRANSFORMER = "transformer"
 PLANNER = "planner"
 ADAPTS = "adapts"  # the entry in an adapter's notes that holds one of those
@@ -15,8 +17,8 @@ ADAPTS = "adapts"  # the entry in an adapter's notes that holds one of those
 # As PEFT names the layers of a language model with its head, and as ComfyUI does.
 PLANNER_PREFIX = r"(?:base_model\.model\.|text_encoders\.\w+\.transformer\.)?model\."
 HOW_TO_PLAY = {
-    TRANSFORMER: "give it to `woodshed sample` as --adapter",
-    PLANNER: "give it to `woodshed sample` as --planner-adapter, with --planner",
+    TRANSFORMER: "give it to " + action("sample") + " as " + setting("adapter"),
+    PLANNER: "give it to " + action("sample") + " as " + setting("planner_adapter") + ", with " + setting("planner"),
 }
 
 

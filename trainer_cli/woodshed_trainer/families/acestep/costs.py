@@ -18,7 +18,7 @@ from ... import adapters
 from ...modeling import chunked_attention, frozen
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import Hardware
-from ..base import Needs
+from ..costs import Needs
 from ..part_weights import dtype_by_size, read_part
 from ..song_settings import adapter_recipe
 from . import vae
@@ -28,7 +28,6 @@ from .conditioning import TIMBRE_FRAMES
 from .layout import Layout, Playback
 from .load import outline
 from .loss import condition_dropout
-from .previews import example, preview_window
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 from .windows import windows
 
@@ -176,10 +175,10 @@ def _preview_flops(model: Any, clip: Window, playback: Playback) -> float:
 
 
 def preview_passes(
-    model: Any, layout: Layout, settings: AceStepSettings, items: Sequence[Item], playback: Playback
+    layout: Layout, settings: AceStepSettings, items: Sequence[Item], clip: Window, playback: Playback
 ) -> float:
     """A preview's time, in training passes."""
-    clip = preview_window(example(items), layout, settings)
+    model = outline(AceStepTransformer1DModel, layout.transformer)
     decoding = vae.flops_per_frame(outline(AutoencoderOobleck, layout.vae).decoder) * clip.frames
     frames, rows = typical_clip(layout, settings, items)
     one_pass = 2.2 * settings.batch_size * forward_flops(model, frames + 100, rows)

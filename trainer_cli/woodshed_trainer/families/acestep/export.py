@@ -10,27 +10,22 @@ from typing import Any
 import torch
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.protocol.requests import ExportRequest, Written
+from woodshed_schemas.models.adapters import LYCORIS_FILE, PEFT_FILE, adapter_file
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits
-from ...runtime.watch import Watch
-from ..export_files import comfyui_remarks, exporting, is_single_file, notes_to_pass_on, save_tensors, settings_notes
+from ..export_files import comfyui_remarks, notes_to_pass_on, save_tensors, settings_notes
+from ..exporting import Converted, Export
 from ..part_weights import read_part
+from ..readme import Notes, write_readme
 from . import export_formats as formats
-from .adapter_file import adapter_file, read_adapter
+from .adapter_file import read_adapter
 from .adapter_owners import ADAPTS, TRANSFORMER
 from .keys import to_official
 from .layout import Layout
 from .locating import locate
-from .readme import advice, trained_playback, write_readme
+from .readme import advice, trained_playback
 
-_HOW = {
-    "acestep": "For the ACE-Step app, {}give the folder as the LoRA path, with quantisation off. "
-    "Keep dots out of its name.",
-    "diffusers": "For diffusers, {}pass its path to `AceStepPipeline.load_lora_weights`.",
-    "comfyui": "For ComfyUI, {}put the .safetensors file in models/loras and choose it in a Load LoRA node.",
-}
 # What each program can't take from a run's own adapter folder.
 _LACKS = {
     "acestep": {"magnitude_c"},
@@ -50,7 +45,7 @@ def _base_weights(layout: Layout) -> Tensors:
 
 
 def _save_peft(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
-    save_tensors(formats.peft_keys(layers), folder / formats.PEFT_FILE, notes)
+    save_tensors(formats.peft_keys(layers), folder / PEFT_FILE, notes)
     config = formats.peft_config(layers, settings.rank, settings.lokr_factor)
     (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
@@ -71,73 +66,60 @@ def write_adapter(folder: Path, adapters: Adapters, settings: AceStepSettings, l
     if direct:
         layers = formats.with_filler(layers, lambda name: _base_weights(layout)[name])
     _save_peft(layers, folder, settings, notes)
-    how = []
-    for target, line in _HOW.items():
-        first = "" if target in direct else f"first run `woodshed export FOLDER --for {target} --out NEW`, then "
-        how.append(line.format(first))
-    write_readme(folder, notes, how)
+    write_readme(folder, advice(notes), settings.players, direct)
 
 
-@torch.no_grad()
-def convert(request: ExportRequest, source: Path, settings: AceStepSettings, watch: Watch) -> Written:
-    """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
-    target = request.target
-    out = request.out
-    single = is_single_file(out)
-    if target not in _HOW:
-        raise SettingsError(
-            "This adapter is for ACE-Step, whose layers Stable Audio does not have; "
-            "export it for acestep, diffusers or comfyui.",
-            "target",
-        )
-    if target == "acestep":
-        _check_app_folder(out)
-    modules = read_adapter(source, argument="run")
-    notes = notes_to_pass_on(adapter_file(source), settings)
-    notes |= {"for": target, **asdict(trained_playback(notes))}
-    how = _HOW[target].format("")
-    stored = cache(lambda: _base_weights(locate(settings.model, watch)[0]))  # most conversions need no model
+def _base_weight(export: Export[AceStepSettings], modules: Mapping[str, Adapter]) -> formats.BaseWeight:
+    """The model is looked for only once a weight is asked for, since most conversions need none."""
+    stored = cache(lambda: _base_weights(locate(export.settings.model, export.watch, parts=export.parts).layout))
 
     def weight(name: str) -> torch.Tensor:
         if name not in stored() or (name in modules and not fits(modules[name].tensors(), stored()[name].shape)):
-            raise SettingsError(f"{settings.model} is not the model that was trained; put that one back.", "run")
+            raise export.wrong_model()
         return stored()[name]
 
-    def each(form: Callable[[str, Adapter, formats.BaseWeight], Tensors]) -> formats.Folded:
-        layers = {}
-        for name, module in modules.items():
-            watch.check()
-            layers[name] = form(name, module, weight)
-        return layers
-
-    if target == "acestep":
-        layers = each(formats.for_peft)
-    elif target == "diffusers":
-        layers = each(formats.diffusers_keys)
-    else:
-        layers = each(partial(formats.comfyui_keys, compact=request.compact))
-    tensors = {key: tensor for own in layers.values() for key, tensor in own.items()}
-    remarks = comfyui_remarks(tensors, notes["kind"])
-    with exporting(out) as scratch:
-        if target == "acestep":
-            _save_for_app(formats.with_filler(layers, weight), scratch, settings, notes)
-        else:
-            name = formats.DIFFUSERS_FILE if target == "diffusers" else f"{out.name}.safetensors"
-            save_tensors(tensors, scratch if single else scratch / name, notes)
-        if not single:
-            write_readme(scratch, notes, [" ".join([how, *remarks])])
-    return Written(path=str(out), message=" ".join([how, *advice(notes, target), *remarks]))
+    return weight
 
 
-def _check_app_folder(out: Path) -> None:
-    """The app names an adapter after its folder, and PEFT refuses a name with a dot."""
-    name = out.stem if is_single_file(out) else out.name
-    suggestion = out.with_name(name.replace(".", "_"))
-    if is_single_file(out):
-        raise SettingsError(f"The ACE-Step app loads a folder; give a name such as {suggestion}.", "out")
-    if "." in name:
+@torch.no_grad()
+def _converted(
+    export: Export[AceStepSettings], target: str, form: Callable[[str, Adapter, formats.BaseWeight], Tensors]
+) -> tuple[formats.Folded, Notes]:
+    """Each layer in that `form`, so that the target makes the same changes, and the notes for its file."""
+    modules = read_adapter(export.source, argument="run")
+    notes = notes_to_pass_on(adapter_file(export.source), export.settings)
+    notes |= {"for": target, **asdict(trained_playback(notes))}
+    weight = _base_weight(export, modules)
+    layers = {}
+    for name, module in modules.items():
+        export.watch.check()
+        layers[name] = form(name, module, weight)
+    return layers, notes
+
+
+def _flat(layers: formats.Folded) -> Tensors:
+    return {key: tensor for own in layers.values() for key, tensor in own.items()}
+
+
+def for_app(export: Export[AceStepSettings]) -> Converted:
+    if "." in export.out.name:  # the app names an adapter after its folder, and PEFT refuses a name with a dot
+        suggestion = export.out.with_name(export.out.name.replace(".", "_"))
         problem = "The ACE-Step app can't load a folder with a dot in its name"
         raise SettingsError(f"{problem}; give a name such as {suggestion}.", "out")
+    layers, notes = _converted(export, "acestep", formats.for_peft)
+    layers = formats.with_filler(layers, _base_weight(export, {}))
+    return Converted(lambda folder: _save_for_app(layers, folder, export.settings, notes), advice(notes))
+
+
+def for_diffusers(export: Export[AceStepSettings]) -> Converted:
+    layers, notes = _converted(export, "diffusers", formats.diffusers_keys)
+    return Converted(export.one_file(_flat(layers), notes, formats.DIFFUSERS_FILE), advice(notes))
+
+
+def for_comfyui(export: Export[AceStepSettings]) -> Converted:
+    layers, notes = _converted(export, "comfyui", partial(formats.comfyui_keys, compact=export.compact))
+    tensors = _flat(layers)
+    return Converted(export.one_file(tensors, notes), advice(notes), comfyui_remarks(tensors, notes["kind"]))
 
 
 def _save_for_app(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
@@ -145,4 +127,4 @@ def _save_for_app(layers: formats.Folded, folder: Path, settings: AceStepSetting
     if any("lokr_w1" in own for own in layers.values()):  # versions of the app that know LoKr look for this first
         config = json.dumps(formats.lycoris_config(layers, settings.rank, settings.lokr_factor))
         tensors = formats.lycoris_keys(layers, settings.rank)
-        save_tensors(tensors, folder / formats.LYCORIS_FILE, notes, lokr_config=config)
+        save_tensors(tensors, folder / LYCORIS_FILE, notes, lokr_config=config)

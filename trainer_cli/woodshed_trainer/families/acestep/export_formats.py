@@ -11,8 +11,6 @@ from ...adapters.comfyui import needs_weight, whole_change, with_lengths
 from .keys import to_diffusers
 
 CONFIG = "adapter_config.json"
-PEFT_FILE = "adapter_model.safetensors"
-LYCORIS_FILE = "lokr_weights.safetensors"
 DIFFUSERS_FILE = "pytorch_lora_weights.safetensors"
 FILLER = "layers.0.self_attn.q_proj"
 

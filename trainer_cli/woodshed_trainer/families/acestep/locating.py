@@ -7,12 +7,14 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.acestep import MAIN_REPO, SILENCE, TEXT_ENCODER, VAE, Folders
+from woodshed_schemas.models.model_file import Parts
 from woodshed_schemas.models.weight_files import STEMS
 from woodshed_schemas.settings import AceStepSettings
 
 from ...runtime.watch import Watch
 from ...storage import hub
-from ..gathering import Gathering, gathered
+from ...storage.locating import Located, Wanted, fetch
+from ..gathering import NO_PARTS, Gathering, gathered
 from .layout import Layout, read_layout
 from .parts import gather
 
@@ -36,12 +38,14 @@ def _hub_layout(repo: str, files: list[str]) -> tuple[list[str], Folders]:
     return [repo, repo, shared, shared, shared], Folders.of_official(variants[0], Path())
 
 
-def _wanted(repos: list[str], parts: Folders, names: list[str]) -> dict[str, list[str]]:
-    """Patterns by repository. They leave out the planning language model, the covers' parts and all code."""
-    wanted: dict[str, list[str]] = {}
-    for repo, part in zip(repos, parts, strict=True):
-        wanted.setdefault(repo, []).extend((part / name).as_posix() for name in names)
-    return wanted
+def _wanted(repos: list[str], parts: Folders) -> dict[str, Wanted]:
+    """By repository. It leaves out the planning language model, the covers' parts and all code."""
+
+    def patterns(repo: str, names: list[str]) -> list[str]:
+        own = [part for holder, part in zip(repos, parts, strict=True) if holder == repo]
+        return [(part / name).as_posix() for part in own for name in names]
+
+    return {repo: Wanted(patterns(repo, ["config.json"]), patterns(repo, _ALL)) for repo in repos}
 
 
 def _placed(repos: list[str], parts: Folders, roots: dict[str, Path]) -> Folders:
@@ -63,18 +67,15 @@ def _here(model: str, watch: Watch) -> Folders | None:
     return None
 
 
-def _configs_from_hub(model: str, watch: Watch) -> tuple[Layout, int]:
+def _from_hub(model: str, watch: Watch, weights: bool) -> Located[Layout]:
     files = hub.repo_files(_repo(model), watch)
     repos, parts = _hub_layout(_repo(model), list(files))
-    folders = _placed(repos, parts, hub.download_all(_wanted(repos, parts, ["config.json"]), watch))
-    lacking = [hub.still_to_download(repo, patterns, watch) for repo, patterns in _wanted(repos, parts, _ALL).items()]
+    fetched = fetch(_wanted(repos, parts), watch, weights=weights)
+    folders = _placed(repos, parts, fetched.layout)
+    if weights:
+        folders.check()
     layout = replace(read_layout(folders, model), listed_bytes=hub.weight_bytes(files, parts.transformer))
-    return layout, sum(sum(sizes.values()) for sizes in lacking)
-
-
-def _download(model: str, watch: Watch) -> Folders:
-    repos, parts = _hub_layout(_repo(model), list(hub.repo_files(_repo(model), watch)))
-    return _placed(repos, parts, hub.download_all(_wanted(repos, parts, _ALL), watch))
+    return Located(layout, fetched.download)
 
 
 def _is_in_part(model: str) -> bool:
@@ -88,14 +89,13 @@ def _gather(gathering: Gathering) -> Layout:
     return replace(read_layout(folders, variant or str(gathering.model)), sources=sources, assumed=variant)
 
 
-def locate(model: str, watch: Watch, *, weights: bool = True) -> tuple[Layout, int]:
-    """The model, downloaded if need be. Without `weights`, only its configs, and the bytes that are still to come."""
+def locate(model: str, watch: Watch, *, weights: bool = True, parts: Parts | None = NO_PARTS) -> Located[Layout]:
+    """Without `weights`, only its configs are downloaded. `parts` are those that a run began with."""
     if _is_in_part(model):
-        return gathered(Path(model), watch, _gather, whole=weights)
-    folders = _here(model, watch)
-    if not (folders or weights):
-        return _configs_from_hub(model, watch)
-    folders = folders or _download(model, watch)
-    if weights:
-        folders.check()
-    return read_layout(folders, model), 0
+        found = gathered(Path(model), watch, _gather, parts, whole=weights)
+    else:
+        folders = _here(model, watch)
+        if folders and weights:
+            folders.check()
+        found = Located(read_layout(folders, model)) if folders else _from_hub(model, watch, weights)
+    return replace(found, sources=found.layout.sources_note)

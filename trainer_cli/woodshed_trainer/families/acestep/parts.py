@@ -95,7 +95,7 @@ def _sibling(
 ) -> tuple[Path, Weights]:
     """The folder of a part's config, and its weights. `files` are those of the official folder `name`, weights last."""
     *small, large = files
-    folder = next(filter(is_own_folder, gathering.config_folders(part)), None)
+    folder = gathering.config_folder(part, is_own_folder)
     folder = folder or gathering.from_hub(f"{part.title}'s config (the folder {name})", MAIN_REPO, name, small)
     config = read_json(folder / "config.json")
     if weights := gathering.nearby(part, lambda shapes: fits(shapes, config), folder):

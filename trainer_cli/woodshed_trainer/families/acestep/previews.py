@@ -11,7 +11,7 @@ from woodshed_schemas.settings import AceStepSettings, SongSettings
 from woodshed_schemas.userfiles.lyrics.rows import excerpt
 
 from ...data.lyrics.cutting import lines_within, sung_spans
-from ..base import Rendering
+from ..trainee import Rendering
 from .choices import Window, window_of
 from .encoding import Encodings
 from .layout import Layout

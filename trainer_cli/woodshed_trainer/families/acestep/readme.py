@@ -1,22 +1,16 @@
 """What to set in each player, as the README beside an adapter and the answer to `woodshed export` say it."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-from ..export_files import bullets, quoted, save_readme
+from ..readme import Advice, Notes, bullets
 from .playback import BASE, SFT, TURBO, Playback, variant_playback
 
-Notes = Mapping[str, Any]  # what an adapter's file says about itself
-
 _PLAYERS = {
-    "acestep": "In the ACE-Step app, turn Think off, and keep DCW, its wavelet correction, off for base and SFT, which "
+    "acestep": "Turn Think off, and keep DCW, its wavelet correction, off for base and SFT, which "
     "it garbles. From Python, REST or its command line those are `thinking` and `dcw_enabled`, and older versions "
     'have DCW on for every model. On a Mac, untick "MLX DiT" before starting its service, since '
     "that path ignores adapters.",
-    "comfyui": "In ComfyUI, turn `generate_audio_codes` off in the TextEncodeAceStepAudio1.5 node. Steps and guidance "
+    "comfyui": "Turn `generate_audio_codes` off in the TextEncodeAceStepAudio1.5 node. Steps and guidance "
     "(cfg) go in the KSampler, with euler and simple, and the shift in ModelSamplingAuraFlow.",
-    "diffusers": "In diffusers, pass `num_inference_steps`, `guidance_scale` and `shift` to the pipeline.",
+    "diffusers": "Pass `num_inference_steps`, `guidance_scale` and `shift` to the pipeline.",
 }
 
 
@@ -41,39 +35,20 @@ def _planner_advice(notes: Notes) -> str:
     return "It was trained without the planning language model, whose plan can hide what it has learned."
 
 
-def advice(notes: Notes, target: str) -> list[str]:
-    """In short, for the one program."""
+def advice(notes: Notes) -> Advice:
     own = trained_playback(notes)
-    sentences = [f"Play it at strength 1: {_settings(own, target)}."]
-    if own != TURBO:
-        sentences.append(f"On the usual turbo model: {_settings(TURBO, target)}.")
-    sentences.append(_PLAYERS[target])
-    if "hint_prob" in notes:
-        sentences.append(_planner_advice(notes))
-    if notes["trigger"]:
-        sentences.append(f"Its trigger is {notes['trigger']!r}.")
-    return sentences
-
-
-def write_readme(folder: Path, notes: Notes, loading: Sequence[str]) -> None:
-    own = trained_playback(notes)
-    variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
-    hearing = "woodshed sample --model MODEL --adapter FOLDER --prompt TEXT --out song.wav"
     target = notes.get("for")  # a run's own adapter has none
-    players = [line for name, line in _PLAYERS.items() if target in (None, name)]
-    paragraphs = [
-        "# An adapter for ACE-Step 1.5",
-        f"A {notes['kind']} adapter of rank {notes['rank']}, after {notes['step']} steps in Woodshed.",
-        *quoted({"It was trained on": notes["model"], "Put its trigger in the caption": notes["trigger"]}),
-        "## Playback settings",
+    in_brief = [f"Play it at strength 1: {_settings(own, target)}."]
+    if own != TURBO:
+        in_brief.append(f"On the usual turbo model: {_settings(TURBO, target)}.")
+    if "hint_prob" in notes:
+        in_brief.append(_planner_advice(notes))
+    variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
+    playback = [
         "Play it at strength 1; its alpha is already folded into the weights. "
         f"On the model that it was trained on: {_settings(own, target)}.",
         "It also loads on the other variants of the same size (XL or not). Use the settings of the one that plays it:",
-        bullets(f"{name}: {_settings(playback, target)}." for name, playback in variants.items()),
-        "## In each player",
+        bullets(f"{name}: {_settings(variant, target)}." for name, variant in variants.items()),
         _planner_advice(notes),
-        bullets([*players, f"In Woodshed, run `{hearing}`."]),
-        "## Loading it",
-        bullets(loading),
     ]
-    save_readme(folder, paragraphs)
+    return Advice("ACE-Step 1.5", notes, playback, in_brief, _PLAYERS)

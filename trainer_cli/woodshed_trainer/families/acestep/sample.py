@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
@@ -51,7 +52,11 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
     if layout.turbo and (request.guidance or 0) > 1:
         watch.warn("A turbo model has its guidance built in, so the guidance setting is ignored.")
     if request.dcw and not layout.turbo:
-        watch.warn("The wavelet correction is meant for turbo models, and can garble this one; leave dcw off.")
+        watch.warn(
+            "The wavelet correction is meant for turbo models, and can garble this one; use "
+            + setting("dcw", False)
+            + "."
+        )
     if layout.turbo:
         given.pop("guidance", None)
     return replace(layout.playback, **given)
@@ -102,7 +107,7 @@ def _latents(
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     if not (undecoded := request.out.suffix.lower() == ".safetensors"):
         check_writable(request.out)
-    layout, _ = locate(request.model, watch)
+    layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)
     hardware = for_sampling(hardware, request.precision, width(layout))
     if request.noise:

@@ -13,14 +13,13 @@ from ... import adapters
 from ...modeling import frozen, timing
 from ...modeling.products import quantise_blocks
 from ...runtime.hardware import Hardware
-from ..base import Speeds
+from ..costs import Speeds
 from ..song_settings import adapter_recipe
 from . import vae
 from .adapter_file import network_layers
-from .choices import Window, adapted_layers, block_of
+from .choices import adapted_layers, block_of
 from .conditioning import TIMBRE_FRAMES
 from .costs import (
-    condition_rows,
     forward_flops,
     parameter_count,
     stored_dtype,
@@ -28,10 +27,9 @@ from .costs import (
     token_counts,
     typical_clip,
 )
-from .layout import Layout, Playback
+from .layout import Layout
 from .load import empty_model
 from .model import as_network
-from .previews import example, preview_window
 from .text import Text
 
 _CPU_TIMED_FRAMES = 1500  # timing a whole song would take minutes, and from here time follows the arithmetic
@@ -39,10 +37,8 @@ _VAE_TIMED_SECONDS = 4
 LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
-def _time_network(
-    layout: Layout, settings: AceStepSettings, hardware: Hardware, frames: int, rows: int, preview: Window
-) -> list[float]:
-    """A clip's forward and backward pass and a preview's pass: two blocks, one of each kind, scaled to all."""
+def _time_network(layout: Layout, settings: AceStepSettings, hardware: Hardware, frames: int, rows: int) -> list[float]:
+    """A clip's forward and backward pass: two blocks, one of each kind, scaled to all."""
     from .synthetic import random_weights  # it imports transformers
 
     whole = empty_model(AceStepTransformer1DModel, layout.transformer)
@@ -59,24 +55,19 @@ def _time_network(
         quantise_blocks(model.layers)
     as_network(model).train()
 
-    def one_pass(frames: int, rows: int) -> torch.Tensor:
+    def one_pass() -> torch.Tensor:
         sizes = (frames, layout.channels), (rows, model.condition_embedder.in_features), (frames, 2 * layout.channels)
         noisy, condition, context = (torch.randn(size, device=hardware.device) for size in sizes)
         return model(noisy.requires_grad_(), torch.tensor(0.5, device=hardware.device), condition, context)
 
     def times() -> torch.Tensor:
-        forward, backward = timing.pass_seconds(hardware, lambda: one_pass(frames, rows))
-        with torch.no_grad():
-            preview_pass, _ = timing.pass_seconds(
-                hardware, lambda: one_pass(preview.frames, condition_rows(preview.text) // 2)
-            )
-        return torch.tensor([forward, backward, preview_pass])
+        return torch.tensor(timing.pass_seconds(hardware, one_pass))
 
     sliced = times()
     count = len(model.layers)
     model.layers = nn.ModuleList()
     ends = times()
-    blocks = torch.tensor([depth, depth - min(map(block_of, names)), depth])
+    blocks = torch.tensor([depth, depth - min(map(block_of, names))])
     return (ends + (sliced - ends).clamp(min=0) / count * blocks).tolist()
 
 
@@ -97,7 +88,6 @@ def measure_speeds(
     settings: AceStepSettings,
     hardware: Hardware,
     items: Sequence[Item],
-    playback: Playback,
     uncached: tuple[Sequence[Text], Sequence[Item]],
     more_work: float = 0,
 ) -> Speeds:
@@ -105,16 +95,17 @@ def measure_speeds(
     model = empty_model(AceStepTransformer1DModel, layout.transformer)
     texts, songs = uncached
     frames, rows = typical_clip(layout, settings, items)
-    preview = preview_window(example(items), layout, settings)
     timed = min(frames, _CPU_TIMED_FRAMES) if hardware.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
-        forward, backward, preview_pass = _time_network(layout, settings, hardware, timed, rows, preview)
+        forward, backward = _time_network(layout, settings, hardware, timed, rows)
         vae_load, vae_second = time_vae(layout, hardware, hardware.encoding)
     longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
     forward *= longer
     backward *= longer
 
-    encode = bool(songs) * vae_load + vae_second * sum(item.seconds or 0 for item in songs if item.kind == "audio")
+    encode = vae_second * sum(item.seconds or 0 for item in songs if item.kind == "audio")
+    if songs:
+        encode += vae_load
     if texts:
         conditioner = empty_model(AceStepConditionEncoder, layout.conditioner)
         sizes = text_encoder_size(layout), parameter_count(conditioner.lyric_encoder)
@@ -123,15 +114,10 @@ def measure_speeds(
         work += TIMBRE_FRAMES * parameter_count(conditioner.timbre_encoder)
         encode += 1 + 2 * work * forward / forward_flops(model, frames + 100, rows)
     encode += 2 * more_work * forward / forward_flops(model, frames + 100, rows)
-    passes = playback.steps * (2 if playback.guidance > 1 else 1)
-    both = empty_model(AutoencoderOobleck, layout.vae)
-    in_fp32 = 1 if hardware.encoding == torch.float32 else 2  # the decoder always is
-    decoding_second = in_fp32 * vae_second * vae.flops_per_frame(both.decoder) / vae.flops_per_frame(both.encoder)
     short_pass = (forward + backward) * min(1, layout.frames(timing.CHECK_SECONDS) / frames)
     return Speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=encode,
         load=2 * parameter_count(model) / LOAD_RATE + timing.quantising_seconds(hardware, model.layers, short_pass),
-        preview=passes * preview_pass + vae_load + decoding_second * preview.frames / layout.frame_rate,
     )

@@ -22,7 +22,7 @@ from ..acestep.load import outline
 from ..acestep.planner.model import Planner
 from ..acestep.planner.text import CODES
 from ..acestep.planner.writing import code_count
-from ..base import Needs
+from ..costs import Needs
 from .choices import adapted_layers, adapter_recipe
 from .encoding import Song
 from .layout import Layout
@@ -89,7 +89,12 @@ def _preview_bytes(model: Planner, tokens: int, codes: int, hardware: Hardware) 
 
 
 def needs(
-    layout: Layout, settings: PlannerSettings, hardware: Hardware, songs: Sequence[Song], seconds: Sequence[float]
+    layout: Layout,
+    settings: PlannerSettings,
+    hardware: Hardware,
+    songs: Sequence[Song],
+    seconds: Sequence[float],
+    download: int,
 ) -> Needs:
     """`seconds` are the songs' whole lengths, since a song is encoded whole even if it is then cut."""
     model = layout.empty
@@ -118,7 +123,7 @@ def needs(
         flops=2 * forward_flops(model, longest) + sum(adapters.flops(recipe, shape, tokens) for shape in shapes),
         saved=4 * trainable,
         cache=8 * (codes.channels + 1) * sum(frames),
-        download=layout.download,
+        download=download,
     )
 
 

@@ -1,8 +1,10 @@
 """The planner's part in `woodshed doctor --model`. Its prediction is the last hidden state, which sets the logits."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import Tensor
+
+from woodshed_schemas.settings import PlannerSettings
 
 from ...modeling import frozen
 from ...modeling.mapped import read_weights
@@ -10,11 +12,12 @@ from ...modeling.stock import stream
 from ..acestep.doctor_hooks import through_vae
 from ..acestep.planner.model import own_name
 from ..doctor_hooks import SOUND_SECONDS, SongHooks
-from .family import AceStepPlanner
+from .layout import Layout
 
 
-class PlannerHooks(SongHooks[AceStepPlanner]):
+class PlannerHooks(SongHooks[PlannerSettings, Layout]):
     library: ClassVar = "transformers"
+    takes_timestep: ClassVar = False
 
     @property
     def clip(self) -> str:
@@ -26,30 +29,20 @@ class PlannerHooks(SongHooks[AceStepPlanner]):
         return 0.9
 
     @property
-    def network(self) -> nn.Module:
-        return self.family.model
-
-    def wrong_timesteps(self, timestep: Any) -> dict[str, Any]:
-        return {}
-
-    @property
-    def sample_rate(self) -> int | None:
-        return self.family.layout.codes.sample_rate if hasattr(self.family, "codes") else None
+    def sample_rate(self) -> int:
+        return self.layout.codes.sample_rate
 
     def through_vae(self, sound: Tensor) -> Tensor:
-        return through_vae(sound, self.family.layout.codes, self.family.hardware, self.family.watch)
+        return through_vae(sound, self.layout.codes, self.hardware, self.watch)
 
     def stock_prediction(self, *arguments: Tensor) -> Tensor:
         from transformers import AutoModel
 
         (tokens,) = arguments
-        stored = {own_name(key): weight for key, weight in read_weights(self.family.layout.folder).items()}
+        stored = {own_name(key): weight for key, weight in read_weights(self.layout.folder).items()}
         with frozen.empty():
-            stock = AutoModel.from_config(self.family.model.config, dtype="float32")
+            stock = AutoModel.from_config(self.layout.empty.config, dtype="float32")
         stock.embed_tokens = None  # in float32 the whole table would be as large as half of the model
-        stream(stock, stored.__getitem__, self.family.watch.check)
+        stream(stock, stored.__getitem__, self.watch.check)
         embedded = stored["embed_tokens.weight"][tokens.cpu()].float()
         return stock(inputs_embeds=embedded, use_cache=False).last_hidden_state
-
-
-HOOKS = PlannerHooks

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +12,28 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.adapters import PEFT_FILE, adapter_file
 from woodshed_schemas.models.planner import PREFIX
-from woodshed_schemas.protocol.requests import ExportRequest, Written
 from woodshed_schemas.settings import PlannerSettings
 
 from ...adapters import Adapter, Adapters
 from ...modeling.mapped import let_go, read_weights
 from ...runtime.watch import Watch
 from ..acestep import export_formats as formats
-from ..acestep.adapter_file import adapter_file
 from ..acestep.adapter_owners import ADAPTS, PLANNER
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
 from ..export_files import (
     copy_without_paths,
-    exporting,
-    is_single_file,
     notes_to_pass_on,
     save_tensors,
     save_with_notes,
     settings_notes,
 )
-from .readme import EXPERIMENTAL, HOW, loading_from_run, write_readme
+from ..exporting import Converted, Export
+from ..readme import write_readme
+from .readme import advice
 
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
 _SHARD_BYTES = 2 * 10**9  # one is in memory at a time
@@ -44,7 +44,7 @@ def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, s
     """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`."""
     layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
     notes = {ADAPTS: PLANNER, **settings_notes(settings), "step": step}
-    save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / formats.PEFT_FILE, notes)
+    save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -54,9 +54,10 @@ def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, s
         "inference_mode": True,
     }
     (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    write_readme(folder, notes, loading_from_run())
+    write_readme(folder, advice(notes), settings.players, direct=())
 
 
+@torch.no_grad()
 def _write_merged(
     base: Path, modules: Mapping[str, Adapter], notes: Mapping[str, Any], folder: Path, watch: Watch, *, compact: bool
 ) -> None:
@@ -106,33 +107,24 @@ def _comfyui_prefix(size: str) -> str:
     return f"text_encoders.{'qwen3_4b' if size == '4B' else 'qwen3_2b'}.transformer.model."
 
 
-@torch.no_grad()
-def convert(request: ExportRequest, source: Path, settings: PlannerSettings, watch: Watch) -> Written:
-    """Write the adapter in `source` to the unused `request.out`, so that the target makes the same changes."""
-    target = request.target
-    out = request.out
-    merging = target == "acestep"
-    if target not in HOW:
-        problem = f"This adapter is for ACE-Step's planner, which {target} does not have"
-        raise SettingsError(f"{problem}; export it for acestep or comfyui.", "target")
-    if merging and is_single_file(out):
-        raise SettingsError(f"The ACE-Step app loads a planner from a folder; give {out.with_suffix('')}.", "out")
-    base, _ = locate_planner(settings.model, watch, weights=merging, argument="run")
+def _read(export: Export[PlannerSettings], *, weights: bool) -> tuple[Path, dict[str, Adapter], str]:
+    """The planner's folder, the adapter, and the planner's size."""
+    base = locate_planner(export.settings.model, export.watch, weights=weights, argument="run").layout
     model = empty_planner(read_json(base / "config.json"))
-    modules = read_planner_adapter(source, model, "run")
-    notes = notes_to_pass_on(adapter_file(source), settings)
-    size = _SIZES.get(model.config.hidden_size, "")
-    how = HOW[target].format("")
-    remarks = _naming_advice(out, size) if merging else []
-    with exporting(out) as scratch:
-        if merging:
-            _write_merged(base, modules, notes, scratch, watch, compact=request.compact)
-        else:
-            prefix = _comfyui_prefix(size)
-            layers = {prefix + name: formats.folded(module) for name, module in modules.items()}
-            file = scratch if is_single_file(out) else scratch / f"{out.name}.safetensors"
-            save_tensors(formats.peft_keys(layers, str), file, notes | {"for": target})
-        if not is_single_file(out):
-            write_readme(scratch, notes, [how])
-    trigger = [f"Its trigger is {notes['trigger']!r}."] if notes["trigger"] else []
-    return Written(path=str(out), message=" ".join([how, *remarks, *trigger, EXPERIMENTAL]))
+    return base, read_planner_adapter(export.source, model, "run"), _SIZES.get(model.config.hidden_size, "")
+
+
+def for_app(export: Export[PlannerSettings]) -> Converted:
+    base, modules, size = _read(export, weights=True)
+    notes = notes_to_pass_on(adapter_file(export.source), export.settings)
+    save = partial(_write_merged, base, modules, notes, watch=export.watch, compact=export.compact)
+    return Converted(save, advice(notes), _naming_advice(export.out, size))
+
+
+@torch.no_grad()
+def for_comfyui(export: Export[PlannerSettings]) -> Converted:
+    _, modules, size = _read(export, weights=False)
+    notes = notes_to_pass_on(adapter_file(export.source), export.settings) | {"for": "comfyui"}
+    prefix = _comfyui_prefix(size)
+    layers = {prefix + name: formats.folded(module) for name, module in modules.items()}
+    return Converted(export.one_file(formats.peft_keys(layers, str), notes), advice(notes))

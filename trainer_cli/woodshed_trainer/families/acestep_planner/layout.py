@@ -6,23 +6,24 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.model_file import Parts
 from woodshed_schemas.models.planner import TOKENIZER
 from woodshed_schemas.settings import PlannerSettings
 
 from ...runtime.watch import Watch
+from ...storage.locating import Located
 from ..acestep import layout as acestep
 from ..acestep import locating
 from ..acestep.planner.locating import blaming, locate_planner
 from ..acestep.planner.model import Planner, empty_planner
 from ..acestep.planner.text import CODES, Vocabulary
-from ..gathering import describe_sources
+from ..gathering import NO_PARTS, describe_sources
 
 
 @dataclass(frozen=True)
 class Layout:
     folder: Path  # the planner's
     codes: acestep.Layout
-    download: int  # bytes that are still to come
 
     @cached_property
     def config(self) -> acestep.Config:
@@ -41,16 +42,15 @@ class Layout:
             raise SettingsError(f"{problem}; download the planner again.", "model")
         return vocabulary
 
-    @property
-    def sources_note(self) -> str:
-        sources = self.codes.sources
-        parts = {"planner": self.folder, "audio tokenizer": sources.transformer.path, "VAE": sources.vae.path}
-        return describe_sources(parts)
 
-
-def locate(settings: PlannerSettings, watch: Watch, *, weights: bool = True) -> Layout:
-    """Both models, downloaded if need be. Without `weights`, only their configs and the planner's tokenizer."""
-    folder, planner_bytes = locate_planner(settings.model, watch, weights=weights)
+def locate(
+    settings: PlannerSettings, watch: Watch, *, weights: bool, parts: Parts | None = NO_PARTS
+) -> Located[Layout]:
+    """Both models. Without `weights`, only their configs and the planner's tokenizer are downloaded."""
+    planner = locate_planner(settings.model, watch, weights=weights)
     with blaming("codes_model"):
-        codes, codes_bytes = locating.locate(settings.codes_model, watch, weights=weights)
-    return Layout(folder, codes, planner_bytes + codes_bytes)
+        codes = locating.locate(settings.codes_model, watch, weights=weights, parts=parts)
+    sources = codes.layout.sources
+    places = {"planner": planner.layout, "audio tokenizer": sources.transformer.path, "VAE": sources.vae.path}
+    layout = Layout(planner.layout, codes.layout)
+    return Located(layout, planner.download + codes.download, describe_sources(places), codes.parts)

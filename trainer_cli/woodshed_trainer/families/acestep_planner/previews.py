@@ -19,7 +19,7 @@ from ..acestep.planner.model import Planner
 from ..acestep.planner.text import BEFORE_CODES, Metadata, Vocabulary
 from ..acestep.planner.writing import Plan, code_count, write_plan
 from ..acestep.text import opening
-from ..base import Rendering
+from ..trainee import Rendering
 from . import flaws
 from .encoding import Song
 

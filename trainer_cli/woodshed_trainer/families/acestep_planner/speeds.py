@@ -12,32 +12,29 @@ from woodshed_schemas.settings import PlannerSettings
 from ... import adapters
 from ...modeling import frozen, timing
 from ...modeling.cross_entropy import HEAD_ROWS, fused_token_losses
-from ...modeling.products import product, quantise_blocks
+from ...modeling.products import quantise_blocks
 from ...runtime.hardware import Hardware
 from ..acestep.choices import block_of
 from ..acestep.costs import parameter_count
 from ..acestep.planner.adapter_file import planner_layers
-from ..acestep.planner.decoding import Drawing, draw
 from ..acestep.planner.model import Planner, empty_planner
-from ..acestep.planner.text import CODES, CODES_PER_SECOND
+from ..acestep.planner.text import CODES_PER_SECOND
 from ..acestep.speeds import LOAD_RATE, time_vae
-from ..base import Speeds
+from ..costs import Speeds
 from .choices import adapted_layers, adapter_recipe
 from .costs import block_flops, stored_dtype
 from .encoding import Song
 from .layout import Layout
-from .previews import Request
 
 _CPU_TIMED_TOKENS = 1024  # from here on, time follows the arithmetic
 _TIMED_ROWS = 2 * HEAD_ROWS
 
 
 class Times(NamedTuple):
-    """Seconds of a song's passes, and of drawing one code."""
+    """Seconds of a song's passes."""
 
     forward: float
     backward: float
-    code: float
 
 
 def _one_block(layout: Layout, settings: PlannerSettings, hardware: Hardware) -> Planner:
@@ -58,14 +55,12 @@ def _one_block(layout: Layout, settings: PlannerSettings, hardware: Hardware) ->
 
 def _time_block(model: Planner, tokens: int, hardware: Hardware) -> Times:
     timed = min(tokens, _CPU_TIMED_TOKENS) if hardware.device.type == "cpu" else tokens
-    ids = torch.zeros(2, timed, dtype=torch.long, device=hardware.device)
+    ids = torch.zeros(1, timed, dtype=torch.long, device=hardware.device)
     # As in every block but the first, the gradient must reach the input.
     with model.embed_tokens.register_forward_hook(lambda _, given, rows: rows.requires_grad_()):
-        forward, backward = timing.pass_seconds(hardware, lambda: model(ids[:1]))
-    with torch.no_grad():
-        code, _ = timing.pass_seconds(hardware, lambda: model(ids[:, :1]))
+        forward, backward = timing.pass_seconds(hardware, lambda: model(ids))
     longer = block_flops(model, tokens) / block_flops(model, timed)
-    return Times(longer * forward, longer * backward, code)
+    return Times(longer * forward, longer * backward)
 
 
 def _time_head(model: Planner, rows: int, tokens: int, hardware: Hardware) -> Times:
@@ -74,12 +69,10 @@ def _time_head(model: Planner, rows: int, tokens: int, hardware: Hardware) -> Ti
     targets = torch.zeros(tokens, dtype=torch.long, device=hardware.device)
     with torch.no_grad():
         forward, _ = timing.pass_seconds(hardware, lambda: fused_token_losses(hidden, model.head, targets))
-        logits, _ = timing.pass_seconds(hardware, lambda: product(hidden[:2], model.head))
     hidden.requires_grad_()
     both, _ = timing.pass_seconds(hardware, lambda: fused_token_losses(hidden, model.head, targets))
-    drawing = timing.usual_seconds(hardware, lambda: draw(torch.randn(CODES), Drawing(), torch.Generator()))
     wider = rows / _TIMED_ROWS
-    return Times(wider * forward, wider * max(0, both - forward), logits * CODES / _TIMED_ROWS + drawing)
+    return Times(wider * forward, wider * max(0, both - forward))
 
 
 def measure_speeds(
@@ -87,7 +80,6 @@ def measure_speeds(
     settings: PlannerSettings,
     hardware: Hardware,
     songs: Sequence[Song],
-    requests: Sequence[Request],
     uncached: Sequence[Item],
 ) -> Speeds:
     whole = layout.empty
@@ -102,14 +94,11 @@ def measure_speeds(
     differentiated = depth - min(map(block_of, adapted_layers(whole, settings)))
     forward = depth * block.forward + head.forward
     backward = differentiated * block.backward + head.backward
-    text_tokens = tokens - fmean(song.codes for song in songs)
     checked_tokens = len(songs[0].wordings["unconditional"].prompt) + CODES_PER_SECOND * timing.CHECK_SECONDS
     short_pass = (forward + backward) * min(1, checked_tokens / tokens)
-    code = depth * block.code + head.code
     return Speeds(
         forward=forward * settings.batch_size,
         backward=backward * settings.batch_size,
         encode=vae_load + vae_second * sum(item.seconds or 0 for item in uncached if item.kind == "audio"),
         load=2 * parameter_count(whole) / LOAD_RATE + timing.quantising_seconds(hardware, whole.layers, short_pass),
-        preview=sum(one.codes * code + forward * (2 * text_tokens + one.codes) / tokens for one in requests),
     )

@@ -14,7 +14,7 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import DdpmSettings
 
 from ...runtime.hardware import Hardware
-from ..base import Needs
+from ..costs import Needs
 from .layout import Layout
 from .model import at_once
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import diffusers
 from diffusers import DDPMScheduler, UNet2DModel
 
-from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.files import new_file, new_folder, new_output
-from woodshed_schemas.protocol.canvas import Canvas
-from woodshed_schemas.protocol.requests import ExportRequest, Written
+from woodshed_schemas.files import new_file, new_folder
+from woodshed_schemas.protocol.canvas import Canvas, saved_canvas
 from woodshed_schemas.settings import DdpmSettings
 
-from ..export_files import copy_without_paths, model_name, save_readme
+from ..export_files import copy_without_paths, model_name
+from ..exporting import Converted, Export
+from ..readme import save_readme
 from .load import INDEX
 
 _README = """# {title}
@@ -55,7 +55,7 @@ def publish(source: Path, run: Path) -> None:
         shutil.copyfile(source / INDEX, scratch)
 
 
-def copy_averaged(checkpoint: Path, folder: Path) -> None:
+def _copy_averaged(checkpoint: Path, folder: Path) -> None:
     """A checkpoint is a pipeline of the unaveraged weights, with their average beside them."""
     averaged = checkpoint / "unet_ema"
     shutil.copytree(averaged if averaged.is_dir() else checkpoint / "unet", folder / "unet")
@@ -70,9 +70,13 @@ def write_readme(folder: Path, settings: DdpmSettings, canvas: Canvas, step: int
     save_readme(folder, [text.rstrip()])
 
 
-def convert(request: ExportRequest, source: Path) -> Written:
-    if request.target != "diffusers":
-        raise SettingsError(f"{request.target} does not load a DDPM; export it for diffusers.", "target")
-    with new_output(request.out, folder=True) as scratch:
-        shutil.copytree(source, scratch, copy_function=copy_without_paths, dirs_exist_ok=True)
-    return Written(path=str(request.out), message="Load it with DDPMPipeline.from_pretrained.")
+def export_checkpoint(export: Export[DdpmSettings], folder: Path, step: int) -> None:
+    _copy_averaged(export.source, folder)
+    write_readme(folder, export.settings, saved_canvas(folder / "unet") or Canvas(64, 64), step)
+
+
+def for_diffusers(export: Export[DdpmSettings]) -> Converted:
+    def save(folder: Path) -> None:
+        shutil.copytree(export.source, folder, copy_function=copy_without_paths, dirs_exist_ok=True)
+
+    return Converted(save)

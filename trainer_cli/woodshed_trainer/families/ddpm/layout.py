@@ -7,6 +7,7 @@ from pathlib import Path
 from diffusers import DDPMScheduler
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.canvas import Canvas, canvas_for, saved_canvas
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.folder import RunFolder
@@ -65,7 +66,10 @@ def _new_config(settings: DdpmSettings, canvas: Canvas) -> Config:
     """After Ho et al. (2020): two residual blocks a level, and attention at the last level but one."""
     levels = settings.levels or canvas.levels
     if levels > canvas.most_levels:
-        raise SettingsError(f"A canvas of {canvas} allows {canvas.most_levels} levels at most; lower levels.", "levels")
+        raise SettingsError(
+            f"A canvas of {canvas} allows {canvas.most_levels} levels at most; lower " + setting("levels") + ".",
+            "levels",
+        )
     kinds = ["Attn" if level == levels - 2 and level >= 2 else "" for level in range(levels)]
     return {
         "block_out_channels": [settings.channels * width for width in _WIDTHS[:levels]],

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
-from ..base import Rendering
+from ..trainee import Rendering
 from .layout import Layout
 from .sampling import ddim, grid
 

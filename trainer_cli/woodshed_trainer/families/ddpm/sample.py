@@ -71,7 +71,9 @@ def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
     if folder is None:
         if not pretrained:
             raise SettingsError("The model ddpm is untrained; give a run folder as the model instead.", "model")
-        folder = locate(request.model, watch)
+        located = locate(request.model, watch)
+        watch.note(located.sources)
+        folder = located.layout
     elif not DdpmSettings.holds_model(folder):
         raise SettingsError(f"{folder} holds no DDPM pipeline; give a finished run, or its best/ folder.", "adapter")
     config = unet_config(folder)
@@ -80,7 +82,7 @@ def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
     if request.adapter and request.strength != 1:
         if not pretrained:
             raise SettingsError("strength needs the pretrained model that the run began from; name it.", "model")
-        base = starting_unet(config, locate(request.model, watch), request.seed).state_dict()
+        base = starting_unet(config, locate(request.model, watch).layout, request.seed).state_dict()
         for name, weight in unet.state_dict().items():
             weight.lerp_(base[name], 1 - request.strength)
     return folder, unet

@@ -14,11 +14,10 @@ from ...data.pictures.viewing import on_canvas, read_picture
 from ...modeling import timing
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch, now
-from ..base import Speeds
+from ..costs import Speeds
 from .costs import layer_costs
 from .layout import Layout
 from .model import as_network, at_once, predict
-from .sampling import SAMPLING_STEPS
 
 _TIMED_FLOPS = 250e9  # of a forward pass
 
@@ -40,7 +39,7 @@ def measure_speeds(
         small = Canvas(small.width // 2, small.height // 2)
 
     def seconds(pictures: int) -> tuple[float, float]:
-        """Forward, and backward if gradients are on."""
+        """Forward, and backward."""
         timed = min(at_once(pictures, small, hardware.device), max(1, int(_TIMED_FLOPS / flops(small))))
         x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
         timesteps = torch.ones(timed, dtype=torch.long, device=x.device)
@@ -51,12 +50,10 @@ def measure_speeds(
 
     batch = min(settings.batch_size, count)
     forward, backward = (part * settings.batch_size / batch for part in seconds(batch))
-    with torch.no_grad():
-        preview = seconds(settings.preview_count)[0] * (settings.preview_steps or SAMPLING_STEPS)
 
     some = uncached[:: max(1, len(uncached) // 8)]
     began = now()
     for item in some:
         on_canvas(read_picture(Path(item.path), 2 * max(layout.canvas)).image, layout.canvas, settings.resize_mode)
     encode = (now() - began) * len(uncached) / max(1, len(some))
-    return Speeds(forward=forward, backward=backward, encode=encode, load=load, preview=preview)
+    return Speeds(forward=forward, backward=backward, encode=encode, load=load)

@@ -15,12 +15,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.models.model_file import read_header
+from woodshed_schemas.models.adapters import adapter_file
 from woodshed_schemas.models.stable_audio import (
     BASES,
     JOINT,
     AdapterHeader,
-    adapter_file,
     describe_adapter,
     not_an_adapter,
     read_adapter_header,
@@ -94,12 +93,6 @@ def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings,
         for name, tensor in own.items()
     }
     save_with_notes(tensors, file, settings_notes(settings), lora_config=json.dumps(config))
-
-
-def copy_adapter(source: Path, file: Path, settings: StableAudioSettings) -> None:
-    """With notes, which an earlier release's file lacks. The official loader reads `lora_config` alone."""
-    config = read_header(source).get("__metadata__", {}).get("lora_config", "{}")
-    save_with_notes(load_file(source), file, settings_notes(settings), lora_config=config)
 
 
 @dataclass(frozen=True)

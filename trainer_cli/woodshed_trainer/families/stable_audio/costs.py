@@ -17,7 +17,7 @@ from ...modeling import chunked_attention
 from ...modeling.frozen import held_as, resident_bytes
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
-from ..base import Needs
+from ..costs import Needs
 from ..part_weights import dtype_by_size
 from ..song_settings import adapter_recipe
 from . import model, previews, vae
@@ -35,7 +35,7 @@ def _count(parameters: Iterable[torch.Tensor]) -> int:
     return sum(parameter.numel() for parameter in parameters)
 
 
-class Costs:
+class Sizes:
     def __init__(self, layout: Layout, settings: StableAudioSettings, hardware: Hardware, download: int) -> None:
         self.layout = layout
         self.settings = settings
@@ -139,7 +139,7 @@ class Costs:
 
     def _teacher(self) -> int:
         try:
-            layout, _ = locate(self.settings.teacher or "", Watch(), weights=False)
+            layout = locate(self.settings.teacher or "", Watch(), weights=False).layout
         except SettingsError:  # it will be warned of when its turn comes
             return 0
         return self._resident(model.empty_model(layout))

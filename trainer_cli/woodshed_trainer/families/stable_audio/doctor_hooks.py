@@ -5,15 +5,17 @@ from typing import Any
 import torch
 from diffusers import StableAudio3DiTModel, StableAudio3DurationEmbedder
 from diffusers.models.transformers.transformer_stable_audio3 import StableAudio3RotaryEmbedding
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
+
+from woodshed_schemas.settings import StableAudioSettings
 
 from ...modeling.frozen import empty
 from ...modeling.stock import stream
 from ...runtime.hardware import CPU
 from ..doctor_hooks import SongHooks
 from . import keys
-from .family import StableAudio
+from .encoding import window_frames
 from .layout import Layout
 from .load import layer_weights, load_network
 from .vae import load_coder
@@ -31,42 +33,37 @@ def _stock_transformer(layout: Layout) -> Any:
     return stock
 
 
-class StableAudioHooks(SongHooks[StableAudio]):
+class StableAudioHooks(SongHooks[StableAudioSettings, Layout]):
     @property
     def clip(self) -> str:
-        return f"clip of {self.family.layout.seconds_in(self.family.encodings.window):.2g} s"
+        return f"clip of {self.layout.seconds_in(window_frames(self.assignment.settings, self.layout)):.2g} s"
 
     def check_weights(self) -> None:
-        load_network(self.family.layout, CPU)
-        load_coder(self.family.layout, "decoder", CPU)
+        load_network(self.layout, CPU)
+        load_coder(self.layout, "decoder", CPU)
 
     @property
-    def network(self) -> nn.Module:
-        return self.family.network
-
-    @property
-    def sample_rate(self) -> int | None:
-        return self.family.layout.rate if hasattr(self.family, "layout") else None
+    def sample_rate(self) -> int:
+        return self.layout.rate
 
     def through_vae(self, sound: Tensor) -> Tensor:
-        family = self.family
-        latents = torch.cat(list(load_coder(family.layout, "encoder", family.hardware)([sound])), 1)
-        family.watch.check()
-        return load_coder(family.layout, "decoder", family.hardware).decoded(latents.T, family.watch.check)
+        latents = torch.cat(list(load_coder(self.layout, "encoder", self.hardware)([sound])), 1)
+        self.watch.check()
+        return load_coder(self.layout, "decoder", self.hardware).decoded(latents.T, self.watch.check)
 
     def stock_prediction(self, *arguments: Any) -> Tensor:
         noised, t, condition = arguments
-        layout = self.family.layout
+        layout = self.layout
         weights = layer_weights(layout)
 
         def stored(name: str) -> Tensor:
             return keys.reordered(name, weights[keys.layer_name(keys.network_key(name))], keys.TO_DIFFUSERS)
 
         stock = _stock_transformer(layout)
-        stream(stock, lambda name: stored(f"transformer.{name}"), self.family.watch.check)
+        stream(stock, lambda name: stored(f"transformer.{name}"), self.watch.check)
         low, high = layout.seconds_range
         embedder = StableAudio3DurationEmbedder(stock.config.global_cond_dim, min_val=low, max_val=high)
-        stream(embedder, lambda name: stored(name.replace("linear.", "duration.")), self.family.watch.check)
+        stream(embedder, lambda name: stored(name.replace("linear.", "duration.")), self.watch.check)
 
         duration = embedder(torch.tensor([condition.seconds]))
         text = condition.text.float().cpu()
@@ -76,6 +73,3 @@ class StableAudioHooks(SongHooks[StableAudio]):
         nothing_given = torch.zeros(1, stock.config.local_add_cond_dim, len(noised))
         latents = noised.float().cpu().T[None]
         return stock(latents, torch.tensor([t]), context[None], duration, unpadded[None], nothing_given).sample[0].T
-
-
-HOOKS = StableAudioHooks

@@ -40,6 +40,13 @@ def short_windows(window: int) -> range:
     return range(math.ceil(window / 6), window + 1)
 
 
+def drawn_window(draw: Draw, window: int, settings: StableAudioSettings) -> int:
+    """Told one duration only, an adapter would be untried at every other that people ask for."""
+    random = Random(derive(draw.seed, "window"))
+    shortened = random.random() < settings.short_window_prob
+    return random.choice(short_windows(window)) if shortened else window
+
+
 def prompt_of(item: Item, settings: StableAudioSettings) -> str:
     return prompt_with(item.prompt, **{label: getattr(item, label) for label in settings.prompt_labels})
 
@@ -162,12 +169,6 @@ class Encodings:
 
     def text(self, prompt: str) -> Tensor:
         return self.text_entry(prompt).read("rows")
-
-    def drawn_window(self, draw: Draw) -> int:
-        """Told one duration only, an adapter would be untried at every other that people ask for."""
-        random = Random(derive(draw.seed, "window"))
-        shortened = random.random() < self.settings.short_window_prob
-        return random.choice(short_windows(self.window)) if shortened else self.window
 
     def cut(
         self, item: Item, random: Random, *, augment: bool, window: int | None = None, mask: MaskKind | None = "full"

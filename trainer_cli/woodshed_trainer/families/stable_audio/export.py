@@ -1,49 +1,49 @@
-"""`woodshed export`."""
+"""The adapter that a run leaves, and `woodshed export`."""
 
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.protocol.requests import ExportRequest, Written
+from woodshed_schemas.messages import setting
+from woodshed_schemas.models.adapters import PEFT_FILE
+from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...adapters import Adapter, Tensors, Weights, shapes
-from ...runtime.watch import Watch
 from ...storage.cache import Cache
-from ..export_files import comfyui_remarks, exporting, is_single_file, save_tensors, settings_notes
+from ..adapter_trainee import Adapted
+from ..export_files import comfyui_remarks, settings_notes
+from ..exporting import Converted, Export
+from ..readme import write_readme
 from . import comfyui
-from .adapter_file import Saved, copy_adapter, model_bases, read_adapter
+from .adapter_file import Saved, model_bases, read_adapter, write_adapter
 from .load import layer_weights
 from .locating import locate
-from .readme import IN_COMFYUI, PLAYBACK, write_comfyui_readme, write_readme
+from .model import Network
+from .readme import PLAYBACK, advice
 
 
-def convert(request: ExportRequest, source: Path, settings: StableAudioSettings, watch: Watch) -> Written:
-    if request.target not in ("stable-audio", "comfyui"):
-        raise SettingsError(
-            f"{request.target} can't load a Stable Audio 3 adapter; export it for stable-audio or comfyui.", "target"
-        )
-    saved = read_adapter(source, "run")
-    if request.target == "comfyui":
-        sentences = _write_for_comfyui(request, saved, settings, watch)
-    else:  # a run already keeps the official format
-        with exporting(request.out) as scratch:
-            if is_single_file(request.out):
-                copy_adapter(saved.file, scratch, settings)
-            else:
-                copy_adapter(saved.file, scratch / saved.file.name, settings)
-                write_readme(scratch, settings, "exported by Woodshed")  # an earlier release's gave a caption
-        sentences = ["In stable-audio-3, give the .safetensors file to load_lora.", PLAYBACK]
-    if settings.trigger:
-        sentences.append(f"Its trigger is {settings.trigger!r}.")
-    return Written(path=str(request.out), message=" ".join(sentences))
+def write_folder(folder: Path, adapted: Adapted, settings: StableAudioSettings, step: int) -> None:
+    """What a run keeps, which is the official format."""
+    write_adapter(folder / PEFT_FILE, adapted.adapters, settings, list(cast(Network, adapted.model).layers()))
+    write_readme(folder, advice(settings_notes(settings) | {"step": step}), settings.players, ["stable-audio"])
 
 
-def _write_for_comfyui(request: ExportRequest, saved: Saved, settings: StableAudioSettings, watch: Watch) -> list[str]:
-    """Returns what its user needs to know."""
+def for_official(export: Export[StableAudioSettings]) -> Converted:
+    """With today's notes. The official loader reads `lora_config` alone."""
+    file = read_adapter(export.source, "run").file
+    config = read_header(file).get("__metadata__", {}).get("lora_config", "{}")
+    notes = settings_notes(export.settings)
+    return Converted(export.one_file(load_file(file), notes, file.name, lora_config=config), advice(notes))
+
+
+def for_comfyui(export: Export[StableAudioSettings]) -> Converted:
+    saved = read_adapter(export.source, "run")
     layers = [layer for layer in saved.weights if comfyui.can_adapt(layer)]
     if not layers:
         problem = "This adapter changes only the duration embedder, which ComfyUI can't adapt"
@@ -52,33 +52,30 @@ def _write_for_comfyui(request: ExportRequest, saved: Saved, settings: StableAud
     if len(layers) < len(saved.weights):
         lost.append(
             "ComfyUI can't adapt the duration embedder (seconds_total), so that layer is left out and the adapter "
-            "will sound somewhat different there; train with --exclude seconds_total for an exact export."
+            "will sound somewhat different there; train with "
+            + setting("exclude", "seconds_total")
+            + " for an exact export."
         )
-        watch.warn(lost[0])
-    tensors = _comfyui_tensors(saved, layers, settings, watch, compact=request.compact)
-    remarks = comfyui_remarks(tensors, saved.header.kind)
-    notes = {**settings_notes(settings), "for": "comfyui", "playback": PLAYBACK}
-    with exporting(request.out) as scratch:
-        if is_single_file(request.out):
-            save_tensors(tensors, scratch, notes)
-        else:
-            save_tensors(tensors, scratch / f"{request.out.name}.safetensors", notes)
-            write_comfyui_readme(scratch, settings, [*remarks, *lost])
-    return [PLAYBACK, IN_COMFYUI, *remarks]
+        export.watch.warn(lost[0])
+    tensors = _comfyui_tensors(saved, layers, export)
+    notes = {**settings_notes(export.settings), "for": "comfyui", "playback": PLAYBACK}
+    remarks = [*comfyui_remarks(tensors, saved.header.kind), *lost]
+    return Converted(export.one_file(tensors, notes), advice(notes), remarks)
 
 
 @torch.no_grad()
-def _comfyui_tensors(
-    saved: Saved, layers: list[str], settings: StableAudioSettings, watch: Watch, *, compact: bool
-) -> Tensors:
+def _comfyui_tensors(saved: Saved, layers: list[str], export: Export[StableAudioSettings]) -> Tensors:
     recipe = saved.recipe
-    layout = cache(lambda: locate(settings.model, watch, bases=recipe.needs_bases)[0])  # a plain LoRA needs no model
+    settings = export.settings
+    watch = export.watch
+    # A plain LoRA needs no model.
+    layout = cache(lambda: locate(settings.model, watch, bases=recipe.needs_bases, parts=export.parts).layout)
     stored = cache(lambda: layer_weights(layout()))
 
     def weight(layer: str) -> Tensor:
         own = {name: tuple(tensor.shape) for name, tensor in saved.weights[layer].items()}
         if layer not in stored() or own != shapes(recipe, stored()[layer].shape):
-            raise SettingsError(f"{settings.model} is not the model that was trained; put that one back.", "run")
+            raise export.wrong_model()
         return stored()[layer]
 
     bases: Weights = {}
@@ -90,5 +87,5 @@ def _comfyui_tensors(
     for layer in layers:
         watch.check()
         adapter = Adapter(saved.weights[layer] | bases.get(layer, {}), recipe.scale)
-        tensors |= comfyui.layer_keys(layer, adapter, weight, compact=compact)
+        tensors |= comfyui.layer_keys(layer, adapter, weight, compact=export.compact)
     return tensors

@@ -10,7 +10,7 @@ from woodshed_schemas.settings import StableAudioSettings
 
 from ...diffusion.objectives import Objective, alpha_sigma, noised_and_target
 from ...runtime.hardware import Hardware
-from ..base import Loss
+from ..trainee import Loss
 from .model import Condition, Network
 
 

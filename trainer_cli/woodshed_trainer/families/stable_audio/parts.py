@@ -38,9 +38,8 @@ def _config_folder(gathering: Gathering, *, bases: bool) -> Path:
 
 def _text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
     """The folder of its config and tokenizer, and its weights. `repo` has the official copy."""
-    folders = gathering.config_folders(_TEXT_ENCODER)
-    nearby = (path for path in folders if all((path / name).is_file() for name in TEXT_FILES))
-    folder = next(nearby, None) or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
+    nearby = gathering.config_folder(_TEXT_ENCODER, lambda path: all((path / name).is_file() for name in TEXT_FILES))
+    folder = nearby or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
     config = read_config(folder / "config.json").get("encoder", {})
     wanted = [config.get("vocab_size"), config.get("hidden_size")]
     if weights := gathering.nearby(_TEXT_ENCODER, lambda shapes: shapes[_EMBEDDING] == wanted):

@@ -16,7 +16,7 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
 from ...runtime.hardware import release_memory
-from ..base import Rendering
+from ..trainee import Rendering
 from .encoding import Encodings, prompt_of, window_frames
 from .inpainting import MaskKind
 from .layout import Layout
@@ -143,7 +143,7 @@ def render(network: Network, encodings: Encodings, items: Sequence[Item], *, bas
 
 def _render_teacher(teacher: str, decoder: Coder, encodings: Encodings, shown: Sequence[Demo]) -> Rendering:
     """The same demos from another model, with its own text encoder and this model's decoder."""
-    layout, _ = locate(teacher, encodings.cache.watch)
+    layout = locate(teacher, encodings.cache.watch).layout
     if layout.channels != encodings.layout.channels:
         raise ValueError(f"its latents have {layout.channels} channels, not {encodings.layout.channels}")
     encode = load_text_encoder(layout, encodings.hardware)

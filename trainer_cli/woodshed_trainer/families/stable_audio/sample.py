@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.adapters import adapter_file
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...adapters import Adapters
@@ -125,8 +126,9 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         check_writable(out)
     if unused := [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
-    saved = (comfyui.find_file(request.adapter) or read_adapter(request.adapter)) if request.adapter else None
-    layout, _ = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases)
+    file = adapter_file(request.adapter) if request.adapter else None
+    saved = read_adapter(file) if file and not comfyui.has_comfyui_keys(file) else file
+    layout = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases).layout
     watch.note(layout.sources_note)
     hardware = for_sampling(hardware, request.precision, layout.transformer["embed_dim"])
     latents, valid, seconds = _latents(request, layout, saved, hardware, watch)

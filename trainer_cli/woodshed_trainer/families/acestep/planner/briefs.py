@@ -101,7 +101,7 @@ def plan_sample(
     fetch_code_weights(request.model, layout, watch)
     if request.adapter:
         read_adapter(request.adapter)
-    folder, _ = locate_planner(planner, watch, argument="planner")
+    folder = locate_planner(planner, watch, argument="planner").layout
     with blaming("planner"):
         plan = _sample_plan(request, folder, brief, hardware, watch)
     gc.collect()  # so that the planner goes before the next part comes

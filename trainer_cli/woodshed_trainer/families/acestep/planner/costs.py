@@ -7,7 +7,7 @@ from pathlib import Path
 from woodshed_schemas.models.acestep import read_json
 from woodshed_schemas.protocol.items import Item
 
-from ...base import Needs
+from ...costs import Needs
 from ..codes import FRAMES_PER_CODE
 from ..layout import Config, Layout
 from .text import CODES, CODES_PER_SECOND
@@ -35,14 +35,12 @@ class Extra:
     work: float = 0
     memory: int = 0
     cache: int = 0
-    download: int = 0
 
     def added_to(self, needs: Needs) -> Needs:
         return replace(
             needs,
             encode=max(needs.encode, self.memory),
             cache=needs.cache + self.cache,
-            download=needs.download + self.download,
         )
 
 
@@ -53,7 +51,7 @@ def of_hints(layout: Layout, items: Sequence[Item]) -> Extra:
     return Extra(work=size * tokens, memory=2 * 4 * size, cache=4 * layout.channels * frames)
 
 
-def of_planner(folder: Path, download: int, seconds: float) -> Extra:
+def of_planner(folder: Path, seconds: float) -> Extra:
     """Writing one plan, with weights stored in 16 bits, as every released planner's are."""
     config = read_json(folder / "config.json")
     width = config.get("hidden_size", 2048)
@@ -61,4 +59,4 @@ def of_planner(folder: Path, download: int, seconds: float) -> Extra:
     passes = _CHOICES + CODES_PER_SECOND * seconds
     work = layers * _PROMPT_TOKENS + (layers + CODES * width) * passes * _TOKENS_PER_PASS
     widened_head = 4 * CODES * width  # at most: a CPU widens it in tiles
-    return Extra(work, 2 * (layers + config.get("vocab_size", 217_204) * width) + widened_head, download=download)
+    return Extra(work, 2 * (layers + config.get("vocab_size", 217_204) * width) + widened_head)

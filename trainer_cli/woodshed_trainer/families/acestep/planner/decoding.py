@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.messages import setting
 
 from ....modeling.attention import attend
 from ....modeling.products import arithmetic, product
@@ -110,6 +111,8 @@ class Decoder:
         logits = logits.float().cpu()
         if not logits.isfinite().all():
             raise WoodshedError(
-                "The planner gave values that are not finite; set precision to fp32, or check its weights and adapter."
+                "The planner gave values that are not finite; use "
+                + setting("precision", "fp32")
+                + ", or check its weights and adapter."
             )
         return logits

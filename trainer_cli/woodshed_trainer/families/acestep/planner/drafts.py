@@ -30,7 +30,7 @@ def draft_captions(
     """Each song with its caption, which is empty if the planner wrote none. One model is in memory at a time."""
     hardware.tune_process(settings.threads)
     device = hardware.choose(settings.device, settings.precision).without_fp16()
-    folder, _ = locate_planner(planner, watch, argument="caption_model")
+    folder = locate_planner(planner, watch, argument="caption_model").layout
     with blaming("caption_model"):
         config = read_json(folder / "config.json")
         vocabulary = Vocabulary.read(folder)
@@ -38,7 +38,7 @@ def draft_captions(
     usual = settings.model if settings.family == "acestep" else "acestep"
     codes_model = codes_model or codes_model_beside(Path(planner), usual)
     with blaming("codes_model"):
-        layout, _ = locate(codes_model, watch)
+        layout = locate(codes_model, watch).layout
         fetch_code_weights(codes_model, layout, watch)
     digests = Digests.of(layout, watch, settings.cache)
     codes = SongCodes(Encodings(layout, digests, device, Cache(settings.cache, watch)))

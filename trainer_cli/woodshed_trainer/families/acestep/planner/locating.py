@@ -1,6 +1,6 @@
 """From a planner's name to its folder: on this computer, in the hub's cache, or downloaded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from woodshed_schemas.models.planner import (
 )
 
 from ....runtime.watch import Watch
-from ....storage import hub
+from ....storage import locating
+from ....storage.locating import Located, Wanted
 
 # Woodshed reads the first two. A merged planner carries them all, for the programs that load it.
 DESCRIPTIONS = (
@@ -44,28 +45,27 @@ def blaming(argument: str) -> Iterator[None]:
         raise SettingsError(str(error), argument) from error
 
 
-def _from_hub(model: str, watch: Watch, weights: bool) -> tuple[Path, int]:
+def _from_hub(model: str, watch: Watch, weights: bool) -> Located[Path]:
     repo = SHORT_NAMES.get(model, model)
     inner = Path(USUAL_FOLDER if repo == MAIN_REPO else "")
-    if snapshot := hub.local_copy(repo, lambda root: holds_planner(root / inner), watch):
-        return snapshot / inner, 0
     refusal = SettingsError(f"{repo} holds no planner; name one that does, such as acestep-planner.", "model")
-    if not lists_planner([Path(name).name for name in hub.repo_files(repo, watch) if Path(name).parent == inner]):
+
+    def wanted(files: Mapping[str, int]) -> Wanted:
+        if not lists_planner([Path(name).name for name in files if Path(name).parent == inner]):
+            raise refusal
+        patterns = [(inner / name).as_posix() for name in (*DESCRIPTIONS, *_WEIGHTS)]
+        return Wanted(patterns[:2], patterns)
+
+    found = locating.locate(repo, lambda root: holds_planner(root / inner), wanted, watch, weights=weights)
+    if weights and not holds_planner(found.layout / inner):
         raise refusal
-    patterns = [(inner / name).as_posix() for name in (*DESCRIPTIONS, *_WEIGHTS)]
-    if not weights:
-        folder = hub.download(repo, patterns[:2], watch) / inner
-        return folder, sum(hub.still_to_download(repo, patterns, watch).values())
-    folder = hub.download(repo, patterns, watch) / inner
-    if not holds_planner(folder):
-        raise refusal
-    return folder, 0
+    return Located(found.layout / inner, found.download)
 
 
-def locate_planner(model: str, watch: Watch, *, weights: bool = True, argument: str = "model") -> tuple[Path, int]:
-    """The folder, downloaded if need be. Without `weights`, just config and tokenizer, and the bytes still to come."""
+def locate_planner(model: str, watch: Watch, *, weights: bool = True, argument: str = "model") -> Located[Path]:
+    """Without `weights`, only its config and tokenizer are downloaded."""
     name = planner_name(model, argument)
     if Path(name).is_absolute():
-        return Path(name), 0
+        return Located(Path(name))
     with blaming(argument):
         return _from_hub(name, watch, weights)

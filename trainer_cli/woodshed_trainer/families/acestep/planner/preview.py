@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable
 from dataclasses import astuple
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from woodshed_schemas.messages import setting
 from woodshed_schemas.models.planner import TOKENIZER
 from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.protocol.items import Item
@@ -20,7 +22,7 @@ from ..encoding import Encodings
 from ..text import as_planned, words_of
 from .briefs import Brief, open_planner, plan_for
 from .decoding import Drawing
-from .locating import blaming, locate_planner
+from .locating import blaming
 from .text import Metadata
 
 UNPLANNED = (
@@ -32,7 +34,11 @@ PLANNED = (
     "generate_audio_codes on in ComfyUI. Every step renders the same plan, which settles melody and arrangement, "
     "so if the adapter changes less here than above, turn the planner off."
 )
-NO_PLANNED_ROW = "Both have it on by default; --preview-planner acestep-planner adds a row that is played that way."
+NO_PLANNED_ROW = (
+    "Both have it on by default; "
+    + setting("preview_planner", "acestep-planner")
+    + " adds a row that is played that way."
+)
 
 
 class PlannedPreview(NamedTuple):
@@ -40,13 +46,12 @@ class PlannedPreview(NamedTuple):
     hints: Tensor
 
 
-def plan_preview(planner: str, song: Item, clip: Window, seed: int, encodings: Encodings) -> PlannedPreview:
+def plan_preview(folder: Path, song: Item, clip: Window, seed: int, encodings: Encodings) -> PlannedPreview:
     """The planned twin of `clip`, with its condition in the cache."""
     cache = encodings.cache
     hardware = encodings.hardware
     seconds = clip.frames / encodings.layout.frame_rate
     brief = Brief(song.prompt, words_of(clip.text), seconds, song.bpm, song.keyscale, song.timesignature)
-    folder, _ = locate_planner(planner, cache.watch, argument="preview_planner")
     files = [folder / "config.json", folder / TOKENIZER, *weight_files(folder)]
     digest = fingerprint(files, cache.watch, cache.folder)
     entry = cache.entry("acestep-plans", astuple(brief), seed, digest, hardware.float_precision)

@@ -10,11 +10,10 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from woodshed_schemas.files import follow_umask
 from woodshed_schemas.models.planner import TOKENIZER
-
-from ..acestep.layout import Config
-from ..acestep.planner.model import empty_planner
-from ..acestep.planner.text import END
-from ..acestep.synthetic import random_weights
+from woodshed_trainer.families.acestep.layout import Config
+from woodshed_trainer.families.acestep.planner.model import empty_planner
+from woodshed_trainer.families.acestep.planner.text import END
+from woodshed_trainer.families.acestep.synthetic import random_weights
 
 _CODE_TOKENS = 65_535
 _SPECIAL = ("<|endoftext|>", "<|im_start|>", END, "<think>", "</think>")
