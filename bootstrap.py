@@ -248,7 +248,8 @@ def main(arguments: list[str]) -> None:
     named_build, arguments = take_build(arguments)
     installed = PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted()
     if named_build or not installed or made_by_another_python():
-        if reason := obstacle(named_build):
+        reason = obstacle(named_build)
+        if reason:
             sys.exit(reason)
         try:
             install(named_build)

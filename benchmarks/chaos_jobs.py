@@ -37,7 +37,7 @@ def _acestep(folder: Path) -> Material:
 
 
 def _stable_audio(folder: Path) -> Material:
-    from woodshed_trainer.families.stable_audio.miniature import write_miniature
+    from stable_audio_weights import write_miniature
 
     return songs_job(folder) | {"demo_cfg_scales": "2"}, files_in(write_miniature(folder / "model"))
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from woodshed_trainer.families.stable_audio.synthetic import Dimensions, write_checkpoint
+from stable_audio_weights import Dimensions, write_checkpoint
 
 
 def main() -> None:

@@ -47,10 +47,10 @@ def learn_without_vnni(steps: int, scratch: Path) -> dict[str, Any]:
     return torch.load(scratch / "learned.pt", weights_only=True)
 
 
-def row(model: str, arithmetic: str, cosine: str, gain: float, exact_gain: float) -> bool:
+def row(model: str, dtypes: str, cosine: str, gain: float, exact_gain: float) -> bool:
     met = exact_gain > 0 and gain >= TARGET * exact_gain
     share = f"{gain / exact_gain:.1%}{'' if met else ' (missed)'}"
-    print(f"| {model} | {arithmetic} | {cosine} | {gain:.4g} | {share} |", flush=True)
+    print(f"| {model} | {dtypes} | {cosine} | {gain:.4g} | {share} |", flush=True)
     return met
 
 

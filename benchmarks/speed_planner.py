@@ -60,6 +60,6 @@ def train(out: Path, steps: int, **settings: Any) -> Measured:
         raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
     state = json.loads(saved.read_bytes())
     shutil.rmtree(out)
-    arithmetic = state["arithmetic"]
-    precision = "int8" if arithmetic["int8_layers"] else arithmetic["floats"]
+    dtypes = state["arithmetic"]
+    precision = "int8" if dtypes["int8_layers"] else dtypes["floats"]
     return Measured((moments[-1] - moments[0]) / (steps - 1), state["progress"]["peak_memory"], precision)

@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--bf16", action="store_true", help="the same weights under autocast, on a CPU that has bf16")
     options = parser.parse_args()
     hardware = usual_hardware(options.device)
-    arithmetic = replace(hardware, dtype=torch.bfloat16) if options.bf16 else hardware
+    dtypes = replace(hardware, dtype=torch.bfloat16) if options.bf16 else hardware
     frames = round(25 * options.seconds)
 
     model = AceStepTransformer1DModel(num_hidden_layers=options.layers).to(hardware.device, hardware.dtype)
@@ -45,9 +45,9 @@ def main() -> None:
 
     def clip() -> None:
         noise = random(frames, 64)
-        level = torch.rand(1, device=hardware.device)
-        with arithmetic.autocast():
-            predicted = model(torch.lerp(latents, noise, level), level, level, condition, context).sample
+        timestep = torch.rand(1, device=hardware.device)
+        with dtypes.autocast():
+            predicted = model(torch.lerp(latents, noise, timestep), timestep, timestep, condition, context).sample
         (predicted.float() - (noise - latents)).square().mean().backward()
 
     # Every block allocates alike, so two of them warm up the kernels and the heap in a twelfth of the time.

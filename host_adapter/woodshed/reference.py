@@ -33,7 +33,8 @@ def _takes(schema: Mapping[str, Any]) -> str:
     """A JSON Schema in words."""
     if "anyOf" in schema:
         return ", or ".join(_takes(option) for option in schema["anyOf"] if option.get("type") != "null")
-    if words := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
+    words = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    if words:
         return ", ".join(f"`{word}`" for word in words)
     if schema["type"] == "array":
         return f"list: {_takes(schema.get('items') or schema['prefixItems'][0])}"

@@ -63,7 +63,8 @@ def follow_umask(*paths: Path) -> None:
     for path in paths:
         if path.suffix == ".safetensors":
             with suppress(OSError):  # some file systems have no modes
-                (ordinary := scratch_beside(path)).touch()
+                ordinary = scratch_beside(path)
+                ordinary.touch()
                 mode = ordinary.stat().st_mode  # asking for the umask would change it, for every thread
                 ordinary.unlink()
                 path.chmod(mode)

@@ -96,7 +96,7 @@ def each_pass(monkeypatch):
     def install(act):
         def losses(self, draws):
             for loss in real(self, draws):
-                yield (act(draws[0], loss) if draws[0].level is None else None) or loss
+                yield (act(draws[0], loss) if draws[0].timestep is None else None) or loss
 
         monkeypatch.setattr(family, "losses", losses)
 

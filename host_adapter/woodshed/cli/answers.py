@@ -59,7 +59,8 @@ def _show_item(item: Item) -> None:
     extent = f"{item.width} x {item.height}" if item.kind == "picture" else duration(item.seconds or 0)
     say(f"{item.name}  ({extent})", style="" if item.kind == "picture" else "bold")
     for name, title in _LABELS.items():
-        if (value := getattr(item, name)) not in (None, ""):
+        value = getattr(item, name)
+        if value not in (None, ""):
             source = item.sources.get(name)
             origin = "" if source is None else "  (estimated)" if source == "estimate" else f"  (from {source})"
             say(f"  {title:15}{_label(value)}{origin}")

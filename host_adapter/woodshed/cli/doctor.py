@@ -54,11 +54,13 @@ def _versions() -> Iterator[Finding]:
     lines = [line for line in metadata.requires("woodshed") or () if "extra ==" not in line]
     found = {name: version(name) for name in ("woodshed", *(re.split(r"[^\w.-]", line)[0] for line in lines))}
     yield Finding(topic="Versions", text=", ".join(f"{name} {number}" for name, number in found.items() if number))
-    if missing := [name for name, number in found.items() if not number]:
+    missing = [name for name, number in found.items() if not number]
+    if missing:
         # They may all be in the interpreter that --python names, so the trainer's own start decides what is fatal.
         yield Finding(topic="Versions", text=f"not installed: {', '.join(missing)}", level="lack", remedy=_REINSTALL)
     for name, use in _EXTRAS.items():
-        if number := version(name):
+        number = version(name)
+        if number:
             yield Finding(topic="Extras", text=f"{name} {number}")
         else:
             remedy = f"For {use}, run `pip install {name}`."

@@ -85,7 +85,8 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     if extra:
         raise SettingsError(f"There is no place for {extra[0]!r}; put quotes around a value that holds spaces.")
     given = vars(values)
-    return _under(config, given) if (config := given.pop("config", None)) else given
+    config = given.pop("config", None)
+    return _under(config, given) if config else given
 
 
 def _under(config: Path, flags: dict[str, Any]) -> dict[str, Any]:
@@ -113,7 +114,7 @@ def _add_training(parser: Parser, command: str) -> None:
             "Other changes need --out NEW, and leave RUN as it is."
         )
     else:
-        parser.usage = f"%(prog)s DATA {'--out RUN ' * (command == 'train')}[--model MODEL] [settings]"
+        parser.usage = f"%(prog)s DATA {'--out RUN ' if command == 'train' else ''}[--model MODEL] [settings]"
         text = "A folder of songs or pictures, a dataset JSON, or an m3u playlist."
         parser.add_argument("data", nargs="?", default=argparse.SUPPRESS, metavar="DATA", help=text)
     if command == "train":

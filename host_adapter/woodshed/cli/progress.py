@@ -70,7 +70,8 @@ class _Bars(Progress):
 
     def get_renderables(self) -> Iterable[RenderableType]:
         yield from super().get_renderables()
-        if notice := _STATES.get(self._state()):
+        notice = _STATES.get(self._state())
+        if notice:
             yield Text(notice, "yellow")
 
     def show(self, event: Event) -> None:

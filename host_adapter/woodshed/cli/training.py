@@ -146,7 +146,8 @@ def _print_result(result: Result) -> None:
         say(*(f"  {title:11}{text}" for title, text in rows))
         if result.message:
             say("", result.message, style=_VERDICT_STYLES.get(result.verdict or "", "bold yellow"))
-        if len(steps := [kept.step for kept in kept_steps(RunFolder(result.run))]) > 1:
+        steps = [kept.step for kept in kept_steps(RunFolder(result.run))]
+        if len(steps) > 1:
             comparing = command_line("compare", result.run, "--out", result.run / "compared")
             say(f"To choose among steps {listed(steps)} yourself: {comparing}")
     elif result.state == "stopped" or result.checkpoint:
@@ -173,7 +174,8 @@ def _stop_message(result: Result) -> tuple[str, ...]:
 def pause(run: str, as_json: bool, release: bool) -> Exit:
     job = woodshed.attach(place(run, "run"))
     job.pause(release=release)
-    if (status := job.status).state != "paused":
+    status = job.status
+    if status.state != "paused":
         return _report(job.run.path, as_json, f"There is nothing to pause: the run's state is {status.state}.")
     memory = "has given its memory back" if status.released else "keeps its memory"
     words = f"Paused at step {status.global_step:,}; it {memory}. Wake it with: {command_line('resume', job.run.path)}"
@@ -183,7 +185,8 @@ def pause(run: str, as_json: bool, release: bool) -> Exit:
 def stop(run: str, as_json: bool, after_epoch: bool, force: bool) -> Exit:
     """Waits for the end, so that what comes next in a script finds the work saved. An epoch is too long for that."""
     job = woodshed.attach(place(run, "run"))
-    if (state := job.state) in FINAL_STATES:
+    state = job.state
+    if state in FINAL_STATES:
         return _report(job.run.path, as_json, f"There is nothing to stop: the run's state is {state}.")
     job.stop(after_epoch=after_epoch, force=force)
     if after_epoch:

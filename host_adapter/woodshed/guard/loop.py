@@ -98,7 +98,8 @@ class Guard:
     def receive_event(self, fields: Fields) -> None:
         kind = fields["event"]
         self.sent_event = True
-        if said := _FINAL_EVENTS.get(kind):
+        said = _FINAL_EVENTS.get(kind)
+        if said:
             if self.machine.said is None or said == "said_error" != self.machine.said:
                 self.final = fields
             self.advance(said)
@@ -214,7 +215,8 @@ class Guard:
         released = self.machine.mode == "released"
         wrote_events = self.recorder.publish(state=state, released=released)
         # The host is sent each change of state, so that it knows even while it can't read the folder.
-        if (standing := (state, released, self.trainer.pid)) != self.last_sent:
+        standing = (state, released, self.trainer.pid)
+        if standing != self.last_sent:
             self.last_sent = standing
             self.host_pipe.send({"status": {**self.recorder.status, "updated": time.time()}})
         elif wrote_events:

@@ -33,12 +33,12 @@ def _new_lock(path: str) -> Any:
 def _take_lock(lock: Any, config: GuardConfig) -> bool:
     """Wait out an earlier holder's last moments, but give way to any start that has come in between."""
 
-    def settled() -> bool:
+    def is_steady() -> bool:
         with suppress(TimeoutError):
             lock.acquire(blocking=False)
         return lock.is_locked or read_text(config.status_file) != config.seen_status
 
-    return until(settled, 10, 0.01) and read_text(config.status_file) == config.seen_status
+    return until(is_steady, 10, 0.01) and read_text(config.status_file) == config.seen_status
 
 
 def supervise(config: GuardConfig, host: HostPipe) -> Fields:

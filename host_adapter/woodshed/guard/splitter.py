@@ -13,7 +13,8 @@ _TRIES = 16  # at finding an event in one damaged line; more would let such a li
 
 
 def _finite(text: str) -> float | None:
-    return number if math.isfinite(number := float(text)) else None
+    number = float(text)
+    return number if math.isfinite(number) else None
 
 
 _DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, strict=False)
@@ -58,7 +59,8 @@ class Splitter:
         # The chunk may end within a prefix.
         keep = next((n for n in range(len(mark) - 1, 0, -1) if chunk and data.endswith(mark[:n], at)), 0)
         self._held = data[len(data) - keep :]
-        if rest := data[at : len(data) - keep]:
+        rest = data[at : len(data) - keep]
+        if rest:
             yield rest
 
     def _read(self, line: str, cut: bool) -> Iterator[Fields | bytes]:
@@ -69,7 +71,8 @@ class Splitter:
             if not found:
                 break
             other += before
-            if event := _decode(after.lstrip()):
+            event = _decode(after.lstrip())
+            if event:
                 yield event[0]
                 line = event[1]
                 continue
@@ -77,5 +80,6 @@ class Splitter:
                 yield salvaged
             other = other + found
             line = after
-        if rest := other + line:
+        rest = other + line
+        if rest:
             yield rest.encode() + (b"" if cut else b"\n")

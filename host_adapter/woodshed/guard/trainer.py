@@ -51,9 +51,11 @@ class Trainer:
                 chunk = pipe.read(65536)
                 self.bytes_read += len(chunk)
                 pieces = list(splitter.feed(chunk)) if splitter else [chunk]
-                if text := b"".join(piece for piece in pieces if isinstance(piece, bytes)):
+                text = b"".join(piece for piece in pieces if isinstance(piece, bytes))
+                if text:
                     self._log(text)
-                if (events := [piece for piece in pieces if isinstance(piece, dict)]) or not chunk:
+                events = [piece for piece in pieces if isinstance(piece, dict)]
+                if events or not chunk:
                     self._inbox.put(events)
 
     def _log(self, text: bytes) -> None:
@@ -101,7 +103,8 @@ class Trainer:
             return f"The trainer {'was killed' if name in _FROM_OUTSIDE else 'crashed'} ({name}); resume to try again."
         if code == 0:
             return "The trainer exited without saying that it was done; check that python names an interpreter."
-        if missing := _MISSING_MODULE.findall(self._tail_text()):
+        missing = _MISSING_MODULE.findall(self._tail_text())
+        if missing:
             return (
                 f"The trainer could not import what it needs ({missing[-1].strip()}); "
                 f"install Woodshed's dependencies for {self._config.argv[0]}."

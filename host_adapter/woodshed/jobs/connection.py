@@ -15,7 +15,7 @@ from ..guard.machine import Order
 from ..guard.tree import alive, find, until
 from . import event_log, unguarded
 from .event_log import Ending
-from .status import INTERRUPTED, MOVED, SETTLE_SECONDS, moved, out_of_reach, read_status
+from .status import INTERRUPTED, MOVED, STEADY_SECONDS, moved, out_of_reach, read_status
 
 
 def recorder_process(record: Status) -> tuple[int | None, float | None]:
@@ -86,14 +86,15 @@ class Connection:
         """The status is lost, or is a later start's by now, so only the events say how this one ended."""
         if self._latest.state in FINAL_STATES:
             return event_log.ending_on_disk(self.run, self._latest, end)
-        if final := event_log.final_event(self.run, self.first.events_from, end):
+        final = event_log.final_event(self.run, self.first.events_from, end)
+        if final:
             return Ending(event_log.ended_by(final, self._latest), final, end)
         lost = self._latest.model_copy(update={"state": "interrupted", "error": INTERRUPTED})
         return event_log.ending_on_disk(self.run, lost, end)
 
     def order(self, order: Order) -> None:
         """Return once it has been carried out. A passing shortage of descriptors is waited out."""
-        deadline = time.monotonic() + SETTLE_SECONDS
+        deadline = time.monotonic() + STEADY_SECONDS
         while True:
             try:
                 return self._give(order)

@@ -40,7 +40,8 @@ def read(run: RunFolder, start: int, end: int) -> tuple[list[Event], int]:
             with run.events_file.open("rb") as file:
                 file.seek(start)
                 while at < min(end, start + _BATCH) and not (events and isinstance(events[-1], FinalEvent)):
-                    line = file.readline(longest := 8 * LONGEST_EVENT)  # escaping may lengthen what the guard read
+                    longest = 8 * LONGEST_EVENT
+                    line = file.readline(longest)  # escaping may lengthen what the guard read
                     if not line.endswith(b"\n") and len(line) < longest:
                         break
                     at += len(line)

@@ -18,7 +18,7 @@ from .apart import spawn_apart
 from .connection import Connection, recorder_process
 from .event_log import Ending, FinalEvent
 from .launch import guard_argv
-from .status import INTERRUPTED, SETTLE_SECONDS, recorded
+from .status import INTERRUPTED, STEADY_SECONDS, recorded
 
 
 class GuardConnection(Connection):
@@ -99,14 +99,14 @@ class GuardConnection(Connection):
         return self._latest
 
     def status(self) -> Status:
-        def settled() -> bool:
+        def is_steady() -> bool:
             now = self._read_record()
             with suppress(OSError):
                 return now.state in FINAL_STATES or now.released or exists(now.pid)
             return True
 
         # Between a trainer's death and its guard's verdict, no state would be true.
-        known = until(lambda: self._ending or settled(), SETTLE_SECONDS, 0.005)
+        known = until(lambda: self._ending or is_steady(), STEADY_SECONDS, 0.005)
         if self._ending:
             return self._ending.status
         if self._latest.state in FINAL_STATES or (known and self._process.returncode is None):

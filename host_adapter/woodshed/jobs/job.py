@@ -178,7 +178,8 @@ class Job:
         try:
             for event in self.events():
                 self._calls += 1
-                if inspect.iscoroutine(answer := on_event(event)):  # such as from a lambda around an async function
+                answer = on_event(event)
+                if inspect.iscoroutine(answer):  # such as from a lambda around an async function
                     answer.close()
                     raise WoodshedError(NOT_AWAITED)
         except BaseException as error:

@@ -40,7 +40,8 @@ def way_out(top: Path, inside: Callable[[Path], bool], *, hidden: bool = False) 
             elif entry.is_symlink() or os.name == "nt":  # where a junction passes for a plain folder
                 if not inside(Path(entry.path)):
                     return Path(entry.path)
-                if (real := os.path.realpath(entry)) not in followed:
+                real = os.path.realpath(entry)
+                if real not in followed:
                     followed.add(real)
                     folders.append(real)
             else:
@@ -51,7 +52,8 @@ def way_out(top: Path, inside: Callable[[Path], bool], *, hidden: bool = False) 
         if not inside(path):
             return path
         shards = shards_of(path) if path.name.endswith(_INDEXES) and path.is_file() else []
-        if outside := [shard for shard in shards if not inside(shard)]:
+        outside = [shard for shard in shards if not inside(shard)]
+        if outside:
             return outside[0]
     return None
 

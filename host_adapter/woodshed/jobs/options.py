@@ -70,7 +70,8 @@ class HostOptions:
 
 def options_of(job: Status) -> dict[str, Any] | None:
     """The options that a job was started with. None if it has no living guard to ask."""
-    if guard := find(job.guard_pid, job.guard_created):
+    guard = find(job.guard_pid, job.guard_created)
+    if guard:
         with suppress(psutil.Error, KeyError):
             return json.loads(guard.environ()[_VARIABLE])
     return None

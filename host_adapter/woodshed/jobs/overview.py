@@ -28,7 +28,7 @@ def is_run(folder: Path) -> bool:
 
 
 def _raise_shortage(error: OSError) -> None:
-    if is_shortage(error):  # or a live run would be overlooked
+    if is_shortage(error):  # A live run must not be overlooked.
         raise error
 
 
@@ -63,7 +63,8 @@ def _adapter(folder: Path) -> dict[str, Any]:
 
 def _rank(file: Path) -> int | None:
     """PEFT keeps it beside the weights, and Stable Audio in their header."""
-    if config := _read(file.with_name("adapter_config.json")):
+    config = _read(file.with_name("adapter_config.json"))
+    if config:
         return config.get("r", config.get("rank"))
     with suppress(SettingsError):
         return read_adapter_header(file, "adapter").rank

@@ -19,7 +19,7 @@ from woodshed_schemas.settings.changes import in_place_values
 from .limits import Limits
 from .options import options_of
 from .overview import describe, find_runs, is_run
-from .queue_file import Entries, Entry, last_change, locked_queue, queue_warnings, read_queue
+from .queue_file import Entries, QueuedJob, last_change, locked_queue, queue_warnings, read_queue
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
 
@@ -51,7 +51,7 @@ class JobQueue:
                     raise SettingsError(
                         f"The job {other} is already waiting under that name; change " + setting("out") + ".", "out"
                     )
-            self._enqueue(queue, job_id, Entry(settings=settings.model_dump(mode="json", exclude_unset=True)))
+            self._enqueue(queue, job_id, QueuedJob(settings=settings.model_dump(mode="json", exclude_unset=True)))
 
     def status(self, job_id: str) -> dict[str, Any]:
         return self._status({} if self._is_live(job_id) else read_queue(self.root), job_id)
@@ -85,11 +85,11 @@ class JobQueue:
                 raise SettingsError(f"The job {job_id} is still stopping; resume it once it has stopped.", "job_id")
             if entry and state != "queued":
                 self._enqueue(
-                    queue, job_id, Entry(settings=entry.settings, changes=entry.changes | changes, seen=entry.seen)
+                    queue, job_id, QueuedJob(settings=entry.settings, changes=entry.changes | changes, seen=entry.seen)
                 )
             elif state in FINAL_STATES:
                 self._enqueue(
-                    queue, job_id, Entry(settings=None, changes=changes, seen=last_change(self.root / job_id))
+                    queue, job_id, QueuedJob(settings=None, changes=changes, seen=last_change(self.root / job_id))
                 )
             elif changes:
                 name = next(iter(changes))
@@ -111,7 +111,8 @@ class JobQueue:
         if self._is_live(job_id):
             return False
         with locked_queue(self.root) as queue:
-            if (entry := queue.get(job_id)) and entry.state in before:
+            entry = queue.get(job_id)
+            if entry and entry.state in before:
                 entry.state = state
             return entry is not None
 
@@ -149,7 +150,7 @@ class JobQueue:
         place = {"queue_position": queued.index(job_id) + 1} if job_id in queued else {}
         return known | {"state": entry.state, "error": entry.error} | place
 
-    def _enqueue(self, queue: Entries, job_id: str, entry: Entry) -> None:
+    def _enqueue(self, queue: Entries, job_id: str, entry: QueuedJob) -> None:
         """Join the back of the queue. If that is the front as well, a refusal reaches the caller at once."""
         self._check(job_id, entry)
         earlier = queue.pop(job_id, None)
@@ -167,7 +168,7 @@ class JobQueue:
         """A paused job keeps its place, or waking it would exceed the limit."""
         return not self._busy() and sum(map(self._is_live, self._run_ids())) < self.max_jobs
 
-    def _check(self, job_id: str, entry: Entry) -> Settings:
+    def _check(self, job_id: str, entry: QueuedJob) -> Settings:
         out = self.root / self.limits.job_id(job_id, "job_id")
         try:
             if not entry.settings:
@@ -177,7 +178,8 @@ class JobQueue:
                 settings = validated(kind, {**entry.settings, "out": out})
             else:
                 raise SettingsError(f"Its family {family[:80]!r} is not one that this version knows.")
-            if others := entry.changes.keys() - in_place_values(settings).keys():
+            others = entry.changes.keys() - in_place_values(settings).keys()
+            if others:
                 raise SettingsError(f"Its {min(others)[:80]} can't change in place.")
             if entry.changes:
                 settings = validated(type(settings), settings.model_dump() | entry.changes)
@@ -188,14 +190,14 @@ class JobQueue:
 
     def _check_paused(self, job_id: str) -> None:
         """A released job gets a new trainer, which reads the run afresh but keeps the confinement of the old."""
-        settings = self._check(job_id, Entry(settings=None))
+        settings = self._check(job_id, QueuedJob(settings=None))
         status = woodshed.status(self.root / job_id)
         environment = (options_of(status) or {}).get("env", {})
         # Only a dataset JSON names files that no look at the folders finds.
         if status.released and settings.data.is_file() and not self.limits.environment.items() <= environment.items():
             raise SettingsError(f"The job {job_id} began under other limits; stop it, then resume it.", "job_id")
 
-    def _launch(self, job_id: str, entry: Entry) -> None:
+    def _launch(self, job_id: str, entry: QueuedJob) -> None:
         """Detached, because an MCP client kills its server soon after hanging up."""
         how: dict[str, Any] = {"detach": True, "python": self.python, "env": self.limits.environment}
         if entry.settings:
@@ -229,7 +231,8 @@ class JobQueue:
                         self._advance(queue)
             except Exception as error:  # a full disk may pass, and the queue must outlast it
                 if str(error) != last_error:
-                    print(last_error := str(error), file=sys.stderr)
+                    last_error = str(error)
+                    print(last_error, file=sys.stderr)
             self._closed.wait(_LOOK_SECONDS)
 
 

@@ -16,7 +16,7 @@ from woodshed_schemas.files import read_text, remove_file, write_text
 from woodshed_schemas.runs.folder import RunFolder
 
 
-class Entry(BaseModel):
+class QueuedJob(BaseModel):
     """A job that has not been launched. Only a queued one is ever picked."""
 
     settings: dict[str, Any] | None  # None carries on a run that exists
@@ -27,7 +27,7 @@ class Entry(BaseModel):
     seen: int = 0  # `last_change` of the run when the entry was made
 
 
-Entries = dict[str, Entry]  # by job id, in the order of their turns
+Entries = dict[str, QueuedJob]  # by job id, in the order of their turns
 _FORMAT = TypeAdapter(Entries)
 _FILE = ".woodshed-queue.json"
 _SET_ASIDE = ".woodshed-queue.damaged.json"
@@ -55,12 +55,12 @@ def _stored(file: Path) -> tuple[dict[str, Any], bool]:
     return {}, not os.path.lexists(file)  # unless it was removed as we looked
 
 
-def _entry(root: Path, job_id: str, record: object) -> Entry:
+def _entry(root: Path, job_id: str, record: object) -> QueuedJob:
     try:
-        return Entry.model_validate(record)
+        return QueuedJob.model_validate(record)
     except ValidationError:
         error = f"The record of {job_id} in {root / _FILE} is damaged; start or resume that job again."
-        return Entry(settings=None, state="failed", error=error, seen=last_change(root / job_id))
+        return QueuedJob(settings=None, state="failed", error=error, seen=last_change(root / job_id))
 
 
 def read_queue(root: Path) -> Entries:

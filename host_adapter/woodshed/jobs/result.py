@@ -51,7 +51,8 @@ def result_of(run: RunFolder, status: Status, final: Done | Stopped | Error) -> 
     error = final if isinstance(final, Error) else Error()
     state = "failed" if status.refusal else status.state  # of this job, whatever the run's
     cause = error.message or status.error or ""
-    if remedy := remedy_of(status.refusal):
+    remedy = remedy_of(status.refusal)
+    if remedy:
         cause = in_python(cause, remedy)
     return Result(
         state=state,

@@ -100,7 +100,8 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
     except SettingsError as error:
         at_fault = {name: value for name, value in {**options, "config": config}.items() if name == error.argument}
         refusal = Refusal(argument=error.argument, run=str(folder.path), changes=changes | at_fault)
-        if remedy := remedy_of(refusal, host.root if host else None):
+        remedy = remedy_of(refusal, host.root if host else None)
+        if remedy:
             raise ResumeRefused(str(error), error.argument, remedy) from None
         raise
 
@@ -163,10 +164,11 @@ def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: di
     """The new job gets the options of the old, which only its guard knows."""
     now = job.status
     options = options_of(now)
-    for name in now.host_options if options is None else ():
-        if changes.get(name) is None:
-            message = f"That job was started with its own {name}, which ended with it; give {name} again."
-            raise SettingsError(message, name)
+    if options is None:
+        for name in now.host_options:
+            if changes.get(name) is None:
+                message = f"That job was started with its own {name}, which ended with it; give {name} again."
+                raise SettingsError(message, name)
     return _adjust({**(options or {}), "detach": True, "on_event": on_event}, job, out, changes)
 
 

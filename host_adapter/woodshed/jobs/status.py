@@ -21,7 +21,7 @@ Run = str | os.PathLike[str] | RunFolder
 
 INTERRUPTED = "The run's processes were killed before they could record an end; resume it to carry on."
 MOVED = "This run was moved while it was being trained; move it back to {}, or force a stop and lose what is not saved."
-SETTLE_SECONDS = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
+STEADY_SECONDS = 3.0  # the longest that a guard should need to write its first status, or to judge a dead trainer
 
 
 def run_folder(run: Run) -> RunFolder:
@@ -31,7 +31,8 @@ def run_folder(run: Run) -> RunFolder:
 def recorded(run: RunFolder) -> Status | None:
     """status.json as it stands. On a full disk it is rewritten in place, so a torn read deserves another."""
     for _ in range(3):
-        if not (text := read_text(run.status_file)):
+        text = read_text(run.status_file)
+        if not text:
             break
         with suppress(ValueError, RecursionError):
             return Status.model_validate(json.loads(text))
@@ -112,12 +113,12 @@ def out_of_reach(run: RunFolder, error: OSError) -> WoodshedError:
 
 def read_status(run: RunFolder) -> Status:
     """`status`, but a shortage of descriptors is raised as the OSError that it is."""
-    deadline = time.monotonic() + SETTLE_SECONDS
+    deadline = time.monotonic() + STEADY_SECONDS
     while True:
-        answer, settled = _checked(run, recorded(run) or _await_record(run) or _inferred(run))
+        answer, is_steady = _checked(run, recorded(run) or _await_record(run) or _inferred(run))
         if "warnings" not in answer.model_fields_set:  # the status was lost, or an earlier release wrote it
             answer.warnings = RunWarnings(run.events_file).messages
-        if settled:
+        if is_steady:
             return answer
         if time.monotonic() > deadline:
             return answer.model_copy(update={"state": "stopping"})
@@ -129,7 +130,7 @@ def _await_record(run: RunFolder) -> Status | None:
 
     def just_changed() -> bool:
         with suppress(OSError):
-            return abs(time.time() - run.path.stat().st_mtime) < SETTLE_SECONDS
+            return abs(time.time() - run.path.stat().st_mtime) < STEADY_SECONDS
         return False
 
     def expected() -> bool:
@@ -137,7 +138,7 @@ def _await_record(run: RunFolder) -> Status | None:
 
     if _locked(run) and (script := _frozen_script(run)):
         return Status(state="paused", pid=script.pid, pid_created=script.create_time(), global_step=_last_step(run))
-    if not until(lambda: not expected() or recorded(run), SETTLE_SECONDS, 0.02) and _locked(run):
+    if not until(lambda: not expected() or recorded(run), STEADY_SECONDS, 0.02) and _locked(run):
         raise WoodshedError(f"{run.status_file} can't be read, though the run is being trained; free some disk space.")
     return recorded(run)
 

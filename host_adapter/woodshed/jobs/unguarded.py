@@ -28,12 +28,14 @@ def _force(trainer: psutil.Process, tree: Tree) -> None:
 
 
 def force(status: Status) -> None:
-    if trainer := find(status.pid, status.pid_created):
+    trainer = find(status.pid, status.pid_created)
+    if trainer:
         _force(trainer, Tree(trainer))
 
 
 def carry_out(run: RunFolder, status: Status, order: Order) -> None:
-    if not (trainer := find(status.pid, status.pid_created)):
+    trainer = find(status.pid, status.pid_created)
+    if not trainer:
         return
     tree = Tree(trainer)
     stopping = run.stop_file.exists() and AFTER_EPOCH not in read_text(run.stop_file)
@@ -54,14 +56,16 @@ def carry_out(run: RunFolder, status: Status, order: Order) -> None:
 
 def stop_and_wait(run: RunFolder, status: Status, grace: float) -> None:
     """Climb the whole ladder, and return when nothing of the tree is left."""
-    if trainer := find(status.pid, status.pid_created):
+    trainer = find(status.pid, status.pid_created)
+    if trainer:
         tree = Tree(trainer)
         _request(run, tree)
         allowed = patience(Machine("stopping"), grace, status.clip_and_save_seconds, saving=False)
         until(lambda: not alive(trainer), allowed or grace, 0.02)
         _force(trainer, tree)
-    for process in psutil.process_iter() if psutil.POSIX else ():
-        with suppress(OSError, psutil.Error):
-            # Orphans keep the guard's session, whose number can't be reused while one of them lives.
-            if os.getsid(process.pid) == status.guard_pid and not psutil.pid_exists(status.guard_pid):
-                Tree(process).kill()
+    if psutil.POSIX:
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                # Orphans keep the guard's session, whose number can't be reused while one of them lives.
+                if os.getsid(process.pid) == status.guard_pid and not psutil.pid_exists(status.guard_pid):
+                    Tree(process).kill()

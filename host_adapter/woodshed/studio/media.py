@@ -91,6 +91,7 @@ def _make_room(folder: Path) -> None:
     for mark in sorted(folder.glob("*.used"), key=os.path.getmtime, reverse=True):
         files = list(folder.glob(f"{mark.stem}.*"))
         total += sum(map(os.path.getsize, files))
-        for file in files if total > CONVERTED_BYTES else ():
-            with suppress(OSError):  # Windows keeps one that is being played
-                file.unlink()
+        if total > CONVERTED_BYTES:
+            for file in files:
+                with suppress(OSError):  # Windows keeps one that is being played
+                    file.unlink()

@@ -95,7 +95,8 @@ class Toolbox:
         sources = {"data": limits.source(data, "data"), "model": model and limits.model(model)}
         if "labels" in values:
             sources["labels"] = limits.source(values["labels"], "labels")
-        if codes_model := values.get("codes_model"):
+        codes_model = values.get("codes_model")
+        if codes_model:
             sources["codes_model"] = limits.model(codes_model, "codes_model")
         settings = resolve_settings(values | sources, hub_files)
         limits.check(settings)

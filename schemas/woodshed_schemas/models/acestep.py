@@ -128,9 +128,11 @@ def _variant(file: ModelFile, kind: str, name: str) -> str:
 def variant_of(file: ModelFile) -> str:
     """The shapes tell XL and no more, so the file's name must tell the rest, or else a config beside it."""
     for name in names_of(file.path):
-        if len(kinds := set(re.findall("turbo|sft|base", name))) == 1:
+        kinds = set(re.findall("turbo|sft|base", name))
+        if len(kinds) == 1:
             return _variant(file, kinds.pop(), name)
-    if config_says(beside := file.path.parent, "model_type") == "acestep":
+    beside = file.path.parent
+    if config_says(beside, "model_type") == "acestep":
         return _variant(file, "turbo" if config_says(beside, "is_turbo") else "base", "")
     raise SettingsError(
         f"The name of {file.path} doesn't say whether it is ACE-Step's base, sft or turbo, and its weights can't; "

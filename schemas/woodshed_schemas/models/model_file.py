@@ -48,7 +48,8 @@ class ModelFile:
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             message = f"{path} is damaged, cut short or not a safetensors file; download it again."
             raise SettingsError(message, "model") from None
-        if (size := path.stat().st_size) < whole:
+        size = path.stat().st_size
+        if size < whole:
             raise SettingsError(f"{path} is cut short, at {size:,} of {whole:,} bytes; download it again.", "model")
         return cls(path, shapes, dtypes)
 

@@ -69,7 +69,8 @@ def planner_name(model: str, argument: str) -> str:
     folder = path.parent if path.is_file() and path.name.startswith(STEMS[0]) else path
     if holds_planner(folder, argument):
         return str(folder)
-    if near := _planners_near(path):
+    near = _planners_near(path)
+    if near:
         raise SettingsError(f"{path} is not a planner; did you mean {' or '.join(map(str, near))}?", argument)
     raise SettingsError(
         f"{path} is not a planner; give a folder such as {USUAL_FOLDER}, which holds a language model with audio "
@@ -80,8 +81,9 @@ def planner_name(model: str, argument: str) -> str:
 
 def codes_model_beside(planner: Path, otherwise: str = "acestep") -> str:
     """The variant that lies beside a planner's folder, as the ACE-Step app keeps them."""
-    for silence in sorted(planner.parent.glob(f"*/{SILENCE}")) if planner.is_absolute() else ():
-        with suppress(SettingsError):  # such as one whose download was stopped
-            if holds_whole_model(silence.parent):
-                return str(silence.parent)
+    if planner.is_absolute():
+        for silence in sorted(planner.parent.glob(f"*/{SILENCE}")):
+            with suppress(SettingsError):  # such as one whose download was stopped
+                if holds_whole_model(silence.parent):
+                    return str(silence.parent)
     return otherwise

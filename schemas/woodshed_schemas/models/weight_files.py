@@ -26,11 +26,14 @@ def weight_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     for stem in STEMS:
-        if (single := path / f"{stem}.safetensors").is_file():
+        single = path / f"{stem}.safetensors"
+        if single.is_file():
             return [single]
-        if (index := path / f"{stem}.safetensors.index.json").is_file():
+        index = path / f"{stem}.safetensors.index.json"
+        if index.is_file():
             files = shards_of(index)
-            if absent := [file for file in files if not file.is_file()]:
+            absent = [file for file in files if not file.is_file()]
+            if absent:
                 raise SettingsError(f"{absent[0]} is missing; {REMEDY}", "model")
             return files
     raise SettingsError(f"There are no safetensors weights at {path}; {REMEDY}", "model")

@@ -64,6 +64,7 @@ def picture_files(folder: Path) -> list[Path]:
     """If `frames/` holds any, only those: a tool that cuts up video leaves its rejected frames beside it."""
     suffixes = read_suffixes("pictures")
     for source in (folder / "frames", folder):
-        if found := [path for path in walk(source) if path.suffix.lower() in suffixes]:
+        found = [path for path in walk(source) if path.suffix.lower() in suffixes]
+        if found:
             return found
     return []

@@ -134,7 +134,7 @@ class CompareRequest(Checked):
 PER_CLIP = frozenset({"out", "adapter", "step", "strength", "prompt", "noise"})
 
 
-class Clip(BaseModel):
+class ComparedClip(BaseModel):
     """One sound or picture of a comparison."""
 
     prompt: str  # as the model was given it, with the trigger
@@ -151,7 +151,7 @@ class Comparison(BaseModel):
 
     path: str  # the folder
     page: str
-    clips: list[Clip]  # by prompt, seed, step and strength
+    clips: list[ComparedClip]  # by prompt, seed, step and strength
     loudness: float | None = None  # of every clip, in LUFS; None for pictures
     message: Text = ""
 

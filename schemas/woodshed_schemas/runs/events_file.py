@@ -46,7 +46,8 @@ class EventsFile:
     def restore(self) -> None:
         """Copy it back from the open descriptor. If it was emptied, one blank line stands for what is lost."""
         with new_file(self._path, durable=False) as scratch, scratch.open("wb") as copy:
-            if (lost := self.size - self._file.seek(0, os.SEEK_END)) > 0:
+            lost = self.size - self._file.seek(0, os.SEEK_END)
+            if lost > 0:
                 copy.write(b"\n".rjust(lost))
             self._file.seek(0)
             shutil.copyfileobj(self._file, copy)

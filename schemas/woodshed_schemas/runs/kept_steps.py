@@ -60,7 +60,8 @@ def _folders(run: RunFolder, report: Report) -> dict[Path, int | None]:
     }
     found |= {run.kept(step): step for step in run.kept_steps()}
     for checkpoint in run.checkpoints():
-        if (step := int(checkpoint.name.removeprefix("checkpoint-"))) and (checkpoint / "state.json").is_file():
+        step = int(checkpoint.name.removeprefix("checkpoint-"))
+        if step and (checkpoint / "state.json").is_file():
             found[checkpoint] = step
     return {folder: step for folder, step in found.items() if os.path.isdir(folder)}
 
@@ -159,7 +160,8 @@ def _explained(
     place = f"{folder.relative_to(run.path).as_posix()}/"
     using = f"Using step {step} ({place})" if step else f"Using {place}"
     verdict = "verdict" if report.state == "done" else "verdict so far"
-    if advised := _advised(run, report, folders):
+    advised = _advised(run, report, folders)
+    if advised:
         if folder == advised or (step and step == folders[advised]):
             return f"{using}, which the {verdict} says to keep.", ""
         return f"{using}. The {verdict} says to keep step {folders[advised]}.", ""

@@ -44,7 +44,8 @@ def _models_within(folder: Path) -> list[Path]:
 
 def model_in_folder(folder: Path) -> tuple[str, Path]:
     """The family, and the model's own path."""
-    if family := _family_of_folder(folder):
+    family = _family_of_folder(folder)
+    if family:
         return family, folder
     inner = _models_within(folder)
     inner = [path for path in inner if not holds_planner(path)] or inner  # a planner is trained only when it is named
@@ -83,9 +84,11 @@ def model_in_file(path: Path) -> tuple[str, Path]:
         raise SettingsError(f"{path} is not a .safetensors file; give one, or the model's folder.", "model")
     file = ModelFile.read(path)
     if _SHARD.search(path.stem) or (path.stem in STEMS and _usable(path.parent)):
-        if family := _family_of_folder(path.parent):
+        family = _family_of_folder(path.parent)
+        if family:
             return family, path.parent
         raise SettingsError(f"{path} is one shard of a model; give the model's folder, with its config.", "model")
-    if family := _family_of_file(file):
+    family = _family_of_file(file)
+    if family:
         return family, path
     raise SettingsError(f"{path} {_what_it_is(file)}.", "model")

@@ -69,7 +69,10 @@ def migrated_record(record: Mapping[str, Any]) -> dict[str, Any]:
     progress = dict(record.get("progress", {}))
     progress["passes"] = progress.pop("rounds", 0)
     progress["followed_up"] = progress.pop("settled", False)
-    return {**record, "progress": progress, "data": _stored_data(record), "parts": None}
+    history = dict(record.get("history", {}))
+    history["probes"] = [probe | {"timestep": probe["level"]} for probe in history.get("probes", [])]
+    renamed = {"progress": progress, "history": history, "dtypes": record.get("arithmetic")}
+    return {**record, **renamed, "data": _stored_data(record), "parts": None}
 
 
 def _stored_data(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,8 @@ class Recorder:
     def _update_status(self, fields: Fields) -> None:
         kind = fields["event"]
         for name in _COUNTS.get(kind, ()):
-            if (count := number(fields, name)) is not None:
+            count = number(fields, name)
+            if count is not None:
                 self.status[name] = int(count)
         if kind == "step":
             self.status |= {name: number(fields, name) for name in ("loss", "seconds_left")} | {"phase": "train"}

@@ -126,9 +126,11 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
         what = "audio" if settings.medium == "songs" else "pictures"
         kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])
         raise SettingsError(f"{sources.data} holds no {what} ({kinds} and others); choose a folder that does.", "data")
-    if (labels := getattr(settings, "labels", None)) and not os.path.exists(labels):
+    labels = getattr(settings, "labels", None)
+    if labels and not os.path.exists(labels):
         raise SettingsError(f"The labels folder {labels} does not exist; check the path.", "labels")
-    if (planner := getattr(settings, "preview_planner", None)) and settings.preview_every != 0:
+    planner = getattr(settings, "preview_planner", None)
+    if planner and settings.preview_every != 0:
         return settings.model_copy(update={"preview_planner": planner_name(planner, "preview_planner")})
     return settings
 

@@ -48,7 +48,8 @@ Fixed = Annotated[_T, Change.FIXED]
 def change_of(kind: type[BaseModel], name: str) -> Change:
     """As the field declares it. A family that gives a field another default need not declare it again."""
     for owner in kind.__mro__:
-        if field := getattr(owner, "__pydantic_fields__", {}).get(name):
+        field = getattr(owner, "__pydantic_fields__", {}).get(name)
+        if field:
             for part in field.metadata:
                 if isinstance(part, Change):
                     return part

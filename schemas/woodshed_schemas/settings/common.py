@@ -286,7 +286,8 @@ def validated(kind: type[_M], values: Mapping[str, Any]) -> _M:
     except ValidationError as report:
         problem = min(report.errors(), key=lambda error: error["type"] != "extra_forbidden")
     name = str(problem["loc"][0]) if problem["loc"] else ""
-    if isinstance(cause := problem.get("ctx", {}).get("error"), SettingsError):
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, SettingsError):
         raise cause
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, kind.model_fields, 1, 0.75)

@@ -188,7 +188,8 @@ class StableAudioSettings(FlowSettings):
             return values
         defaults: dict[str, Any] = {"ot_coupling": str(values.get("batch_size", 1)) != "1"}
         defaults["adapt_duration"] = values.get("init_adapter") is not None
-        if isinstance(start := values.get("init_adapter"), str | Path) and not values.keys() >= _SHAPE:
+        start = values.get("init_adapter")
+        if isinstance(start, str | Path) and not values.keys() >= _SHAPE:
             defaults |= _shape_of(Path(start).expanduser())
         return defaults | dict(values)
 

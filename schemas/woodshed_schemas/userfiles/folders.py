@@ -21,7 +21,8 @@ def media_in(folder: Path) -> list[str]:
     pictures: set[Path] = set()
     videos: list[Path] = []
     for found in walk(folder):
-        path = absent[0] if (absent := stood_in_for(found)) else found
+        absent = stood_in_for(found)
+        path = absent[0] if absent else found
         suffix = path.suffix.lower()
         has_audio |= suffix in _AUDIO
         if suffix in _PICTURES:

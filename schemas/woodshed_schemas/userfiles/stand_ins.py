@@ -22,7 +22,8 @@ _BY_CONTENT = (
 def stood_in_for(path: Path) -> tuple[Path, str] | None:
     """The absent file whose place `path` keeps, going by its name, and the cause."""
     for pattern, cause in _BY_NAME:
-        if (match := re.fullmatch(pattern, path.name, re.IGNORECASE)) and match[1].strip("."):
+        match = re.fullmatch(pattern, path.name, re.IGNORECASE)
+        if match and match[1].strip("."):
             absent = path.with_name(match[1])
             return None if os.path.exists(absent) else (absent, cause)
     return None

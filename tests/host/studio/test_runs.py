@@ -18,7 +18,7 @@ from woodshed.studio.work.form import checked_settings, equal_command
 from woodshed.studio.work.studio import Studio
 from woodshed.studio.work.timeline import timeline_of
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
-from woodshed_schemas.protocol.requests import Clip, Comparison, Written
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES
@@ -149,8 +149,8 @@ def test_a_comparison_that_lacks_a_take_fails_and_shows_the_rest(visitor, root, 
     def ask(task, command, values, answer):
         asked.append(values)
         values["out"].mkdir(parents=True)
-        base = Clip(prompt="", seed=1, step=0, strength=0, title="Base", path=str(values["out"] / "1-base.wav"))
-        broken = Clip(prompt="", seed=1, step=10, strength=1, title="Step 10", error="It is not finite.")
+        base = ComparedClip(prompt="", seed=1, step=0, strength=0, title="Base", path=str(values["out"] / "1-base.wav"))
+        broken = ComparedClip(prompt="", seed=1, step=10, strength=1, title="Step 10", error="It is not finite.")
         return Comparison(path=str(values["out"]), page="", clips=[base, broken])
 
     monkeypatch.setattr(visitor.studio, "ask", ask)

@@ -150,7 +150,7 @@ def test_recomputing_changes_no_bit_of_the_gradients(kind, dtype, device):
         return torch.autograd.grad(y.float().square().sum(), [p for p in block.parameters() if p.requires_grad])
 
     kept = gradients()
-    frozen.recompute(block)
+    frozen.checkpoint_activations(block)
     torch.testing.assert_close(gradients(), kept, atol=0, rtol=0)
 
 

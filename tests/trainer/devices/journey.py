@@ -1,12 +1,12 @@
 """All that a user does with a family, on whichever device is chosen, at the smallest size that shows a fault."""
 
+from benchmarks.stable_audio_weights import write_miniature as write_stable_audio
 from tests.support import train_here
 from tests.trainer.conftest import named, stop_at, write_tune
 from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from tests.trainer.families.ddpm.support import TINY, draw_pictures
 from woodshed_schemas.settings import FAMILIES as SETTINGS
 from woodshed_trainer.families.acestep.miniature import write_miniature as write_acestep
-from woodshed_trainer.families.stable_audio.miniature import write_miniature as write_stable_audio
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 

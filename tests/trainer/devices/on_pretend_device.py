@@ -44,7 +44,7 @@ def tiny(tmp_path_factory):
     return tiny_settings("acestep", tmp_path_factory.mktemp("tiny"))
 
 
-def arithmetic(checkpoint):
+def dtypes(checkpoint):
     return json.loads((checkpoint / "state.json").read_text())["arithmetic"]["floats"]
 
 
@@ -63,7 +63,7 @@ def test_a_card_without_bf16_trains_in_fp16_as_it_would_in_fp32(family, tmp_path
     settings = tiny_settings(family, tmp_path) | {"steps": 1}
     narrow = train_here(**settings, out=tmp_path / "narrow")
     assert torch.float16 in card.products and torch.bfloat16 not in card.products
-    assert not warnings_in(narrow) and arithmetic(tmp_path / "narrow" / "checkpoint-1") == "fp16"
+    assert not warnings_in(narrow) and dtypes(tmp_path / "narrow" / "checkpoint-1") == "fp16"
     (step,) = named(narrow, "step")
     (exact,) = named(train_here(**settings, device="cpu", precision="fp32", out=tmp_path / "exact"), "step")
     assert (step.loss, step.grad_norm) == pytest.approx((exact.loss, exact.grad_norm), rel=0.1)
@@ -137,7 +137,7 @@ def test_a_model_that_overflows_fp16_goes_on_in_fp32(tiny, tmp_path, monkeypatch
     events = train_here(**tiny, precision="fp16", out=tmp_path / "run")
     assert warnings_in(events) == [f"This model overflows fp16, so the run goes on in fp32 from step {position}."]
     assert [step.global_step for step in named(events, "step")] == [1, 2]
-    assert arithmetic(tmp_path / "run" / "checkpoint-2") == "fp32"
+    assert dtypes(tmp_path / "run" / "checkpoint-2") == "fp32"
 
 
 def test_a_run_from_before_fp16_keeps_fp32(tiny, tmp_path):

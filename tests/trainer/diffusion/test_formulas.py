@@ -19,11 +19,14 @@ from woodshed_trainer.families.song_settings import level_sampler
 CASES = json.loads((REFERENCE / "stable-audio" / "cases.json").read_text(encoding="utf-8"))
 
 
-def levels(count, shift=lambda t: t, level=None, **values):
+def levels(count, shift=lambda t: t, timestep=None, **values):
     chosen = level_sampler(StableAudioSettings(family="stable_audio", data="songs", model="stable-audio", **values))
     generator = torch.Generator().manual_seed(0)
     return torch.tensor(
-        [draw_level(Draw(None, 0, n, level), generator, chosen, torch.sqrt, Played([], 0), shift) for n in range(count)]
+        [
+            draw_level(Draw(None, 0, n, timestep), generator, chosen, torch.sqrt, Played([], 0), shift)
+            for n in range(count)
+        ]
     )
 
 
@@ -44,7 +47,7 @@ def test_one_shot_comes_after_the_shift_and_validation_has_neither():
     drawn = levels(1000, lambda t: t / 2, p_one_shot=0.3)
     assert (drawn == 1).float().mean() == pytest.approx(0.3, abs=0.05)
     assert drawn[drawn < 1].max() <= 0.5
-    assert levels(5, lambda t: t / 2, level=0.75, p_one_shot=1).tolist() == [0.75] * 5
+    assert levels(5, lambda t: t / 2, timestep=0.75, p_one_shot=1).tolist() == [0.75] * 5
 
 
 @pytest.mark.parametrize("case", CASES["shift"]["cases"], ids=lambda case: str(case["options"]))

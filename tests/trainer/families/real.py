@@ -4,8 +4,8 @@ import json
 import math
 
 from benchmarks.loopback_hub import Stub
+from benchmarks.stable_audio_weights import Dimensions, text_config
 from tests.support import REFERENCE
-from woodshed_trainer.families.stable_audio.synthetic import Dimensions, text_config
 
 ACESTEP, STABLE_AUDIO = REFERENCE / "acestep" / "real", REFERENCE / "stable-audio" / "real"
 MAIN = "ACE-Step/Ace-Step1.5"

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from woodshed_schemas.userfiles.walking import confinement
-from woodshed_trainer.families.gathering import Gathering, Part
+from woodshed_trainer.families.part_search import Part, PartSearch
 from woodshed_trainer.runtime.watch import Watch
 
 VAE = Part("VAE", ["vae"], ["encoder.bias"], "vae")
@@ -23,6 +23,6 @@ def test_a_sibling_file_is_used_only_within_the_readable_folders(tmp_path, monke
         save_file({key: torch.zeros(1)}, tmp_path / "models" / name)
     for name, value in confinement([tmp_path / allowed]).items():
         monkeypatch.setenv(name, value)
-    gathering = Gathering(tmp_path / "models" / "diffusion_models" / "model.safetensors", Watch())
-    assert (gathering.nearby(VAE, lambda shapes: True) is not None) == found
-    assert bool(gathering.watch.warnings) != found
+    search = PartSearch(tmp_path / "models" / "diffusion_models" / "model.safetensors", Watch())
+    assert (search.nearby(VAE, lambda shapes: True) is not None) == found
+    assert bool(search.watch.warnings) != found

@@ -45,8 +45,8 @@ def test_rotary_positions_turn_only_the_leading_channels(turning):
     angles = torch.arange(5)[:, None, None] / 100 ** (torch.arange(0, turning, 2) / turning)
 
     def plain(x):
-        turned = torch.complex(*x[..., :turning].chunk(2, -1)) * torch.polar(torch.ones(()), angles)
-        return torch.cat([turned.real, turned.imag, x[..., turning:]], -1)
+        rotated = torch.complex(*x[..., :turning].chunk(2, -1)) * torch.polar(torch.ones(()), angles)
+        return torch.cat([rotated.real, rotated.imag, x[..., turning:]], -1)
 
     rotary = rotary_positions(5, 16, turning, 100, torch.device("cpu"))
     assert_same_both_ways(lambda x: rotate(x, rotary), plain, (5, 3, 16))

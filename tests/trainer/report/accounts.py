@@ -15,7 +15,9 @@ def account(gains, *, songs=2, windows=1, noise=0.001, song_noise=0.0, seed=0, *
     """Held-out losses that are `gains[i]` below the base's at step 10 * (i + 1), give or take the noise."""
     random = np.random.default_rng(seed)
     held_out = [item(f"held {number}.flac") for number in range(songs)]
-    probes = [Probe(item=i.name, window=w, level=level) for i in held_out for w in range(windows) for level in LEVELS]
+    probes = [
+        Probe(item=i.name, window=w, timestep=timestep) for i in held_out for w in range(windows) for timestep in LEVELS
+    ]
     base = random.uniform(0.5, 1.5, len(probes))
     measurements = [Measurement(step=0, losses=base)] if probes else []
     for index, gain in enumerate(gains if probes else ()):

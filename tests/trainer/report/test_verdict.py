@@ -222,7 +222,9 @@ def test_report_json_holds_the_verdict_and_the_loss_by_level_and_song(tmp_path):
     assert [written[key] for key in ("verdict", "base_loss", "best_loss", "best_step", "message")] == [
         "learned", base.loss, trained.loss, 10, verdict.message,
     ]  # fmt: skip
-    ratios = {level: part["best_loss"] / part["base_loss"] for level, part in written["held_out_by_level"].items()}
+    ratios = {
+        timestep: part["best_loss"] / part["base_loss"] for timestep, part in written["held_out_by_level"].items()
+    }
     assert ratios == pytest.approx({"0.1": 1, "0.3": 1, "0.5": 1, "0.7": 1, "0.9": 0.5})
     assert written["held_out_by_item"]["held 1.flac"]["base_loss"] == pytest.approx(np.mean(base.losses[5:10]))
     assert written["training_by_level"] == [{"low": 0.9, "high": 1.0, "loss": 0.75, "draws": 4}]

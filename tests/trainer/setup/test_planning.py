@@ -108,9 +108,9 @@ def test_beside_long_clips_a_preview_is_a_few_passes(at_true_size):
 
 def test_only_as_many_blocks_are_recomputed_as_the_budget_demands(fit_at_true_size):
     roomy, tight = fit_at_true_size(memory=64), fit_at_true_size(memory=6)
-    assert roomy.recompute == 0 < tight.recompute
+    assert roomy.checkpointed == 0 < tight.checkpointed
     assert tight.peak <= 6 * budget.GIB < roomy.peak
-    fewer = budget.peak(tight.needs, tight.recompute - 3, 16, previews=True)
+    fewer = budget.peak(tight.needs, tight.checkpointed - 3, 16, previews=True)
     assert fewer > 6 * budget.GIB
 
 

@@ -29,9 +29,9 @@ def layout_of(name, folder):
 
 def assert_covered(played, trained, validated):
     counts = Counter(trained)
-    assert all(counts[level] for level in played)
-    assert sum(counts[level] for level in played) == pytest.approx(len(trained) / 2, rel=0.12)
-    assert max(min(abs(level - near) for near in validated) for level in played) <= 0.1001
+    assert all(counts[timestep] for timestep in played)
+    assert sum(counts[timestep] for timestep in played) == pytest.approx(len(trained) / 2, rel=0.12)
+    assert max(min(abs(timestep - near) for near in validated) for timestep in played) <= 0.1001
     assert max(validated) == 1
 
 
@@ -65,4 +65,6 @@ def test_stable_audio_trains_on_every_level_of_its_playback(tmp_path):
     family, _ = prepared(write_songs(tmp_path, [1]), polarity_flip=False)
     clip = Clip(torch.zeros(1, 1), 1, torch.zeros(1), None, seconds=5)
     played = schedule(STEPS, family.layout.frames_in(5), family.layout.sampling_shift)[:-1]
-    assert_covered(played, [family.level(draw, draw.generator(), clip) for draw in DRAWS], family.validation_levels())
+    assert_covered(
+        played, [family.timestep(draw, draw.generator(), clip) for draw in DRAWS], family.validation_levels()
+    )

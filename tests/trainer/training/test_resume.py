@@ -92,7 +92,7 @@ def test_a_stop_within_a_long_pass_never_costs_the_passes_before_it(job, unbroke
     real = family.losses
 
     def losses(self, draws):
-        if draws[0].level is None and draws[0].position == 4:
+        if draws[0].timestep is None and draws[0].position == 4:
             (out / "stop").write_text("now")
             self.watch.check()
         return real(self, draws)

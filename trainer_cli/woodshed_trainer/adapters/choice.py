@@ -7,6 +7,7 @@ from typing import TypeVar
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 
 from .layer import Layer
 
@@ -46,7 +47,8 @@ def choose(layers: Mapping[str, T], include: Sequence[str] = (), exclude: Sequen
     def matching(argument: str, patterns: Sequence[str]) -> set[str]:
         found = set()
         for pattern in patterns:
-            if not (names := {name for name in layers if matches(pattern, name)}):
+            names = {name for name in layers if matches(pattern, name)}
+            if not names:
                 example = list(layers)[len(layers) // 2]
                 raise SettingsError(
                     f"The {argument} pattern {pattern[:80]!r} matches no layer; use part of a name such as {example}, "

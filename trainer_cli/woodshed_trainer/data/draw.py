@@ -17,7 +17,7 @@ class Draw:
     item: Item
     seed: int
     position: int  # how many draws came before, in the whole run: the index into a quasi-random sequence
-    level: float | None = None  # validation: use this noise level (1 is pure noise) and no augmentation
+    timestep: float | None = None  # validation: use this noise level (1 is pure noise) and no augmentation
     most_seconds: float | None = None  # with `level`: a shorter clip than the settings give, for a quick check
 
     def generator(self) -> torch.Generator:

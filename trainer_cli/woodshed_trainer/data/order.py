@@ -90,7 +90,8 @@ def _fairest_first(songs: Mapping[str, Sequence[Item]], count: int) -> list[str]
 
     def objections(group: str) -> tuple[float, bool, bool]:
         is_odd = lengths[group] < usual / 4 or all(item.looks_like for item in songs[group])
-        return lengths[group] * (lengths[group] > longest), any(item.use == "yes" for item in songs[group]), is_odd
+        excess = lengths[group] if lengths[group] > longest else 0
+        return excess, any(item.use == "yes" for item in songs[group]), is_odd
 
     return sorted(songs, key=objections)
 
@@ -144,5 +145,5 @@ class Order:
         wholes = [item for item in versions if not item.looks_like]
         parts = [item for item in versions if item.looks_like]
         kinds = [kind for kind in (wholes, parts) if kind]
-        rounds, index = divmod(turn + derive(self.seed, "version", main.name), len(kinds))
-        return kinds[index][rounds % len(kinds[index])]
+        cycle, index = divmod(turn + derive(self.seed, "version", main.name), len(kinds))
+        return kinds[index][cycle % len(kinds[index])]

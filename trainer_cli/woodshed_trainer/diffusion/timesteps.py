@@ -82,8 +82,8 @@ def draw_level(
     sampler is that sampler at `u.sqrt()`. The generator advances equally whatever the sampler.
     """
     u, one_shot = torch.rand(2, generator=generator, dtype=torch.float64)
-    if draw.level is not None:
-        return draw.level
+    if draw.timestep is not None:
+        return draw.timestep
     if one_shot < sampler.one_shot_share:
         return 1.0
     if sampler.name == "playback" and u < played.share:

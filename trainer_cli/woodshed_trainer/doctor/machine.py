@@ -54,8 +54,8 @@ def _devices() -> Iterator[Finding]:
             card = calls.get_device_properties(index)
             yield Finding(topic="Device", text=f"{kind}:{index}, {card.name}, {card.total_memory / _GIB:.1f} GiB")
     chosen = hardware.choose()
-    arithmetic = "the precision that it measures to be fastest" if chosen.device.type == "cpu" else chosen.precision
-    text = f"training runs on {chosen.device} in {arithmetic}, with {hardware.usable_cores()} CPU cores"
+    dtypes = "the precision that it measures to be fastest" if chosen.device.type == "cpu" else chosen.precision
+    text = f"training runs on {chosen.device} in {dtypes}, with {hardware.usable_cores()} CPU cores"
     if chosen.device.type != "cpu":
         yield Finding(topic="Device", text=text)
         return

@@ -94,7 +94,8 @@ def read_layers(
 
 def peft_settings(file: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
     """PEFT's settings: those that diffusers keeps in the file, or those beside a file of PEFT's name."""
-    if stored := metadata.get("lora_adapter_metadata"):
+    stored = metadata.get("lora_adapter_metadata")
+    if stored:
         return {key.removeprefix("transformer."): value for key, value in json.loads(stored).items()}
     beside = file.with_name("adapter_config.json")
     return {**json.loads(beside.read_bytes())} if file.name == PEFT_FILE and beside.is_file() else {}
@@ -118,6 +119,7 @@ def _adapter(spellings: Sequence[str], own: Tensors, config: Mapping[str, Any]) 
 def _for_layer(config: Mapping[str, Any], table: str, spellings: Sequence[str], default: float) -> float:
     patterns = config.get(table) or {}
     for spelling in spellings:
-        if (key := get_pattern_key(patterns, spelling)) in patterns:
+        key = get_pattern_key(patterns, spelling)
+        if key in patterns:
             return patterns[key]
     return default

@@ -34,7 +34,7 @@ class AdapterTrainee(Trainee[S, L]):
         self._blocks = list(adapted.blocks)
         # The lowest are differentiated last, when the others' activations are gone.
         for block in self._blocks[adapted.first :][:checkpointed]:
-            frozen.recompute(block)
+            frozen.checkpoint_activations(block)
 
     @abstractmethod
     def _playing(self, folder: Path) -> AbstractContextManager[None]:

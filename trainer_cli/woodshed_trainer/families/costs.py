@@ -20,11 +20,11 @@ Narrowest = Literal["fp32", "bf16", "int8"]
 class Needs:
     """What a run takes, from the model's dimensions alone. Bytes, unless it says otherwise."""
 
-    trainable: int  # parameters; the planner adds them, their gradients and the optimizer's state
+    trainable: int  # parameters; the budget adds them, their gradients and the optimizer's state
     weights: int  # frozen weights while training, mapped pages included
     blocks: int  # how many blocks can be recomputed in the backward pass
     kept_block: int  # activations that one block keeps, for the largest pass
-    recomputed_block: int  # the same, if it is recomputed
+    checkpointed_block: int  # the same, if it is recomputed
     scratch: int  # all else at a step's peak
     encode: int  # the peak of preparing, before the model is loaded
     preview: int  # the peak of a preview, above `weights`
@@ -107,4 +107,9 @@ class Costs(ABC, Generic[S, L]):
         """The fixed tests of the held-out items. A lone item gets two windows, so that its spread can be seen."""
         windows = range(2 if len(held_out) == 1 else 1)
         levels = self.validation_levels()
-        return [Probe(item=item.name, window=w, level=level) for item in held_out for w in windows for level in levels]
+        return [
+            Probe(item=item.name, window=w, timestep=timestep)
+            for item in held_out
+            for w in windows
+            for timestep in levels
+        ]

@@ -24,7 +24,8 @@ _ORIGINS = ("_name_or_path", "name_or_path")
 
 def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
     stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    if broken := [key for key, tensor in stored.items() if not tensor.isfinite().all()]:
+    broken = [key for key, tensor in stored.items() if not tensor.isfinite().all()]
+    if broken:
         raise WoodshedError(f"The adapter's {broken[0]} is not finite, so it was not saved; lower the learning rate.")
     save_with_notes(stored, file, notes, **metadata)
 
@@ -103,6 +104,7 @@ def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
 def model_name(model: str) -> str:
     """An adapter is passed around, so it names no folder of its maker's."""
     path = PureWindowsPath(model)  # which takes both kinds of slash
-    if snapshot := re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$", path.as_posix()):
+    snapshot = re.search(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$", path.as_posix())
+    if snapshot:
         return "/".join(snapshot.groups())  # in the hub's cache, the folder's own name is only a commit's
     return path.name if _is_whole_path(model) else model

@@ -28,6 +28,7 @@ def fault_of(latents: Sequence[Tensor], audio: np.ndarray | None) -> str | None:
 
 
 def warn_of_sample(request: SampleRequest, watch: Watch, latents: Tensor, audio: np.ndarray | None = None) -> None:
-    if fault := fault_of([latents], audio):
+    fault = fault_of([latents], audio)
+    if fault:
         first = "lower the adapter's strength, or use an earlier one; if it is the same without an adapter, "
         watch.warn(f"The sample {fault}; {first if request.adapter else ''}{CHECK_THE_MODEL}.")

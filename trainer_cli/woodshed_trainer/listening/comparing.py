@@ -12,7 +12,7 @@ import soundfile
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import counted, setting
-from woodshed_schemas.protocol.requests import Clip, CompareRequest, Comparison, KeptStep, SampleRequest
+from woodshed_schemas.protocol.requests import ComparedClip, CompareRequest, Comparison, KeptStep, SampleRequest
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import Choice, advised_step, choose, listed
 from woodshed_schemas.settings import Settings, SongSettings
@@ -49,7 +49,7 @@ class _Column:
 
 @dataclass(frozen=True)
 class _Made:
-    clip: Clip
+    clip: ComparedClip
     request: SampleRequest  # whose `out` is a scratch file
 
 
@@ -76,21 +76,25 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
         adapters = {kept.step: _adapter(run, kept, scratch, stack, watch) for kept in steps}
         strengths = sorted(set(request.strengths))
         columns = [_Column(step, strength, adapter) for step, adapter in adapters.items() for strength in strengths]
-        if base := _base(settings, shared, columns[0]):
+        base = _base(settings, shared, columns[0])
+        if base:
             columns.insert(0, base)
         else:
             remarks.append("This run began from random weights, so there is no base model to show.")
         made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch)
         comparison = _publish(request.out, run, made, watch)
-    if advised := advised_step(run):
+    advised = advised_step(run)
+    if advised:
         remarks.append(f"The verdict says to keep step {advised}.")
     which = f"{'steps' if len(adapters) > 1 else 'step'} {listed(adapters)}"
-    level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
+    timestep = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"
     what = counted(len(made), "clip" if settings.medium == "songs" else "picture")
     whole = [clip for clip in comparison.clips if clip.path]
     if len(whole) < len(made):
         what = f"only {len(whole)} of {what}"
-    return comparison.model_copy(update={"message": "\n".join([f"Made {what} to compare {which}{level}.", *remarks])})
+    return comparison.model_copy(
+        update={"message": "\n".join([f"Made {what} to compare {which}{timestep}.", *remarks])}
+    )
 
 
 def _prompts(
@@ -136,7 +140,9 @@ def _render(
     made = []
     for number, (prompt, seed) in enumerate(rows, 1):
         for column in columns:
-            clip = Clip(prompt=prompt, seed=seed, step=column.step, strength=column.strength, title=column.title)
+            clip = ComparedClip(
+                prompt=prompt, seed=seed, step=column.step, strength=column.strength, title=column.title
+            )
             own = {"prompt": prompt, "seed": seed, "takes": 1, "step": column.step or None, "strength": column.strength}
             out = scratch / f"{number}-{column.stem}{'.flac' if songs else '.png'}"  # FLAC, for its 24 bits
             request = shared.model_copy(update={**own, "adapter": column.adapter, "out": out})

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from woodshed_schemas.display.printing import printable_page
-from woodshed_schemas.protocol.requests import Clip, Comparison
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import advised_step
 
@@ -22,7 +22,7 @@ _BUDGET = 48 << 20  # characters of embedded media, which is about half an hour 
 class Row:
     prompt: str
     seed: int
-    clips: list[Clip]
+    clips: list[ComparedClip]
     embedded: bool
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .chunked_attention import chunked_attention
-from .products import arithmetic
+from .products import compute_dtype
 
 
 def _lacks_fused_kernel(query: Tensor) -> bool:
@@ -17,7 +17,7 @@ def _lacks_fused_kernel(query: Tensor) -> bool:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool = False) -> Tensor:
     """`mask` is added to the scores. In its place, `causal` hides from each position those after it."""
-    query, key, value = (x.to(arithmetic(x)) for x in (query, key, value))
+    query, key, value = (x.to(compute_dtype(x)) for x in (query, key, value))
     if _lacks_fused_kernel(query):
         if causal:
             mask = query.new_full((query.shape[1], key.shape[1]), -torch.inf).triu_(1)
@@ -53,7 +53,7 @@ class Band:
             keys = starts - window + places[: 3 * window]
         hidden = ((queries - keys).abs() > window) | (keys < 0) | (keys >= length)
         # Added, not boolean: the kernel would make and keep such a copy in every layer.
-        self.mask = like.new_zeros(hidden.shape, dtype=arithmetic(like)).masked_fill_(hidden, -torch.inf)
+        self.mask = like.new_zeros(hidden.shape, dtype=compute_dtype(like)).masked_fill_(hidden, -torch.inf)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if not self.chunked:

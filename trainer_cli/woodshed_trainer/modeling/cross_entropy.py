@@ -1,15 +1,12 @@
-"""Cross-entropy in chunks, for a vocabulary so large that one copy of a song's logits takes gigabytes.
-
-A chunk size of 0 means no chunking. A mean is over the targets that are not `ignore_index`, and is 0 if there are none.
-"""
+"""Cross-entropy in chunks, for a vocabulary so large that one copy of a song's logits takes gigabytes."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .mapped import let_go, read_rows
-from .products import arithmetic
+from .mapped import read_rows, release_pages
+from .products import compute_dtype
 
 IGNORED = -100
 HEAD_ROWS = 2048  # of the head at once: enough for a fast product, and 8 kB of logits for each token
@@ -25,7 +22,7 @@ class _HeadLosses(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, chunk_size: int) -> Tensor:
         differentiated = ctx.needs_input_grad[0]
-        x = hidden.to(arithmetic(hidden))
+        x = hidden.to(compute_dtype(hidden))
         peak = x.new_full((len(x), 1), -torch.inf, dtype=torch.float32)
         total = torch.zeros_like(peak)
         expected = torch.zeros_like(x, dtype=torch.float32)
@@ -39,7 +36,7 @@ class _HeadLosses(torch.autograd.Function):
             if differentiated:
                 expected.mul_(shrink).add_(odds.to(x.dtype) @ rows)
             peak = higher
-            let_go(stored)
+            release_pages(stored)
         chosen = read_rows(head, targets).to(x.dtype).float()
         if differentiated:
             ctx.save_for_backward(expected.div_(total).sub_(chosen))

@@ -23,7 +23,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.weight_files import REMEDY
 
 from ..runtime.hardware import CPU, Hardware
-from .mapped import let_go, read_rows, read_weights
+from .mapped import read_rows, read_weights, release_pages
 from .products import FrozenLinear
 
 _INT8_BYTES = 1.125  # for each weight, with the holes that the products leave in the heap, as measured at true size
@@ -62,11 +62,12 @@ def fill(
             raise SettingsError(f"{where} has {key} quantised; use the unquantised model.", "model")
         found[name] = transform(name, tensor)
         if found[name] is not tensor:
-            let_go(tensor)
+            release_pages(tensor)
         if found[name].shape != wanted[name].shape:
             shapes = f"{list(found[name].shape)} where its config needs {list(wanted[name].shape)}"
             raise SettingsError(f"{where} has {key} shaped {shapes}; {REMEDY}", "model")
-    if missing := [name for name in wanted if name not in found]:
+    missing = [name for name in wanted if name not in found]
+    if missing:
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise SettingsError(f"{where} lacks the weight {missing[0]}{others}; {REMEDY}", "model")
     model.requires_grad_(False).load_state_dict(found, assign=True)
@@ -91,7 +92,7 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
                 dtype = held_as(tensor.dtype, CPU)
             placed = tensor.detach().to(hardware.device, dtype).contiguous()
             if placed.data_ptr() != tensor.data_ptr():
-                let_go(tensor)
+                release_pages(tensor)
             setattr(module, name, nn.Parameter(placed, False) if isinstance(tensor, nn.Parameter) else placed)
 
 
@@ -139,11 +140,11 @@ def recomputed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return checkpoint(function, *args, use_reentrant=False, **options)
 
 
-def recompute(block: nn.Module) -> None:
+def checkpoint_activations(block: nn.Module) -> None:
     """From now on `block(...)` is `recomputed`. Its hooks, and so FSDP's, stay outside and run once.
 
     A block that has a `recompute` flag of its own sees to that itself.
     """
     if not hasattr(block, "recompute"):
         block.forward = partial(recomputed, block.forward)
-    block.recompute = True  # type: ignore[assignment]
+    block.checkpointed = True  # type: ignore[assignment]

@@ -83,15 +83,15 @@ class Int8Weight:
         for part in parts:
             balanced = weight[part].to(torch.float32, copy=True).div_(self.row_lengths[part, None])
             blocks = _turned(balanced.div_(self.column_lengths)).view(-1, spread, inputs)
-            turned = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
-            integers[part], scales[part] = _rounded(turned, weight_levels())
+            rotated = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
+            integers[part], scales[part] = _rounded(rotated, weight_levels())
         self.matrix = integer_matrix(integers)
         self.scales = scales[:, 0] / (spread * _spread(inputs))
 
     def forward(self, x: Tensor) -> Tensor:
         """x Wᵀ, in the precision of `x`."""
-        turned = _turned(x * self.column_lengths.to(x.dtype))
-        rows, scales = _rounded(turned.view(-1, x.shape[-1]), _INPUT_LEVELS)
+        rotated = _turned(x * self.column_lengths.to(x.dtype))
+        rows, scales = _rounded(rotated.view(-1, x.shape[-1]), _INPUT_LEVELS)
         product = self.matrix.times_transposed(rows, self.scales, x.dtype).mul_(scales)
         # Detached, or it would count as a view, to which an adapter may not add.
         return _turned(product.view(*x.shape[:-1], -1)).mul_(self.row_lengths.to(x.dtype)).detach()
@@ -99,8 +99,8 @@ class Int8Weight:
     def backward(self, gradient: Tensor) -> Tensor:
         """gradient W."""
         dtype = gradient.dtype
-        turned = _turned(gradient * self.row_lengths.to(dtype)).mul_(self.scales.to(dtype))
-        rows, scales = _rounded(turned.view(-1, gradient.shape[-1]), _INPUT_LEVELS)
+        rotated = _turned(gradient * self.row_lengths.to(dtype)).mul_(self.scales.to(dtype))
+        rows, scales = _rounded(rotated.view(-1, gradient.shape[-1]), _INPUT_LEVELS)
         product = self.matrix.times(rows, dtype).mul_(scales)
         return _turned(product.view(*gradient.shape[:-1], -1)).mul_(self.column_lengths.to(dtype))
 

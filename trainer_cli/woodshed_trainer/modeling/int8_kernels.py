@@ -12,7 +12,7 @@ class _AnyCpu:
     """Through the quantised linear layer, which reads one layout only, so the other is made for each use."""
 
     def __init__(self, matrix: Tensor) -> None:
-        self._transposed = matrix.to_mkldnn().transpose(0, 1).detach()  # or it would keep both layouts alive
+        self._transposed = matrix.to_mkldnn().transpose(0, 1).detach()  # A view keeps both layouts alive.
         self._row_excess = _excess(self._transposed)
         self._column_excess = _excess(self._transposed.transpose(0, 1))
 

@@ -40,11 +40,11 @@ def read_rows(table: Tensor, indices: Tensor) -> Tensor:
     parts = []
     for some in indices.flatten().split(_ROWS_AT_ONCE):
         parts.append(functional.embedding(some, table))
-        let_go(table)
+        release_pages(table)
     return torch.cat(parts).view(*indices.shape, table.shape[1])
 
 
-def let_go(tensor: Tensor) -> None:
+def release_pages(tensor: Tensor) -> None:
     """Drop the pages of a mapped tensor, or of some rows of one, once they are copied or used. It stays readable."""
     if sys.platform == "linux" and (storage := tensor.untyped_storage()) in _MAPPED:
         first = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..runtime.hardware import release_memory
 from .int8 import Int8Weight, int8_product
-from .mapped import let_go
+from .mapped import release_pages
 
 _TILE = 2**18  # numbers
 _THIN = range(4, 33)  # rows, as in DoRA's norms, for which MKL is faster with the weight on the left
 
 
-def arithmetic(x: Tensor) -> torch.dtype:
+def compute_dtype(x: Tensor) -> torch.dtype:
     """The precision of a matrix product on `x` here: autocast's, or else float32."""
     device = x.device.type
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
@@ -39,7 +39,7 @@ class _Widened(torch.autograd.Function):
         else:
             torch.mm(rows, wide, out=y.view(-1, len(weight)))
         if not resident:
-            let_go(weight)
+            release_pages(weight)
         return y
 
     @staticmethod
@@ -47,7 +47,7 @@ class _Widened(torch.autograd.Function):
         (weight,) = ctx.saved_tensors
         for_x = gradient @ weight.to(gradient.dtype)
         if not ctx.resident:
-            let_go(weight)
+            release_pages(weight)
         return for_x, None, None, None
 
 
@@ -66,7 +66,7 @@ def _widened_in_tiles(x: Tensor, weight: Tensor) -> Tensor:
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, resident: bool = True) -> Tensor:
     """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
-    x = x.to(arithmetic(x))
+    x = x.to(compute_dtype(x))
     if resident and bias is None and _is_decoding(x, weight):
         return _widened_in_tiles(x, weight)
     return _Widened.apply(x, weight, bias, resident)
@@ -78,7 +78,7 @@ class FrozenLinear(nn.Linear):
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.int8:
-            return int8_product(x.to(arithmetic(x)), self.int8, bias)
+            return int8_product(x.to(compute_dtype(x)), self.int8, bias)
         return product(x, self.weight, bias, resident=self.resident)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ def quantise(layer: FrozenLinear) -> None:
     """From now on its products are in int8. Its weight stays as it is, for `unquantised`."""
     layer.int8 = Int8Weight(layer.weight.detach())
     layer.resident = False
-    let_go(layer.weight)
+    release_pages(layer.weight)
     release_memory()  # glibc often can't reuse what the rounding freed, which at true size came to gigabytes
 
 

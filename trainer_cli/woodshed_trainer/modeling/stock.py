@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .mapped import let_go
+from .mapped import release_pages
 
 
 def stream(model: nn.Module, stored: Callable[[str], Tensor], between: Callable[[], None]) -> None:
@@ -20,7 +20,7 @@ def stream(model: nn.Module, stored: Callable[[str], Tensor], between: Callable[
         between()
         weight = stored(name)
         product = functional.linear(x, weight.float(), layer.bias)
-        let_go(weight)
+        release_pages(weight)
         return product
 
     layers = {f"{name}.weight": layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}

@@ -27,7 +27,7 @@ def usual_seconds(hardware: Hardware, work: Callable[[], object]) -> float:
     return median([seconds(hardware, work) for _ in range(4)][1:])
 
 
-def pass_seconds(hardware: Hardware, forward: Callable[[], Tensor], rounds: int = 3) -> tuple[float, float]:
+def pass_seconds(hardware: Hardware, forward: Callable[[], Tensor], repeats: int = 3) -> tuple[float, float]:
     """The usual seconds of `forward`, which gives a model's output, and of its backward pass if it has one."""
     losses: list[Tensor] = []
 
@@ -37,7 +37,7 @@ def pass_seconds(hardware: Hardware, forward: Callable[[], Tensor], rounds: int 
 
     forwards = []
     backwards = []
-    for _ in range(1 + rounds):
+    for _ in range(1 + repeats):
         forwards.append(seconds(hardware, measure_loss))
         loss = losses.pop()
         backwards.append(seconds(hardware, loss.backward) if torch.is_grad_enabled() else 0)

@@ -18,7 +18,7 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 
 @dataclass(frozen=True)
 class OptimizerRecipe:
-    name: str  # or a class path
+    name: str  # in torch.optim, or the path of a class
     lr: float
     betas: tuple[float, float] | None
     weight_decay: float | None

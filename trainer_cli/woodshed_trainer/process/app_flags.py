@@ -106,7 +106,8 @@ def _check_folder(out: Path, expected: set[Path | None]) -> None:
 def _check_checkpoint(checkpoint: Path, canvas: Canvas) -> None:
     if not (checkpoint.name.removeprefix("checkpoint-").isdecimal() and bridge.is_resumable(checkpoint)):
         raise SettingsError(f"{checkpoint} is not a whole checkpoint; choose another to resume from.", "resume_from")
-    if (saved := saved_canvas(checkpoint / "unet")) != canvas:
+    saved = saved_canvas(checkpoint / "unet")
+    if saved != canvas:
         raise SettingsError(
             f"{checkpoint.name} has a canvas of {saved or 'unknown size'}, not {canvas}; "
             "give its pipeline as --pretrained_model_path instead.",

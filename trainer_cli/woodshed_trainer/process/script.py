@@ -65,7 +65,8 @@ def _run(argv: list[str], watch: Watch, folder: standalone.StandaloneRun) -> End
     spec = flags.pop("spec", None)
     resume = flags.pop("resume", None)
     supervised = flags.pop("supervised")
-    if command := flags.pop("command", None):
+    command = flags.pop("command", None)
+    if command:
         values = json.load(sys.stdin.buffer) if str(spec) == "-" else read_settings_file(spec) if spec else {}
         return commands.run(command, values | flags, watch)
     if "moved_data" in flags:

@@ -81,7 +81,8 @@ class StandaloneRun:
             return None
         if run.events_file.exists() and not run.lacks_results():
             with run.events_file.open("rb") as lines:
-                if isinstance(ending := parse_event(b"".join(deque(lines, 1))), Done):
+                ending = parse_event(b"".join(deque(lines, 1)))
+                if isinstance(ending, Done):
                     return run.relocated(ending)
         changes = changed_in_place(run.read_settings(), settings)
         self._resumed_with = json.loads(json.dumps(changes, default=str))

@@ -33,7 +33,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
         reloaded_loss=account.reloaded.loss if account.reloaded else None,
         held_out_loss=[(m.step, m.loss) for m in history.measurements],
         training_loss=[point for point in history.curve if math.isfinite(point[1])],
-        held_out_by_level=changes(lambda probe: f"{probe.level:g}") if noisy else {},
+        held_out_by_level=changes(lambda probe: f"{probe.timestep:g}") if noisy else {},
         held_out_by_part=changes(lambda probe: probe.part),
         held_out_by_item=changes(lambda probe: probe.item),
         training_by_level=[

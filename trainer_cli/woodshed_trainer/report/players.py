@@ -23,7 +23,7 @@ _MOST_EMBEDDED = 100  # files; more would push each other out of the cache, and 
 
 
 @dataclass(frozen=True)
-class Player:
+class PreviewTrack:
     title: str
     audio: str | None  # each a data URL or a link
     image: str | None
@@ -38,7 +38,7 @@ class Comparison:
     name: str
     prompt: str
     inpainted: bool
-    players: list[Player]
+    players: list[PreviewTrack]
     note: str = ""
 
     @property
@@ -74,17 +74,18 @@ def _packed(run: RunFolder, groups: list[list[PreviewFile]]) -> dict[str, str]:
     return packed
 
 
-def _player(file: PreviewFile, title: str, packed: dict[str, str]) -> Player:
+def _player(file: PreviewFile, title: str, packed: dict[str, str]) -> PreviewTrack:
     def source(path: str | None) -> str | None:
         return path and packed.get(path, quote(path))
 
     audio, image = (file.path, file.spectrogram) if file.path.endswith(".wav") else (None, file.path)
-    return Player(title, source(audio), source(image), quote(file.path), file.path in packed)
+    return PreviewTrack(title, source(audio), source(image), quote(file.path), file.path in packed)
 
 
 def _titles(steps: list[int], best_step: int | None) -> dict[int, str]:
     titles = {0: "Before: the base model"} if steps[0] == 0 else {}
-    if trained := [step for step in steps if step]:
+    trained = [step for step in steps if step]
+    if trained:
         if best_step:
             nearest = min(trained, key=lambda step: abs(step - best_step))
             if nearest == best_step or nearest != trained[-1]:

@@ -44,7 +44,8 @@ def measured(account: Account) -> Measured | None:
     kept = account.history.best_kept()
     if file is None or kept is None:
         return Measured(base, trained, best, None, kept)
-    if exact := account.exact_base:  # int8 moves every step's loss about as it moves the base's
+    exact = account.exact_base
+    if exact:  # int8 moves every step's loss about as it moves the base's
         offsets = np.subtract(exact.losses, base.losses)
         trained = [Measurement(step=m.step, losses=(offsets + m.losses).tolist()) for m in trained]
         base = exact
@@ -344,7 +345,8 @@ def _copying(account: Account, by_loss: Verdict) -> Verdict:
     kind = noun(account.medium)
     where = "" if copy.seconds is None else f" at {clock(copy.seconds)}"
     finding = f"The preview at step {copy.step:,} repeats {copy.item}{where} ({copy.similarity:.0%} alike)."
-    if others := len({other.item for other in copies}) - 1:
+    others = len({other.item for other in copies}) - 1
+    if others:
         finding += f" Previews repeat {counted(others, f'other {kind}')} too."
     step = by_loss.best_folder_step or 0
     # Copying began somewhere between two previews, so only a clean preview at or after a step clears it.

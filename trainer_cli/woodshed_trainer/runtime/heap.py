@@ -18,24 +18,27 @@ def _glibc() -> ctypes.CDLL | None:
 
 def keep_freed_blocks() -> None:
     """Large blocks are otherwise mapped afresh, and every page of every activation then costs a fault."""
-    if glibc := _glibc():
+    glibc = _glibc()
+    if glibc:
         glibc.mallopt(_MMAP_MAX, 0)
         glibc.mallopt(_TRIM_THRESHOLD, _NEVER)
 
 
 def release_freed_blocks() -> None:
-    if glibc := _glibc():
+    glibc = _glibc()
+    if glibc:
         glibc.malloc_trim(0)
 
 
 @cache
-def lay_in_slivers() -> None:
+def pad_small_bins() -> None:
     """Give small objects somewhere else to go than the sliver before each aligned tensor.
 
     A freed tensor has room for the next of its size only together with its slivers. Autograd's graph would settle in
     those, and a forward pass would leave up to a third of its memory in holes. glibc uses the oldest free sliver first.
     """
-    if not (glibc := _glibc()):
+    glibc = _glibc()
+    if not glibc:
         return
     glibc.malloc.restype = ctypes.c_void_p
     slivers = [glibc.malloc(size) for size in _SLIVER_SIZES for _ in range(2 * _SPARE_SLIVERS)]

@@ -31,7 +31,7 @@ _MARGIN = 1.03  # the estimate's own error must not carry a run over its budget
 @dataclass(frozen=True)
 class Fit:
     needs: Needs
-    recompute: int  # blocks
+    checkpointed: int  # blocks
     peak: int
     budget: int
     checkpoint: int  # bytes of one, with a part-done step's gradients
@@ -41,10 +41,10 @@ class Fit:
         return self.peak * _MARGIN <= self.budget
 
 
-def peak(needs: Needs, recompute: int, per_parameter: float, *, previews: bool, shards: int = 1) -> int:
+def peak(needs: Needs, checkpointed: int, per_parameter: float, *, previews: bool, shards: int = 1) -> int:
     held = needs.weights / shards + needs.trainable * per_parameter
-    activations = (needs.blocks - recompute) * needs.kept_block + recompute * needs.recomputed_block
-    if recompute == needs.blocks > 0:  # one is always whole, while its own backward pass runs
+    activations = (needs.blocks - checkpointed) * needs.kept_block + checkpointed * needs.checkpointed_block
+    if checkpointed == needs.blocks > 0:  # one is always whole, while its own backward pass runs
         activations += needs.kept_block
     training = held + max(activations + needs.scratch, needs.preview if previews else 0)
     return int(LIBRARIES + max(needs.encode, _SLACK * training))
@@ -82,8 +82,8 @@ def with_wider_blocks(fitted: Fit, count: int, kept_block: int) -> Fit:
     """Recompute as many more blocks as it takes for `count` of them to keep `kept_block` bytes each."""
     needs = fitted.needs
     excess = fitted.peak + _SLACK * count * (kept_block - needs.kept_block) - fitted.budget / _MARGIN
-    more = math.ceil(max(0, excess) / (_SLACK * (needs.kept_block - needs.recomputed_block)))
-    return replace(fitted, recompute=min(needs.blocks, fitted.recompute + more))
+    more = math.ceil(max(0, excess) / (_SLACK * (needs.kept_block - needs.checkpointed_block)))
+    return replace(fitted, checkpointed=min(needs.blocks, fitted.checkpointed + more))
 
 
 def fit(
@@ -167,7 +167,7 @@ def kept_bytes(settings: Settings, fitted: Fit, previews: int) -> int:
 
 
 def require_one_save(run: Path, fitted: Fit, last: Path) -> None:
-    """Or a resume on a disk that is still full would do its steps again only to lose them again."""
+    """On a disk that is still full, a resume would do its steps again only to lose them again."""
     if fitted.checkpoint > (free := free_space(run)):
         raise SettingsError(
             f"A checkpoint takes {size(fitted.checkpoint)} and the disk of {run} has {size(free)} free; "

@@ -15,7 +15,7 @@ _LEAST_POWER = 1.5  # which puts six previews at 0, 9, 25, 46, 72 and 100% of a 
 
 
 def draw_of(probe: Probe) -> tuple[str, int, float]:
-    return probe.item, probe.window, probe.level
+    return probe.item, probe.window, probe.timestep
 
 
 def passes(probes: Sequence[Probe]) -> int:

@@ -90,7 +90,7 @@ class Candidate:
         fit = self.tightest
         scale = self.effort / timed.effort
         forward = scale * timed.speeds.forward
-        one_pass = forward * (1 + fit.recompute / max(1, fit.needs.blocks)) + scale * timed.speeds.backward
+        one_pass = forward * (1 + fit.checkpointed / max(1, fit.needs.blocks)) + scale * timed.speeds.backward
         passes = timetable.draws_per_step / self.settings.batch_size / timetable.parallel
         update = fit.needs.trainable / _UPDATE_RATE if timetable.hardware.device.type == "cpu" else 0
         return Times(

@@ -64,7 +64,7 @@ def plan(setup: Setup, watch: Watch) -> Plan:
     return Plan(
         device=str(setup.start.hardware.device),
         precision=setup.start.hardware.precision,
-        precision_because=setup.start.arithmetic.reason,
+        precision_because=setup.start.dtypes.reason,
         sources=setup.assignment.located.sources,
         items=len(setup.assignment.items),
         held_out=len(chosen.held_out),
@@ -85,7 +85,7 @@ def plan(setup: Setup, watch: Watch) -> Plan:
         seconds=seconds,
         peak_memory_bytes=max(fit.peak, listening.memory),
         memory_budget_bytes=fit.budget,
-        recomputed_blocks=fit.recompute,
+        recomputed_blocks=fit.checkpointed,
         disk_bytes=budget.run_bytes(settings, fit) + kept_bytes + fit.needs.cache,
         download_bytes=fit.needs.download + listening.download,
     )

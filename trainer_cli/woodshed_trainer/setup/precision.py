@@ -11,10 +11,10 @@ from ..modeling import rates
 from ..runtime import hardware
 from ..runtime.hardware import FLOATS, Hardware
 from ..runtime.watch import Watch
-from ..state.checkpoints import Arithmetic
+from ..state.checkpoints import Dtypes
 
 
-def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch) -> Arithmetic:
+def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch) -> Dtypes:
     """It needs no weights. int8 is still to be checked on them, by `quantising.quantise`."""
     may_measure = "unmeasured precision" not in settings.kept_rules
     chosen = hardware.choose(settings.device, settings.precision)
@@ -32,7 +32,7 @@ def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch)
             + setting("precision", "auto")
             + "."
         )
-    return Arithmetic(
+    return Dtypes(
         device=chosen.device.type,
         floats=chosen.float_precision,
         encoding=chosen.without_fp16().float_precision if measures else "fp32",
@@ -45,8 +45,8 @@ def _as_first_released(chosen: Hardware) -> Hardware:
     return Hardware(chosen.device, FLOATS["fp32"]) if chosen.device.type == "mps" else chosen.without_fp16()
 
 
-def widened(arithmetic: Arithmetic) -> Arithmetic:
-    return arithmetic.model_copy(update={"floats": "fp32", "reason": "since the model overflows fp16"})
+def widened(dtypes: Dtypes) -> Dtypes:
+    return dtypes.model_copy(update={"floats": "fp32", "reason": "since the model overflows fp16"})
 
 
 def _fastest(narrowest: Narrowest, settings: Settings) -> tuple[Hardware, str]:
@@ -57,7 +57,7 @@ def _fastest(narrowest: Narrowest, settings: Settings) -> tuple[Hardware, str]:
     return replace(hardware.CPU, dtype=found.floats, int8=int8), f"since {found}"
 
 
-def resumed(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arithmetic | None:
+def resumed(stored: Dtypes | None, settings: Settings, watch: Watch) -> Dtypes | None:
     """What the run has used so far, if this machine can use it too."""
     if stored is None:
         return None
@@ -76,14 +76,14 @@ def resumed(stored: Arithmetic | None, settings: Settings, watch: Watch) -> Arit
     return stored
 
 
-def describe(arithmetic: Arithmetic) -> str:
-    rest = f", with {arithmetic.floats} for all but the frozen products" if arithmetic.name == "int8" else ""
-    reason = f", {arithmetic.reason}" if arithmetic.reason else ""
-    return f"This run computes on {arithmetic.device} in {arithmetic.name}{rest}{reason}."
+def describe(dtypes: Dtypes) -> str:
+    rest = f", with {dtypes.floats} for all but the frozen products" if dtypes.name == "int8" else ""
+    reason = f", {dtypes.reason}" if dtypes.reason else ""
+    return f"This run computes on {dtypes.device} in {dtypes.name}{rest}{reason}."
 
 
-def hardware_for(arithmetic: Arithmetic, settings: Settings, watch: Watch) -> Hardware:
+def hardware_for(dtypes: Dtypes, settings: Settings, watch: Watch) -> Hardware:
     device = hardware.choose(settings.device).device
     if settings.device == "auto" and device.type == "cpu" and (unused := hardware.unused_gpu()):
         watch.warn(unused)
-    return Hardware(device, FLOATS[arithmetic.floats], arithmetic.int8, FLOATS[arithmetic.encoding])
+    return Hardware(device, FLOATS[dtypes.floats], dtypes.int8, FLOATS[dtypes.encoding])

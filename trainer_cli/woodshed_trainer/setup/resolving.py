@@ -23,7 +23,7 @@ from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch
 from ..speech import teaching
 from ..speech.listeners import Guesser
-from ..state.checkpoints import Arithmetic, RunRecord
+from ..state.checkpoints import Dtypes, RunRecord
 from ..storage.cache import Cache
 from ..storage.locating import Located
 from . import budget, lengths, precision
@@ -44,7 +44,7 @@ class Start:
     settings: Settings  # as they were asked for
     family: Family[Any, Any, Any]
     selection: Selection
-    arithmetic: Arithmetic
+    dtypes: Dtypes
     hardware: Hardware
     devices: Devices
     saved: Saved
@@ -91,16 +91,14 @@ def resolve(
     located = ranks.independently(watch, lambda: family.locate(settings, watch, weights=False, parts=parts))
     on_cpu = Assignment(located, settings, hardware.CPU, selection.items, selection.items)
 
-    def choose_arithmetic() -> Arithmetic:
-        stored = precision.resumed(selection.record.arithmetic, settings, watch)
+    def choose_dtypes() -> Dtypes:
+        stored = precision.resumed(selection.record.dtypes, settings, watch)
         return stored or precision.choose(settings, lambda: family.costs(on_cpu).narrowest_precision(), watch)
 
-    arithmetic = ranks.gather(ranks.independently(watch, choose_arithmetic))[0]
+    dtypes = ranks.gather(ranks.independently(watch, choose_dtypes))[0]
     if fp32:
-        arithmetic = precision.widened(arithmetic)
-    start = Start(
-        settings, family, selection, arithmetic, precision.hardware_for(arithmetic, settings, watch), used, saved
-    )
+        dtypes = precision.widened(dtypes)
+    start = Start(settings, family, selection, dtypes, precision.hardware_for(dtypes, settings, watch), used, saved)
     guess = Guesser(settings, watch)
     setup = fit_to_machine(start, located, guess, None, watch, ranks)
     _check_disk(setup, watch)
@@ -113,7 +111,7 @@ def fit_to_machine(
     """The words come before the windows, and the windows before the lines' times, the length and the memory."""
     selection = start.selection
     record = selection.record.model_copy(deep=True)
-    record.arithmetic = start.arithmetic
+    record.dtypes = start.dtypes
     items = [item.model_copy() for item in selection.items]
     trained, held_out = split(items, record.held_out)
     settings = with_shared_trigger(start.settings, trained, record.history.previews)
@@ -131,13 +129,15 @@ def fit_to_machine(
     teaching.relabel(items, record.timings)
 
     chosen = unfitted.having(choice.values)
-    notes = [precision.describe(start.arithmetic), *choice.reasons]
+    notes = [precision.describe(start.dtypes), *choice.reasons]
     notes += lengths.set_length(record.progress, chosen.settings, trained, chosen.order, watch)
     if start.saved.found and start.saved.found[0].parent != settings.out:
         _refuse_if_finished(record, settings)
     fit = budget.fit(start.family, chosen.assignment, watch, start.devices)
-    if fit.recompute:
-        notes.append(f"To stay within {size(fit.budget)}, {fit.recompute} of {fit.needs.blocks} blocks are recomputed.")
+    if fit.checkpointed:
+        notes.append(
+            f"To stay within {size(fit.budget)}, {fit.checkpointed} of {fit.needs.blocks} blocks are recomputed."
+        )
     if held_out and not start.saved.found:
         notes.append(_split_in_words(main_versions(trained), main_versions(held_out)))
     return Setup(start, unfitted, chosen, choice, fit, record, fitter.timed, [], notes)

@@ -80,7 +80,8 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
         return
     from .timing import LONGEST_SECONDS, can_time, doubts, lack_of_model  # torch takes seconds to import
 
-    if others := [item.name for item in waiting if item.sung and not can_time(item)]:
+    others = [item.name for item in waiting if item.sung and not can_time(item)]
+    if others:
         limit = f"recordings of up to {LONGEST_SECONDS // 60} minutes"
         written.warnings.append(f"The lyrics of {listed(others)} are not timed, as only {limit} are; add an .lrc.")
     waiting = list(filter(can_time, waiting))

@@ -53,7 +53,8 @@ def can_time(item: Item) -> bool:
 def doubts(timings: Mapping[str, Timing], check: str) -> Iterator[str]:
     """Warnings, in which `check` says how to correct the result."""
     for outcome, message in _DOUBTS.items():
-        if names := [name for name, timing in timings.items() if timing.outcome == outcome]:
+        names = [name for name, timing in timings.items() if timing.outcome == outcome]
+        if names:
             problem, asks_to_check, _ = message.partition("{check}")
             yield problem.format(listed(names)) + (check + "." if asks_to_check else "")
 
@@ -183,7 +184,8 @@ class Timer:
         whisper = cache(partial(self._load, hardware))
         waiting = []
         for item in items:
-            if timing := self.known(item):
+            timing = self.known(item)
+            if timing:
                 yield item, timing
             else:
                 waiting.append(item)

@@ -48,7 +48,7 @@ class Progress(BaseModel):
     peak_memory: int = 0
 
 
-class Arithmetic(BaseModel):
+class Dtypes(BaseModel):
     """What the `precision` setting came to on the machine that began the run."""
 
     device: str  # its kind
@@ -71,7 +71,7 @@ class RunRecord(BaseModel):
     history: History = History()
     settings: dict[str, Any] = {}  # empty for another trainer's checkpoint
     fitted: dict[str, float] = {}  # the settings that were left to the machine, as the first one settled them
-    arithmetic: Arithmetic | None = None
+    dtypes: Dtypes | None = None
     ranks: int = 1
     threads: int | None = None  # on a CPU, where their number decides the order of sums
     model: str = ""  # the base model's fingerprint
@@ -146,7 +146,7 @@ def newest(run: RunFolder, source: Path | None, watch: Watch) -> Found:
         return newest_elsewhere(source, watch) if source else None
     candidates = run.checkpoints()[::-1]
     folder, record = _first_whole(candidates, run.path, watch)
-    for damaged in candidates[: candidates.index(folder)]:  # or they would outrank the ones to come
+    for damaged in candidates[: candidates.index(folder)]:  # They must not outrank the ones to come.
         aside = damaged.with_name(f"damaged-{damaged.name}")
         shutil.rmtree(aside, ignore_errors=True)
         rename(damaged, aside)

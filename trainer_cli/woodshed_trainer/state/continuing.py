@@ -38,7 +38,7 @@ def _has_moved(before: str | None, now: Path | None) -> bool:
 
 def changes_since(record: RunRecord, settings: Settings) -> set[Change]:
     changes = {change_of(type(settings), name) for name in changed_settings(record, settings)}
-    if record.arithmetic and record.arithmetic.int8 and settings.strategy == "fsdp":  # int8 weights can't be sharded
+    if record.dtypes and record.dtypes.int8 and settings.strategy == "fsdp":  # int8 weights can't be sharded
         changes.add(Change.PRECISION)
     return changes
 
@@ -90,7 +90,7 @@ def resumed(
     changes = changes_since(saved, settings)
 
     if Change.PRECISION not in changes:
-        record.arithmetic = saved.arithmetic
+        record.dtypes = saved.dtypes
     other_uses = [item.name for item in carried.other_uses if _asks_for_another_split(item, saved)]
     data = carried.changes + [f"the `use` of {name} has changed" for name in other_uses]
     if data:
@@ -99,7 +99,7 @@ def resumed(
         record.fitted = saved.fitted
     heard = heard_before(saved, carried, settings)
     record.timings = {name: timing for name, timing in saved.timings.items() if name in heard}
-    # Or the measure would be of songs that it has already trained on.
+    # The split stays, so that the measure is never of songs that it has already trained on.
     if Change.HOLDOUT not in changes and not other_uses:
         record.held_out = _with_versions(saved.held_out, carried.items)
     _check_split(saved, record, watch)

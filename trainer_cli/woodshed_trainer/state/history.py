@@ -19,7 +19,7 @@ class Probe(BaseModel):
 
     item: str  # its name
     window: int
-    level: float
+    timestep: float
     part: str = ""  # of that draw's loss, where one pass serves several probes
     weight: float = 1  # how much it counts, such as by its tokens; a run's probes have a mean weight of 1
 
@@ -90,8 +90,8 @@ class History(BaseModel):
     def add_step(self, step: int, loss: float, errors: list[tuple[float, float]], items: list[str]) -> None:
         for name in items:
             self.uses[name] = self.uses.get(name, 0) + 1
-        for level, error in errors:
-            bucket = min(int(level * BUCKETS), BUCKETS - 1)
+        for timestep, error in errors:
+            bucket = min(int(timestep * BUCKETS), BUCKETS - 1)
             self.bucket_sums[bucket] += error
             self.bucket_counts[bucket] += 1
         width = 1 << ((step - 1) // _CURVE_POINTS).bit_length()

@@ -34,9 +34,9 @@ def thin(run: RunFolder, budget: float) -> list[int]:
 def restore(source: RunFolder, run: RunFolder, step: int, previewed: Collection[int]) -> None:
     """For a run that carries on from `step`: drop what came later, and copy from `source` what goes with a preview."""
     recover(run.kept_folder)
-    for later in run.kept_steps():
-        if later > step:
-            remove_folder(run.kept(later))
+    for kept in run.kept_steps():
+        if kept > step:
+            remove_folder(run.kept(kept))
     for missing in set(previewed) & set(source.kept_steps()) - set(run.kept_steps()):
         run.kept_folder.mkdir(exist_ok=True)
         with new_folder(run.kept(missing)) as folder:

@@ -39,10 +39,11 @@ def command(values: dict[str, Any], watch: Watch) -> CacheListing:
     require_folder(folder)
     kinds = []
     try:
-        for inner in sorted(folder.iterdir()) if folder.is_dir() else ():
-            watch.check()
-            if inner.is_dir() and os.access(inner, os.R_OK) and (kind := _visit(inner, request.clear)):
-                kinds.append(kind)
+        if folder.is_dir():
+            for inner in sorted(folder.iterdir()):
+                watch.check()
+                if inner.is_dir() and os.access(inner, os.R_OK) and (kind := _visit(inner, request.clear)):
+                    kinds.append(kind)
     except OSError as error:
         raise WoodshedError(f"{error.filename}: {error.strerror}; check the cache's permissions.") from None
     entries = sum(kind.entries for kind in kinds)

@@ -29,7 +29,7 @@ class Listed(NamedTuple):
 class Listing:
     commit: str
     files: dict[str, Listed]
-    complete: bool = True  # or else it has only the files that are here
+    complete: bool = True  # An incomplete one has only the files that are here.
 
 
 class RepoCache:

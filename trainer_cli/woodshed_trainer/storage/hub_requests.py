@@ -156,7 +156,8 @@ def _cause_and_remedy(repo: str, error: Exception) -> str:
     if _status(error) in (401, 403):
         return f"The hub denies access to {repo} ({_status(error)}); run `hf auth login` with a token that may read it."
     if _status(error) in _BUSY:
-        when = f"in {pause:g} s" if (pause := _pause_asked(error)) else "in a few minutes"
+        pause = _pause_asked(error)
+        when = f"in {pause:g} s" if pause else "in a few minutes"
         if _status(error) == 429:
             return f"The hub refuses {repo} for too many requests (429); try again {when}, or run `hf auth login`."
         return f"The hub can't serve {repo} now ({_status(error)}); try again {when}."

@@ -143,7 +143,8 @@ class Transfer:
     def _fetch_part(self, slot: str, token: Token) -> Path:
         part = self.cache.part(slot)
         part.parent.mkdir(parents=True, exist_ok=True)
-        if parts := self.cache.parts(slot):  # whoever began them has gone, since the lock was free
+        parts = self.cache.parts(slot)
+        if parts:  # whoever began them has gone, since the lock was free
             for smaller in parts[1:]:
                 smaller.unlink()
             rename(parts[0], part)

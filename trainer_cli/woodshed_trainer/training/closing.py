@@ -13,7 +13,8 @@ from .run_state import RunState
 def check_exported(state: RunState) -> Reloaded:
     """Of best/, by the held-out loss. Where there is no best step, of adapter/, by what the network predicts."""
     with unquantised(frozen_layers(state.trainee.blocks())):
-        if best := state.record.history.best_kept():
+        best = state.record.history.best_kept()
+        if best:
             return _measure_best(state, best.step)
         return Reloaded(adapter_agrees=_compare_with_memory(state))
 

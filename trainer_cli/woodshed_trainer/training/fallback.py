@@ -12,7 +12,7 @@ _TRIES = 3  # from no recomputed block to all of them; each try loads the model 
 
 @dataclass(frozen=True)
 class Fallback:
-    recompute: int = 0  # blocks, at least
+    checkpointed: int = 0  # blocks, at least
     fp32: bool = False
 
 
@@ -25,11 +25,11 @@ def after(error: Exception, state: RunState, so_far: Fallback) -> Fallback | Non
         return replace(so_far, fp32=True)
     blocks = state.fit.needs.blocks
     # The other ranks would be waiting for this one in the middle of a step.
-    if not out_of_memory(error) or state.fit.recompute >= blocks or state.ranks.size > 1:
+    if not out_of_memory(error) or state.fit.checkpointed >= blocks or state.ranks.size > 1:
         return None
-    recompute = min(blocks, state.fit.recompute + math.ceil(blocks / _TRIES))
+    checkpointed = min(blocks, state.fit.checkpointed + math.ceil(blocks / _TRIES))
     state.watch.warn(
-        f"Memory ran out on {state.trainee.hardware.device}, so the step is made again with {recompute} of {blocks} "
+        f"Memory ran out on {state.trainee.hardware.device}, so the step is made again with {checkpointed} of {blocks} "
         "blocks recomputed, which is slower and gives the same weights."
     )
-    return replace(so_far, recompute=recompute)
+    return replace(so_far, checkpointed=checkpointed)

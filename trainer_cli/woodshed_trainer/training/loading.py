@@ -35,19 +35,19 @@ def load(opened: Opened, fit: Fit, watch: Watch, ranks: Ranks) -> tuple[Stepper,
     setup.start.hardware.cap_memory(fit.budget)
     torch.manual_seed(derive(settings.seed, "weights"))
     # Under FSDP every rank must gather the same blocks in the same order.
-    checkpointed = max(ranks.gather(fit.recompute))
+    checkpointed = max(ranks.gather(fit.checkpointed))
     family = setup.start.family
     trainee = ranks.independently(watch, lambda: family.load(setup.assignment, opened.encoded, checkpointed, watch))
     if settings.strategy == "fsdp" and ranks.size > 1:
         ranks.shard(trainee.blocks(), device)
     stepper = Stepper(trainee, ranks)
     _restore(stepper, setup, watch)
-    if setup.start.arithmetic.int8:
+    if setup.start.dtypes.int8:
         ranks.independently(watch, lambda: _quantise(trainee, stepper.parameters, setup))
         fit = _with_room_for_wide_layers(trainee, setup, fit)
     hardware.release_memory()
     if device.type == "cpu" and fit.needs.kept_block >= _LARGE_BLOCK:
-        heap.lay_in_slivers()
+        heap.pad_small_bins()
     watch.phase("load", 1, 1, settings.model)
     return stepper, fit
 
@@ -70,11 +70,11 @@ def _restore(stepper: Stepper, setup: Setup, watch: Watch) -> None:
 
 def _quantise(trainee: Trainee[Any, Any], parameters: Sequence[torch.Tensor], setup: Setup) -> None:
     """Every rank checks the same clip, and so keeps the same layers."""
-    arithmetic = setup.start.arithmetic
-    quantising.quantise(trainee, arithmetic.int8_layers)
-    if arithmetic.int8_layers is None:
+    dtypes = setup.start.dtypes
+    quantising.quantise(trainee, dtypes.int8_layers)
+    if dtypes.int8_layers is None:
         required = setup.settings.precision == "int8"
-        arithmetic.int8_layers = quantising.check(trainee, parameters, setup.assignment.trained, required=required)
+        dtypes.int8_layers = quantising.check(trainee, parameters, setup.assignment.trained, required=required)
 
 
 def _with_room_for_wide_layers(trainee: Trainee[Any, Any], setup: Setup, fit: Fit) -> Fit:
@@ -85,6 +85,6 @@ def _with_room_for_wide_layers(trainee: Trainee[Any, Any], setup: Setup, fit: Fi
         return fit
     in_floats = replace(setup.assignment, hardware=replace(trainee.hardware, int8=False))
     fit = budget.with_wider_blocks(fit, widened, setup.start.family.costs(in_floats).needs().kept_block)
-    for block in blocks[: fit.recompute]:
-        frozen.recompute(block)
+    for block in blocks[: fit.checkpointed]:
+        frozen.checkpoint_activations(block)
     return fit

@@ -64,7 +64,7 @@ class Loop:
             self.saver.save()
             raise
         except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # or the failed pass would still fill the device
+            traceback.clear_frames(error.__traceback__)  # The failed pass's frames still fill the device.
             self._save_after_failure()
             self.saver.refresh_report("failed")
             raise
@@ -129,7 +129,7 @@ class Loop:
             # A family may give up a long pass, but not at the cost of those before it.
             with self.watch.unstoppable() if progress.passes else nullcontext():
                 self.stepper.accumulate(mine, draws, progress.loss_scale or 1)
-                self.state.trainee.hardware.synchronize()  # or a GPU's pass would seem to take no time
+                self.state.trainee.hardware.synchronize()  # A GPU returns before it has done the work.
         except BaseException:  # the gradients are now of no whole number of passes
             progress.passes = 0
             self.stepper.optimizer.zero_grad()
@@ -322,7 +322,9 @@ class Loop:
             )
         )
         if step == self.progress.step:
-            self.log(step, {"val/avg_loss": measured.loss} | {f"val/loss_{level}": v for level, v in levels.items()})
+            self.log(
+                step, {"val/avg_loss": measured.loss} | {f"val/loss_{timestep}": v for timestep, v in levels.items()}
+            )
         self.saver.refresh_report()
 
     def _close(self) -> Done:
@@ -333,7 +335,8 @@ class Loop:
         self.saver.export(run.adapter)
         reloaded = closing.check_exported(state)
         previewing.check_best(state)
-        if spare := state.needed_less():
+        spare = state.needed_less()
+        if spare:
             self.watch.note(spare)
 
         def finish() -> tuple[str, str]:

@@ -88,8 +88,9 @@ def make(state: RunState, step: int) -> str:
 
 def _warn_of_fault(rendering: Rendering, step: int, watch: Watch) -> None:
     """Such a preview is saved as silence or as grey, which would otherwise pass for what the model has learned."""
-    for flaw in rendering.flaws if step else ():
-        watch.warn(f"A plan sampled at step {step} {flaw}.")
+    if step:
+        for flaw in rendering.flaws:
+            watch.warn(f"A plan sampled at step {step} {flaw}.")
     fault = fault_of(rendering.features, rendering.audio)
     if fault and step == 0:
         watch.warn(f"The base model's preview {fault}. Training is not the cause; {CHECK_THE_MODEL}.")
@@ -111,17 +112,18 @@ def _render(state: RunState, step: int) -> list[PreviewFile]:
     copies = []
 
     def keep() -> None:
-        for rendering in renderings if state.ranks.leads else ():
-            _warn_of_fault(rendering, step, state.watch)
-            file = save_preview(state.run, rendering, step)
-            file.searched = searchable(rendering, trainee.frames_per_second)
-            files.append(file)
-            if step:
-                copies.extend(
-                    find_copies(
-                        rendering, step, state.trained, trainee.features, trainee.frames_per_second, state.watch
+        if state.ranks.leads:
+            for rendering in renderings:
+                _warn_of_fault(rendering, step, state.watch)
+                file = save_preview(state.run, rendering, step)
+                file.searched = searchable(rendering, trainee.frames_per_second)
+                files.append(file)
+                if step:
+                    copies.extend(
+                        find_copies(
+                            rendering, step, state.trained, trainee.features, trainee.frames_per_second, state.watch
+                        )
                     )
-                )
 
     if state.ranks.sharded:
         state.ranks.independently(state.watch, keep)

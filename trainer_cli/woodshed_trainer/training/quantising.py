@@ -47,7 +47,7 @@ def check(
     """
     layers = products.frozen_layers(trainee.blocks())
     item = max(items, key=lambda item: item.seconds or 0)
-    draw = Draw(item, seed=0, position=0, level=_LEVEL, most_seconds=CHECK_SECONDS)
+    draw = Draw(item, seed=0, position=0, timestep=_LEVEL, most_seconds=CHECK_SECONDS)
     gradient = partial(_gradient, trainee, parameters, draw)
     trainee.watch.phase("check", 0, 1, "int8 against fp32")
     with trainee.in_fp32(), products.unquantised(layers):
@@ -60,7 +60,8 @@ def check(
         for share in _WIDE_SHARES:
             for name in worst_first[: math.ceil(share * len(layers))]:
                 layers[name].int8 = None
-            if (cosine := _cosine(gradient(), exact)) >= LEAST_COSINE:
+            cosine = _cosine(gradient(), exact)
+            if cosine >= LEAST_COSINE:
                 break
     trainee.watch.phase("check", 1, 1, "int8 against fp32")
 

@@ -24,7 +24,7 @@ class RunState:
         """`fit` is the setup's, or a tighter one that loading called for."""
         self.settings = setup.settings
         self.record = setup.record
-        self.arithmetic = setup.start.arithmetic  # the same object as the record's
+        self.dtypes = setup.start.dtypes  # the same object as the record's
         self.order = setup.chosen.order
         self.timetable = setup.timetable
         self.trained: Sequence[Item] = setup.assignment.trained

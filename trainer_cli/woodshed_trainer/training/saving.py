@@ -164,7 +164,8 @@ class Saver:
         self._warn_if_best_waits()
 
     def _warn_if_best_waits(self) -> None:
-        if (waiting := self.state.best.waiting).exists():
+        waiting = self.state.best.waiting
+        if waiting.exists():
             self.state.watch.warn(
                 f"Another program holds best/, so the best adapter is in {waiting.name}/ for now; "
                 "close that program, and it takes its place at the next save."
@@ -187,7 +188,8 @@ class Saver:
         state = self.state
         history = self.state.record.history
         self.restore_best(source)
-        if lost := self._lead_writes(state.run.previews, lambda: derived.restore_previews(source, state.run, history)):
+        lost = self._lead_writes(state.run.previews, lambda: derived.restore_previews(source, state.run, history))
+        if lost:
             state.watch.warn(f"The report leaves out {counted(len(lost), 'missing or damaged preview')}.")
         history.previews = state.ranks.gather(history.previews)[0]
         self._restore_kept(source)
@@ -240,7 +242,7 @@ class Saver:
             medium=state.settings.medium,
             method=state.trainee.costs.method,
             device=str(hardware.device) + (f" × {state.ranks.size}" if state.ranks.size > 1 else ""),
-            precision=state.arithmetic.name,
+            precision=state.dtypes.name,
             step=progress.step,
             total_steps=progress.total_steps,
             seconds_left=state.seconds_left() if stage == "running" and state.times.step else None,

@@ -76,7 +76,8 @@ def _start(
     try:
         return _loop(state, stepper, saver)
     except Exception as error:
-        if not (further := fallback.after(error, state, given_up)):
+        further = fallback.after(error, state, given_up)
+        if not further:
             raise
     saver.refresh_report()
     return further
@@ -88,9 +89,9 @@ def _opened(
     opened = open_setup(setup, watch, ranks)
     setup = opened.setup
     record = setup.record
-    scaling.begin(record.progress, fp16=setup.start.arithmetic.floats == "fp16")
+    scaling.begin(record.progress, fp16=setup.start.dtypes.floats == "fp16")
     _note_machine(setup, ranks, watch)
-    fit = replace(setup.fit, recompute=max(setup.fit.recompute, given_up.recompute))
+    fit = replace(setup.fit, checkpointed=max(setup.fit.checkpointed, given_up.checkpointed))
     stepper, fit = load(opened, fit, watch, ranks)
     record.history.probes = record.history.probes or stepper.trainee.costs.probes(main_versions(setup.chosen.held_out))
     return RunState(setup, stepper.trainee, fit, run, ranks, began), stepper

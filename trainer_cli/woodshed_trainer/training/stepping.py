@@ -87,8 +87,10 @@ class Stepper:
         rows = [row for part in self.ranks.gather(self._own_rows().tolist()) for row in part]
         loss = math.fsum(row[0] for row in rows) / len(rows) if all(math.isfinite(row[0]) for row in rows) else math.nan
         metrics = {name: torch.stack(values).mean().item() for name, values in self._metrics.items()}
-        if applied := math.isfinite(loss) and math.isfinite(norm.item()):
-            if (limit := self.trainee.settings.max_grad_norm) and norm.item() > limit:
+        applied = math.isfinite(loss) and math.isfinite(norm.item())
+        if applied:
+            limit = self.trainee.settings.max_grad_norm
+            if limit and norm.item() > limit:
                 torch.nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = lr

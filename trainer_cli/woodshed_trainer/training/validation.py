@@ -21,7 +21,7 @@ from .stepping import pass_losses
 
 def lone_probe(items: Sequence[Item], trainee: Trainee[Any, Any]) -> Probe:
     """For a run that holds nothing out: the cheapest test that the model works."""
-    return Probe(item=min(items, key=trainee.costs.effort).name, window=0, level=0.5)
+    return Probe(item=min(items, key=trainee.costs.effort).name, window=0, timestep=0.5)
 
 
 def not_finite(model: torch.nn.Module, name: str, precision: str) -> WoodshedError:
@@ -44,8 +44,8 @@ def measure(
     settings = trainee.settings
     positions = {key: n for n, key in enumerate(dict.fromkeys(map(draw_of, probes)))}
     draws = [
-        Draw(by_name[name], derive(settings.seed, "probe", name, window, level), n, level)
-        for (name, window, level), n in positions.items()
+        Draw(by_name[name], derive(settings.seed, "probe", name, window, timestep), n, timestep)
+        for (name, window, timestep), n in positions.items()
     ]
     passes = ranks.deal(draws, settings.batch_size)
     own: dict[int, dict[str, float]] = {}
@@ -70,6 +70,6 @@ def _by_draw(loss: Loss) -> list[dict[str, float]]:
 def by_level(probes: Sequence[Probe], measurement: Measurement) -> dict[str, float]:
     """Empty where the probes are parts of one draw, which has no noise."""
     pairs = list(zip(probes, measurement.losses, strict=True))
-    levels = sorted({probe.level for probe in probes if not probe.part})
-    groups = {level: [loss for probe, loss in pairs if probe.level == level] for level in levels}
-    return {f"{level:g}": sum(losses) / len(losses) for level, losses in groups.items()}
+    levels = sorted({probe.timestep for probe in probes if not probe.part})
+    groups = {timestep: [loss for probe, loss in pairs if probe.timestep == timestep] for timestep in levels}
+    return {f"{timestep:g}": sum(losses) / len(losses) for timestep, losses in groups.items()}

@@ -58,7 +58,8 @@ def _playable(studio: Studio, folder: RunFolder) -> Settings:
     studio.limits.check_run(folder.path)
     settings = folder.read_settings()
     for name in model_settings(type(settings)):
-        if model := getattr(settings, name):
+        model = getattr(settings, name)
+        if model:
             studio.limits.model(model, name)
     return settings
 
@@ -79,7 +80,8 @@ def _exports(studio: Studio, folder: RunFolder) -> list[Exported]:
 
 
 def listen(studio: Studio, values: Values) -> Page | Response:
-    if not (name := values["run"]):
+    name = values["run"]
+    if not name:
         return to_latest_run(studio, values, "/listen", "Listen")
     job_id, folder = studio.run_named(name)
     steps = kept_steps(folder)
@@ -93,7 +95,8 @@ def listen(studio: Studio, values: Values) -> Page | Response:
     comparing = studio.tasks.get(f"compare {job_id}")
     typed = comparing.typed if comparing and comparing.state != "done" else compared.typed if compared else {}
     takes = list(enumerate(compared.comparison.clips if compared else ()))
-    if blind := values["blind"]:
+    blind = values["blind"]
+    if blind:
         takes = [(index, clip) for index, clip in takes if clip.path]
         random.Random(f"{blind} {number}").shuffle(takes)
     return Page(
@@ -117,7 +120,8 @@ def listen(studio: Studio, values: Values) -> Page | Response:
 
 
 def _refuse_second(studio: Studio, key: str) -> None:
-    if (task := studio.tasks.get(key)) and task.active:
+    task = studio.tasks.get(key)
+    if task and task.active:
         raise SettingsError("The last one is still being made; wait for it, or cancel it.")
 
 
@@ -125,7 +129,8 @@ def compare(studio: Studio, values: Values) -> Go:
     job_id, folder = studio.run_named(values["run"])
     settings = _playable(studio, folder)
     _refuse_second(studio, f"compare {job_id}")
-    if not (steps := values.every("steps_kept")):
+    steps = values.every("steps_kept")
+    if not steps:
         raise SettingsError("Tick at least one step.", "steps_kept")
     typed = {name: values[name].strip() for name in _TYPED if values[name].strip()}
     typed["steps_kept"] = ",".join(steps)
@@ -139,7 +144,8 @@ def compare(studio: Studio, values: Values) -> Go:
     def render(task: Task) -> None:
         # A run that trained on while this waited may have replaced a step with a better one.
         still_kept = {str(kept.step): kept.default for kept in kept_steps(folder)}
-        if gone := [step for step in steps if step not in still_kept]:
+        gone = [step for step in steps if step not in still_kept]
+        if gone:
             chosen = [step for step, is_best in still_kept.items() if step in steps or is_best]
             request["steps_kept"] = typed["steps_kept"] = ",".join(chosen)
             task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
@@ -160,7 +166,8 @@ def export(studio: Studio, values: Values) -> None:
     job_id, folder = studio.run_named(values["run"])
     settings = _playable(studio, folder)
     _refuse_second(studio, f"export {job_id}")
-    if (target := values["target"]) not in [player.name for player in settings.players]:
+    target = values["target"]
+    if target not in [player.name for player in settings.players]:
         raise SettingsError("Choose the program that will play it.", "target")
     step = find_step(folder, values.count("step") or 0, "step").step
     stem = re.sub(r"[^\w-]+", "_", f"{folder.path.name[:80]}-step-{step}-{target}")  # the ACE-Step app refuses a dot

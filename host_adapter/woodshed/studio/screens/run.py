@@ -52,7 +52,8 @@ def to_latest_run(studio: Studio, values: Values, route: str, screen: str) -> Pa
 
 
 def run(studio: Studio, values: Values) -> Page | Response:
-    if not (name := values["run"]):
+    name = values["run"]
+    if not name:
         return to_latest_run(studio, values, "/run", "Run")
     job_id, folder = studio.run_named(name)
     job = studio.queue.status(job_id)

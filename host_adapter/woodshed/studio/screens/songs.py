@@ -75,9 +75,10 @@ def _chosen(found: Inspection | None, values: Values) -> list[Item]:
     if "everything" in values:
         return _matching(items, values)
     names = set(values.file_names("song"))
-    for suggestion in found.suggestions if found else ():
-        if suggestion.looks_like == values["looks_like"]:
-            names.update(suggestion.names)
+    if found:
+        for suggestion in found.suggestions:
+            if suggestion.looks_like == values["looks_like"]:
+                names.update(suggestion.names)
     return [item for item in items if item.name in names]
 
 
@@ -91,7 +92,8 @@ def scan(studio: Studio, values: Values) -> None:
 
 def edit(studio: Studio, values: Values) -> None:
     catalogue = studio.catalogues.get(values["folder"])
-    if not (items := _chosen(catalogue.found, values)):
+    items = _chosen(catalogue.found, values)
+    if not items:
         raise SettingsError("Tick at least one song first.")
     if "use" in values:  # from a button
         set_label(studio.limits, catalogue, items, "use", values["use"])

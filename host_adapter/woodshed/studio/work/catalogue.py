@@ -64,9 +64,10 @@ class Catalogue:
         return self._tasks.get(f"scan {self.key}")
 
     def item(self, name: str) -> Item:
-        for item in self.found.items if self.found else ():
-            if item.name == name:
-                return item
+        if self.found:
+            for item in self.found.items:
+                if item.name == name:
+                    return item
         raise Absent(f"The last scan of {self.data} found no {name}; go back to Songs.")
 
     def with_stems_of(self, items: Sequence[Item]) -> list[Item]:
@@ -169,7 +170,8 @@ class Catalogues:
         return catalogue
 
     def get(self, key: str) -> Catalogue:
-        if not (catalogue := re.fullmatch(r"[0-9a-f]+", key) and self._stored(key)):
+        catalogue = re.fullmatch(r"[0-9a-f]+", key) and self._stored(key)
+        if not catalogue:
             raise Absent("The studio does not know that folder; choose it again.")
         self._limits.inside(catalogue.data)  # an earlier studio may have been allowed more
         return catalogue

@@ -62,7 +62,8 @@ class Tasks:
     ) -> Task:
         """If that work is already under way, its task is returned instead."""
         with self._changed:
-            if (task := self._latest.get(key)) and task.active and not task.cancel.is_set():
+            task = self._latest.get(key)
+            if task and task.active and not task.cancel.is_set():
                 return task
             self._latest.pop(key, None)
             for old in [old for old in self._latest.values() if not old.active][:-_REMEMBERED]:
@@ -74,7 +75,8 @@ class Tasks:
 
     def cancel(self, key: str) -> None:
         with self._changed:
-            if task := self._latest.get(key):
+            task = self._latest.get(key)
+            if task:
                 task.cancel.set()
             self._changed.notify_all()
 

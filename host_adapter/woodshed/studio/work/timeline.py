@@ -30,7 +30,7 @@ _PROGRESS = (_STEP, b'{"event": "pace"', b'{"event": "phase"')
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogLine:
     """A line of the run's history."""
 
     time: float
@@ -47,7 +47,7 @@ class Timeline:
         self.base_loss: float | None = None
         self.previews: dict[str, Preview] = {}  # by file name
         self.warnings: dict[str, None] = {}  # each once, though every start gives the scan's again
-        self.history: list[Entry] = []
+        self.history: list[LogLine] = []
         self._progress = b""
 
     @property
@@ -82,12 +82,12 @@ class Timeline:
             case Warn():
                 self.warnings[event.message] = None
             case Note() | Error():
-                self.history.append(Entry(event.time, event.message))
+                self.history.append(LogLine(event.time, event.message))
             case Stopped():
                 why = "" if event.reason in ("", REQUESTED) else f", as {event.reason}"
-                self.history.append(Entry(event.time, f"Stopped at step {event.global_step:,}{why}."))
+                self.history.append(LogLine(event.time, f"Stopped at step {event.global_step:,}{why}."))
             case Done():
-                self.history.append(Entry(event.time, f"Finished at step {event.global_step:,}."))
+                self.history.append(LogLine(event.time, f"Finished at step {event.global_step:,}."))
         if isinstance(event, Stopped | Error | Done):
             self._progress = b""
 

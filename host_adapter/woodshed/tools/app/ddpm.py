@@ -121,7 +121,8 @@ def _train(context: Context, request: Request, data: Path, items: list[Item], ou
 
 
 def _completed_epochs(checkpoint: Path, request: Request, pictures: int) -> int:
-    if progress := bridge.saved_state(checkpoint).get("progress"):
+    progress = bridge.saved_state(checkpoint).get("progress")
+    if progress:
         return progress["epoch"]
     # Another trainer's records only its step, so its batches are taken to have been like the present ones.
     steps_per_epoch = math.ceil(pictures / (request.batch_size * request.gradient_accumulation_steps))

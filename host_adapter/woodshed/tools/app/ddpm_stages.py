@@ -68,7 +68,8 @@ def _beginning(
         return 0, bridge.starting(canvases[0], pictures) | {"levels": levels}
     if any(parent.name.endswith(_SUFFIX) for parent in source.parents[:2]):  # handed back after an adjustment
         for index, canvas in enumerate(canvases):
-            if checkpoint := checkpoint_in(source, canvas):
+            checkpoint = checkpoint_in(source, canvas)
+            if checkpoint:
                 context.log(f"Resuming stage {index + 1} from {checkpoint}.")
                 return index, bridge.resuming(checkpoint, canvas) | {"resume_from": checkpoint}
     pipeline = pipeline_of(source, canvases[0])

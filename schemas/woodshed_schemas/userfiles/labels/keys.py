@@ -20,10 +20,12 @@ def parse_key(text: str) -> str:
     words = re.sub(r"(?<=.)[\s_.-](?=.)", "", text.casefold())
     for spelled, sign in (("♯", "#"), ("sharp", "#"), ("♭", "b"), ("flat", "b")):
         words = words.replace(spelled, sign)
-    if wheel := re.fullmatch(r"0?([1-9]|1[0-2])([abdm])", words):  # Camelot's C major is 8B, Open Key's 1d
+    wheel = re.fullmatch(r"0?([1-9]|1[0-2])([abdm])", words)
+    if wheel:  # Camelot's C major is 8B, Open Key's 1d
         mode = "major" if wheel[2] in "bd" else "minor"
         return f"{_FIFTHS[mode][(int(wheel[1]) - (8 if wheel[2] in 'ab' else 1)) % 12]} {mode}"
-    if german := re.fullmatch(r"(\w+)(dur|moll)", words):
+    german = re.fullmatch(r"(\w+)(dur|moll)", words)
+    if german:
         words = _GERMAN.get(german[1], re.sub("es$", "b", re.sub("is$", "#", german[1]))) + german[2]
     match = re.fullmatch(r"([a-g][#b]?)(.*)", words)
     if not match or match[2] not in _MODES:

@@ -87,7 +87,8 @@ def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
 
 
 def records(header: Header, rows: Iterable[Row], warn: Warn) -> Iterator[tuple[int, Record]]:
-    if unused := [repr(name[:40]) for name in header.names if name and not label_named(name)]:
+    unused = [repr(name[:40]) for name in header.names if name and not label_named(name)]
+    if unused:
         warn(f"these columns are not labels and are not used: {listed(unused)}")
     return (
         (number, [(name, cell) for name, cell in zip(header.names, cells, strict=False) if label_named(name)])
@@ -111,7 +112,8 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
             cells = _split(lines[at], separator)
             used = 1
             failed_at = max(failed_at, at + reader.line_num - 1)
-        if any(cells := [unescaped(cell.strip()) for cell in cells]):
+        cells = [unescaped(cell.strip()) for cell in cells]
+        if any(cells):
             yield at + 1, cells
         at += used
 

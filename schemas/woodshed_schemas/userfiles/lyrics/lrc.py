@@ -68,7 +68,8 @@ def read_cues(text: str, warn: Warn) -> list[Cue]:
     waiting_tags: list[str] = []
     for number, row in enumerate(text.split("\n"), 1):
         words = _words(row)
-        if starts := _starts(row):
+        starts = _starts(row)
+        if starts:
             if is_sung(words):
                 stamped += [(starts, [tag]) for tag in waiting_tags]
                 waiting_tags.clear()

@@ -50,7 +50,7 @@ def labelled(label, folder):
     return Item(**identity, seconds=labels["duration"], prompt=labels["caption"], **own)
 
 
-def prepared(model, data, items=None, hardware=CPU, recompute=0, **values):
+def prepared(model, data, items=None, hardware=CPU, checkpointed=0, **values):
     """The family with its cache filled and its model loaded, and the items."""
     values = {"estimate": False, "preview_every": 0, "rank": 4, **values}
     settings, watch = AceStepSettings(family="acestep", model=model, data=data, **values), Watch()
@@ -59,7 +59,7 @@ def prepared(model, data, items=None, hardware=CPU, recompute=0, **values):
     family.fetch()
     family.encode(items, Cache(settings.cache, watch))
     torch.manual_seed(0)
-    family.load(recompute)
+    family.load(checkpointed)
     return family, items
 
 
@@ -75,9 +75,9 @@ def gradients(model):
     return {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def clips(family, item, count, level=None):
+def clips(family, item, count, timestep=None):
     """What `losses` hands to the model for so many draws: clean, noise, level and condition."""
     seen = []
     family.loss = lambda *clip: seen.append(clip) or torch.zeros(())
-    list(family.losses([Draw(item, seed, seed, level) for seed in range(count)]))
+    list(family.losses([Draw(item, seed, seed, timestep) for seed in range(count)]))
     return seen

@@ -62,7 +62,7 @@ def test_the_model_hears_all_of_a_sung_song_and_a_window_of_an_instrumental(mini
     (write_tunes(tmp_path, [1, 1]) / "tune0.lyrics.txt").write_text("la la")
     family, items = prepared(miniature, tmp_path, clip_seconds=0.4, sung_clip_seconds=2)
     for item, frames in zip(items, (25, 10), strict=True):
-        ((clean, _, _, condition),) = clips(family, item, 1, level=0.5)
+        ((clean, _, _, condition),) = clips(family, item, 1, timestep=0.5)
         assert len(clean) == frames
         assert_close(
             condition, family.encodings.condition(window(item, family.layout, family.settings).text).read("rows")
@@ -82,9 +82,9 @@ def test_a_preview_sings_the_opening_lines(miniature, tmp_path):
 def test_real_sung_songs_train_whole_with_their_lyrics_and_the_loss_falls(miniature, tmp_path, monkeypatch):
     heard, real = set(), AceStep.loss
 
-    def loss(self, clean, noise, level, condition):
+    def loss(self, clean, noise, timestep, condition):
         heard.add((len(clean), len(condition)))
-        return real(self, clean, noise, level, condition)
+        return real(self, clean, noise, timestep, condition)
 
     monkeypatch.setattr(AceStep, "loss", loss)
     out, songs = tmp_path / "run", RECORDINGS / "sung"

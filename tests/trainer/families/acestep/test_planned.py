@@ -175,9 +175,9 @@ def test_a_hinted_clip_has_the_official_context_condition_and_loss(name, tmp_pat
     assert torch.equal(condition, family.encodings.condition(planned).read("rows"))
     context = context_latents(family.silence, len(clean), hints)
     assert_close(context, TENSORS[f"{name}.hinted_context"][0])
-    level = support.CASES["train"]["t"]
-    assert_close(family.network(noisy, torch.tensor(level), condition, context), TENSORS[f"{name}.hinted_output"][0])
-    loss = family.loss(clean, noise, level, condition, hints)
+    timestep = support.CASES["train"]["t"]
+    assert_close(family.network(noisy, torch.tensor(timestep), condition, context), TENSORS[f"{name}.hinted_output"][0])
+    loss = family.loss(clean, noise, timestep, condition, hints)
     assert loss.item() == pytest.approx(CASES["variants"][name]["hinted_loss"], abs=1e-4)
 
     songs = codes.SongCodes(family.encodings)
@@ -194,7 +194,7 @@ def test_a_share_of_windows_get_the_hints_of_their_own_frames_and_held_out_ones_
         start = int((latents == clean[0]).all(1).nonzero())
         assert start % 5 == 0
         assert_close(hints, TENSORS["base.hints"][0, start : start + 32])
-    assert not any(clip[4:] for clip in clips(family, item, 20, level=0.5))
+    assert not any(clip[4:] for clip in clips(family, item, 20, timestep=0.5))
 
 
 def test_a_hinted_run_previews_both_ways_names_the_switches_and_resumes_exactly(tmp_path):

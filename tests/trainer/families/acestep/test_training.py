@@ -38,10 +38,10 @@ def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_tra
     family, items = prepared(miniature, write_tunes(tmp_path, [0.3]), timestep_sampler="model")
     seen = clips(family, items[0], 1000)
     official = (torch.randn(2, 20_000, generator=torch.Generator().manual_seed(0)) - 0.4).sigmoid().amax(0)
-    assert ks_2samp([level for _, _, level, _ in seen], official).pvalue > 0.01
+    assert ks_2samp([timestep for _, _, timestep, _ in seen], official).pvalue > 0.01
     assert sum(condition is family.null for *_, condition in seen) == pytest.approx(150, abs=35)
-    validated = clips(family, items[0], 50, level=0.3)
-    assert all(level == 0.3 and condition is not family.null for _, _, level, condition in validated)
+    validated = clips(family, items[0], 50, timestep=0.3)
+    assert all(timestep == 0.3 and condition is not family.null for _, _, timestep, condition in validated)
 
 
 def test_windows_reach_the_whole_song_and_draw_from_the_posterior_afresh(miniature, tmp_path):
@@ -128,7 +128,7 @@ def test_official_tensors_give_their_latents_and_nothing_else(miniature, tmp_pat
     torch.save({"target_latents": latents, "encoder_hidden_states": torch.zeros(769, 32), "metadata": {}}, path)
     item = Item(path=str(path), name=path.name, digest="tensors", group="", kind="latents", seconds=1.2)
     family, _ = prepared(variant("base"), tmp_path, [item])
-    clean, _, _, condition = clips(family, item, 1, level=0.5)[0]
+    clean, _, _, condition = clips(family, item, 1, timestep=0.5)[0]
     assert torch.equal(clean, latents)
     assert len(condition) < 100
     with pytest.raises(SettingsError, match="64 channels where this model has 8"):

@@ -80,7 +80,7 @@ def one_clip(model, folder, **options):
 
 
 def test_recomputing_blocks_changes_no_bit(miniature, tmp_path):
-    assert_close(one_clip(miniature, tmp_path, recompute=2), one_clip(miniature, tmp_path), 0)
+    assert_close(one_clip(miniature, tmp_path, checkpointed=2), one_clip(miniature, tmp_path), 0)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,6 @@ def test_recomputing_blocks_changes_no_bit(miniature, tmp_path):
 )
 def test_other_hardware_follows_float32_on_the_cpu(miniature, tmp_path, device, dtype, tolerance):
     exact = one_clip(miniature, tmp_path, dropout=0)
-    other = one_clip(miniature, tmp_path, dropout=0, recompute=1, hardware=Hardware(torch.device(device), dtype))
+    other = one_clip(miniature, tmp_path, dropout=0, checkpointed=1, hardware=Hardware(torch.device(device), dtype))
     for actual, expected in zip(other, exact, strict=True):
         assert (actual - expected).norm() < tolerance * expected.norm()

@@ -40,14 +40,14 @@ def timed(miniature, tmp_path_factory):
 
 
 @pytest.mark.parametrize("level", [None, 0.5], ids=["training", "held out"])
-def test_the_network_gets_each_window_s_sound_with_its_own_lines(timed, level, monkeypatch):
+def test_the_network_gets_each_window_s_sound_with_its_own_lines(timed, timestep, monkeypatch):
     family, item = timed
     encode = open_text_encoder(family.layout, CPU)
     condition = open_conditioner(family.layout, CPU)
     mean = family.encodings.latents(item).read("mean")
     monkeypatch.setattr(torch, "randn", lambda shape, **options: torch.zeros(shape))  # so a clip is the mean itself
     seen = set()
-    for clean, _, _, rows in clips(family, item, 30, level):
+    for clean, _, _, rows in clips(family, item, 30, timestep):
         (start,) = (start for start in range(len(mean)) if torch.equal(mean[start : start + len(clean)], clean))
         frames, words = EXPECTED[start]
         assert len(clean) == frames

@@ -37,7 +37,7 @@ def write_songs(folder, seconds=(3, 4, 6), **labels):
     return folder
 
 
-def prepared(data, recompute=0, watch=None, **values):
+def prepared(data, checkpointed=0, watch=None, **values):
     """The family with its cache filled and its model loaded, and the items."""
     settings = resolve_settings({"data": data, "model": PLANNER, "rank": 4, **values}, no_hub)
     items = usable(settings, Watch()).items
@@ -46,5 +46,5 @@ def prepared(data, recompute=0, watch=None, **values):
     family.fetch()
     family.encode(items, Cache(settings.cache, family.watch))
     torch.manual_seed(0)
-    family.load(recompute)
+    family.load(checkpointed)
     return family, items

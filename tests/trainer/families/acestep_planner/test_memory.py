@@ -87,16 +87,16 @@ def test_a_block_keeps_what_is_planned_for_it(hardware):
 
 @pytest.mark.parametrize("hardware", PRECISIONS)
 def test_the_memory_on_offer_does_not_change_a_gradient(hardware):
-    def found(*, recompute):
+    def found(*, checkpointed):
         model = adapted(2, hardware)
         for block in model.layers:
-            block.recompute = recompute
+            block.checkpointed = checkpointed
         with hardware.autocast():
             hidden = model(TOKENS)
         hidden[..., 0].sum().backward()
         return gradients(model)
 
-    torch.testing.assert_close(found(recompute=False), found(recompute=True), rtol=0, atol=0)
+    torch.testing.assert_close(found(checkpointed=False), found(checkpointed=True), rtol=0, atol=0)
 
 
 def resident_share(file):

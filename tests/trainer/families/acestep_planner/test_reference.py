@@ -43,7 +43,7 @@ def test_each_token_has_the_official_loss(model, label):
 
 def test_a_song_is_trained_on_the_official_text_with_and_without_its_prompt(tmp_path):
     family, (item,) = prepared(reference_song(tmp_path, "instrumental"), cfg_dropout_prob=1)
-    held_out, trained = family.losses([Draw(item, 0, 0, level=0), Draw(item, 0, 0)])
+    held_out, trained = family.losses([Draw(item, 0, 0, timestep=0), Draw(item, 0, 0)])
     assert held_out.values.item() == pytest.approx(CASES["labels"]["instrumental"]["loss"], abs=1e-4)
     assert trained.values.item() == pytest.approx(CASES["unconditional"]["loss"], abs=1e-4)
     short = family.layout.vocabulary.decode([token for part in family.song(item).wordings["short"] for token in part])
@@ -51,12 +51,12 @@ def test_a_song_is_trained_on_the_official_text_with_and_without_its_prompt(tmp_
 
 
 @pytest.mark.parametrize("recompute", [0, 2])
-def test_an_adapter_by_peft_has_the_reference_loss_and_gradients(recompute, tmp_path):
+def test_an_adapter_by_peft_has_the_reference_loss_and_gradients(checkpointed, tmp_path):
     (adapter := tmp_path / "adapter").mkdir()
     weights = {key.removeprefix("lora.weight."): t for key, t in TENSORS.items() if key.startswith("lora.weight.")}
     save_file(weights, adapter / "adapter_model.safetensors")
     (adapter / "adapter_config.json").write_text(json.dumps({"r": 4, "lora_alpha": 8}))
-    family, _ = prepared(reference_song(tmp_path / "songs", "lyrics"), recompute, init_adapter=adapter, alpha=8)
+    family, _ = prepared(reference_song(tmp_path / "songs", "lyrics"), checkpointed, init_adapter=adapter, alpha=8)
     losses = token_losses(family.model, ids("text.lyrics.prompt_ids"), ids("text.lyrics.target_ids"), CPU)
     assert_close(losses, TENSORS["lora.loss"].flatten())
     losses.mean().backward()

@@ -45,7 +45,7 @@ def test_a_stop_within_a_step_resumes_to_the_same_weights(planner_job, planner_r
     real = AceStepPlanner.losses
 
     def losses(self, draws):
-        if draws[0].position == 6 and draws[0].level is None:
+        if draws[0].position == 6 and draws[0].timestep is None:
             (out / "stop").write_text("now")
         return real(self, draws)
 
@@ -77,7 +77,7 @@ def test_songs_count_by_their_tokens_in_a_step_and_in_the_held_out_loss(tmp_path
     measured = Measurement(step=0, losses=validation.measure(family, Ranks(), items, probes))
     assert measured.loss == pytest.approx(wanted.item()) and validation.passes(probes) == 2
     stepper = Stepper(family, family.model, Ranks())
-    draws = [Draw(item, 0, 0, level=0) for item in items]
+    draws = [Draw(item, 0, 0, timestep=0) for item in items]
     for draw in draws:
         stepper.accumulate([draw], draws)
     torch.testing.assert_close(gradients(family.model), wanted_gradients)
@@ -100,7 +100,7 @@ def test_a_song_too_long_for_the_context_is_cut_with_a_warning_and_has_no_ending
     )
     assert song.tokens <= 256 and not song.whole and family.song(short).whole
     assert f"duration: {song.codes // 5}\n" in family.layout.vocabulary.decode(song.wordings["full"].think)
-    (loss,) = family.losses([Draw(long, 0, 0, level=0)])
+    (loss,) = family.losses([Draw(long, 0, 0, timestep=0)])
     assert loss.values.item() == pytest.approx(losses_by_token(family, long)[: song.target_tokens()].mean().item())
 
 

@@ -39,7 +39,7 @@ def data(tmp_path_factory):
     return draw_pictures(tmp_path_factory.mktemp("pictures"), 6)
 
 
-def loaded(recompute=0, **values):
+def loaded(checkpointed=0, **values):
     settings = resolve_settings(values, no_hub)
     family, items = (
         family_module.Ddpm(settings, CPU, Watch()),
@@ -47,7 +47,7 @@ def loaded(recompute=0, **values):
     )
     family.fetch()
     family.encode(items, Cache(None, Watch()))
-    family.load(recompute)
+    family.load(checkpointed)
     return family, [Draw(item, seed, seed) for seed, item in enumerate(items)]
 
 
@@ -78,7 +78,7 @@ def test_stops_previews_and_validation_leave_the_weights_of_an_unbroken_run(data
     run, examples, example = tmp_path / "broken", [], family_module.Ddpm._example
 
     def stop_within_each_batch_of_the_third_step(self, draw):
-        examples.append(draw.level is None and draw.position)
+        examples.append(draw.timestep is None and draw.position)
         if examples[-1] in (5, 7) and examples.count(examples[-1]) == 1:
             (run / "stop").write_text("now")
         return example(self, draw)
@@ -113,8 +113,8 @@ def test_a_pictures_loss_does_not_depend_on_its_batch(data):
 
 
 def test_recomputing_keeps_less_by_the_estimate_and_changes_no_gradient(data):
-    def backward(recompute):
-        family, draws = loaded(recompute, **TINY | {"resolution": 32, "batch_size": 6}, data=data)
+    def backward(checkpointed):
+        family, draws = loaded(checkpointed, **TINY | {"resolution": 32, "batch_size": 6}, data=data)
         kept = {}
 
         def keep(tensor):

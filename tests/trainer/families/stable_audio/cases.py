@@ -47,7 +47,7 @@ def write_songs(folder, lengths=(1.0, 2.5, 7.0), step=37):
     return folder
 
 
-def prepared(data, watch=None, hardware=CPU, recompute=0, **values):
+def prepared(data, watch=None, hardware=CPU, checkpointed=0, **values):
     """The family as the loop has it before its first step, and the songs."""
     watch = watch or Watch()
     chosen = resolve_settings({"data": data, "model": MODEL, "estimate": False, **values}, no_hub)
@@ -56,7 +56,7 @@ def prepared(data, watch=None, hardware=CPU, recompute=0, **values):
     family.fetch()
     family.encode(items, Cache(chosen.cache, watch))
     torch.manual_seed(0)
-    family.load(recompute)
+    family.load(checkpointed)
     return family, items
 
 

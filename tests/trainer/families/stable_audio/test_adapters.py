@@ -9,12 +9,11 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from benchmarks.stable_audio_weights import MINIATURE, write_checkpoint
 from tests.trainer.families.stable_audio.cases import KINDS, MODEL, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.stable_audio.adapter_file import read_adapter
-from woodshed_trainer.families.stable_audio.miniature import MINIATURE
-from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
 from woodshed_trainer.families.trainee import trainable
 
 pytestmark = pytest.mark.slow

@@ -9,13 +9,12 @@ import torch
 from diffusers import AutoencoderSAME, StableAudio3DiTModel, StableAudio3DurationEmbedder
 from safetensors.torch import load_file, save_file
 
+from benchmarks.stable_audio_weights import MINIATURE, write_checkpoint
 from tests.trainer.families.stable_audio.cases import CASES, MODEL, TENSORS, adapter, close, sample
 from woodshed_trainer.families.stable_audio import keys
 from woodshed_trainer.families.stable_audio.layout import read_layout
 from woodshed_trainer.families.stable_audio.load import load_network
-from woodshed_trainer.families.stable_audio.miniature import MINIATURE
 from woodshed_trainer.families.stable_audio.model import Condition
-from woodshed_trainer.families.stable_audio.synthetic import write_checkpoint
 from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 

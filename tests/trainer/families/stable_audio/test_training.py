@@ -7,11 +7,11 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.stable_audio_weights import write_miniature
 from tests.support import train_here
 from tests.trainer.families.stable_audio.cases import MODEL, adapter, prepared, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.stable_audio.miniature import write_miniature
 from woodshed_trainer.families.trainee import trainable
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
@@ -85,8 +85,8 @@ def test_stop_and_resume_are_bit_exact_even_without_the_starting_adapter(chords,
 
 def test_recomputing_changes_no_bit_of_the_gradient(chords):
     gradients = []
-    for recompute in (0, 2):
-        family, items = prepared(chords, recompute=recompute, dropout=0.1, init_adapter=adapter("dora-rows"))
+    for checkpointed in (0, 2):
+        family, items = prepared(chords, checkpointed=checkpointed, dropout=0.1, init_adapter=adapter("dora-rows"))
         next(family.losses([Draw(items[1], 3, 0)])).values.sum().backward()
         gradients.append({name: parameter.grad for name, parameter in trainable(family.network).items()})
     torch.testing.assert_close(*gradients, atol=0, rtol=0)
@@ -96,7 +96,7 @@ def test_recomputing_changes_no_bit_of_the_gradient(chords):
 def test_bf16_arithmetic_gives_nearly_the_same_gradient(chords, device):
     gradients = []
     for hardware in (CPU, Hardware(torch.device(device), torch.bfloat16)):
-        family, items = prepared(chords, hardware=hardware, recompute=1, mask_type_probabilities="1,0,0")
+        family, items = prepared(chords, hardware=hardware, checkpointed=1, mask_type_probabilities="1,0,0")
         next(family.losses([Draw(items[1], 3, 0)])).values.sum().backward()
         gradients.append(torch.cat([p.grad.flatten().cpu() for p in trainable(family.network).values()]))
     assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05

@@ -33,7 +33,8 @@ def refuse_beyond(limit: int, count: int, what: str, data: Path) -> None:
 
 def leaves_out(skips: Skips, path: Path, findings: Findings) -> bool:
     """Whether a pattern does. If so it is listed as skipped."""
-    if reason := skips.reason(findings.name(path)):
+    reason = skips.reason(findings.name(path))
+    if reason:
         findings.skip(path, reason, left_out_by="skip")
     return bool(reason)
 
@@ -45,7 +46,7 @@ def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Fin
         if path.suffix.lower() in (*songs, *ENCODED_SUFFIXES):
             findings.skip(path, FORBIDDEN)
         else:
-            findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
+            findings.warn_of("These lead outside the allowed folders and are not read: {}.", findings.name(path))
 
     files = Files()
     for count, found in enumerate(walk(folder, forbidden), 1):
@@ -84,7 +85,8 @@ def unskipped_labels(labels: list[Path], songs: list[Path], skips: Skips, findin
     left_out = {(path.parent, path.name.partition(".")[0]) for path in findings.skipped}
     kept = []
     for path in labels:
-        if not (reason := skips.reason(findings.name(path))):
+        reason = skips.reason(findings.name(path))
+        if not reason:
             kept.append(path)
         elif path.parent in in_use and (path.parent, path.name.partition(".")[0]) not in left_out:
             findings.skip(path, reason, left_out_by="skip")

@@ -53,7 +53,8 @@ def words(text: str) -> str:
 
 def unnumbered(text: str) -> str:
     """Words, less a track's number."""
-    return text[track.end() :] if (track := _TRACK.match(text)) else text
+    track = _TRACK.match(text)
+    return text[track.end() :] if track else text
 
 
 @lru_cache(4096)

@@ -29,11 +29,13 @@ def read_playlist(path: Path, findings: Findings) -> list[tuple[str, str]]:
 
 
 def _exists(entry: str, folder: Path) -> bool:
-    return is_readable(file := located(entry, folder)) and os.path.exists(file)
+    file = located(entry, folder)
+    return is_readable(file) and os.path.exists(file)
 
 
 def _as_path(entry: str, folder: Path) -> str:
     """Some players write a file's URL, and VLC escapes even a relative path as one."""
-    if url := re.match(r"file:(?://(?:localhost)?(?=/|[a-z]:))?(?:/(?=[a-z]:))?(.+)", entry, re.IGNORECASE):
+    url = re.match(r"file:(?://(?:localhost)?(?=/|[a-z]:))?(?:/(?=[a-z]:))?(.+)", entry, re.IGNORECASE)
+    if url:
         entry = url[1]
     return entry if _exists(entry, folder) else unquote(entry).replace("\0", "%00")

@@ -84,7 +84,8 @@ def _loose_parts(files: Sequence[File]) -> list[File]:
     """`Night Piano` may be a title. It is a stem only where `Night` or `Night Drums` is as long."""
     by_title = defaultdict(list)
     for file in files:
-        if title := file.name.bare or next(iter(file.folder_titles), ""):
+        title = file.name.bare or next(iter(file.folder_titles), "")
+        if title:
             by_title[title, () if is_distinctive(title) else file.folders].append(file)
     parts = []
     for alike in by_title.values():

@@ -112,7 +112,8 @@ def _owners(parts: Sequence[File], titles: _Titles, likeness: Likeness) -> dict[
     owners = defaultdict(list)
     unowned = defaultdict(list)
     for part in parts:
-        if song := titles.song_of(part):
+        song = titles.song_of(part)
+        if song:
             owners[part.item.group].append(song)
         elif key := _fellowship(part):
             unowned[key].append(part)

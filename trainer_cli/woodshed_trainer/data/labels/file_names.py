@@ -48,7 +48,8 @@ def labels_in_name(stem: str) -> Labels:
 def _stated_tempos(stem: str) -> set[float]:
     for pattern in () if _RANGE.search(stem) else _BPM:
         numbers = (float(number.replace(",", ".")) for number in pattern.findall(stem))
-        if tempos := {number for number in numbers if _TEMPOS[0] <= number <= _TEMPOS[1]}:
+        tempos = {number for number in numbers if _TEMPOS[0] <= number <= _TEMPOS[1]}
+        if tempos:
             return tempos
     return set()
 

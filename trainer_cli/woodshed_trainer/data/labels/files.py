@@ -114,15 +114,17 @@ class LabelReader:
         stem = path.stem
         if suffix == ".txt":
             stem = re.sub(r"(?i)\.txt$", "", stem)  # Windows hides the first, so people type another
-        if songs := self._names.beside(folder, stem):
+        songs = self._names.beside(folder, stem)
+        if songs:
             return songs, _LABEL_IN_SUFFIX.get(suffix)
         if suffix in _TIMED and (named := _LANGUAGE_IN_NAME.fullmatch(stem)):
             return self._names.beside(folder, named[1]), "lyrics"
-        for pattern in _LABEL_IN_NAME if suffix == ".txt" else ():
-            parts = pattern.fullmatch(stem)
-            label = label_named(parts[2]) if parts else None
-            if parts and label not in (None, *NAMING, "text") and (songs := self._names.beside(folder, parts[1])):
-                return songs, label
+        if suffix == ".txt":
+            for pattern in _LABEL_IN_NAME:
+                parts = pattern.fullmatch(stem)
+                label = label_named(parts[2]) if parts else None
+                if parts and label not in (None, *NAMING, "text") and (songs := self._names.beside(folder, parts[1])):
+                    return songs, label
         return [], None
 
     def _text(self, path: Path) -> None:
@@ -130,7 +132,7 @@ class LabelReader:
         warn = self._findings.about(path)
         text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
         if not text:
-            self._findings.gather("These label files are empty: {}.", self._findings.name(path))
+            self._findings.warn_of("These label files are empty: {}.", self._findings.name(path))
         rank = Rank.TIMED_TEXT if path.suffix.lower() in _TIMED else Rank.NAMED_TEXT if label else Rank.PLAIN_TEXT
         label = label or ("lyrics" if is_timed(text) else self._plain_text)
         fields = tagged_fields(text, warn) if self._tagged and is_tagged(text) else [(label, text)]
@@ -139,7 +141,8 @@ class LabelReader:
             self._label_sources.add(song, rank, self._findings.name(path), labels)
 
     def _unmatched(self, path: Path) -> None:
-        if remedy := _UNSUPPORTED.get(path.suffix.lower()):
+        remedy = _UNSUPPORTED.get(path.suffix.lower())
+        if remedy:
             if remedy == "CSV" or self.is_sidecar(path):
                 raise Unreadable(f"this kind of file is not read; if it holds labels, save it as {remedy}")
             return
@@ -152,12 +155,13 @@ class LabelReader:
 
     def _orphan(self, path: Path) -> None:
         message = "These files match no song, so they are not used as labels: {}; give each its song's name."
-        self._findings.gather(message, self._findings.name(path))
+        self._findings.warn_of(message, self._findings.name(path))
 
     def _json(self, path: Path) -> Dataset | None:
         songs = self._owners(path)[0]
         value = read_json(path, MAX_TABLE, self._findings)
-        if dataset := as_dataset(value, path, self._findings):
+        dataset = as_dataset(value, path, self._findings)
+        if dataset:
             return dataset
         if self._is_keyed_by_song(path, value) and not (songs and _holds_labels(value)):
             self._records(path, ((f"key {name[:200]!r}", _keyed_record(name, value[name])) for name in value))

@@ -35,7 +35,8 @@ def read_label_folder(
         for path in [labels] if single else _files(labels, findings):
             findings.check()
             note_label_file(path, findings)
-            if dataset := reader.read(path):
+            dataset = reader.read(path)
+            if dataset:
                 reader.add_rows(path, {sample.place: sample.labels for sample in dataset.samples})
 
 
@@ -43,7 +44,7 @@ def _files(folder: Path, findings: Findings) -> list[Path]:
     """The sheet is first, since a later table wins, and one saved from it in another format has the corrections."""
 
     def forbidden(path: Path) -> None:
-        findings.gather("These lead outside the allowed folders and are not read: {}.", findings.name(path))
+        findings.warn_of("These lead outside the allowed folders and are not read: {}.", findings.name(path))
 
     holds_data = findings.root != folder and findings.root.is_relative_to(folder)
     files = []

@@ -48,7 +48,7 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
             stand_in = "their genre" if item.genre else repr(item.prompt)
             remedy = "describe each by way of " + action("label") + f", or in its own {sidecar}"
             message = f"Songs with no caption are prompted with {stand_in}: {{}}; " + remedy + "."
-            findings.gather(message, item.name)
+            findings.warn_of(message, item.name)
     if rules.genre_ratio and not by_genre:
         findings.warn(
             setting("genre_ratio") + " changes no prompt, since too few songs have both a genre and a caption."

@@ -52,7 +52,7 @@ class Rows:
                 self._findings.ambiguous(table, place, name, songs or folders)
             else:
                 message = "These rows match no song, so they are not used: {}; check the file names."
-                self._findings.gather(message, f"{name[:200] or 'no name'} ({source}, {place})")
+                self._findings.warn_of(message, f"{name[:200] or 'no name'} ({source}, {place})")
         if not rows:
             self._findings.about(table)("it has no usable row; fill it in or remove it")
 

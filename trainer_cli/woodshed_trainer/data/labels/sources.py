@@ -86,7 +86,7 @@ class LabelSources:
         if kind is None:
             return labels
         message = f"What was given as these songs' lyrics is not used, since its lines look like {kind}: {{}}; "
-        self._findings.gather(message + "keep only the words that are sung.", self._findings.name(song))
+        self._findings.warn_of(message + "keep only the words that are sung.", self._findings.name(song))
         return {label: value for label, value in labels.items() if label not in ("lyrics", "lines")}
 
     def use(self, song: Path) -> tuple[str, str] | None:
@@ -102,7 +102,7 @@ class LabelSources:
             for label in claim.labels:
                 if label in winners and _disagree(label, claim, winners[label]):
                     both = f"{name} ({label}: {claim.source} over {winners[label].source})"
-                    self._findings.gather("Where two sources disagree, only one is used: {}.", both)
+                    self._findings.warn_of("Where two sources disagree, only one is used: {}.", both)
                 winners[label] = claim
         labels = {label: claim.labels[label] for label, claim in winners.items()}
         if "text" in labels and "caption" not in labels:
@@ -129,11 +129,11 @@ class LabelSources:
         lyrics = winners["lyrics"]
         if labels.get("instrumental") and not wordless:
             if winners["instrumental"].order > lyrics.order:
-                self._findings.gather("Marked instrumental, so their lyrics are not used: {}.", name)
+                self._findings.warn_of("Marked instrumental, so their lyrics are not used: {}.", name)
                 del labels["lyrics"]
                 return
             if winners["instrumental"].rank is not Rank.COPY:
-                self._findings.gather("Marked instrumental but given lyrics, which are used: {}.", name)
+                self._findings.warn_of("Marked instrumental but given lyrics, which are used: {}.", name)
         if labels.get("instrumental") != wordless:
             labels["instrumental"] = wordless
             winners["instrumental"] = lyrics

@@ -27,6 +27,7 @@ def tagged_fields(text: str, warn: Warn) -> list[tuple[str, str]]:
             warn(f"its <{tag}> is not closed, and was read up to the next tag or the end; add </{tag}>")
         if tag != "DURATION":
             fields.append((tag, value.strip()))
-    if stray := " ".join(" ".join(outside).split()):
+    stray = " ".join(" ".join(outside).split())
+    if stray:
         warn(f"{stray[:40]!r} is in no tag that is known, and is not used; move it into <CAPTION> or <LYRICS>")
     return fields

@@ -83,7 +83,8 @@ def _by_tinytag(file: BinaryIO, encoding: str | None = None) -> Fields:
 
 def _by_ffmpeg(file: BinaryIO) -> Fields:
     """For Matroska, CAF, APE, WavPack and the like, and for the custom tags of a QuickTime file."""
-    if (container := open_container(file)) is None:
+    container = open_container(file)
+    if container is None:
         return {}
     with container:
         return {name.lower(): [text] for name, text in container.metadata.items()}

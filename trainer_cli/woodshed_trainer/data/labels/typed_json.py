@@ -18,7 +18,7 @@ MAX_TOKENS = 2_000_000  # the official app's dataset takes about 60 a song
 _TOKEN = re.compile(
     r"""(?P<skip> (?: [\s,]++ | //[^\n]*+ | \#[^\n]*+ | /\*.*?(?:\*/|\Z) | ```\w* )++ )
       | (?P<string> "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | [“„](?:[^“”\\]|\\.)*+[”“] )
-        (?![\w\#/`.+-])  # or that quote stood inside the text, unescaped
+        (?![\w\#/`.+-])  # Any of these shows that the quote stood inside the text, unescaped.
       | (?P<word> [\w.+-]++ )
       | .""",
     re.VERBOSE | re.DOTALL,

@@ -107,6 +107,7 @@ def _spread_merged(rows: dict[int, list[str]], sheet: Any) -> None:
         if count > MAX_CELLS:
             raise Unreadable(_TOO_MANY)
         for value, number in product(rows.get(top, [])[column - 1 : column], below):
-            if cells := rows.get(number):
+            cells = rows.get(number)
+            if cells:
                 cells.extend([""] * (column - len(cells)))
                 cells[column - 1] = value

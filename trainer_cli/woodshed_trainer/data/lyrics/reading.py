@@ -43,6 +43,7 @@ def read_lyrics(text: str, warn: Warn) -> Lyrics:
 
 def within(lines: list[Line], seconds: float, warn: Warn) -> list[Line]:
     """The lines of a song that lasts so long. One that nothing ends lasts as long as the song."""
-    if late := sum(line.start >= seconds for line in lines):
+    late = sum(line.start >= seconds for line in lines)
+    if late:
         warn(f"{late} of its {len(lines)} timed lines begin after it ends; check that they are for this recording")
     return [line.model_copy(update={"end": min(line.end, max(line.start, round(seconds, 3)))}) for line in lines]

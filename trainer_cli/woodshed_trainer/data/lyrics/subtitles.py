@@ -32,7 +32,8 @@ def read_cues(text: str, warn: Warn) -> list[Cue]:
     found: list[tuple[re.Match[str], list[str]]] = []
     rows: list[str] | None = None  # of the cue that is being read
     for number, row in enumerate(text.split("\n"), 1):
-        if times := _TIMES.match(row):
+        times = _TIMES.match(row)
+        if times:
             if rows and rows[-1].strip().isdecimal():  # this cue's number, with no blank row before it
                 rows.pop()
             rows = []

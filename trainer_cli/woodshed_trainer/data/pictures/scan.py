@@ -80,7 +80,8 @@ def _choose(folder: Path, skips: Skips) -> tuple[list[Path], list[Skipped], list
         unread = why_not_read(path.suffix.lower(), "pictures")
         if not unread and path.suffix.lower() not in read_suffixes("pictures"):
             continue
-        if reason := skips.reason(path.relative_to(folder).as_posix()):
+        reason = skips.reason(path.relative_to(folder).as_posix())
+        if reason:
             skipped.append(_skipped(path, folder, reason, "skip"))
         elif reason := absence or unread:
             skipped.append(_skipped(path, folder, reason))

@@ -56,7 +56,8 @@ def read_picture(path: Path, at_least: int) -> Picture:
             raise BadPicture(f"the file is too large, at over {MAX_BYTES // 2**20} MiB; scale it down")
         with path.open("rb") as file:
             head = file.read(64)
-        if cause := NO_HEIC if is_heic(head) else pointer_cause(head):
+        cause = NO_HEIC if is_heic(head) else pointer_cause(head)
+        if cause:
             raise BadPicture(cause)
         with Image.open(path, formats=_FORMATS) as stored:
             width, height = stored.size
@@ -100,7 +101,8 @@ def _in_srgb(stored: Image.Image) -> Image.Image:
         image = image.convert("LA" if image.mode in ("L", "LA") else "RGBA")
         alpha = image.getchannel("A")
     image = image.convert({"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB"))
-    if profile := stored.info.get("icc_profile"):
+    profile = stored.info.get("icc_profile")
+    if profile:
         with suppress(ImageCms.PyCMSError):  # a viewer, too, passes over a profile that it can't use
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
@@ -112,7 +114,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns 16-bit grey white."""
     values = np.asarray(image, np.float32)
     grey = Image.fromarray((values * (255 if image.mode == "F" else 1 / 257)).clip(0, 255).round().astype(np.uint8))
-    if isinstance(clear := image.info.get("transparency"), int):
+    clear = image.info.get("transparency")
+    if isinstance(clear, int):
         grey.putalpha(Image.fromarray(values != clear))
     return grey
 

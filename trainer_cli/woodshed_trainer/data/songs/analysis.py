@@ -110,7 +110,8 @@ def _excerpt(blocks: Iterator[np.ndarray], rate: int) -> np.ndarray:
                 mono = mono[:, loud[0] if len(loud) else mono.size :]
             if mono.size:
                 yield mono[:, :wanted]
-            if (wanted := wanted - mono.size) <= 0:
+            wanted = wanted - mono.size
+            if wanted <= 0:
                 return
 
     return np.concatenate([np.zeros((1, 1), np.float32), *resampled(opening(), rate, EXCERPT_RATE)], axis=1)[0]

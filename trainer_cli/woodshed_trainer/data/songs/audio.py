@@ -71,7 +71,8 @@ def resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterato
     stream = None
     for block in blocks:
         stream = stream or soxr.ResampleStream(source, target, len(block))
-        if len(done := stream.resample_chunk(np.ascontiguousarray(block.T))):
+        done = stream.resample_chunk(np.ascontiguousarray(block.T))
+        if len(done):
             yield np.ascontiguousarray(done.T)
     if stream and len(done := stream.resample_chunk(np.zeros((0, len(block)), np.float32), last=True)):
         yield np.ascontiguousarray(done.T)

@@ -65,9 +65,11 @@ def open_recording(path: Path) -> Iterator[Recording]:
 
 def _why_no_audio(file: BinaryIO, stack: ExitStack) -> str:
     file.seek(0)
-    if cause := pointer_cause(file.read(64)):
+    cause = pointer_cause(file.read(64))
+    if cause:
         return cause
-    if (container := open_container(file)) is not None:
+    container = open_container(file)
+    if container is not None:
         streams = stack.enter_context(container).streams
         if streams.video and not streams.audio:
             return "it is a video with no sound track; export it with its sound"
@@ -100,10 +102,11 @@ def _with_soundfile(file: BinaryIO, stack: ExitStack) -> Recording | None:
         except soundfile.SoundFileError:  # it loses the block in hand and gives up, where FFmpeg reads on
             recording.damaged = True
             rest = _with_av(file, stack)
-            for block in rest.blocks if rest and rest.rate == recording.rate else ():
-                if given < block.shape[1]:
-                    yield block[:, max(given, 0) :]
-                given -= block.shape[1]
+            if rest and rest.rate == recording.rate:
+                for block in rest.blocks:
+                    if given < block.shape[1]:
+                        yield block[:, max(given, 0) :]
+                    given -= block.shape[1]
 
     recording.blocks = blocks()
     return recording
@@ -167,7 +170,7 @@ def _with_av(file: BinaryIO, stack: ExitStack) -> Recording | None:
     promised = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
     recording = Recording(stream.codec_context.rate, None if guessed else promised)
     pieces = _converted(_frames(container, stream, recording), recording)
-    recording.blocks = _gathered(pieces, round(promised * recording.rate) if promised and "m4a" in name else 0)
+    recording.blocks = _joined(pieces, round(promised * recording.rate) if promised and "m4a" in name else 0)
     return recording
 
 
@@ -206,7 +209,7 @@ def _converted(frames: Iterator["av.AudioFrame"], recording: Recording) -> Itera
             recording.damaged = True
 
 
-def _gathered(pieces: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]:
+def _joined(pieces: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]:
     """Frames joined into blocks, less what the encoder added beyond `length` to fill the last one."""
     held: list[np.ndarray] = []
     total = given = 0

@@ -31,7 +31,8 @@ class FactCache:
         self._check = check
 
     def get_or_make(self, kind: type[M], key: object, make: Callable[[], M]) -> M:
-        if (known := self.read(kind, key)) is None:
+        known = self.read(kind, key)
+        if known is None:
             self.write(key, known := make())
         return known
 

@@ -65,7 +65,7 @@ class Findings:
         found = (message for name in (item.name, *item.sources.values()) for message in self._problems.get(name, ()))
         return [printable(message) for message in dict.fromkeys(found)]
 
-    def gather(self, message: str, name: str) -> None:
+    def warn_of(self, message: str, name: str) -> None:
         """One warning for all the files that it is true of. They are listed at its last `{}`."""
         self._warnings.setdefault(message, []).append(name)
         self.add_problem(name, _filled(message, name))

@@ -54,8 +54,11 @@ def find_songs(settings: SongSettings, rules: TextRules, label_sources: LabelSou
 
 def _from_folder(files: Files, rules: TextRules, label_sources: LabelSources, findings: Findings) -> list[Path]:
     tensors = [path for path in files.tensors if path.name != SILENCE]
-    for path in tensors if files.songs else ():
-        findings.gather("Tensors are used only from a folder with no audio, so these are not: {}.", findings.name(path))
+    if files.songs:
+        for path in tensors:
+            findings.warn_of(
+                "Tensors are used only from a folder with no audio, so these are not: {}.", findings.name(path)
+            )
     songs = files.songs or tensors
     # The labels of a song that is left out are no mistake.
     left_out = [path for path, skipped in findings.skipped.items() if skipped.left_out_by == "skip"]
@@ -111,7 +114,8 @@ def _read_dataset(data: Path, findings: Findings) -> Dataset:
         value = read_json(data, MAX_TABLE, findings)
     except Unreadable as error:
         raise SettingsError(f"{data} can't be used: {error}.", "data") from None
-    if (dataset := as_dataset(value, data, findings)) is None:
+    dataset = as_dataset(value, data, findings)
+    if dataset is None:
         raise SettingsError(f'{data} is no dataset JSON with "samples" that name songs; give their folder.', "data")
     return dataset
 
@@ -166,7 +170,7 @@ def _follow_dataset(dataset: Dataset, names: Names, label_sources: LabelSources,
         stated = located(sample.file, dataset.path.parent)
         song = found[0] if found else stated
         if folded(song.parent.name) != folded(stated.parent.name):
-            findings.gather(
+            findings.warn_of(
                 f"{source} names other folders for these, so they were found by name: {{}}.", findings.name(song)
             )
         if not found and not is_readable(song):
@@ -205,7 +209,7 @@ def _note_outside(paths: Iterable[Path], findings: Findings) -> None:
     root = os.path.realpath(findings.root)
     for path in paths:
         if not Path(os.path.realpath(path)).is_relative_to(root):
-            findings.gather("These lie outside the data folder, and are read all the same: {}.", findings.name(path))
+            findings.warn_of("These lie outside the data folder, and are read all the same: {}.", findings.name(path))
 
 
 def _is_ordinary(path: Path, findings: Findings) -> bool:

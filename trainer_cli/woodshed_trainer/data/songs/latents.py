@@ -48,7 +48,8 @@ def examine(path: Path, fact_cache: FactCache) -> Encoded:
 
     def precheck() -> None:
         with path.open("rb") as file:
-            if cause := pointer_cause(file.read(64)):
+            cause = pointer_cause(file.read(64))
+            if cause:
                 raise Unusable(path, cause)
         if path.stat().st_size > MAX_BYTES:
             raise Unusable(path, f"it is over the limit of {MAX_BYTES // 2**30} GiB for one song; move it away")

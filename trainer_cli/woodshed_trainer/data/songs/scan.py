@@ -147,7 +147,8 @@ def _is_unwanted(path: Path, kept: Collection[str], label_sources: LabelSources,
 
 
 def _is_too_short(item: Item, least: float, findings: Findings) -> bool:
-    if (seconds := item.seconds or 0) < least:
+    seconds = item.seconds or 0
+    if seconds < least:
         findings.skip(
             Path(item.path),
             f"it lasts {seconds:.2f} s, under " + setting("min_seconds", int(least) if least.is_integer() else least),
@@ -161,7 +162,7 @@ def _is_no_song(item: Item, findings: Findings) -> bool:
         return False
     kind = ODDITIES[item.looks_like]
     findings.skip(Path(item.path), f"it is among what looks like {kind}; set its `use` to yes to train on it", "looks")
-    findings.gather(f"These look like {kind}, and are left out: {{}}; a `use` of yes brings one back.", item.name)
+    findings.warn_of(f"These look like {kind}, and are left out: {{}}; a `use` of yes brings one back.", item.name)
     return True
 
 
@@ -188,7 +189,7 @@ def _review(files: list[File], settings: SongSettings, fact_cache: FactCache, fi
     held_out = {item.group for item in items if item.use == "held out"}
     for item in items:
         if item.use == "yes" and item.group in held_out:
-            findings.gather(
+            findings.warn_of(
                 "Their `use` is yes, but they are held out with another version of their song: {}.", item.name
             )
     return suggestions

@@ -40,12 +40,14 @@ def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch) -> Non
     tokenize = open_tokenizer(layout)
     tokens = ((source, tokenize(text)) for text, source in texts.items())
     counts = [(source, len(prompt), len(lyrics)) for source, (prompt, lyrics) in tokens]
-    if long := [source for source, prompt, _ in counts if prompt == PROMPT_TOKENS]:
+    long = [source for source, prompt, _ in counts if prompt == PROMPT_TOKENS]
+    if long:
         watch.warn(
             f"The caption of {some_of(long)} fills the model's {PROMPT_TOKENS} tokens, which cuts off the tempo, "
             "key and length that follow it; shorten it."
         )
-    if long := [source for source, _, lyrics in counts if lyrics == LYRICS_TOKENS]:
+    long = [source for source, _, lyrics in counts if lyrics == LYRICS_TOKENS]
+    if long:
         watch.warn(f"The lyrics of {some_of(long)} are cut at the model's {LYRICS_TOKENS} tokens; shorten them.")
 
 

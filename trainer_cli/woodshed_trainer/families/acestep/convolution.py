@@ -49,7 +49,8 @@ def spectral(kernel: Tensor, bias: Tensor, dilation: int = 1) -> Convolution:
 
     def convolve(x: Tensor) -> Tensor:
         rows = len(x) - (taps - 1) * dilation
-        if spare := -rows % (hop * dilation):
+        spare = -rows % (hop * dilation)
+        if spare:
             x = torch.nn.functional.pad(x, (0, 0, 0, spare))
         # Samples `dilation` apart form signals of their own, which lie side by side in this view.
         blocks = x.reshape(-1, dilation * inputs).unfold(0, BLOCK, hop).permute(2, 0, 1).reshape(BLOCK, -1)

@@ -131,7 +131,7 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
     shapes = [layer.weight.shape for layer in layers.values()]
     trainable = adapters.parameter_count(recipe, shapes)
     weights = frozen.resident_bytes(model, model.layers, held, hardware, layers.values() if recipe.magnitudes else ())
-    bases = recipe.needs_bases * sum(4 * recipe.rank * sum(shape) for shape in shapes)
+    bases = sum(4 * recipe.rank * sum(shape) for shape in shapes) if recipe.needs_bases else 0
 
     widened = 4 * config.hidden_size * max(config.intermediate_size, 6 * config.hidden_size)
     working = tokens * (4 * config.intermediate_size * hardware.dtype.itemsize + 6 * 4 * config.hidden_size)
@@ -143,13 +143,14 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
     song_frames = [layout.frames(item.seconds or 0) for item in items]
     text_width = layout.text_encoder["hidden_size"] + conditioner.config.hidden_size
     text_cache = sum(4 * text_width * condition_rows(each.text) for each in clips)
-    last_input = any(name.endswith("down_proj") for name in layers) * config.intermediate_size * hardware.dtype.itemsize
+    adapts_last = any(name.endswith("down_proj") for name in layers)
+    last_input = config.intermediate_size * hardware.dtype.itemsize if adapts_last else 0
     return Needs(
         trainable=trainable,
         weights=weights + bases,
         blocks=len(model.layers) - min(map(block_of, layers)),
         kept_block=_kept(model, layers, recipe, tokens, rows, hardware),
-        recomputed_block=tokens * (4 * config.hidden_size + last_input),
+        checkpointed_block=tokens * (4 * config.hidden_size + last_input),
         scratch=widened + working,
         encode=max(texts, vae_peak + 3 * 8 * layout.channels * max(song_frames)),
         preview=vae_peak,

@@ -43,9 +43,8 @@ class Digests:
 
         folders = layout.folders
         sources = layout.sources
-        transformer = digest(
-            folders.transformer, sources.transformer, *[folders.transformer / SILENCE] * folders.official
-        )
+        silence = [folders.transformer / SILENCE] if folders.official else []
+        transformer = digest(folders.transformer, sources.transformer, *silence)
         conditioner = transformer if folders.official else digest(folders.conditioner, sources.conditioner)
         text_encoder = digest(folders.text_encoder, sources.text_encoder, folders.tokenizer / "tokenizer.json")
         return cls(transformer, conditioner, digest(folders.vae, sources.vae), text_encoder)

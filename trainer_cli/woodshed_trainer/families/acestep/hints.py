@@ -16,7 +16,7 @@ from .encoding import Encodings
 
 def is_hinted(draw: Draw, share: float, generator: torch.Generator) -> bool:
     """Held-out songs never are. With a share of 0 the generator is left alone, so a stored run keeps its draws."""
-    return share > 0 and draw.level is None and bool(torch.rand((), generator=generator) < share)
+    return share > 0 and draw.timestep is None and bool(torch.rand((), generator=generator) < share)
 
 
 def code_start(frame: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from woodshed_schemas.models.acestep import Folders, Sources, read_json
 from woodshed_schemas.models.model_file import Weights
 
-from ..gathering import describe_sources
+from ..part_search import describe_sources
 from .playback import Playback, variant_playback
 
 Config = dict[str, Any]

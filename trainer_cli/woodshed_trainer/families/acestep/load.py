@@ -116,7 +116,8 @@ def check_weights(layout: Layout) -> None:
 
 
 def _stored(weights: Weights, name: str) -> Tensor:
-    if (tensor := read_part(weights).get(name)) is None:
+    tensor = read_part(weights).get(name)
+    if tensor is None:
         raise SettingsError(f"The model at {weights.path} lacks the weight {name}; download it again.", "model")
     return tensor[0].to(torch.float32, copy=True)
 

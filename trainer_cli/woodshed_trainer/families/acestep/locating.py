@@ -14,9 +14,9 @@ from woodshed_schemas.settings import AceStepSettings
 from ...runtime.watch import Watch
 from ...storage import hub
 from ...storage.locating import Located, Wanted, fetch
-from ..gathering import NO_PARTS, Gathering, gathered
+from ..part_search import NO_PARTS, PartSearch, with_parts
 from .layout import Layout, read_layout
-from .parts import gather
+from .parts import find_parts
 
 _WEIGHTS = [f"{stem}{end}" for stem in STEMS for end in (".safetensors*", "-*.safetensors")]
 _ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
@@ -84,15 +84,15 @@ def _is_in_part(model: str) -> bool:
     return path.is_absolute() and (not path.is_dir() or bool(Folders.around(path).absent))
 
 
-def _gather(gathering: Gathering) -> Layout:
-    folders, sources, variant = gather(gathering)
-    return replace(read_layout(folders, variant or str(gathering.model)), sources=sources, assumed=variant)
+def _find_parts(search: PartSearch) -> Layout:
+    folders, sources, variant = find_parts(search)
+    return replace(read_layout(folders, variant or str(search.model)), sources=sources, assumed=variant)
 
 
 def locate(model: str, watch: Watch, *, weights: bool = True, parts: Parts | None = NO_PARTS) -> Located[Layout]:
     """Without `weights`, only its configs are downloaded. `parts` are those that a run began with."""
     if _is_in_part(model):
-        found = gathered(Path(model), watch, _gather, parts, whole=weights)
+        found = with_parts(Path(model), watch, _find_parts, parts, whole=weights)
     else:
         folders = _here(model, watch)
         if folders and weights:

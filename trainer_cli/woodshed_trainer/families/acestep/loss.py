@@ -57,7 +57,7 @@ def noise_level(draw: Draw, generator: torch.Generator, sampler: LevelSampler, l
 
 def validation_levels(layout: Layout) -> tuple[float, ...]:
     if layout.turbo:
-        return tuple(sorted(round(level, 6) for level in layout.playback.levels()))
+        return tuple(sorted(round(timestep, 6) for timestep in layout.playback.levels()))
     return _GUIDED_VALIDATION
 
 
@@ -72,15 +72,15 @@ def clip_loss(
     network: Network,
     clean: Tensor,
     noise: Tensor,
-    level: float,
+    timestep: float,
     condition: Tensor,
     silence: Tensor,
     hardware: Hardware,
     hints: Tensor | None = None,
 ) -> Tensor:
     """Flow matching on one clip, [frames, channels]."""
-    noisy, target = noised_and_target(clean, noise, level)
-    noisy, target, t, condition = map(hardware.put, (noisy, target, torch.tensor(level), condition))
+    noisy, target = noised_and_target(clean, noise, timestep)
+    noisy, target, t, condition = map(hardware.put, (noisy, target, torch.tensor(timestep), condition))
     with hardware.autocast():
         velocity = network(noisy, t, condition, context_latents(silence, len(clean), hints))
     return torch.nn.functional.mse_loss(velocity, target)

@@ -12,13 +12,13 @@ from torch.nn import functional
 from ...modeling.attention import Band, attend
 from ...modeling.frozen import recomputed
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
-from ...modeling.products import arithmetic, is_int8
+from ...modeling.products import compute_dtype, is_int8
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _normed(norm: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
-    return rms_norm(x, norm.weight * (1 + scale), norm.eps, shift).to(arithmetic(x))
+    return rms_norm(x, norm.weight * (1 + scale), norm.eps, shift).to(compute_dtype(x))
 
 
 def _heads(projection: Any, norm: Any, x: Tensor, rotary: Rotary | None) -> Tensor:
@@ -34,13 +34,13 @@ def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary 
 
 
 class Block(AceStepTransformerBlock):
-    recompute = False
+    checkpointed = False
 
     def forward(self, x: Tensor, condition: Tensor, time: Tensor, rotary: Rotary, mix: Attend) -> Tensor:
         *modulation, mlp_gate = (self.scale_shift_table + time).chunk(6, dim=1)
         inputs = x, condition, modulation, rotary, mix
         # The last product is a fifth of the block and no gradient needs its result, so it is never made twice.
-        x, hidden = recomputed(self._before_last, *inputs) if self.recompute else self._before_last(*inputs)
+        x, hidden = recomputed(self._before_last, *inputs) if self.checkpointed else self._before_last(*inputs)
         return torch.addcmul(x, self.mlp.down_proj(hidden), mlp_gate)
 
     def _before_last(

@@ -21,7 +21,7 @@ from woodshed_schemas.models.acestep import (
 )
 from woodshed_schemas.models.model_file import ModelFile, Shapes, Weights
 
-from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
+from ..part_search import TEXT_FOLDERS, Part, PartSearch, check_fit
 from .keys import vae_names
 
 Config = dict[str, Any]
@@ -56,7 +56,7 @@ def _is_text_encoder(shapes: Shapes, config: Config) -> bool:
     return shapes["embed_tokens.weight"] == [config["vocab_size"], config["hidden_size"]]
 
 
-def _variant_folder(file: ModelFile, variant: str, gathering: Gathering) -> Path:
+def _variant_folder(file: ModelFile, variant: str, search: PartSearch) -> Path:
     """The folder with the variant's config and its latents of silence."""
     beside = file.path.parent
     agrees = bool(config_says(beside, "is_turbo")) == ("turbo" in variant)
@@ -64,17 +64,17 @@ def _variant_folder(file: ModelFile, variant: str, gathering: Gathering) -> Path
         return beside
     name = f"acestep-v15-{variant}"
     repo, folder = (MAIN_REPO, name) if variant == "turbo" else (f"ACE-Step/{name}", "")
-    return gathering.from_hub(f"config and {SILENCE}", repo, folder, ["config.json", SILENCE])
+    return search.from_hub(f"config and {SILENCE}", repo, folder, ["config.json", SILENCE])
 
 
-def _transformer(model: Path, gathering: Gathering) -> tuple[Path, Weights, str]:
+def _transformer(model: Path, search: PartSearch) -> tuple[Path, Weights, str]:
     """The folder of its config, its weights, and the variant that a file is taken for."""
     if model.is_dir():
         return model, Weights(model), ""
     file = ModelFile.read(model)
     variant = variant_of(file)
     prefix = decoder_prefix(file)
-    folder = _variant_folder(file, variant, gathering)
+    folder = _variant_folder(file, variant, search)
     shapes = file.under(prefix)
     config = read_json(folder / "config.json")
     sizes = {
@@ -89,18 +89,19 @@ def _sibling(
     part: Part,
     name: str,
     files: list[str],
-    gathering: Gathering,
+    search: PartSearch,
     is_own_folder: Callable[[Path], bool],
     fits: Callable[[Shapes, Config], bool],
 ) -> tuple[Path, Weights]:
     """The folder of a part's config, and its weights. `files` are those of the official folder `name`, weights last."""
     *small, large = files
-    folder = gathering.config_folder(part, is_own_folder)
-    folder = folder or gathering.from_hub(f"{part.title}'s config (the folder {name})", MAIN_REPO, name, small)
+    folder = search.config_folder(part, is_own_folder)
+    folder = folder or search.from_hub(f"{part.title}'s config (the folder {name})", MAIN_REPO, name, small)
     config = read_json(folder / "config.json")
-    if weights := gathering.nearby(part, lambda shapes: fits(shapes, config), folder):
+    weights = search.nearby(part, lambda shapes: fits(shapes, config), folder)
+    if weights:
         return folder, weights
-    return folder, Weights(gathering.from_hub(f"{part.title} (the folder {name})", MAIN_REPO, name, [large]))
+    return folder, Weights(search.from_hub(f"{part.title} (the folder {name})", MAIN_REPO, name, [large]))
 
 
 def _is_vae_folder(folder: Path) -> bool:
@@ -111,13 +112,13 @@ def _is_text_folder(folder: Path) -> bool:
     return config_says(folder, "model_type") == "qwen3" and (folder / "tokenizer.json").is_file()
 
 
-def gather(gathering: Gathering) -> tuple[Folders, Sources, str]:
+def find_parts(search: PartSearch) -> tuple[Folders, Sources, str]:
     """Where the configs and the weights lie, and the variant that a file is taken for."""
-    folder, transformer, variant = _transformer(gathering.model, gathering)
+    folder, transformer, variant = _transformer(search.model, search)
     vae_files = ["config.json", "diffusion_pytorch_model.safetensors"]
-    vae_folder, vae = _sibling(_VAE, VAE, vae_files, gathering, _is_vae_folder, _is_vae)
+    vae_folder, vae = _sibling(_VAE, VAE, vae_files, search, _is_vae_folder, _is_vae)
     text_files = ["config.json", "tokenizer.json", "model.safetensors"]
-    text_folder, text = _sibling(_TEXT_ENCODER, TEXT_ENCODER, text_files, gathering, _is_text_folder, _is_text_encoder)
+    text_folder, text = _sibling(_TEXT_ENCODER, TEXT_ENCODER, text_files, search, _is_text_folder, _is_text_encoder)
     return (
         Folders(folder, folder, vae_folder, text_folder, text_folder),
         Sources(transformer, transformer, vae, text),

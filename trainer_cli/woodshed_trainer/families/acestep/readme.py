@@ -30,7 +30,8 @@ def _settings(playback: Playback, target: str | None) -> str:
 
 
 def _planner_advice(notes: Notes) -> str:
-    if share := notes.get("hint_prob"):
+    share = notes.get("hint_prob")
+    if share:
         return f"It trained with a plan's hints on {share:.0%} of its clips, so try it with the planner on as well."
     return "It was trained without the planning language model, whose plan can hide what it has learned."
 

@@ -105,7 +105,8 @@ def _latents(
 
 
 def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
-    if not (undecoded := request.out.suffix.lower() == ".safetensors"):
+    undecoded = request.out.suffix.lower() == ".safetensors"
+    if not undecoded:
         check_writable(request.out)
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)

@@ -91,25 +91,25 @@ class AceStep(AdapterTrainee[AceStepSettings, Models]):
         generators = [draw.generator() for draw in draws]
         places = list(map(self._place, draws, generators))
         clips = list(map(self._clip, draws, places, generators))
-        training = all(draw.level is None for draw in draws)
+        training = all(draw.timestep is None for draw in draws)
         noises = coupled_noise([clip.clean for clip in clips], generators, self.settings.ot_coupling and training)
         dropout = condition_dropout(self.settings.cfg_dropout_prob, self.layout)
         for draw, generator, placed, (clean, hints), noise in zip(
             draws, generators, places, clips, noises, strict=True
         ):
-            level = noise_level(draw, generator, level_sampler(self.settings), self.layout)
+            timestep = noise_level(draw, generator, level_sampler(self.settings), self.layout)
             unprompted = torch.rand((), generator=generator) < dropout and training
             text = placed.window.text if hints is None else as_planned(placed.window.text)
             condition = self.null if unprompted else self.encodings.condition(text).read("rows")
             # For the adapter's dropout, which must not depend on the clips before this one.
             torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
             given = [condition] if hints is None else [condition, hints]
-            yield Loss(self.loss(clean, noise, level, *given)[None], torch.tensor([level]))
+            yield Loss(self.loss(clean, noise, timestep, *given)[None], torch.tensor([timestep]))
 
     def loss(
-        self, clean: Tensor, noise: Tensor, level: float, condition: Tensor, hints: Tensor | None = None
+        self, clean: Tensor, noise: Tensor, timestep: float, condition: Tensor, hints: Tensor | None = None
     ) -> Tensor:
-        return clip_loss(self.network, clean, noise, level, condition, self.silence, self.hardware, hints)
+        return clip_loss(self.network, clean, noise, timestep, condition, self.silence, self.hardware, hints)
 
     def _playing(self, folder: Path) -> AbstractContextManager[None]:
         return playing_adapter(self.network, folder)

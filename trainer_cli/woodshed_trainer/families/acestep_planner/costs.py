@@ -116,7 +116,7 @@ def needs(
         weights=frozen.resident_bytes(model, model.layers, held, hardware, ()) - paged + tokenizer,
         blocks=len(model.layers) - min(map(block_of, layers)),
         kept_block=tokens * kept_per_token(model, recipe.rank, hardware),
-        recomputed_block=4 * tokens * model.config.hidden_size,
+        checkpointed_block=4 * tokens * model.config.hidden_size,
         scratch=_scratch(model, tokens, hardware),
         encode=tokenizer + vae_peak + 3 * 8 * codes.channels * max(frames),
         preview=paged + _preview_bytes(model, tokens, code_count(settings.preview_seconds), hardware),

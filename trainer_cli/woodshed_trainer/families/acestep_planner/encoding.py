@@ -94,7 +94,7 @@ def form_of(draw: Draw, unconditional_share: float) -> Form:
     """The adapter also acts on the unconditional pass of guidance, so some draws train that."""
     if draw.most_seconds:  # a quick check, which a song's lyrics would make ten times as long
         return "unconditional"
-    if draw.level is not None:
+    if draw.timestep is not None:
         return "full"
     unconditional, short = torch.rand(2, generator=draw.generator()).tolist()
     if unconditional < unconditional_share:

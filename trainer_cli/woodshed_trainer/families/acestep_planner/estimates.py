@@ -103,4 +103,6 @@ class PlannerCosts(Costs[PlannerSettings, Layout]):
             for part, at in parts_of(len(song.wordings["full"].think), song.target_tokens()).items():
                 tokens[item.name, part] = at.stop - at.start
         usual = fmean(tokens.values()) if tokens else 1
-        return [Probe(item=name, window=0, level=0, part=part, weight=n / usual) for (name, part), n in tokens.items()]
+        return [
+            Probe(item=name, window=0, timestep=0, part=part, weight=n / usual) for (name, part), n in tokens.items()
+        ]

@@ -17,7 +17,7 @@ from woodshed_schemas.models.planner import PREFIX
 from woodshed_schemas.settings import PlannerSettings
 
 from ...adapters import Adapter, Adapters
-from ...modeling.mapped import let_go, read_weights
+from ...modeling.mapped import read_weights, release_pages
 from ...runtime.watch import Watch
 from ..acestep import export_formats as formats
 from ..acestep.adapter_owners import ADAPTS, PLANNER
@@ -73,7 +73,7 @@ def _write_merged(
         if key not in adapted:
             return stored[key]
         weight = (stored[key].float() + adapted[key].change(stored[key])).to(dtype(key))
-        let_go(stored[key])
+        release_pages(stored[key])
         return weight
 
     split = split_state_dict_into_shards_factory(

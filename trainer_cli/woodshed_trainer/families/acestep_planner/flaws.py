@@ -31,6 +31,7 @@ def loop(codes: Tensor) -> str | None:
 def early_ending(end_chances: Tensor, asked_codes: int) -> str | None:
     """From the chance of the end token in place of each code. Players forbid it, and the song then trails off."""
     going_on = torch.cumprod(1 - end_chances[: int(_EARLY * asked_codes)], 0)
-    if not len(over := (going_on < 0.5).nonzero()):
+    over = (going_on < 0.5).nonzero()
+    if not len(over):
         return None
     return f"would end after {_seconds(int(over[0]))} of the {_seconds(asked_codes)} that were asked for"

@@ -17,7 +17,7 @@ from ..acestep import locating
 from ..acestep.planner.locating import blaming, locate_planner
 from ..acestep.planner.model import Planner, empty_planner
 from ..acestep.planner.text import CODES, Vocabulary
-from ..gathering import NO_PARTS, describe_sources
+from ..part_search import NO_PARTS, describe_sources
 
 
 @dataclass(frozen=True)

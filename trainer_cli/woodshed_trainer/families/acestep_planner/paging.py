@@ -13,7 +13,7 @@ import torch
 from woodshed_schemas.settings import PlannerSettings
 
 from ...modeling.frozen import FrozenEmbedding, held_as
-from ...modeling.mapped import let_go
+from ...modeling.mapped import release_pages
 from ...modeling.products import FrozenLinear
 from ...runtime.hardware import Hardware
 from ..acestep.planner.model import Planner
@@ -25,7 +25,7 @@ def paged_parameters(model: Planner, stored: torch.dtype, settings: PlannerSetti
         return 0
     in_blocks = sum(parameter.numel() for parameter in model.layers.parameters())
     as_stored = held_as(stored, hardware) == stored and not hardware.int8 and settings.strategy != "fsdp"
-    return model.embed_tokens.weight.numel() + as_stored * in_blocks
+    return model.embed_tokens.weight.numel() + (in_blocks if as_stored else 0)
 
 
 def _layers(model: Planner) -> list[FrozenLinear | FrozenEmbedding]:
@@ -36,7 +36,7 @@ def page(model: Planner) -> None:
     """It changes nothing for a weight that is not mapped."""
     for layer in _layers(model):
         layer.resident = False
-        let_go(layer.weight)
+        release_pages(layer.weight)
 
 
 @contextmanager

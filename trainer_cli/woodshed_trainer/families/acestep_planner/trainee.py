@@ -70,7 +70,7 @@ class AceStepPlanner(AdapterTrainee[PlannerSettings, Layout]):
             # For the adapter's dropout, which must not depend on the songs before this one.
             torch.default_generator.manual_seed(draw.seed + 1)
             losses = token_losses(self.network, prompt, target, self.hardware)
-            parts = parts_of(len(think), len(target)) if think and draw.level is not None else {}
+            parts = parts_of(len(think), len(target)) if think and draw.timestep is not None else {}
             yield Loss(
                 losses.mean()[None], torch.zeros(1), parts={name: losses[at].mean()[None] for name, at in parts.items()}
             )

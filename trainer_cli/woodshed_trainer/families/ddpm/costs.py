@@ -18,7 +18,7 @@ from ..costs import Needs
 from .layout import Layout
 from .model import at_once
 
-# A UNet's blocks differ in size fiftyfold, so the planner is offered equal shares of their memory instead.
+# A UNet's blocks differ in size fiftyfold, so the budget is offered equal shares of their memory instead.
 SHARES = 8
 # Measured. Tensors of many sizes leave holes in a heap that is never trimmed, and recomputing leaves more.
 _HEAP_SLACK = 1.1
@@ -37,23 +37,24 @@ def layer_costs(unet: UNet2DModel, canvas: Canvas) -> Iterator[LayerCost]:
     deepest = len(unet.down_blocks) - 1
     stages = [*enumerate(unet.down_blocks), (deepest, unet.mid_block), *enumerate(unet.up_blocks[::-1])]
     for level, stage in stages:
-        for name, module in stage.named_modules() if stage else ():
-            pixels = canvas.pixels / 4**level * {"downsamplers": 1 / 4, "upsamplers": 4}.get(name.split(".")[0], 1)
-            weights = sum(weight.numel() for weight in module.parameters() if weight.ndim == 4)
-            if isinstance(module, ResnetBlock2D):  # before and after each norm and each activation
-                kept = 3 * (module.in_channels + module.out_channels) * pixels
-                yield LayerCost(module, kept, kept - module.in_channels * pixels, 2 * weights * pixels)
-            elif isinstance(module, Attention):
-                width = module.inner_dim
-                yield LayerCost(module, 6 * width * pixels, 0, (8 * width + 4 * pixels) * width * pixels)
-            elif name.endswith("samplers.0") and weights:
-                yield LayerCost(
-                    module, module.channels * max(pixels, canvas.pixels / 4**level), 0, 2 * weights * pixels
-                )
+        if stage:
+            for name, module in stage.named_modules():
+                pixels = canvas.pixels / 4**level * {"downsamplers": 1 / 4, "upsamplers": 4}.get(name.split(".")[0], 1)
+                weights = sum(weight.numel() for weight in module.parameters() if weight.ndim == 4)
+                if isinstance(module, ResnetBlock2D):  # before and after each norm and each activation
+                    kept = 3 * (module.in_channels + module.out_channels) * pixels
+                    yield LayerCost(module, kept, kept - module.in_channels * pixels, 2 * weights * pixels)
+                elif isinstance(module, Attention):
+                    width = module.inner_dim
+                    yield LayerCost(module, 6 * width * pixels, 0, (8 * width + 4 * pixels) * width * pixels)
+                elif name.endswith("samplers.0") and weights:
+                    yield LayerCost(
+                        module, module.channels * max(pixels, canvas.pixels / 4**level), 0, 2 * weights * pixels
+                    )
     yield LayerCost(unet.conv_out, 3 * unet.conv_out.in_channels * canvas.pixels, 0, 0)
 
 
-def blocks_to_recompute(unet: UNet2DModel, canvas: Canvas, shares: int) -> Iterator[nn.Module]:
+def blocks_to_checkpoint(unet: UNet2DModel, canvas: Canvas, shares: int) -> Iterator[nn.Module]:
     """The largest blocks, until they free that many shares."""
     layers = sorted((layer for layer in layer_costs(unet, canvas) if layer.spared), key=lambda layer: -layer.spared)
     wanted = sum(layer.spared for layer in layers) * shares / SHARES
@@ -83,7 +84,7 @@ def needs(layout: Layout, settings: DdpmSettings, hardware: Hardware, items: Seq
         weights=4 * parameters * (copies - 1),
         blocks=SHARES,
         kept_block=round(training * freed * spared / SHARES),
-        recomputed_block=0,
+        checkpointed_block=0,
         scratch=round(training * (slack * (kept + largest) - freed * spared)),
         encode=12 * max((item.width or 0) * (item.height or 0) for item in items),
         preview=round(8 * parameters + previewing * 2 * largest),  # the base model is read again beside the rest

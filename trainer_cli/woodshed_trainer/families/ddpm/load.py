@@ -59,7 +59,8 @@ def read_weights(unet: Path) -> dict[str, torch.Tensor]:
         cause = first_line(error)
         raise SettingsError(f"The weights in {unet} can't be read ({cause}); copy them again.", "model") from error
     for kind in ("missing", "unexpected"):
-        if names := report[f"{kind}_keys"]:
+        names = report[f"{kind}_keys"]
+        if names:
             raise SettingsError(f"The weight {min(names)} is {kind} in {unet}; copy the model again.", "model")
     return loaded.state_dict()
 

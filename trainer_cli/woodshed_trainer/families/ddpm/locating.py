@@ -10,7 +10,7 @@ from woodshed_schemas.settings.ddpm import unet_folder
 from ...runtime.watch import Watch
 from ...storage import locating
 from ...storage.locating import Located, Wanted
-from ..gathering import describe_sources
+from ..part_search import describe_sources
 from .load import INDEX, schedule_file
 
 _WEIGHTS = (UNET_WEIGHTS, "diffusion_pytorch_model.bin")  # the better first

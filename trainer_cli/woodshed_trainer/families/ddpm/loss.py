@@ -13,8 +13,8 @@ def training_example(picture: Tensor, draw: Draw, timesteps: int, *, flip: bool)
     """The picture, perhaps mirrored, with its noise and its timestep."""
     generator = draw.generator()
     noise = torch.randn(picture.shape, generator=generator)
-    if draw.level is not None:
-        return picture, noise, torch.tensor(round(draw.level * (timesteps - 1)))
+    if draw.timestep is not None:
+        return picture, noise, torch.tensor(round(draw.timestep * (timesteps - 1)))
     timestep = torch.randint(timesteps, (), generator=generator)
     mirrored = flip and torch.rand((), generator=generator) < 0.5
     return picture.flip(2) if mirrored else picture, noise, timestep

@@ -34,7 +34,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         raise SettingsError(f"A DDPM makes pictures; end {request.out.name} in one of {', '.join(kinds)}.", "out")
     if request.precision == "int8":
         raise SettingsError(NO_INT8, "precision")
-    if unused := [name for name in _FOR_SONGS if getattr(request, name)]:
+    unused = [name for name in _FOR_SONGS if getattr(request, name)]
+    if unused:
         watch.warn(f"A DDPM is unconditional, so it takes no notice of {', '.join(unused)}.")
     folder, unet = _unet(request, watch)
     noise = _noise(request, saved_canvas(unet_folder(folder)) or Canvas(64, 64), len(unet.down_blocks))

@@ -44,7 +44,7 @@ def measure_speeds(
         x = torch.randn(timed, 3, small.height, small.width, device=hardware.device)
         timesteps = torch.ones(timed, dtype=torch.long, device=x.device)
         watch.check()
-        forward, backward = timing.pass_seconds(hardware, lambda: predict(unet, x, timesteps), rounds=2)
+        forward, backward = timing.pass_seconds(hardware, lambda: predict(unet, x, timesteps), repeats=2)
         scale = pictures * flops(layout.canvas) / (timed * flops(small))
         return scale * forward, scale * backward
 

@@ -52,8 +52,8 @@ class Ddpm(Trainee[DdpmSettings, Path | None]):
         super().__init__(estimates, self.unet, watch)
         self.current = self.unet  # the one that losses and previews come from
         self.average = copy.deepcopy(self.unet).requires_grad_(False).eval() if self.settings.ema_decay else self.unet
-        for block in costs.blocks_to_recompute(self.unet, self.layout.canvas, checkpointed):
-            frozen.recompute(block)
+        for block in costs.blocks_to_checkpoint(self.unet, self.layout.canvas, checkpointed):
+            frozen.checkpoint_activations(block)
         watch.note(f"Training a UNet of {self.unet.num_parameters():,} parameters on a canvas of {self.layout.canvas}.")
 
     @property

@@ -138,7 +138,8 @@ def read_adapter(path: Path, argument: str = "adapter") -> Saved:
 def model_bases(layout: Layout, layers: Sequence[str], rank: int, cache: Cache) -> Weights:
     """From the weights as stored, so that training and playing agree whatever their precision."""
     given: Mapping[str, Tensors] = {}
-    if (file := layout.folder / BASES).is_file():
+    file = layout.folder / BASES
+    if file.is_file():
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
             given = {keys.layer_name(key): dict(pair) for key, pair in stored.items()}
@@ -156,7 +157,8 @@ def adapt(network: Network, names: Sequence[str], recipe: Recipe, cache: Cache) 
 
 def apply_saved(network: Network, saved: Saved, cache: Cache) -> Adapters:
     """Every tensor of the file is used, or the file is refused."""
-    if unknown := saved.weights.keys() - network.layers().keys():
+    unknown = saved.weights.keys() - network.layers().keys()
+    if unknown:
         raise SettingsError(
             f"The adapter {saved.file} changes {min(unknown)}, which this model lacks; use the model that made it.",
             "adapter",

@@ -99,7 +99,9 @@ class Sizes:
         block = self.blocks[0]
         on_few_rows = [*block.to_local_embed.parameters(), block.cross_attn.to_kv.weight]
         per_token = _count(block.parameters()) - _count(on_few_rows)
-        attention = 2 * (tokens + _PROMPT_TOKENS) * self.config.embed_dim * (1 + self.config.use_differential_attention)
+        attention = (
+            2 * (tokens + _PROMPT_TOKENS) * self.config.embed_dim * (2 if self.config.use_differential_attention else 1)
+        )
         return 2.0 * len(self.blocks) * tokens * (per_token + attention)
 
     def preview_passes(self, items: Sequence[Item]) -> float:
@@ -118,7 +120,7 @@ class Sizes:
         # In widths a token: three norms in float32; then q, k and v, attention's inputs and outputs, the two gated
         # branches, the local condition and the feed-forward's halves.
         halves = 2 * config.ff_mult * (2 if self.hardware.int8 else size)  # see `swiglu`
-        widths = 4 * 3 + size * (12 + 8 * differential) + halves
+        widths = 4 * 3 + size * (20 if differential else 12) + halves
         own = tokens * config.embed_dim * widths
         adapted = 0
         chosen = set(self.adapted.values())
@@ -155,7 +157,7 @@ class Sizes:
         attention = chunked_attention.working_bytes(frames + self.config.num_memory_tokens, self.config.num_heads)
         unfused = attention if self.hardware.device.type == "mps" else 0
         widest = max(p.numel() for p in self.network.parameters())
-        bases = parameter_count(replace(self.recipe, kind="lora"), shapes) * 4 * self.recipe.needs_bases
+        bases = parameter_count(replace(self.recipe, kind="lora"), shapes) * 4 if self.recipe.needs_bases else 0
         encoded = sum(layout.frames_in(item.seconds or 0) * len(polarities(item, settings)) for item in items)
         text = _TEXT_ENCODER * (self.config.cond_token_dim / 768) ** 2
         teacher = max(text, self._teacher()) if settings.teacher else 0
@@ -167,7 +169,7 @@ class Sizes:
             weights=resident_bytes(self.network, self.blocks, self.held.itemsize, self.hardware, exact) + bases,
             blocks=len(self.blocks),
             kept_block=kept,
-            recomputed_block=row,
+            checkpointed_block=row,
             scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels) + unfused,
             encode=int(max(text, self._coding(self.vae.encoder, layout.encoder))),
             preview=int(preview),

@@ -109,7 +109,8 @@ class Encodings:
             prompts.setdefault(settings.preview_prompt, "the preview prompt")
         texts = {Task(self.text_entry(prompt), name): prompt for prompt, name in prompts.items()}
         self.cache.fill(texts, self._open_text_encoder)
-        if cut := [task.source for task in texts if task.entry.read("tokens") > layout.text_tokens]:
+        cut = [task.source for task in texts if task.entry.read("tokens") > layout.text_tokens]
+        if cut:
             others = f" and {len(cut) - 1} more" if cut[1:] else ""
             self.cache.watch.warn(
                 f"The model reads only the first {layout.text_tokens} tokens of a prompt, so that of {cut[0]}{others} "
@@ -152,15 +153,18 @@ class Encodings:
 
     def _silence(self, item: Item) -> Tensor:
         """The official preprocessor leaves its own beside the latents."""
-        for folder in (Path(item.path).parent, self.settings.data) if item.kind == "latents" else ():
-            if (path := folder / SILENCE).is_file():
-                try:
-                    frames = np.array(np.load(path, mmap_mode="r")[..., : self.window], np.float32)
-                    return (
-                        torch.from_numpy(frames.reshape(self.layout.channels, frames.shape[-1])).T / self.layout.scale
-                    )
-                except (OSError, ValueError, EOFError, IndexError):
-                    self.cache.watch.warn(f"{path} does not hold this model's latents, so its own silence is used.")
+        if item.kind == "latents":
+            for folder in (Path(item.path).parent, self.settings.data):
+                path = folder / SILENCE
+                if path.is_file():
+                    try:
+                        frames = np.array(np.load(path, mmap_mode="r")[..., : self.window], np.float32)
+                        return (
+                            torch.from_numpy(frames.reshape(self.layout.channels, frames.shape[-1])).T
+                            / self.layout.scale
+                        )
+                    except (OSError, ValueError, EOFError, IndexError):
+                        self.cache.watch.warn(f"{path} does not hold this model's latents, so its own silence is used.")
         return self.song_entry(None).read("latents")
 
     def features(self, item: Item) -> Tensor:

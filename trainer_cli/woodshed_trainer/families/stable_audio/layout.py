@@ -22,7 +22,7 @@ from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.settings.stable_audio import checked_shift
 
 from ...diffusion.objectives import Objective
-from ..gathering import describe_sources
+from ..part_search import describe_sources
 
 Config = dict[str, Any]
 # Not tokenizer.model, which ComfyUI's file holds as a tensor, and which transformers reads only with more libraries.

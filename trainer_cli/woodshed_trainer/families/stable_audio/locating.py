@@ -23,9 +23,9 @@ from ...runtime.watch import Watch
 from ...storage import locating
 from ...storage.hub import weight_bytes
 from ...storage.locating import Located, Wanted
-from ..gathering import NO_PARTS, gathered
+from ..part_search import NO_PARTS, with_parts
 from .layout import Layout, conditioner_config, read_layout
-from .parts import gather
+from .parts import find_parts
 
 
 def _is_whole(snapshot: Path, *, bases: bool) -> bool:
@@ -35,7 +35,10 @@ def _is_whole(snapshot: Path, *, bases: bool) -> bool:
     layout = read_layout(snapshot)
     needed = [file for part in DIFFUSERS_PARTS for file in layout.files(part)]
     needed += [layout.tokenizer_folder / name for name in ("tokenizer.json", "tokenizer_config.json")]
-    needed += [snapshot / BASES] * bases if layout.official else [snapshot / "scheduler" / "scheduler_config.json"]
+    if not layout.official:
+        needed.append(snapshot / "scheduler" / "scheduler_config.json")
+    elif bases:
+        needed.append(snapshot / BASES)
     return all(file.is_file() for file in needed)
 
 
@@ -91,7 +94,7 @@ def locate(
     """Without `weights`, only its configs are downloaded. `parts` are those that a run began with."""
     name = os.path.expanduser(StableAudioSettings.short_names.get(model) or model)
     if name.endswith(".safetensors") or os.path.isfile(name):
-        found = gathered(Path(name).absolute(), watch, partial(gather, bases=bases), parts, whole=weights)
+        found = with_parts(Path(name).absolute(), watch, partial(find_parts, bases=bases), parts, whole=weights)
     else:
         found = _in_folder(name, watch, weights=weights, bases=bases)
     return replace(found, sources=found.layout.sources_note)

@@ -17,7 +17,7 @@ from ...adapters import Layer, adaptable
 from ...modeling.attention import attend
 from ...modeling.frozen import empty
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
-from ...modeling.products import arithmetic, is_int8
+from ...modeling.products import compute_dtype, is_int8
 from . import keys
 from .layout import Layout
 
@@ -42,7 +42,7 @@ def _attend(attention: Any, queries: list[Tensor], keys: list[Tensor], v: Tensor
 
 
 def _norm(module: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
-    return rms_norm(x, module.gamma * (1 + scale), module.eps, shift).to(arithmetic(x))
+    return rms_norm(x, module.gamma * (1 + scale), module.eps, shift).to(compute_dtype(x))
 
 
 class Block(StableAudio3DiTBlock):

@@ -7,7 +7,7 @@ from woodshed_schemas.models.model_file import ModelFile, Weights
 from woodshed_schemas.models.stable_audio import BASES, CONFIG, TEXT_FOLDER, WEIGHTS, objective_of, read_config, repo_of
 
 from ...storage import hub
-from ..gathering import TEXT_FOLDERS, Gathering, Part, check_fit
+from ..part_search import TEXT_FOLDERS, Part, PartSearch, check_fit
 from .layout import TEXT_FILES, Layout, read_layout
 
 _UNGATED = "stabilityai/stable-audio-3-small-music-base"  # every repository has the same text encoder
@@ -23,33 +23,36 @@ _TEXT_ENCODER = Part(
 )
 
 
-def _config_folder(gathering: Gathering, *, bases: bool) -> Path:
+def _config_folder(search: PartSearch, *, bases: bool) -> Path:
     """With the model's config, and its singular vectors if they are wanted and it has any."""
-    file = gathering.model
-    if not (repo := repo_of(file)):
+    file = search.model
+    repo = repo_of(file)
+    if not repo:
         return file.parent
     if (file.parent / CONFIG).is_file() and (objective_of(file.parent) != "rf_denoiser") == repo.endswith("-base"):
         return file.parent
-    folder = gathering.from_hub("config", repo, "", [CONFIG])
-    if bases and ((folder / BASES).is_file() or BASES in hub.repo_files(repo, gathering.watch)):
-        return gathering.from_hub("singular vectors", repo, "", [CONFIG, BASES])
+    folder = search.from_hub("config", repo, "", [CONFIG])
+    if bases and ((folder / BASES).is_file() or BASES in hub.repo_files(repo, search.watch)):
+        return search.from_hub("singular vectors", repo, "", [CONFIG, BASES])
     return folder
 
 
-def _text_encoder(gathering: Gathering, repo: str) -> tuple[Path, Weights]:
+def _text_encoder(search: PartSearch, repo: str) -> tuple[Path, Weights]:
     """The folder of its config and tokenizer, and its weights. `repo` has the official copy."""
-    nearby = gathering.config_folder(_TEXT_ENCODER, lambda path: all((path / name).is_file() for name in TEXT_FILES))
-    folder = nearby or gathering.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
+    nearby = search.config_folder(_TEXT_ENCODER, lambda path: all((path / name).is_file() for name in TEXT_FILES))
+    folder = nearby or search.from_hub("tokenizer", repo, TEXT_FOLDER, TEXT_FILES)
     config = read_config(folder / "config.json").get("encoder", {})
     wanted = [config.get("vocab_size"), config.get("hidden_size")]
-    if weights := gathering.nearby(_TEXT_ENCODER, lambda shapes: shapes[_EMBEDDING] == wanted):
+    weights = search.nearby(_TEXT_ENCODER, lambda shapes: shapes[_EMBEDDING] == wanted)
+    if weights:
         return folder, weights
-    return folder, Weights(gathering.from_hub("text encoder", repo, TEXT_FOLDER, [WEIGHTS]))
+    return folder, Weights(search.from_hub("text encoder", repo, TEXT_FOLDER, [WEIGHTS]))
 
 
-def gather(gathering: Gathering, *, bases: bool) -> Layout:
-    file = gathering.model
-    layout = read_layout(folder := _config_folder(gathering, bases=bases))
+def find_parts(search: PartSearch, *, bases: bool) -> Layout:
+    file = search.model
+    folder = _config_folder(search, bases=bases)
+    layout = read_layout(folder)
     stored = ModelFile.read(file)
     sizes = {
         "width": (
@@ -59,5 +62,5 @@ def gather(gathering: Gathering, *, bases: bool) -> Layout:
         "depth": (stored.depth("model.model.transformer.layers."), layout.transformer["depth"]),
     }
     check_fit(file, folder / CONFIG, sizes)
-    text_folder, text_file = _text_encoder(gathering, repo_of(file) or _UNGATED)
+    text_folder, text_file = _text_encoder(search, repo_of(file) or _UNGATED)
     return replace(layout, file=file, text_folder=text_folder, text_file=text_file)

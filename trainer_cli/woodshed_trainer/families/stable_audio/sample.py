@@ -124,7 +124,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     undecoded = request.out.suffix.lower() == ".safetensors"
     if not undecoded:
         check_writable(out)
-    if unused := [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]:
+    unused = [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]
+    if unused:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
     file = adapter_file(request.adapter) if request.adapter else None
     saved = read_adapter(file) if file and not comfyui.has_comfyui_keys(file) else file

@@ -58,7 +58,8 @@ def load_text_encoder(layout: Layout, hardware: Hardware) -> Callable[[str], dic
     @torch.no_grad()
     def encode(prompt: str) -> dict[str, Tensor]:
         rows = torch.zeros(0, layout.transformer["cond_token_dim"])
-        if ids := tokenizer(prompt, truncation=True, max_length=layout.text_tokens).input_ids:
+        ids = tokenizer(prompt, truncation=True, max_length=layout.text_tokens).input_ids
+        if ids:
             tokens = hardware.put(torch.tensor([ids]))
             with hardware.autocast():
                 rows = model(tokens, torch.ones_like(tokens)).last_hidden_state[0].float().cpu()

@@ -58,7 +58,7 @@ class StableAudio(AdapterTrainee[StableAudioSettings, Layout]):
         self.network = cast(Network, self._loaded.model)
         self.encodings = encodings
 
-    def level(self, draw: Draw, generator: torch.Generator, clip: Clip) -> float:
+    def timestep(self, draw: Draw, generator: torch.Generator, clip: Clip) -> float:
         settings = self.settings
         layout = self.layout
         frames = layout.frames_in(clip.seconds) if settings.use_effective_length_for_schedule else self.encodings.window
@@ -67,7 +67,7 @@ class StableAudio(AdapterTrainee[StableAudioSettings, Layout]):
         return draw_level(draw, generator, level_sampler(settings), trunc_logit_normal, played, shift)
 
     def _clip(self, draw: Draw) -> Clip:
-        if draw.level is not None:
+        if draw.timestep is not None:
             window = min(self.encodings.window, self.layout.frames_in(draw.most_seconds)) if draw.most_seconds else None
             return self.encodings.cut(draw.item, Random(draw.seed), augment=False, window=window)
         return self.encodings.cut(
@@ -81,10 +81,10 @@ class StableAudio(AdapterTrainee[StableAudioSettings, Layout]):
     def losses(self, draws: Sequence[Draw]) -> Iterator[Loss]:
         """Clip by clip, each at its own length."""
         settings = self.settings
-        training = draws[0].level is None
+        training = draws[0].timestep is None
         clips = [self._clip(draw) for draw in draws]
         generators = [draw.generator() for draw in draws]
-        levels = list(map(self.level, draws, generators, clips))
+        levels = list(map(self.timestep, draws, generators, clips))
         noises = coupled_noise([clip.latents for clip in clips], generators, settings.ot_coupling and training)
         for clip, noise, t in zip(clips, noises, levels, strict=True):
             with self.hardware.autocast():

@@ -7,7 +7,7 @@ import torch
 import yaml
 from torch import Tensor
 
-from .decoding import Context, Decoder, Drawing, draw
+from .decoding import Decoder, Drawing, KeyValueCache, draw
 from .text import BEFORE_ANSWER, CODES_PER_SECOND, DESCRIBE, Vocabulary
 from .writing import BlockWriter
 
@@ -36,7 +36,7 @@ def caption_of(answer: str) -> str:
     )
 
 
-def _caption_field(decoder: Decoder, vocabulary: Vocabulary, context: Context, generator: torch.Generator) -> str:
+def _caption_field(decoder: Decoder, vocabulary: Vocabulary, context: KeyValueCache, generator: torch.Generator) -> str:
     """Up to the first line that is not indented, which would be the next field."""
     # Qwen's special tokens lie between its text and the codes, and this is the first of them.
     text_tokens = vocabulary.tokenizer.token_to_id("<|endoftext|>") or vocabulary.first_code

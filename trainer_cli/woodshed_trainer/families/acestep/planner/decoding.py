@@ -12,7 +12,7 @@ from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.messages import setting
 
 from ....modeling.attention import attend
-from ....modeling.products import arithmetic, product
+from ....modeling.products import compute_dtype, product
 from ....runtime.hardware import Hardware
 
 _TOKENS_AT_ONCE = 256  # of a prompt, so that a stop is heard within a long one. The cache grows by as many.
@@ -44,7 +44,7 @@ def draw(logits: Tensor, drawing: Drawing, generator: torch.Generator) -> int:
     return int(order[torch.multinomial(weights, 1, generator=generator)])
 
 
-class Context:
+class KeyValueCache:
     """The key-value cache of one sequence. Lowering `length` forgets the tokens after it."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Context:
 
     def _stored(self, layer: int, key: Tensor, value: Tensor) -> Tensor:
         """All of a layer's keys and values, these included."""
-        new = torch.cat([key.to(arithmetic(key)), value.to(arithmetic(key))])
+        new = torch.cat([key.to(compute_dtype(key)), value.to(compute_dtype(key))])
         end = self.length + new.shape[1]
         held = self._layers.get(layer, new[:, :0])
         if held.shape[1] < end:
@@ -73,7 +73,7 @@ class Context:
         return attend(query, keys, values, later)
 
 
-def _attend_each(contexts: Sequence[Context], layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def _attend_each(contexts: Sequence[KeyValueCache], layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     rows = zip(contexts, query.split(1), key.split(1), value.split(1), strict=True)
     return torch.cat([context.attend(layer, *own) for context, *own in rows])
 
@@ -85,7 +85,7 @@ class Decoder:
     check: Callable[[], None]  # called before each pass, and may raise
 
     @torch.no_grad()
-    def read(self, contexts: Sequence[Context], ids: Sequence[int]) -> None:
+    def read(self, contexts: Sequence[KeyValueCache], ids: Sequence[int]) -> None:
         """Append the same tokens to each context. They share a pass, which reads the weights once."""
         mixes = [partial(_attend_each, contexts, layer) for layer in range(len(self.model.layers))]
         for piece in torch.tensor(ids).split(_TOKENS_AT_ONCE):
@@ -98,13 +98,13 @@ class Decoder:
                 context.length += len(piece)
                 context.hidden = last
 
-    def start(self, ids: Sequence[int]) -> Context:
-        context = Context()
+    def start(self, ids: Sequence[int]) -> KeyValueCache:
+        context = KeyValueCache()
         self.read([context], ids)
         return context
 
     @torch.no_grad()
-    def logits(self, contexts: Sequence[Context], among: slice | list[int]) -> Tensor:
+    def logits(self, contexts: Sequence[KeyValueCache], among: slice | list[int]) -> Tensor:
         """Of each context's next token, [contexts, tokens]. The rest of the vocabulary is never computed."""
         with self.hardware.autocast():
             logits = product(torch.stack([context.hidden for context in contexts]), self.model.head[among])

@@ -13,7 +13,7 @@ from woodshed_schemas.models.acestep import read_json
 from ....modeling import frozen
 from ....modeling.attention import attend_causally
 from ....modeling.fused import Rotary, rms_norm, rotate, swiglu
-from ....modeling.products import arithmetic, is_int8
+from ....modeling.products import compute_dtype, is_int8
 from ....modeling.remaking import Call, plain_call, remaking
 from ....runtime.hardware import Hardware
 
@@ -38,7 +38,7 @@ def _gated(gate: Tensor, up: Tensor, dtype: torch.dtype) -> Tensor:
 class Block(nn.Module):
     """Its gradients are the same to the bit whether or not it is recomputed."""
 
-    recompute = False
+    checkpointed = False
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
@@ -48,14 +48,14 @@ class Block(nn.Module):
         self.post_attention_layernorm = stock.post_attention_layernorm
 
     def forward(self, x: Tensor, rotary: Rotary, mix: Mix) -> Tensor:
-        if self.recompute or not torch.is_grad_enabled():
+        if self.checkpointed or not torch.is_grad_enabled():
             return frozen.recomputed(self._forward, x, rotary, mix, plain_call)
         with remaking() as call:
             return self._forward(x, rotary, mix, call)
 
     def _forward(self, x: Tensor, rotary: Rotary, mix: Mix, call: Call) -> Tensor:
-        x = x + self._attention(call(_normed, self.input_layernorm, x, arithmetic(x)), rotary, mix, call)
-        return x + self._mlp(call(_normed, self.post_attention_layernorm, x, arithmetic(x)), call)
+        x = x + self._attention(call(_normed, self.input_layernorm, x, compute_dtype(x)), rotary, mix, call)
+        return x + self._mlp(call(_normed, self.post_attention_layernorm, x, compute_dtype(x)), call)
 
     def _attention(self, x: Tensor, rotary: Rotary, mix: Mix, call: Call) -> Tensor:
         own = self.self_attn

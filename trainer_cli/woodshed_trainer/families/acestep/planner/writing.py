@@ -11,7 +11,7 @@ from torch import Tensor
 from woodshed_schemas.errors import SettingsError
 
 from ....runtime.hardware import Hardware
-from .decoding import Context, Decoder, Drawing, draw, guided
+from .decoding import Decoder, Drawing, KeyValueCache, draw, guided
 from .text import BEFORE_CODES, CODES, CODES_PER_SECOND, UNCONDITIONAL, Metadata, Vocabulary, prompt, think
 
 _LANGUAGES = (
@@ -62,7 +62,7 @@ class BlockWriter:
 
     decoder: Decoder
     vocabulary: Vocabulary
-    context: Context
+    context: KeyValueCache
     generator: torch.Generator
 
     def force(self, *pieces: str) -> None:
@@ -118,14 +118,14 @@ def _completed(given: Metadata, writer: BlockWriter, drawing: Drawing) -> Metada
     )
 
 
-def code_logits(decoder: Decoder, vocabulary: Vocabulary, contexts: Sequence[Context], guidance: float) -> Tensor:
+def code_logits(decoder: Decoder, vocabulary: Vocabulary, contexts: Sequence[KeyValueCache], guidance: float) -> Tensor:
     """Of the valid codes alone. A second context is the unconditional one."""
     conditional, *others = decoder.logits(contexts, slice(vocabulary.first_code, vocabulary.first_code + CODES))
     return guided(conditional, others[0], guidance) if others else conditional
 
 
 def _codes(
-    decoder: Decoder, vocabulary: Vocabulary, context: Context, drawing: Drawing, generator: torch.Generator
+    decoder: Decoder, vocabulary: Vocabulary, context: KeyValueCache, drawing: Drawing, generator: torch.Generator
 ) -> Iterator[int]:
     contexts = [context, decoder.start(vocabulary.encode(UNCONDITIONAL))] if drawing.guidance > 1 else [context]
     while True:

@@ -42,7 +42,7 @@ def _has_published_name(file: Path, part: Part) -> bool:
     return any(re.search(part.published_name, name, re.IGNORECASE) for name in names)
 
 
-class Gathering:
+class PartSearch:
     """It fetches only configs, and notes in `lacking` the size of each other file that a repository must supply.
 
     `before` are the parts that a run began with. If they are not known, it may have taken any of the right shapes.
@@ -164,30 +164,31 @@ class Gathering:
         paths = [Path(folder, name).as_posix() for name in names]
         try:
             lacking = hub.still_to_download(repo, paths, self.watch)
-            later = {path: size for path, size in lacking.items() if not path.endswith("config.json")}
-            now = [path for path in paths if path not in later]
+            deferred = {path: size for path, size in lacking.items() if not path.endswith("config.json")}
+            now = [path for path in paths if path not in deferred]
             root = hub.download(repo, now, self.watch) if now else Path(repo)
         except SettingsError as error:
             raise SettingsError(f"{self.model} comes without its {title}. {error}", "model") from error
-        if absent := [path for path in now if not (root / path).is_file()]:
+        absent = [path for path in now if not (root / path).is_file()]
+        if absent:
             message = f"{self.model} comes without its {title}, and {absent[0]} could not be had from {repo}"
             raise SettingsError(f"{message}; check the connection.", "model")
-        if later:
-            self.lacking.setdefault(repo, {}).update(later)
+        if deferred:
+            self.lacking.setdefault(repo, {}).update(deferred)
         return root / folder
 
 
-def gathered(
-    model: Path, watch: Watch, gather: Callable[[Gathering], T], parts: Parts | None, *, whole: bool
+def with_parts(
+    model: Path, watch: Watch, find_parts: Callable[[PartSearch], T], parts: Parts | None, *, whole: bool
 ) -> Located[T]:
     """What `gather` finds. With `whole`, all that it lacks is downloaded in one go."""
-    gathering = Gathering(model, watch, parts)
-    found = gather(gathering)
-    if whole and gathering.lacking:
-        hub.download_all({repo: list(files) for repo, files in gathering.lacking.items()}, watch)
-        return gathered(model, watch, gather, parts, whole=False)
-    download = sum(size for files in gathering.lacking.values() for size in files.values())
-    return Located(found, download, parts=gathering.parts)
+    search = PartSearch(model, watch, parts)
+    found = find_parts(search)
+    if whole and search.lacking:
+        hub.download_all({repo: list(files) for repo, files in search.lacking.items()}, watch)
+        return with_parts(model, watch, find_parts, parts, whole=False)
+    download = sum(size for files in search.lacking.values() for size in files.values())
+    return Located(found, download, parts=search.parts)
 
 
 def check_fit(file: Path, config: Path, sizes: Mapping[str, tuple[Any, Any]]) -> None:
