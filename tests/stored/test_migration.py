@@ -65,8 +65,8 @@ def test_a_continuation_keeps_the_history_and_may_be_given_a_new_value(tmp_path)
     assert not [event.message for event in events if event.event == "warning"]
     state = read_state(tmp_path / "next" / "checkpoint-4")
     assert [measured.step for measured in state.history.measurements] == [0, 1, 2, 3, 4]
-    changed = continuation(run, {"empty_lyrics": False, "out": tmp_path / "sung"}, no_hub)
-    assert changed_settings(read_state(run.checkpoint(3)), changed) == {"empty_lyrics"}
+    changed = continuation(run, {"cfg_dropout_prob": 0.5, "out": tmp_path / "other"}, no_hub)
+    assert changed_settings(read_state(run.checkpoint(3)), changed) == {"cfg_dropout_prob"}
 
 
 def test_a_stored_default_window_does_not_become_whole_songs(tmp_path):

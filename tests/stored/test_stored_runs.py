@@ -73,7 +73,7 @@ def test_a_stored_run_keeps_the_files_and_draws_that_a_new_run_would_not(stored)
     (data / "1.wav").rename(data / "#recycle" / "1.wav")
     (data / "2.wav").rename(data / "0 (master).wav")
     settings = woodshed.attach(stored).run.read_settings()
-    assert Order(scan(settings, Watch()).items, 0, 1).per_epoch == 7
+    assert Order(scan(settings, Watch(), kept={"#recycle/1.wav"}).items, 0, 1).per_epoch == 7
     anew = resolve_settings({"data": data, "model": settings.model}, no_hub)
     assert Order(scan(anew, Watch()).items, 0, 1).per_epoch == 5
 

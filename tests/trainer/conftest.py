@@ -88,17 +88,16 @@ def flags(settings):
 @pytest.fixture
 def each_pass(monkeypatch):
     """Lets a test act, or replace the loss, in the middle of the real family's training passes."""
-    from woodshed_trainer.families import family_named
+    from woodshed_trainer.families.acestep.trainee import AceStep
 
-    family = family_named("acestep")
-    real = family.losses
+    real = AceStep.losses
 
     def install(act):
         def losses(self, draws):
             for loss in real(self, draws):
                 yield (act(draws[0], loss) if draws[0].timestep is None else None) or loss
 
-        monkeypatch.setattr(family, "losses", losses)
+        monkeypatch.setattr(AceStep, "losses", losses)
 
     return install
 

@@ -12,7 +12,9 @@ from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches
 from tests.host.scripted import posix
 from woodshed_schemas.display.flags import as_typed
-from woodshed_schemas.runs.remedies import Remedy, in_python, with_flags
+from woodshed_schemas.display.wordings import in_terminal
+from woodshed_schemas.messages import given, setting, worded
+from woodshed_schemas.runs.remedies import Remedy, in_python
 
 pytestmark = pytest.mark.slow
 
@@ -130,10 +132,9 @@ def test_a_change_that_the_trainer_refuses_is_left_out(stopped, scripted, capsys
 
 
 def test_settings_are_named_in_the_callers_words_and_file_names_are_left_alone(tmp_path):
-    reason = "/a/clip_seconds and keep_checkpoints.wav; lower keep_checkpoints, or use --rank 8 --device cpu with out."
-    assert with_flags(reason) == reason.replace("lower keep_checkpoints", "lower --keep-checkpoints").replace(
-        "with out", "with --out"
-    )
-    assert "or use rank=8, device='cpu' with out." in in_python(reason, Remedy("Run:", tmp_path))
+    names = "/a/clip_seconds and keep_checkpoints.wav; "
+    reason = names + "lower " + setting("keep_checkpoints") + ", or use " + given({"rank": 8, "device": "cpu"}) + "."
+    assert worded(reason, in_terminal) == names + "lower --keep-checkpoints, or use --rank 8 and --device cpu."
+    assert "or use rank=8 and device='cpu'." in in_python(reason, Remedy("Run:", tmp_path))
     typed = as_typed({"skip": ["a,b", "c"], "betas": [0.9, 0.99], "optimizer_args": {"eps": 1}, "trigger": "-x"})
     assert shlex.join(typed) == """--skip a,b --skip c --betas 0.9,0.99 --optimizer-args '{"eps": 1}' --trigger=-x"""

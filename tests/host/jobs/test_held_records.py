@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from woodshed.guard import orders
-from woodshed.jobs.queue_file import Entry, locked_queue, read_queue
+from woodshed.jobs.queue_file import QueuedJob, locked_queue, read_queue
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def refused(monkeypatch):
 
 def test_the_last_job_leaves_the_queue_though_the_queue_is_being_read(tmp_path, refused):
     with locked_queue(tmp_path) as queue:
-        queue["run"] = Entry(settings=None)
+        queue["run"] = QueuedJob(settings=None)
     with locked_queue(tmp_path) as queue:
         del queue["run"]
     assert refused and read_queue(tmp_path) == {}

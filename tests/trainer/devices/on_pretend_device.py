@@ -1,4 +1,4 @@
-"""Run by test_devices.py, in a process of its own. `auto` finds the pretend device as it would a card."""
+"""test_devices.py runs each of these, in a process apart. `auto` finds the pretend device as it would a card."""
 
 import gc
 import json
@@ -20,8 +20,9 @@ from woodshed_schemas.protocol.requests import CheckupRequest
 from woodshed_trainer.doctor import checks as doctor_checks
 from woodshed_trainer.doctor import machine as doctor
 from woodshed_trainer.doctor.checkup import run_checks
-from woodshed_trainer.families import doctor_hooks, family_named
+from woodshed_trainer.families import doctor_hooks
 from woodshed_trainer.families.acestep.planner import captions
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.modeling.chunked_attention import working_bytes
 from woodshed_trainer.process import commands, labelling
@@ -125,7 +126,7 @@ def test_a_loss_scale_that_overflows_is_lowered_with_no_step_lost_and_is_resumed
 
 @pytest.mark.parametrize("position", [0, 1], ids=["from the start", "later"])
 def test_a_model_that_overflows_fp16_goes_on_in_fp32(tiny, tmp_path, monkeypatch, position):
-    family = family_named("acestep")
+    family = AceStep
     real = family.losses
 
     def losses(self, draws):
@@ -142,7 +143,7 @@ def test_a_model_that_overflows_fp16_goes_on_in_fp32(tiny, tmp_path, monkeypatch
 
 def test_a_run_from_before_fp16_keeps_fp32(tiny, tmp_path):
     card.bf16 = False
-    train_here(**tiny | {"steps": 1}, measure_precision=False, out=tmp_path / "run")
+    train_here(**tiny | {"steps": 1}, kept_rules=["unmeasured precision"], out=tmp_path / "run")
     assert card.products == {torch.float32}
 
 

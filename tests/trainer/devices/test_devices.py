@@ -1,20 +1,29 @@
-import subprocess
-import sys
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
 from tests.trainer.devices.journey import FAMILIES, travel
 
-pytestmark = pytest.mark.slow
+ON_PRETEND_DEVICE = Path(__file__).with_name("on_pretend_device.py")
 
 
-def test_everything_works_on_the_pretend_device(tmp_path):
-    tests = Path(__file__).with_name("on_pretend_device.py")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", tests]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace")
-    assert result.returncode == 0, result.stdout + result.stderr
+@pytest.fixture(scope="module")
+def with_pretend_device():
+    """The pretend device changes torch for good, so its tests share a process that runs no others."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield process
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", re.findall(r"^def test_(\w+)", ON_PRETEND_DEVICE.read_text("utf-8"), re.MULTILINE))
+def test_on_the_pretend_device(name, with_pretend_device, tmp_path):
+    report = tmp_path / "report.xml"
+    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'files'}", f"--junitxml={report}"]
+    code = with_pretend_device.submit(pytest.main, [*options, f"{ON_PRETEND_DEVICE}::test_{name}"]).result()
+    assert code == 0, report.read_text("utf-8")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

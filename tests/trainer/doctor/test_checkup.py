@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from benchmarks import stable_audio_weights as stable_audio_miniature
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.requests import CheckupRequest
@@ -23,7 +24,6 @@ from woodshed_trainer.families.ddpm import load as ddpm_load
 from woodshed_trainer.families.ddpm import loss as ddpm_loss
 from woodshed_trainer.families.ddpm import model as ddpm_model
 from woodshed_trainer.families.ddpm.locating import locate
-from woodshed_trainer.families.stable_audio import miniature as stable_audio_miniature
 from woodshed_trainer.families.stable_audio import model as stable_audio_model
 from woodshed_trainer.families.stable_audio import vae
 from woodshed_trainer.runtime.watch import Stop, Watch
@@ -140,9 +140,9 @@ def test_random_weights_fail_the_checks_of_quality_and_no_others(family, models,
 
 def ideal_velocity(checks):
     """The best that a model can answer when it knows the test sound's latents."""
-    mean, std = checks.family.features(checks.item), 0
-    if checks.family.settings.family == "acestep":
-        std = checks.family.encodings.latents(checks.item).read("std")
+    mean, std = checks.trainee.features(checks.item), 0
+    if checks.trainee.settings.family == "acestep":
+        std = checks.trainee.encodings.latents(checks.item).read("std")
 
     def velocity(noisy, t):
         surprise = noisy - (1 - t) * mean
@@ -166,7 +166,7 @@ def test_an_ideal_music_model_passes_unless_a_convention_is_wrong(family, sign, 
     checks = ready(family)
     velocity = ideal_velocity(checks)
     monkeypatch.setattr(
-        type(checks.hooks.network), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
+        type(checks.trainee.in_use), "forward", lambda _, noisy, t, *others: sign * velocity(noisy, heard(t))
     )
     failed = {name for name in ("base_loss", "sign", "timestep") if not getattr(checks, name)().passed}
     assert failed >= failing if failing else not failed
@@ -177,7 +177,7 @@ def test_a_loss_near_that_of_predicting_zero_is_a_warning_before_it_is_a_failure
     checks = ready("stable_audio")
     velocity = ideal_velocity(checks)
     scale = 1 - share**0.5  # The ideal is exact here, so this leaves `share` of the loss.
-    monkeypatch.setattr(type(checks.hooks.network), "forward", lambda _, noisy, t, *others: scale * velocity(noisy, t))
+    monkeypatch.setattr(type(checks.trainee.in_use), "forward", lambda _, noisy, t, *others: scale * velocity(noisy, t))
     assert doctor._run("Base loss", checks).status == status
     assert status == "failed" or checks.sign().passed
 
@@ -245,10 +245,10 @@ def test_a_tuned_block_that_is_slightly_wrong_is_caught(family, ready, monkeypat
 @pytest.mark.parametrize("family", [*MUSIC, "ddpm"])
 def test_an_export_of_stale_weights_is_caught(family, ready, tmp_path, monkeypatch):
     checks = ready(family)
-    checks.family.export(tmp_path, 0)
+    checks.trainee.export(tmp_path, 0)
     assert checks.steps().passed
     monkeypatch.setattr(
-        checks.family, "export", lambda folder, step: shutil.copytree(tmp_path, folder, dirs_exist_ok=True)
+        checks.trainee, "export", lambda folder, step: shutil.copytree(tmp_path, folder, dirs_exist_ok=True)
     )
     outcome = checks.export()
     assert not outcome.passed and outcome.figures["error"] == pytest.approx(1, abs=0.2)
@@ -256,7 +256,7 @@ def test_an_export_of_stale_weights_is_caught(family, ready, tmp_path, monkeypat
 
 def test_steps_that_climb_are_caught(models, tmp_path):
     checks = loaded("ddpm", models["ddpm"], tmp_path)
-    for parameter in checks.family.unet.parameters():
+    for parameter in checks.trainee.unet.parameters():
         parameter.register_hook(torch.neg)
     assert not checks.steps().passed
 

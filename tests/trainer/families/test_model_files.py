@@ -97,14 +97,14 @@ def test_comfyuis_files_train_export_and_play_as_the_official_ones_do(write, hub
 def test_stable_audios_checkpoint_trains_as_the_official_folder_does(hub, songs, tmp_path):
     model = comfyui.stable_audio_files(tmp_path / "models")
     tokenizer = (MUSIC, f"{T5GEMMA}/tokenizer.json")
-    assert locate(str(model), Watch(), weights=False)[1] == len(REPOS[MUSIC][tokenizer[1]])
+    assert locate(str(model), Watch(), weights=False).download == len(REPOS[MUSIC][tokenizer[1]])
     adapter, notes = trained(model, songs, tmp_path / "run")
     assert_same(adapter, trained(STABLE, songs, tmp_path / "official")[0])
     assert {sent for sent in hub.sent if not sent[1].endswith("config.json")} == {tokenizer}
     assert "t5gemma_b_b_ul2.safetensors" in notes
 
     (tmp_path / "models" / "text_encoders" / "t5gemma_b_b_ul2.safetensors").unlink()
-    found, _ = locate(str(model), Watch(), bases=True)
+    found = locate(str(model), Watch(), bases=True).layout
     assert (found.text_weights.path / "model.safetensors").is_file()
     assert (found.folder / "svd_bases.pt").is_file()
     assert (MUSIC, "model.safetensors") not in hub.sent
@@ -159,11 +159,11 @@ def only_lookalikes(models):
 )
 def test_only_what_is_lacking_is_planned_and_fetched(write, needed, hub, tmp_path):
     _, model = detect_family(str(write(tmp_path / "models")), no_hub)
-    assert acestep_locating.locate(model, Watch(), weights=False)[1] == sum(
+    assert acestep_locating.locate(model, Watch(), weights=False).download == sum(
         len(REPOS[repo][name]) for repo, name in needed - CONFIGS
     )
     assert hub.sent == needed & CONFIGS
-    load.check_weights(acestep_locating.locate(model, Watch())[0])
+    load.check_weights(acestep_locating.locate(model, Watch()).layout)
     assert hub.sent == needed
 
 
@@ -181,7 +181,7 @@ def test_an_official_folders_files_beside_the_weights_need_no_hub(hub, tmp_path)
 @pytest.mark.parametrize(("variant", "steps"), [("base", 32), ("sft", 50), ("turbo", 8)])
 def test_the_files_name_decides_how_it_is_played(variant, steps, hub, tmp_path):
     model = save(comfyui.decoder(), tmp_path / "diffusion_models" / f"acestep_v1.5_{variant}.safetensors")
-    assert acestep_locating.locate(str(model), Watch(), weights=False)[0].playback.steps == steps
+    assert acestep_locating.locate(str(model), Watch(), weights=False).layout.playback.steps == steps
 
 
 @pytest.mark.parametrize(("variant", "steps", "shift"), [("sft", 50, 3), ("turbo-shift1", 8, 1)])
@@ -189,7 +189,7 @@ def test_a_snapshot_in_the_hubs_cache_is_played_as_its_repository_says(variant, 
     snapshot = tmp_path / f"models--ACE-Step--acestep-v15-{variant}" / "snapshots" / "0a1b2c"
     for file in (ACE / f"acestep-v15-{'base' if variant == 'sft' else 'turbo'}").iterdir():
         copy(file, snapshot / file.name)
-    playback = acestep_locating.locate(str(snapshot), Watch(), weights=False)[0].playback
+    playback = acestep_locating.locate(str(snapshot), Watch(), weights=False).layout.playback
     assert (playback.steps, playback.shift) == (steps, shift)
 
 
@@ -240,7 +240,8 @@ def test_a_stored_run_keeps_the_part_that_was_guessed_for_it_and_a_new_run_guess
     (tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors").rename(tmp_path / "models" / "vae" / "other.safetensors")
     for state in run.glob("checkpoint-*/state.json"):
         record = json.loads(state.read_text())
-        assert record.pop("guesses_parts") is False
+        assert record["parts"]["VAE"]
+        record["parts"] = None  # as the migration of an earlier format has it
         state.write_text(json.dumps(record))
         sums = state.with_name(checkpoints._CHECKSUMS)
         sums.write_text(json.dumps(json.loads(sums.read_text()) | {state.name: checkpoints.checksum(state)}))
@@ -257,7 +258,7 @@ def test_a_stored_run_keeps_the_part_that_was_guessed_for_it_and_a_new_run_guess
 def test_a_half_copied_vae_is_named_and_the_official_one_fetched(hub, tmp_path):
     model, vae = comfyui.split_files(tmp_path / "models"), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors"
     vae.write_bytes(vae.read_bytes()[:-1])
-    acestep_locating.locate(str(model), watch := Watch())[0]
+    acestep_locating.locate(str(model), watch := Watch())
     assert f"{vae} is cut short" in watch.warnings[0]
     assert VAE in hub.sent
 

@@ -5,17 +5,17 @@ import pytest
 from tests.host.scripted import posix
 from tests.hub import serving
 from tests.support import no_hub
+from tests.trainer.families.loading import assigned
 from tests.trainer.families.real import ACESTEP, MAIN, STABLE_AUDIO, make_true_size, repositories, tensors
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import AceStepSettings, StableAudioSettings
-from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import load
 from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.stable_audio import load as stable_audio_load
 from woodshed_trainer.families.stable_audio import locating as stable_audio
 from woodshed_trainer.families.stable_audio import text, vae
-from woodshed_trainer.runtime.hardware import CPU, META
+from woodshed_trainer.runtime.hardware import META
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
 
@@ -43,7 +43,7 @@ def size_of(name):
 
 def fetched_at_true_size(name):
     if name in AceStepSettings.short_names:
-        layout, _ = locate(name, Watch())
+        layout = locate(name, Watch()).layout
         make_true_size(layout.folders.transformer, tensors(ACESTEP, size_of(name)))
         make_true_size(layout.folders.vae, tensors(ACESTEP, "vae"))
         make_true_size(layout.folders.text_encoder, tensors(ACESTEP, "qwen"))
@@ -61,7 +61,7 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
 
     def fit():
         """In float32, where the stored precision decides what the weights take."""
-        return budget.fit(family_named(settings.family)(settings, CPU, Watch()), SONGS)
+        return budget.fit(*assigned(settings, SONGS), Watch())
 
     before = fit()
     assert all(file.endswith("config.json") for _, file in hub.sent)

@@ -72,7 +72,7 @@ def test_pictures_are_compared_too_and_a_step_that_breaks_down_costs_no_other(st
             raise WoodshedError("It is not finite.")
         return real(request, hardware, watch)
 
-    monkeypatch.setattr(family, "sample", sample)
+    monkeypatch.setitem(vars(family), "sample", sample)
     comparison = commands.compare({"run": stopped_run("ddpm"), "out": tmp_path / "new", "steps": 1}, Watch())
     assert [(clip.step, bool(clip.path)) for clip in comparison.clips] == [(1, True), (2, False), (3, True)]
     text = Path(comparison.page).read_text(encoding="utf-8")

@@ -52,7 +52,7 @@ def asked(monkeypatch):
         write_audio(request.out, np.zeros((2, 9600)), 48000, {})
         return Written(path=str(request.out))
 
-    monkeypatch.setattr(family_named("acestep"), "sample", sample)
+    monkeypatch.setitem(vars(family_named("acestep")), "sample", sample)
     return requests
 
 

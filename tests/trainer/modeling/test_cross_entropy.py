@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from woodshed_trainer.modeling.cross_entropy import chunked_cross_entropy, fused_cross_entropy, fused_token_losses
+from woodshed_trainer.modeling.cross_entropy import fused_token_losses
 
 BATCH, TOKENS, WIDTH, VOCABULARY = 2, 25, 8, 301
 
@@ -17,35 +17,22 @@ def inputs(ignore_index=-100, ignored=slice(3, 9), spread=1):
     return hidden.requires_grad_(), head, targets
 
 
-def whole(hidden, head, targets, **options):
-    return chunked_cross_entropy(hidden @ head.float().T, targets, **options)
-
-
-def in_pieces(hidden, head, targets, **options):
-    return chunked_cross_entropy([piece @ head.float().T for piece in hidden.split(7, 1)], targets, **options)
-
-
-FORMS = pytest.mark.parametrize("form", [whole, in_pieces, fused_cross_entropy])
-
-
-@FORMS
 @pytest.mark.parametrize("chunk_size", [0, 1, 16, 1000])
 @pytest.mark.parametrize(("ignore_index", "spread"), [(-100, 1), (2, 40)])
-def test_loss_and_gradient_are_those_of_torch(form, chunk_size, ignore_index, spread):
+def test_loss_and_gradient_are_those_of_torch(chunk_size, ignore_index, spread):
     hidden, head, targets = inputs(ignore_index, spread=spread)
     logits = (hidden @ head.float().T).flatten(0, 1)
-    wanted = functional.cross_entropy(logits, targets.flatten(), ignore_index=ignore_index)
-    loss = form(hidden, head, targets, chunk_size=chunk_size, ignore_index=ignore_index)
+    wanted = functional.cross_entropy(logits, targets.flatten(), ignore_index=ignore_index, reduction="none").mean()
+    loss = fused_token_losses(hidden, head, targets, chunk_size=chunk_size, ignore_index=ignore_index).mean()
     torch.testing.assert_close(loss, wanted)
     torch.testing.assert_close(torch.autograd.grad(loss, hidden), torch.autograd.grad(wanted, hidden))
 
 
-@FORMS
 @pytest.mark.parametrize("chunk_size", [0, 16])
 @pytest.mark.parametrize("tokens", [TOKENS, 0], ids=["all ignored", "none at all"])
-def test_with_no_token_that_counts_the_loss_and_its_gradient_are_zero(form, chunk_size, tokens):
+def test_with_no_token_that_counts_the_loss_and_its_gradient_are_zero(chunk_size, tokens):
     hidden, head, targets = inputs(ignored=slice(None))
-    loss = form(hidden[:, :tokens], head, targets[:, :tokens], chunk_size=chunk_size)
+    loss = fused_token_losses(hidden[:, :tokens], head, targets[:, :tokens], chunk_size=chunk_size).sum()
     loss.backward()
     assert loss.item() == 0 and not hidden.grad.any()
 
@@ -64,7 +51,7 @@ def test_the_fused_form_never_holds_more_than_a_chunk_of_logits():
     hidden, head, targets = inputs()
     kept = []
     with Largest() as largest, torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
-        fused_cross_entropy(hidden, head, targets, chunk_size=16).backward()
+        fused_token_losses(hidden, head, targets, chunk_size=16).sum().backward()
     assert largest.elements == BATCH * TOKENS * 16
     assert sum(tensor.numel() for tensor in kept) < 2 * hidden.numel()
 
@@ -82,4 +69,4 @@ def test_in_bf16_the_fused_form_stays_close_and_gives_float32():
 def test_a_head_that_would_miss_its_gradient_is_refused():
     hidden, head, targets = inputs()
     with pytest.raises(ValueError, match="must be frozen"):
-        fused_cross_entropy(hidden, head.requires_grad_(), targets)
+        fused_token_losses(hidden, head.requires_grad_(), targets)

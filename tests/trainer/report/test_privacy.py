@@ -12,7 +12,7 @@ from tests.support import train_here
 from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from tests.trainer.report.accounts import account, item
 from woodshed_schemas.protocol.items import Skipped
-from woodshed_schemas.protocol.requests import Clip, Comparison
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.listening.page import write_page
 from woodshed_trainer.process import commands
@@ -113,7 +113,7 @@ def test_warnings_errors_and_files_from_elsewhere_give_nothing_away(private, tmp
         f"{USER} owns /srv/{FOLDER}.",
     ]
     write_report(run, account([0.1], trained=[outside], skipped=[skipped], warnings=warnings, model=f"{private}/ace"))
-    failed = Clip(prompt="jazz", seed=0, step=1, strength=1, title="Step 1", error=f"{run.best} is damaged.")
+    failed = ComparedClip(prompt="jazz", seed=0, step=1, strength=1, title="Step 1", error=f"{run.best} is damaged.")
     write_page(tmp_path, run, Comparison(path="", page="", clips=[failed], loudness=None))
     assert found_in([run.report_html, tmp_path / "index.html"], (USER, FOLDER, LYRIC, tmp_path.name)) == []
     page = run.report_html.read_text(encoding="utf-8")

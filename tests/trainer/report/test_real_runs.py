@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from tests.support import train_here
-from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep.miniature import write_miniature
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.process.demo import write_tunes
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,7 @@ def test_a_vanishing_rate_has_no_effect(songs, tmp_path):
 
 
 def test_an_export_that_loses_the_training_is_caught_by_the_closing_check(songs, tmp_path, monkeypatch):
-    monkeypatch.setattr(family_named("acestep"), "exported", lambda self, folder: self.evaluating(base=True))
+    monkeypatch.setattr(AceStep, "exported", lambda self, folder: self.evaluating(base=True))
     report = report_of(tmp_path / "run", songs)
     assert (report["verdict"], report["file_agrees"]) == ("no_effect", False)
 
@@ -55,13 +55,13 @@ def test_an_export_that_loses_the_training_is_caught_by_the_closing_check(songs,
 def test_a_preview_that_repeats_a_song_is_named_with_nothing_held_out(songs, tmp_path, monkeypatch):
     """The miniature is too small to memorise a tune, so its preview is handed a stretch of one."""
     assert report_of(tmp_path / "own", songs, holdout=0, steps=1)["verdict"] == "unmeasured"
-    family = family_named("acestep")
+    family = AceStep
     real = family.preview
 
-    def preview(self, items, *, base):
+    def preview(self, *, base):
         (tune,) = (item for item in items if item.name == "tune in G.wav")
         stretch = self.features(tune)[round(2 * self.frames_per_second) :]
-        return (dataclasses.replace(made, features=[stretch]) for made in real(self, items, base=base))
+        return (dataclasses.replace(made, features=[stretch]) for made in real(self, base=base))
 
     monkeypatch.setattr(family, "preview", preview)
     report = report_of(tmp_path / "run", songs, holdout=0, steps=1, preview_every=1, preview_steps=1)

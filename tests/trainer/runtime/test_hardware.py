@@ -11,10 +11,10 @@ from tests.host.scripted import posix
 from tests.support import no_hub, train_here
 from tests.trainer.conftest import named
 from tests.trainer.devices.journey import tiny_settings
+from tests.trainer.families.loading import costs_of
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
-from woodshed_trainer.families import family_named
 from woodshed_trainer.modeling import mapped
 from woodshed_trainer.runtime import hardware, nvidia, ranks
 from woodshed_trainer.runtime.hardware import Hardware
@@ -86,8 +86,7 @@ def test_a_mac_is_planned_with_room_for_a_chunk_of_attention(family, tmp_path):
     settings = resolve_settings(tiny_settings(family, tmp_path), no_hub)
     items = usable(settings, Watch()).items
     card, mac = (
-        family_named(settings.family)(settings, Hardware(torch.device(kind), torch.bfloat16), Watch()).needs(items)
-        for kind in ("cuda", "mps")
+        costs_of(settings, items, Hardware(torch.device(kind), torch.bfloat16)).needs() for kind in ("cuda", "mps")
     )
     assert mac.scratch > card.scratch and mac.kept_block <= card.kept_block
 

@@ -12,10 +12,9 @@ from woodshed_schemas.settings import FAMILIES, AceStepSettings
 from woodshed_schemas.settings.songs import Guide
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import lengths
-from woodshed_trainer.setup.cadence import Cadence
+from woodshed_trainer.setup.cadence import Cadence, preview_steps
 from woodshed_trainer.setup.lengths import order_of
 from woodshed_trainer.state.checkpoints import Progress
-from woodshed_trainer.training import previewing
 
 SONGS = [Item(path="", name=f"{n}", digest="", group="", seconds=210, lyrics="la la") for n in range(16)]
 
@@ -68,7 +67,7 @@ def test_measurements_and_previews_begin_within_a_quarter_of_the_default_length(
     assert steps[1] <= 250 and steps[1] < cadence.widest
     assert len(steps) - 1 == cadence.count(total) < 35
     for count in (3, 6):
-        gaps = [after - before for before, after in pairwise([0, *previewing.marks(count, total, 1000), total])]
+        gaps = [after - before for before, after in pairwise([0, *preview_steps(count, total, 1000), total])]
         assert gaps[0] <= 250 and gaps == sorted(set(gaps))
 
 

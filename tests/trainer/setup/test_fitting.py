@@ -11,7 +11,7 @@ from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at, write_tune
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings import songs as song_settings
-from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families.acestep.estimates import AceStepCosts
 from woodshed_trainer.families.costs import Speeds
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import Hardware
@@ -27,15 +27,15 @@ GIB = budget.GIB
 @pytest.fixture
 def sung(job, tmp_path, monkeypatch):
     """Sung songs of 3 and 6 s under a usual window of 1 s, on a machine where a second of sound takes a GiB."""
-    real = AceStep.needs
+    real = AceStepCosts.needs
 
-    def needs(self, items):
-        longest = max(min(i.seconds, self.settings.window_seconds(sung=i.sung)) for i in items)
-        return dataclasses.replace(real(self, items), scratch=int(longest * GIB))
+    def needs(self):
+        longest = max(min(i.seconds, self.settings.window_seconds(sung=i.sung)) for i in self.items)
+        return dataclasses.replace(real(self), scratch=int(longest * GIB))
 
     monkeypatch.setattr(song_settings, "WINDOW_SECONDS", 1)
-    monkeypatch.setattr(AceStep, "needs", needs)
-    monkeypatch.setattr(AceStep, "measure_speeds", lambda self, items, cache: Speeds(0.5, 0.5, 0, 0, 0))
+    monkeypatch.setattr(AceStepCosts, "needs", needs)
+    monkeypatch.setattr(AceStepCosts, "time_slice", lambda self, cache: Speeds(0.5, 0.5, 0, 0))
     (songs := tmp_path / "songs").mkdir()
     for seconds in (3, 6):
         write_tune(songs / f"{seconds}.wav", seconds, seconds)

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, stop_at
-from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families.acestep.estimates import AceStepCosts
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.families.costs import Speeds
 from woodshed_trainer.modeling.products import frozen_layers
 from woodshed_trainer.process import commands
@@ -20,8 +21,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def pace(monkeypatch):
     def script(seconds_a_clip):
-        speeds = Speeds(seconds_a_clip / 2, seconds_a_clip / 2, 0, 0, 0)
-        monkeypatch.setattr(AceStep, "measure_speeds", lambda self, items, cache: speeds)
+        speeds = Speeds(seconds_a_clip / 2, seconds_a_clip / 2, 0, 0)
+        monkeypatch.setattr(AceStepCosts, "time_slice", lambda self, cache: speeds)
 
     monkeypatch.setattr(planning, "now", lambda: 0)
     script(36)

@@ -10,13 +10,13 @@ from tests.trainer.conftest import largest_difference, named, stop_at
 from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, Scripted, write_song, write_whisper
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings, PlannerSettings, StableAudioSettings
-from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families.acestep.estimates import AceStepCosts
 from woodshed_trainer.families.acestep.text import words_of
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.speech import teaching
 from woodshed_trainer.state.checkpoints import read_state
 from woodshed_trainer.state.looking_back import trained_songs
-from woodshed_trainer.training import lyric_times
 
 pytestmark = pytest.mark.slow
 
@@ -70,14 +70,14 @@ def own(sung, tmp_path):
 @pytest.fixture
 def taught(monkeypatch):
     """The lyrics of every text that is encoded: of the windows, the whole clips and the previews."""
-    found, real = set(), AceStep._texts
+    found, real = set(), AceStepCosts.texts
 
     def texts(family, *given):
         made = real(family, *given)
         found.update(map(words_of, made))
         return made
 
-    monkeypatch.setattr(AceStep, "_texts", texts)
+    monkeypatch.setattr(AceStepCosts, "texts", texts)
     return found
 
 
@@ -100,7 +100,7 @@ def test_a_run_that_began_without_hearing_unlabelled_songs_never_does(own, tmp_p
     write_song(own["data"] / "a.wav", lyrics=None)
     listener = Scripted().install(monkeypatch)
     with monkeypatch.context() as patch:
-        patch.setattr(lyric_times, "unlabelled", lambda items, settings: [])
+        patch.setattr(teaching, "_unlabelled", lambda items, settings: [])
         train_here(stop_at(tmp_path / "run", 1), **own, out=tmp_path / "run")
     assert train_here(out=tmp_path / "run")[-1].event == "done"
     assert (listener.songs, taught) == (0, {"[Instrumental]"})
@@ -176,4 +176,4 @@ def test_plan_counts_the_listening_and_its_download_until_the_song_is_heard(own,
 )
 def test_songs_of_20_seconds_are_heard_for_the_families_that_are_taught_lyrics(kind, heard):
     items = [Item(path="", name=str(seconds), digest="", group="", seconds=seconds) for seconds in (19, 20)]
-    assert [item.name for item in lyric_times.unlabelled(items, kind.model_construct())] == heard
+    assert [item.name for item in teaching._unlabelled(items, kind.model_construct())] == heard

@@ -9,21 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import REFERENCE, no_hub
+from tests.trainer.families.loading import assigned, costs_of
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.order import Order, choose_held_out
-from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import costs
 from woodshed_trainer.families.acestep.load import outline
 from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.process import commands
-from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
+from woodshed_trainer.setup.cadence import affordable_previews
 from woodshed_trainer.setup.from_settings import schedule_of
 from woodshed_trainer.state.history import History
-from woodshed_trainer.training import previewing
 
 
 def songs(count, seconds=180, group=str):
@@ -62,8 +61,8 @@ def test_the_rate_warms_up_then_falls_along_a_cosine(job):
 @given(st.floats(0.01, 1e4), st.floats(100, 1e6))
 @settings(max_examples=50, derandomize=True, deadline=None)
 def test_default_previews_stay_under_a_tenth_of_the_run(one, run_seconds):
-    assert previewing.affordable(one, run_seconds) * one < run_seconds / 10
-    assert previewing.affordable(one, 100 * one) >= 2
+    assert affordable_previews(one, run_seconds, 5) * one < run_seconds / 10
+    assert affordable_previews(one, 100 * one, 5) >= 2
 
 
 def test_the_loss_curve_stays_small_and_keeps_its_mean():
@@ -85,21 +84,20 @@ def at_true_size(job, tmp_path):
     config |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
     (model / "config.json").write_text(json.dumps(config))
 
-    def family(**values):
-        checked = resolve_settings({"data": job["data"], "model": model, **values}, no_hub)
-        return family_named("acestep")(checked, CPU, Watch())
+    def settings(**values):
+        return resolve_settings({"data": job["data"], "model": model, **values}, no_hub)
 
-    return family
+    return settings
 
 
 @pytest.fixture
 def fit_at_true_size(at_true_size):
-    return lambda **values: budget.fit(at_true_size(**values), songs(8, 240))
+    return lambda **values: budget.fit(*assigned(at_true_size(**values), songs(8, 240)), Watch())
 
 
 def test_beside_long_clips_a_preview_is_a_few_passes(at_true_size):
     family = at_true_size(clip_seconds=240)
-    layout, _ = locate(family.settings.model, Watch(), weights=False)
+    layout = locate(family.settings.model, Watch(), weights=False).layout
     model = outline(AceStepTransformer1DModel, layout.transformer)
     playback = dataclasses.replace(layout.playback, steps=32, guidance=7)
     # 64 forward passes, each a twentieth as long as the forward half of a training pass.
@@ -133,7 +131,6 @@ def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
 def test_a_preview_is_costed_by_the_decoder_that_plays_it(job):
     """The reference model's audio encoder is a thousand times the work of its decoder."""
     values = {"data": job["data"], "model": REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"}
-    family = family_named("acestep")(resolve_settings(values, no_hub), CPU, Watch())
-    family.fetch()
-    family.load(0)
-    assert family.preview_cost(songs(8, 25)) < 64, "it is 64 forward passes on a short clip, and a little more"
+    assert costs_of(resolve_settings(values, no_hub), songs(8, 25)).preview_passes() < 64, (
+        "it is 64 forward passes on a short clip, and a little more"
+    )

@@ -121,7 +121,7 @@ def test_recomputing_a_block_does_not_change_how_its_layers_are_judged():
 def test_auto_takes_what_measures_fastest(job, cpu, speedups, precision):
     cpu(*speedups)
     assert commands.plan(job, Watch()).precision == precision
-    assert commands.plan(job | {"measure_precision": False}, Watch()).precision != "int8"
+    assert commands.plan(job | {"kept_rules": ["unmeasured precision"]}, Watch()).precision != "int8"
 
 
 @pytest.mark.parametrize(("speedup", "warnings"), [(0.1, 1), (2.8, 0)])
@@ -182,7 +182,7 @@ def test_where_int8_cannot_be_mended_auto_gives_it_up_and_int8_warns(job, cpu, s
 def test_blocks_that_leave_int8_are_recomputed_where_they_would_pass_the_budget(job, cpu, spoil, monkeypatch, tmp_path):
     cpu(0.1, 2.1)
     recomputed = []
-    monkeypatch.setattr(frozen, "recompute", recomputed.append)
+    monkeypatch.setattr(frozen, "checkpoint_activations", recomputed.append)
     fit = budget.fit
 
     def with_no_room_to_spare(*arguments):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, stop_at
 from tests.trainer.report.accounts import account
-from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report.copies import searchable
 from woodshed_trainer.report.verdict import judge

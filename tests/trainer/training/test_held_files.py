@@ -46,21 +46,21 @@ def test_a_scanner_that_holds_each_new_file_for_a_moment_goes_unnoticed(job, unb
     assert largest_difference(tmp_path / "run", unbroken[0]) == 0
 
 
-@pytest.mark.parametrize("let_go", [True, False])
-def test_a_held_best_folder_is_a_warning_and_is_replaced_when_it_can_be(job, unbroken, tmp_path, refuse, release_pages):
+@pytest.mark.parametrize("is_released", [True, False])
+def test_a_held_best_folder_is_a_warning_and_is_replaced_when_it_can_be(job, unbroken, tmp_path, refuse, is_released):
     out, held = tmp_path / "run", {"best"}
     refuse(lambda source, target: source.name in held)
 
     def close_the_player(event):
-        if release_pages and event.event == "warning" and "holds best/" in event.message:
+        if is_released and event.event == "warning" and "holds best/" in event.message:
             held.clear()
 
     events = train_here(close_the_player, **job, out=out)
     assert any("holds best/" in warning for warning in warnings(events))
-    assert events[-1].best == str(out / ("best" if release_pages else "best-waiting"))
+    assert events[-1].best == str(out / ("best" if is_released else "best-waiting"))
     assert adapter_in(Path(events[-1].best)) == adapter_in(unbroken[0] / "best")
     assert events[-1].verdict == unbroken[1][-1].verdict
-    assert (out / "best-waiting").exists() != release_pages
+    assert (out / "best-waiting").exists() != is_released
 
 
 def test_a_checkpoint_that_cannot_be_removed_goes_at_a_later_save(job, tmp_path, refuse):

@@ -66,5 +66,5 @@ def test_stable_audio_trains_on_every_level_of_its_playback(tmp_path):
     clip = Clip(torch.zeros(1, 1), 1, torch.zeros(1), None, seconds=5)
     played = schedule(STEPS, family.layout.frames_in(5), family.layout.sampling_shift)[:-1]
     assert_covered(
-        played, [family.timestep(draw, draw.generator(), clip) for draw in DRAWS], family.validation_levels()
+        played, [family.timestep(draw, draw.generator(), clip) for draw in DRAWS], family.costs.validation_levels()
     )

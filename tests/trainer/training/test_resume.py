@@ -11,7 +11,7 @@ from tests.trainer.conftest import largest_difference, named, progress, stop_at,
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import continuation
-from woodshed_trainer.families import family_named
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.runtime import watch
 
 pytestmark = pytest.mark.slow
@@ -88,7 +88,7 @@ def test_time_bounds_what_is_at_risk_and_the_limit_ends_in_a_resumable_stop(
 
 
 def test_a_stop_within_a_long_pass_never_costs_the_passes_before_it(job, unbroken, tmp_path, monkeypatch):
-    family, out = family_named("acestep"), tmp_path / "run"
+    family, out = AceStep, tmp_path / "run"
     real = family.losses
 
     def losses(self, draws):

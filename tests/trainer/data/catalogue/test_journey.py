@@ -87,7 +87,7 @@ def test_another_choice_of_files_or_of_the_split_continues_in_a_new_folder(moved
         train_here(out=moved / "run")
     continue_into(moved / "run", moved / "next", skip=["Samples/"], steps=2)
     record = read_state(moved / "next" / "checkpoint-2")
-    assert record.items.keys() == {*ALBUM[:4], *MIXES, *ODD[:4]}
+    assert record.data.items.keys() == {*ALBUM[:4], *MIXES, *ODD[:4]}
     assert set(record.held_out) == {ALBUM[0], MIXES[0], *ODD[:4], ALBUM[3]}
 
 

@@ -11,44 +11,43 @@ WORDS = "the kettle hums\nwe fold the map"
 PIANO = {"caption": "soft piano"}
 SUNG = {"lyrics": WORDS, "instrumental": False}
 
-# Each with what is read from it, and what scan_version 1 read.
+# Each with what is read from it.
 FILES = [
-    ("metadata.jsonl", {"file_name": "a.wav", "text": "soft piano"}, PIANO, {}),
-    ("metadata.csv", "file_name,text\na.wav,soft piano", PIANO, {}),
-    ("metadata.csv", "file_name,text,caption\na.wav,la la,soft piano", PIANO, PIANO),
-    ("captions.json", {"a.wav": "soft piano"}, PIANO, {}),
-    ("meta.json", {"A": {"caption": "soft piano", "bpm": 70, "title": "Other"}}, PIANO | {"bpm": 70}, {}),
-    ("a.json", {"a.wav": "soft piano"}, PIANO, {}),
-    ("t.csv", "file,genre\na.wav,\"['jazz', 'lo-fi']\"", {"genre": "jazz, lo-fi"}, {"genre": "['jazz', 'lo-fi']"}),
-    ("t.csv", "file,genre\na.wav,['jazz' \"r'n'b\"]", {"genre": "jazz, r'n'b"}, {"genre": "['jazz' \"r'n'b\"]"}),
-    ("t.csv", 'file,genre\na.wav,"[""caf\\u00e9""]"', {"genre": "café"}, {"genre": '["caf\\u00e9"]'}),
-    ("t.csv", "file,genre\na.wav,[]", {}, {"genre": "[]"}),
-    ("t.csv", "file,genre\na.wav,[Instrumental]", {"genre": "[Instrumental]"}, {"genre": "[Instrumental]"}),
-    ("t.csv", "Title,Caption\na,soft piano", PIANO, {}),
-    ("t.csv", "File,Caption\n.,soft piano", PIANO, {}),
-    ("a.json", {"caption": " soft\xa0piano "}, PIANO, {"caption": " soft\xa0piano "}),
-    ("a.json", {"caption": "soft piano\0"}, PIANO, PIANO),
-    ("a.caption", "soft piano", PIANO, {}),
-    ("a.LYRICS", WORDS, SUNG, {}),
-    ("a.caption.txt.txt", "soft piano", PIANO, {}),
-    ("a.txt.TXT", WORDS, SUNG, {}),
-    ("a caption.txt", "soft piano", PIANO, {}),
-    ("a - Lyrics.txt", WORDS, SUNG, {}),
-    ("a (lyrics).txt.txt", WORDS, SUNG, {}),
+    ("metadata.jsonl", {"file_name": "a.wav", "text": "soft piano"}, PIANO),
+    ("metadata.csv", "file_name,text\na.wav,soft piano", PIANO),
+    ("metadata.csv", "file_name,text,caption\na.wav,la la,soft piano", PIANO),
+    ("captions.json", {"a.wav": "soft piano"}, PIANO),
+    ("meta.json", {"A": {"caption": "soft piano", "bpm": 70, "title": "Other"}}, PIANO | {"bpm": 70}),
+    ("a.json", {"a.wav": "soft piano"}, PIANO),
+    ("t.csv", "file,genre\na.wav,\"['jazz', 'lo-fi']\"", {"genre": "jazz, lo-fi"}),
+    ("t.csv", "file,genre\na.wav,['jazz' \"r'n'b\"]", {"genre": "jazz, r'n'b"}),
+    ("t.csv", 'file,genre\na.wav,"[""caf\\u00e9""]"', {"genre": "café"}),
+    ("t.csv", "file,genre\na.wav,[]", {}),
+    ("t.csv", "file,genre\na.wav,[Instrumental]", {"genre": "[Instrumental]"}),
+    ("t.csv", "Title,Caption\na,soft piano", PIANO),
+    ("t.csv", "File,Caption\n.,soft piano", PIANO),
+    ("a.json", {"caption": " soft\xa0piano "}, PIANO),
+    ("a.json", {"caption": "soft piano\0"}, PIANO),
+    ("a.caption", "soft piano", PIANO),
+    ("a.LYRICS", WORDS, SUNG),
+    ("a.caption.txt.txt", "soft piano", PIANO),
+    ("a.txt.TXT", WORDS, SUNG),
+    ("a caption.txt", "soft piano", PIANO),
+    ("a - Lyrics.txt", WORDS, SUNG),
+    ("a (lyrics).txt.txt", WORDS, SUNG),
     *[
-        ("a.lyrics.txt", mark, {"lyrics": mark, "instrumental": True}, {"lyrics": mark, "instrumental": False})
+        ("a.lyrics.txt", mark, {"lyrics": mark, "instrumental": True})
         for mark in ("[inst]", "(Instrumental)", "INSTRUMENTAL", "Inst")
     ],
-    ("a.txt", f"[Instrumental]\n{WORDS}", *[{"lyrics": f"[Instrumental]\n{WORDS}", "instrumental": False}] * 2),
+    ("a.txt", f"[Instrumental]\n{WORDS}", {"lyrics": f"[Instrumental]\n{WORDS}", "instrumental": False}),
 ]
 
 
-@pytest.mark.parametrize(("name", "content", "labels", "formerly"), FILES, ids=lambda value: str(value)[:20])
-def test_a_file_gives_its_labels_and_a_stored_run_what_it_had(tmp_path, name, content, labels, formerly):
+@pytest.mark.parametrize(("name", "content", "labels"), FILES, ids=lambda value: str(value)[:20])
+def test_a_file_gives_its_labels(tmp_path, name, content, labels):
     found = scan(fill(tmp_path, {"a.wav": None, name: content}))
     assert labels_of(found.items[0]) == labels
     assert not warned(found, name, "not used")
-    assert labels_of(scan(tmp_path, scan_version=1).items[0]) == formerly
 
 
 def test_a_trigger_reads_alike_however_its_accents_and_spaces_were_typed(tmp_path):
@@ -93,7 +92,6 @@ def test_lyrics_are_found_under_the_names_that_taggers_give_them(tmp_path, name,
     path = write_with_av(tmp_path / name, tune(0.3, rate=48_000), 48_000, codec, tags=tags)
     path.write_bytes(path.read_bytes().replace(stand_in.encode(), tag.encode(), 1))
     assert labels_of(scan(tmp_path).items[0]) == SUNG
-    assert not any(item.lyrics for item in scan(tmp_path, scan_version=1).items)
 
 
 def with_latin_1_tags(path, genre, lyrics):
@@ -120,7 +118,6 @@ def test_a_tag_that_claims_latin_1_is_read_in_its_true_encoding(tmp_path, genre,
     found = scan(tmp_path)
     assert (found.items[0].genre, found.items[0].lyrics) == (genre, lyrics)
     assert warned(found, "a.mp3", "claim Latin-1") == (encoding != "latin-1")
-    assert scan(tmp_path, scan_version=1).items[0].genre == genre.encode(encoding).decode("latin-1")
 
 
 def test_a_unicode_tag_that_looks_misread_is_left_alone(tmp_path):

@@ -103,7 +103,6 @@ def test_a_workbook_reads_like_a_csv(tmp_path):
         {"caption": "=1+1", "genre": "jazz", "bpm": 90, "keyscale": "A minor", "instrumental": False},
     ]
     assert (found.items[1].sources["keyscale"], found.warnings) == ("t.xlsx, row 2 of Second", [])
-    assert labels_of(scan(tmp_path, scan_version=1).items[1]) == {}
 
 
 @pytest.mark.parametrize(

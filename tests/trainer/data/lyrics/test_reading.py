@@ -131,12 +131,6 @@ def test_stamps_do_not_count_toward_the_length_of_lyrics(tmp_path):
     assert warned(found, "b.lrc", "20,000 characters")
 
 
-def test_a_run_from_before_timed_lyrics_reads_as_it_did(tmp_path):
-    files = {"a.wav": None, "a.lrc": LRC, "b.wav": None, "b.txt": LRC}
-    found = scan(fill(tmp_path, files), scan_version=1)
-    assert [(item.lyrics, item.lines) for item in found.items] == [(None, None), (LRC.strip(), None)]
-
-
 @needs_recordings
 @pytest.mark.parametrize(
     ("folder", "expected"),

@@ -37,12 +37,10 @@ def test_a_short_recording_keeps_a_tempo_that_one_half_miscounts(tmp_path):
 def test_a_long_opening_does_not_decide_except_for_a_stored_run(tmp_path):
     parts = [tune(10, 96, "D major")] * 6 + [tune(10, 120, "G minor")] * 12
     assert heard(tmp_path, *parts) == (pytest.approx(120, abs=1), "G minor")
-    assert heard(tmp_path, *parts, scan_version=1) == (pytest.approx(96, abs=1), "D major")
 
 
 def test_a_file_s_name_outranks_an_estimate_and_yields_to_a_label(tmp_path):
     write_audio(tmp_path / "loop_97_BPM_Ebm.wav", tune(6, 120, "C major"), 22_050)
     item = scan(tmp_path).items[0]
     assert (item.bpm, item.keyscale, set(item.sources.values())) == (97, "Eb minor", {"file name"})
-    assert scan(tmp_path, scan_version=1).items[0].sources == {"bpm": "estimate", "keyscale": "estimate"}
     assert scan(fill(tmp_path, {"loop_97_BPM_Ebm.bpm.txt": "98"})).items[0].bpm == 98

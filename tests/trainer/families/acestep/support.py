@@ -8,14 +8,13 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE
+from tests.trainer.families.loading import loaded
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.songs.scan import scan_songs
-from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.storage.cache import Cache
 
 FOLDER = REFERENCE / "acestep"
 CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))
@@ -55,12 +54,7 @@ def prepared(model, data, items=None, hardware=CPU, checkpointed=0, **values):
     values = {"estimate": False, "preview_every": 0, "rank": 4, **values}
     settings, watch = AceStepSettings(family="acestep", model=model, data=data, **values), Watch()
     items = items or scan_songs(settings, watch).items
-    family = AceStep(settings, hardware, watch)
-    family.fetch()
-    family.encode(items, Cache(settings.cache, watch))
-    torch.manual_seed(0)
-    family.load(checkpointed)
-    return family, items
+    return loaded(settings, items, hardware, checkpointed, watch), items
 
 
 def unsettle(model):

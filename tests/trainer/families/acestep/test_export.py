@@ -32,7 +32,7 @@ pytestmark = pytest.mark.slow
 
 KINDS = get_args(get_args(AdapterKind)[0])
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
-LAYOUT, _ = locate(str(MODEL), Watch())
+LAYOUT = locate(str(MODEL), Watch()).layout
 ATTENTION, NO_QUERY = ("_attn.",), ("o_proj", "layers.1.mlp.")
 Q = "layers.0.self_attn.q_proj"
 

@@ -58,23 +58,23 @@ def test_a_short_name_fetches_what_is_needed_once_and_variants_share_their_sibli
 
     hub.sent.clear()
     events = []
-    decoder = locate("acestep", Watch(events.append))[0].folders.transformer
+    decoder = locate("acestep", Watch(events.append)).layout.folders.transformer
     assert hub.sent == NEEDED - configs
     assert (decoder / "model.safetensors").read_bytes() == REPOS[BASE]["model.safetensors"]
     counts = [event for event in events if event.event == "phase"]
     assert {event.total for event in counts} == {counts[-1].done} == {lacking}
 
     hub.asked.clear()
-    assert locate(BASE, Watch())[0].folders.transformer == decoder
+    assert locate(BASE, Watch()).layout.folders.transformer == decoder
     assert hub.asked == []
 
     hub.sent.clear()
-    assert locate("acestep-turbo", Watch())[0].turbo
+    assert locate("acestep-turbo", Watch()).layout.turbo
     assert hub.sent == {(MAIN, name) for name in files_of("acestep-v15-turbo", "acestep-v15-turbo/")}
 
 
 def test_a_diffusers_repository_is_fetched_with_its_shards_and_without_its_extras(hub):
-    assert locate(DIFFUSERS, Watch())[0].folders.transformer.name == "transformer"
+    assert locate(DIFFUSERS, Watch()).layout.folders.transformer.name == "transformer"
     assert {name for _, name in hub.sent} == REPOS[DIFFUSERS].keys() - UNNEEDED.keys()
 
 
@@ -86,7 +86,7 @@ def test_another_programs_older_snapshots_are_used_without_a_request(hub):
     for repo in (MAIN, BASE):
         hf_hub_download(repo, "config.json")
     hub.asked.clear()
-    assert all(older in folder.parts for folder in locate("acestep", Watch())[0].folders)
+    assert all(older in folder.parts for folder in locate("acestep", Watch()).layout.folders)
     assert hub.asked == []
 
 
@@ -94,12 +94,12 @@ def test_a_model_that_was_only_planned_blames_the_connection_when_there_is_none(
     _, lacking = locate("acestep", Watch(), weights=False)
     hub.before = lambda method, path: hang_up()
     monkeypatch.setattr("woodshed_trainer.storage.hub._RECONNECTS", 0)
-    assert locate("acestep", Watch(), weights=False)[1] == lacking
+    assert locate("acestep", Watch(), weights=False).download == lacking
     with pytest.raises(SettingsError, match="check the connection"):
-        locate("acestep", Watch())[0]
+        locate("acestep", Watch())
 
 
 @pytest.mark.parametrize(("model", "said"), [(GATED, "is gated; accept"), ("ACE-Step/absent", "There is no model")])
 def test_a_gated_or_absent_model_gets_its_remedy(hub, model, said):
     with pytest.raises(SettingsError, match=said):
-        locate(model, Watch())[0]
+        locate(model, Watch())

@@ -63,7 +63,7 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
     model = write_checkpoint(tmp_path / "official", replace(MINIATURE, variant=sizes), "xl-base")
     condition, loss = condition_and_loss(model, tmp_path)
 
-    pipeline, layout = stock.pipeline(model), locate(str(model), Watch())[0]
+    pipeline, layout = stock.pipeline(model), locate(str(model), Watch()).layout
     pipeline.save_pretrained(tmp_path / "diffusers")
     assert_close(condition_and_loss(tmp_path / "diffusers", tmp_path), (condition, loss))
 

@@ -15,9 +15,9 @@ from tests.trainer.families.acestep.support import (
 )
 from woodshed_trainer.families.acestep import lyrics
 from woodshed_trainer.families.acestep.choices import window
-from woodshed_trainer.families.acestep.family import AceStep
 from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.previews import preview_window
+from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.runtime.watch import Watch
 
 pytestmark = pytest.mark.slow
@@ -42,14 +42,14 @@ def told(words):
         ({"lyrics": " \n", "instrumental": False}, {}, 60, "[Instrumental]", "No lyrics were found"),
         (UNLABELLED | {"instrumental": True}, {}, 60, "[Instrumental]", None),
         ({"lyrics": "[instrumental]\n"}, {}, 60, "[Instrumental]", None),
-        (SUNG, {"clip_seconds": 60, "empty_lyrics": True}, 60, "", "left out"),
-        (SUNG, {"clip_seconds": 240, "empty_lyrics": True}, 200, "la la", None),
-        (UNLABELLED, {"empty_lyrics": True}, 60, "", None),
+        (SUNG, {"clip_seconds": 60, "kept_rules": ["empty lyrics"]}, 60, "", "left out"),
+        (SUNG, {"clip_seconds": 240, "kept_rules": ["empty lyrics"]}, 200, "la la", None),
+        (UNLABELLED, {"kept_rules": ["empty lyrics"]}, 60, "", None),
     ],
 )
 def test_a_clip_is_told_its_length_and_its_lyrics(miniature, tmp_path, labels, values, seconds, words, warning):
     item = labelled("lyrics", tmp_path).model_copy(update={"seconds": 200} | labels)
-    settings, layout, watch = DEFAULTS.model_copy(update=values), locate(str(miniature), Watch())[0], Watch()
+    settings, layout, watch = DEFAULTS.model_copy(update=values), locate(str(miniature), Watch()).layout, Watch()
     clip = window(item, layout, settings)
     assert clip.frames == 25 * seconds
     assert f"- duration: {seconds} seconds\n" in clip.text.prompt
@@ -72,7 +72,7 @@ def test_the_model_hears_all_of_a_sung_song_and_a_window_of_an_instrumental(mini
 def test_a_preview_sings_the_opening_lines(miniature, tmp_path):
     lines = ["[Verse]", *(f"line {number}" for number in range(40))]
     item = labelled("lyrics", tmp_path).model_copy(update={"seconds": 200, "lyrics": "\n".join(lines)})
-    layout, _ = locate(str(miniature), Watch())
+    layout = locate(str(miniature), Watch()).layout
     for seconds, count in ((10, 4), (100, 20), (240, 40)):
         clip = preview_window(item, layout, DEFAULTS.model_copy(update={"preview_seconds": seconds}))
         assert clip.text.lyrics == told("\n".join(lines[: 1 + count]))

@@ -34,7 +34,7 @@ GREEDY = TENSORS["greedy.guided.codes"].view(1, -1)
 
 
 def layout_of(model):
-    return locate(str(model), Watch())[0]
+    return locate(str(model), Watch()).layout
 
 
 def sample(out, watch=None, **values):

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from tests.support import no_hub
 from tests.trainer.families.acestep.support import assert_close, prepared, variant, write_tunes
 from woodshed_schemas.runs.resolve import resolve_sample
-from woodshed_trainer.families.acestep.family import AceStep
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep.playback import TURBO, TURBO_SHIFT1
 from woodshed_trainer.families.acestep.sampling import dcw
 from woodshed_trainer.runtime.hardware import CPU
@@ -31,14 +31,16 @@ def test_the_correction_scales_each_band_of_a_haar_transform(frames):
 def test_a_preview_is_corrected_on_turbo_alone_and_sample_plays_the_same_by_default(tmp_path, name, corrected):
     data = write_tunes(tmp_path / "songs", [0.2])
     (data / "tune0.txt").write_text("[Instrumental]")
-    family, items = prepared(variant(name), data, preview_every=1, preview_steps=3, preview_seed=5, holdout=0)
+    family, _items = prepared(variant(name), data, preview_every=1, preview_steps=3, preview_seed=5, holdout=0)
     with torch.no_grad(), family.evaluating(base=True):
-        (previewed,) = next(family.preview(items, base=True)).features
+        (previewed,) = next(family.preview(base=True)).features
     noise = torch.randn(previewed.shape, generator=torch.Generator().manual_seed(5))
     save_file({"noise": noise}, tmp_path / "noise.safetensors")
     for asked in (None, False, True):
         out, watch = tmp_path / f"{asked}.safetensors", Watch()
         values = {"prompt": "tune number 0", "noise": tmp_path / "noise.safetensors", "steps": 3, "dcw": asked}
-        AceStep.sample(resolve_sample({"model": variant(name), "out": out, **values}, no_hub), CPU, watch)
+        family_named("acestep").sample(
+            resolve_sample({"model": variant(name), "out": out, **values}, no_hub), CPU, watch
+        )
         assert torch.allclose(load_file(out)["latents"], previewed, atol=1e-4) == (asked in (None, corrected))
         assert ["garble" in warning for warning in watch.warnings] == [True] * (bool(asked) and not corrected)

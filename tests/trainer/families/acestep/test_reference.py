@@ -26,7 +26,7 @@ from woodshed_trainer.runtime.watch import Watch
 pytestmark = pytest.mark.slow
 
 
-AS_GIVEN = {"empty_lyrics": True}  # the official values for missing labels are those of an empty lyric
+AS_GIVEN = {"kept_rules": ["empty lyrics"]}  # the official values for missing labels are those of an empty lyric
 LEVEL = CASES["train"]["t"]
 CLEAN, NOISE, NOISY = (TENSORS[f"train.{name}"][0] for name in ("latents", "noise", "noisy"))
 
@@ -48,7 +48,7 @@ def test_a_wav_file_is_cached_as_the_official_posterior(tmp_path):
 
 @pytest.mark.parametrize("label", CASES["labels"])
 def test_labels_become_the_official_text_and_tokens(label, tmp_path):
-    layout, _ = locate(str(variant("base")), Watch())
+    layout = locate(str(variant("base")), Watch()).layout
     text = window(labelled(label, tmp_path), layout, DEFAULTS.model_copy(update=AS_GIVEN)).text
     assert text == text_of(label)
     expected = tuple(TENSORS[f"text.{label}.{part}_ids"].flatten().tolist() for part in Text._fields)

@@ -148,14 +148,14 @@ def test_a_run_on_the_miniature_lowers_its_held_out_loss_and_leaves_previews(min
 
 
 def test_stock_diffusers_in_a_new_process_plays_what_the_trainer_computed(tmp_path):
-    family, items = prepared(variant("base"), write_tunes(tmp_path / "songs", [0.4]), preview_every=1, preview_steps=3)
+    family, _items = prepared(variant("base"), write_tunes(tmp_path / "songs", [0.4]), preview_every=1, preview_steps=3)
     unsettle(family.network)
     (tmp_path / "adapter").mkdir()
     family.export(tmp_path / "adapter", 1)
     with family.evaluating():
-        (ours,) = next(family.preview(items, base=False)).features
+        (ours,) = next(family.preview(base=False)).features
     with family.evaluating(base=True):
-        assert not torch.allclose(next(family.preview(items, base=True)).features[0], ours, atol=1e-2)
+        assert not torch.allclose(next(family.preview(base=True)).features[0], ours, atol=1e-2)
     noise, out = tmp_path / "noise.safetensors", tmp_path / "stock.safetensors"
     save_file({"noise": torch.randn(1, *ours.shape, generator=torch.Generator().manual_seed(0))}, noise)
     subprocess.run([sys.executable, stock.__file__, variant("base"), tmp_path / "adapter", noise, out], check=True)
@@ -204,7 +204,7 @@ def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
         next(family.losses([Draw(items[0], 0, 0)]))
     measured, needs = (
         sum(t.untyped_storage().nbytes() for at, t in kept.items() if at not in weights),
-        family.needs(items),
+        family.costs.needs(),
     )
     assert needs.blocks * needs.kept_block == pytest.approx(measured, rel=0.1)
     assert needs.trainable == sum(p.numel() for p in family.network.parameters() if p.requires_grad)
@@ -212,9 +212,9 @@ def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
 
 def test_the_probe_counts_only_what_is_not_yet_cached(miniature, tmp_path):
     values = {"adapter": "lora-xs", "include": "layers.1"}
-    family, items = prepared(miniature, write_tunes(tmp_path / "songs", [0.5]), **values)
+    family, _items = prepared(miniature, write_tunes(tmp_path / "songs", [0.5]), **values)
     warm, cold = (
-        family.measure_speeds(items, cache) for cache in (family.encodings.cache, Cache(tmp_path / "empty", Watch()))
+        family.costs.time_slice(cache) for cache in (family.encodings.cache, Cache(tmp_path / "empty", Watch()))
     )
     assert warm.encode == 0 < cold.encode
     assert min(warm.forward, warm.backward, warm.preview, warm.load) > 0

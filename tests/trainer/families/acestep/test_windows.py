@@ -39,7 +39,7 @@ def timed(miniature, tmp_path_factory):
     return family, item
 
 
-@pytest.mark.parametrize("level", [None, 0.5], ids=["training", "held out"])
+@pytest.mark.parametrize("timestep", [None, 0.5], ids=["training", "held out"])
 def test_the_network_gets_each_window_s_sound_with_its_own_lines(timed, timestep, monkeypatch):
     family, item = timed
     encode = open_text_encoder(family.layout, CPU)

@@ -6,12 +6,11 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE, no_hub
+from tests.trainer.families.loading import loaded
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
-from woodshed_trainer.families.acestep_planner.family import AceStepPlanner
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.storage.cache import Cache
 
 FOLDER = REFERENCE / "acestep"
 PLANNER = FOLDER / "checkpoints" / "acestep-5Hz-lm-0.6B"
@@ -41,10 +40,4 @@ def prepared(data, checkpointed=0, watch=None, **values):
     """The family with its cache filled and its model loaded, and the items."""
     settings = resolve_settings({"data": data, "model": PLANNER, "rank": 4, **values}, no_hub)
     items = usable(settings, Watch()).items
-    family = AceStepPlanner(settings, CPU, watch or Watch())
-    family.review(items)
-    family.fetch()
-    family.encode(items, Cache(settings.cache, family.watch))
-    torch.manual_seed(0)
-    family.load(checkpointed)
-    return family, items
+    return loaded(settings, items, CPU, checkpointed, watch), items

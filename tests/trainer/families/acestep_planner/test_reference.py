@@ -13,7 +13,6 @@ from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.acestep.planner.model import load_planner
 from woodshed_trainer.families.acestep_planner.loss import token_losses
 from woodshed_trainer.modeling import attention
-from woodshed_trainer.modeling.cross_entropy import chunked_cross_entropy
 from woodshed_trainer.runtime.hardware import CPU
 
 pytestmark = pytest.mark.slow
@@ -77,6 +76,6 @@ def test_a_llama_saved_with_its_head_has_the_stock_loss(tied, fused_attention, t
     stock = LlamaForCausalLM(config).eval()
     stock.save_pretrained(tmp_path)
     tokens = torch.randint(50, (12,))
-    wanted = chunked_cross_entropy(stock(tokens[None]).logits[0, 3:-1], tokens[4:])
+    wanted = torch.nn.functional.cross_entropy(stock(tokens[None]).logits[0, 3:-1], tokens[4:])
     found = token_losses(load_planner(tmp_path, CPU), tokens[:4].tolist(), tokens[4:].tolist(), CPU)
     assert_close(found.mean(), wanted.detach())

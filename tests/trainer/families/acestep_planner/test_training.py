@@ -15,8 +15,8 @@ from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.doctor.checkup import run_checks
 from woodshed_trainer.families import doctor_hooks
 from woodshed_trainer.families.acestep_planner.encoding import form_of
-from woodshed_trainer.families.acestep_planner.family import AceStepPlanner
 from woodshed_trainer.families.acestep_planner.loss import token_losses
+from woodshed_trainer.families.acestep_planner.trainee import AceStepPlanner
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.ranks import Ranks
 from woodshed_trainer.runtime.watch import Watch
@@ -73,10 +73,10 @@ def test_songs_count_by_their_tokens_in_a_step_and_in_the_held_out_loss(tmp_path
     wanted_gradients = gradients(family.model)
     family.model.zero_grad()
 
-    probes = family.probes(items)
+    probes = family.costs.probes(items)
     measured = Measurement(step=0, losses=validation.measure(family, Ranks(), items, probes))
     assert measured.loss == pytest.approx(wanted.item()) and validation.passes(probes) == 2
-    stepper = Stepper(family, family.model, Ranks())
+    stepper = Stepper(family, Ranks())
     draws = [Draw(item, 0, 0, timestep=0) for item in items]
     for draw in draws:
         stepper.accumulate([draw], draws)

@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tests.support import no_hub, train_here
+from tests.trainer.families import loading
 from tests.trainer.families.ddpm.support import (
     TINY,
     draw_pictures,
@@ -22,11 +23,10 @@ from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.data.pictures.scan import scan_pictures
 from woodshed_trainer.families.ddpm import costs, encoding
-from woodshed_trainer.families.ddpm import family as family_module
+from woodshed_trainer.families.ddpm import trainee as family_module
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.storage.cache import Cache
 
 pytestmark = pytest.mark.slow
 
@@ -41,13 +41,8 @@ def data(tmp_path_factory):
 
 def loaded(checkpointed=0, **values):
     settings = resolve_settings(values, no_hub)
-    family, items = (
-        family_module.Ddpm(settings, CPU, Watch()),
-        scan_pictures(settings.data, settings.workers, Watch()).items,
-    )
-    family.fetch()
-    family.encode(items, Cache(None, Watch()))
-    family.load(checkpointed)
+    items = scan_pictures(settings.data, settings.workers, Watch()).items
+    family = loading.loaded(settings, items, CPU, checkpointed)
     return family, [Draw(item, seed, seed) for seed, item in enumerate(items)]
 
 
@@ -125,7 +120,7 @@ def test_recomputing_keeps_less_by_the_estimate_and_changes_no_gradient(data):
             loss = losses(family, draws).sum()
         loss.backward()
         gradients = {name: p.grad for name, p in family.unet.named_parameters()}
-        return family.needs([draw.item for draw in draws]), sum(kept.values()), gradients
+        return family.costs.needs(), sum(kept.values()), gradients
 
     (needs, whole, plain), (_, least, recomputed) = backward(0), backward(8)
     assert same(plain, recomputed)

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from benchmarks.loopback_hub import files_in
 from tests.hub import serving
 from tests.trainer.families.ddpm.support import tiny_unet, write_pipeline
-from woodshed_trainer.families.ddpm.locating import bytes_to_download, locate
+from woodshed_trainer.families.ddpm.locating import locate
 from woodshed_trainer.runtime.watch import Watch
 
 REPO, WEIGHTS = "someone/pictures", "unet/diffusion_pytorch_model.safetensors"
@@ -23,10 +23,10 @@ def hub(tmp_path):
 
 def test_one_copy_of_the_weights_is_planned_and_fetched_and_its_place_is_said(hub):
     locate(REPO, Watch(), weights=False)
-    assert bytes_to_download(REPO, Watch()) == len(hub.needed[WEIGHTS])
+    assert locate(REPO, Watch(), weights=False).download == len(hub.needed[WEIGHTS])
     assert (REPO, WEIGHTS) not in hub.sent
     events = []
-    folder = locate(REPO, Watch(events.append))
+    folder = locate(REPO, Watch(events.append)).layout
     assert files_in(folder) == hub.needed
     assert events[-1].message == f"Using the model from {folder} (the hub cache)."
 
@@ -37,5 +37,5 @@ def test_another_programs_older_snapshot_is_used_without_a_request(hub):
     hub.commit = "b" * 40
     hf_hub_download(REPO, "model_index.json")
     hub.asked.clear()
-    assert files_in(locate(REPO, Watch())) == hub.needed
-    assert (bytes_to_download(REPO, Watch()), hub.asked) == (0, [])
+    assert files_in(locate(REPO, Watch()).layout) == hub.needed
+    assert (locate(REPO, Watch(), weights=False).download, hub.asked) == (0, [])

@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import REFERENCE, no_hub
+from tests.trainer.families.loading import loaded
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import StableAudioSettings, validated
 from woodshed_trainer.data.scan import usable
 from woodshed_trainer.families.stable_audio.family import FAMILY
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-from woodshed_trainer.storage.cache import Cache
 
 FOLDER = REFERENCE / "stable-audio"
 MODEL = FOLDER / "checkpoint"
@@ -51,13 +51,8 @@ def prepared(data, watch=None, hardware=CPU, checkpointed=0, **values):
     """The family as the loop has it before its first step, and the songs."""
     watch = watch or Watch()
     chosen = resolve_settings({"data": data, "model": MODEL, "estimate": False, **values}, no_hub)
-    family, items = FAMILY(chosen, hardware, watch), usable(chosen, watch).items
-    family.needs(items)
-    family.fetch()
-    family.encode(items, Cache(chosen.cache, watch))
-    torch.manual_seed(0)
-    family.load(checkpointed)
-    return family, items
+    items = usable(chosen, watch).items
+    return loaded(chosen, items, hardware, checkpointed, watch), items
 
 
 def sample(out, watch=None, **values):

@@ -48,7 +48,7 @@ def export(run, out, watch=None, **more):
 
 
 def trained_weights(run):
-    network = load_network(locate(str(MODEL), Watch())[0], CPU)
+    network = load_network(locate(str(MODEL), Watch()).layout, CPU)
     group = apply_saved(network, read_adapter(run.adapter), Cache(None, Watch()))
     changes = {f"diffusion_{name}": group.change(name) for name in group.layers}
     assert max(change.abs().max() for change in changes.values()) > 1e-3

@@ -8,14 +8,13 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.loopback_hub import files_in
 from tests.hub import serving
+from tests.trainer.families.loading import costs_of
 from tests.trainer.families.stable_audio.cases import MODEL, TENSORS, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.diffusion.objectives import noised_and_target
-from woodshed_trainer.families.stable_audio.family import FAMILY
 from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate
-from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
 pytestmark = pytest.mark.slow
@@ -52,7 +51,7 @@ def fetched(hub):
 
 def test_planning_downloads_no_weights_and_training_only_what_it_needs(chords, hub):
     _, items = prepared(chords)
-    needs = FAMILY(settings(model="stable-audio"), CPU, Watch()).needs(items)
+    needs = costs_of(settings(model="stable-audio"), items).needs()
     assert all(name.endswith("config.json") for name in fetched(hub))
     assert needs.download > (MODEL / "model.safetensors").stat().st_size
     prepared(chords, model="stable-audio")

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from benchmarks.stable_audio_weights import write_miniature
 from tests.support import train_here
+from tests.trainer.families.loading import costs_of
 from tests.trainer.families.stable_audio.cases import MODEL, adapter, prepared, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
@@ -104,29 +105,29 @@ def test_bf16_arithmetic_gives_nearly_the_same_gradient(chords, device):
 
 def test_inpainting_previews_mark_what_was_given_and_the_teacher_renders_once(chords, tmp_path):
     quick = {"preview_steps": 1, "preview_seconds": 2, "demo_cfg_scales": "1", "preview_prompt": "bells"}
-    family, items = prepared(
+    family, _items = prepared(
         chords, num_random_spans=1, mask_ratio_range="0.5,0.5", teacher=write_miniature(tmp_path), **quick
     )
-    own, teacher = family.preview(items[2:], base=True)
+    own, teacher = family.preview(base=True)
     assert (own.name, own.prompt, teacher.name) == ("demo_cfg_1", "bells / chord 2", "demo_teacher_target")
     assert own.audio.shape == teacher.audio.shape == (2, 8 * 44100)
     assert own.kept == teacher.kept
     assert all(4 <= start < end <= 6 for start, end in own.kept)
     assert sum(end - start for start, end in own.kept) == pytest.approx(1, abs=0.2)
     assert len(own.features) == 1
-    assert len(list(family.preview(items, base=False))) == 1
+    assert len(list(family.preview(base=False))) == 1
 
 
 def test_a_teacher_that_fails_is_only_a_warning(chords, tmp_path):
-    family, items = prepared(chords, watch := Watch(), teacher=tmp_path, preview_steps=1, demo_cfg_scales="1")
-    assert [rendering.name for rendering in family.preview(items, base=True)] == ["demo_cfg_1"]
+    family, _items = prepared(chords, watch := Watch(), teacher=tmp_path, preview_steps=1, demo_cfg_scales="1")
+    assert [rendering.name for rendering in family.preview(base=True)] == ["demo_cfg_1"]
     assert any("teacher" in warning for warning in watch.warnings)
 
 
 @pytest.mark.parametrize("values", [{}, {"adapter": "lora", "include": "self_attn"}, {"adapter": "bora-xs", "rank": 4}])
 def test_the_planned_memory_is_what_a_block_keeps(chords, values):
     family, items = prepared(chords, mask_type_probabilities="1,0,0", cfg_dropout_prob=0, short_window_prob=0, **values)
-    needs, kept, block = family.needs(items), {}, family.blocks()[1]
+    needs, kept, block = family.costs.needs(), {}, family.blocks()[1]
 
     def note(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -144,8 +145,10 @@ def test_the_planned_memory_is_what_a_block_keeps(chords, values):
 
 def test_a_plan_counts_only_the_encoding_that_is_left(tmp_path):
     songs = write_songs(tmp_path / "songs", (1.0,))
-    family, items = prepared(songs, cache=tmp_path / "cache", clip_seconds=1)
-    assert family.measure_speeds(items, family.encodings.cache).encode == 0
+    family, _items = prepared(songs, cache=tmp_path / "cache", clip_seconds=1)
+    assert family.costs.time_slice(family.encodings.cache).encode == 0
     write_songs(songs, (1.1,))
-    speeds = family.measure_speeds(commands.inspect({"data": songs, **QUICK}, Watch()).items, family.encodings.cache)
+    speeds = costs_of(family.settings, commands.inspect({"data": songs, **QUICK}, Watch()).items).time_slice(
+        family.encodings.cache
+    )
     assert speeds.encode > 0
