@@ -16,6 +16,7 @@ import httpx
 from tests.host.cli.support import spawn
 from woodshed.studio.server import Server, listen
 from woodshed.studio.work.studio import Studio
+from woodshed_schemas.messages import unpacked
 
 TOKEN = "the-token"
 HOSTILE = "<img src=x onerror=alert(1)> \"'&amp; {{7*7}} 夜"
@@ -29,7 +30,7 @@ class InProcess(Studio):
         from woodshed_trainer.runtime.watch import Watch
 
         done = commands.run(command, json.loads(json.dumps(values, default=str)), Watch(task.note))
-        return answer.model_validate(done.answer)
+        return answer.model_validate(unpacked(done.answer))
 
 
 class Visitor(httpx.Client):

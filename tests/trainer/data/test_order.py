@@ -39,11 +39,6 @@ def test_among_mixes_alone_the_shortest_is_held_out():
     assert ever_held_out([item(f"{hours} h", 3600 * hours) for hours in (3, 1, 2)], 1) == {"1 h"}
 
 
-def test_a_stored_runs_rules_choose_as_they_did():
-    """The names are what the release that wrote format 2 chose."""
-    items = [*album(8), item("mix", 7200)]
-
-
 def test_the_default_count_is_of_songs_and_not_of_files():
     hits = [item(f"kick {number}", 0.3, looks_like="one-shot") for number in range(30)]
     assert choose_held_out([*album(4), *stems("0", 9), *hits], None, 0) == set()

@@ -59,7 +59,7 @@ def test_a_preview_that_repeats_a_song_is_named_with_nothing_held_out(songs, tmp
     real = family.preview
 
     def preview(self, *, base):
-        (tune,) = (item for item in items if item.name == "tune in G.wav")
+        (tune,) = (item for item in self.costs.trained if item.name == "tune in G.wav")
         stretch = self.features(tune)[round(2 * self.frames_per_second) :]
         return (dataclasses.replace(made, features=[stretch]) for made in real(self, base=base))
 

@@ -49,7 +49,7 @@ def test_a_song_is_trained_on_the_official_text_with_and_without_its_prompt(tmp_
     assert short == CASES["labels"]["instrumental"]["codes_prompt_short"]
 
 
-@pytest.mark.parametrize("recompute", [0, 2])
+@pytest.mark.parametrize("checkpointed", [0, 2])
 def test_an_adapter_by_peft_has_the_reference_loss_and_gradients(checkpointed, tmp_path):
     (adapter := tmp_path / "adapter").mkdir()
     weights = {key.removeprefix("lora.weight."): t for key, t in TENSORS.items() if key.startswith("lora.weight.")}
