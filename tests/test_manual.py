@@ -9,7 +9,8 @@ import pytest
 from woodshed.cli.parser import parse
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks" / "README.md", *MANUAL]
 
 
 def _prose(page: Path) -> str:
@@ -27,7 +28,7 @@ def _leads_somewhere(link: str, page: Path) -> bool:
     return target.exists() and (not anchor or anchor in _anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_link_and_anchor_works(page: Path) -> None:
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", _prose(page))
     assert [link for link in links if not _leads_somewhere(link, page)] == []
@@ -41,3 +42,9 @@ def test_every_example_command_has_only_real_flags() -> None:
     for example in examples:
         command, *arguments = shlex.split(example, comments=True)
         parse(command, arguments)  # raises SettingsError for an unknown command or flag
+
+
+def test_the_manual_stays_short() -> None:
+    written = [page for page in MANUAL if page.name != "settings.md"]
+    assert len(written) <= 14
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in written) <= 14_000
