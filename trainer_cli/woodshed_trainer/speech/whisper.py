@@ -1,4 +1,4 @@
-"""Whisper, on transformers' modules. Its decoder's pass is written out, to learn where each token was heard."""
+"""Whisper, on transformers' modules. Its decoder's attention tells where each token was heard."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from scipy.ndimage import uniform_filter1d
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 from torch import Tensor
-from torch.nn import functional
-from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperModel
+from transformers import DynamicCache, EncoderDecoderCache, WhisperConfig, WhisperFeatureExtractor, WhisperModel
+from transformers.models.whisper.modeling_whisper import WhisperDecoder
 
 from ..modeling import frozen, rates
 from ..modeling.products import product, quantise_blocks
@@ -40,7 +40,11 @@ class Heard:
 
 def empty_model(config: dict[str, Any]) -> Any:
     with frozen.empty():
-        return WhisperModel(WhisperConfig(**config, attn_implementation="sdpa"))
+        model = WhisperModel(WhisperConfig(**config, attn_implementation="sdpa"))
+        model.decoder = WhisperDecoder(
+            WhisperConfig(**config, attn_implementation="eager")
+        )  # which shows its attention
+    return model
 
 
 def fastest(hardware: Hardware, config: dict[str, Any]) -> Hardware:
@@ -65,35 +69,6 @@ def _is_lost(tokens: Sequence[int], attention: np.ndarray) -> bool:
     last = tokens[-_LOST_TOKENS:]
     loops = any(last[period:] == last[:-period] for period in range(1, 7))
     return loops or attention_near(attention[-_LOST_TOKENS:]).max(1).mean() < _UNFOCUSED
-
-
-def _by_head(x: Tensor, attention: Any) -> Tensor:
-    return x.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
-
-
-class _Memory:
-    """For one chunk, each decoder layer's keys and values: those of the sound, and those of the text so far."""
-
-    def __init__(self, decoder: Any, states: Tensor) -> None:
-        self.sound = [
-            [_by_head(projection(states), cross).contiguous() for projection in (cross.k_proj, cross.v_proj)]
-            for cross in (layer.encoder_attn for layer in decoder.layers)
-        ]
-        self.text = [[part[:, :, :0] for part in pair] for pair in self.sound]
-
-    def attend_to_text(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Either the whole text comes at once, or one more token."""
-        self.text[layer] = [torch.cat(parts, 2) for parts in zip(self.text[layer], (key, value), strict=True)]
-        keys, values = self.text[layer]
-        return functional.scaled_dot_product_attention(query, keys, values, is_causal=query.shape[2] > 1)
-
-    def attend_to_sound(self, layer: int, query: Tensor) -> Tensor:
-        keys, values = self.sound[layer]
-        return functional.scaled_dot_product_attention(query, keys, values)
-
-    def attention(self, layer: int, head: int, query: Tensor) -> Tensor:
-        scores = query[0, head] @ self.sound[layer][0][0, head].T / query.shape[-1] ** 0.5
-        return scores.float().softmax(-1).unflatten(-1, (CHUNK_FRAMES, -1)).sum(-1)
 
 
 class Whisper:
@@ -144,44 +119,32 @@ class Whisper:
         with self._hardware.autocast():
             return self._encoder(self._hardware.put(features)).last_hidden_state
 
-    def _decode(self, memories: Sequence[_Memory], tokens: list[list[int]]) -> tuple[Tensor, Tensor]:
+    def _decode(
+        self, states: Tensor, tokens: list[list[int]], cache: EncoderDecoderCache | None = None
+    ) -> tuple[Tensor, Tensor]:
         """A row of tokens for each chunk. Gives the logits after each, and the attention of the heads that keep time.
 
         The chunks share each reading of the weights, which is what a single token's time goes on.
         """
         ids = torch.tensor(tokens, device=self._hardware.device)
-        before = memories[0].text[0][0].shape[2]
-        x = self._decoder.embed_tokens(ids) + self._decoder.embed_positions.weight[before : before + ids.shape[1]]
-        attention = x.new_zeros(*ids.shape, CHUNK_FRAMES)
-        for number, layer in enumerate(self._decoder.layers):
-            own = layer.self_attn
-            normed = layer.self_attn_layer_norm(x)
-            parts = [_by_head(projection(normed), own).split(1) for projection in (own.q_proj, own.k_proj, own.v_proj)]
-            mixed = [memory.attend_to_text(number, *row) for memory, *row in zip(memories, *parts, strict=True)]
-            x = x + own.out_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
-            cross = layer.encoder_attn
-            queries = _by_head(cross.q_proj(layer.encoder_attn_layer_norm(x)), cross).split(1)
-            rows = list(zip(memories, queries, strict=True))
-            mixed = [memory.attend_to_sound(number, query) for memory, query in rows]
-            x = x + cross.out_proj(torch.cat(mixed).transpose(1, 2).flatten(2))
-            for head in (head for owner, head in self._heads if owner == number):
-                attention += torch.stack([memory.attention(number, head, query) for memory, query in rows])
-            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
-        logits = product(self._decoder.layer_norm(x), self._decoder.embed_tokens.weight)
-        return logits.float(), attention / len(self._heads)
+        with self._hardware.autocast():
+            # The cache goes by its position, because transformers has renamed that argument.
+            decoded = self._decoder(ids, None, states, cache, use_cache=cache is not None, output_attentions=True)
+            logits = product(decoded.last_hidden_state, self._decoder.embed_tokens.weight)
+        heads = torch.stack([decoded.cross_attentions[layer][:, head] for layer, head in self._heads])
+        attention = heads.float().mean(0).unflatten(-1, (CHUNK_FRAMES, -1)).sum(-1)
+        return logits.float(), attention
 
     @torch.no_grad()
     def language_probabilities(self, states: Tensor) -> np.ndarray:
         """Of each of `languages`."""
-        with self._hardware.autocast():
-            logits, _ = self._decode([_Memory(self._decoder, states)], [[self._special("startoftranscript")]])
+        logits, _ = self._decode(states, [[self._special("startoftranscript")]])
         return logits[0, 0, list(map(self._special, self.languages))].softmax(0).cpu().numpy()
 
     @torch.no_grad()
     def follow(self, states: Tensor, language: str, tokens: list[int]) -> Heard:
         """These very words, whatever it would have heard by itself."""
-        with self._hardware.autocast():
-            logits, attention = self._decode([_Memory(self._decoder, states)], [self._opening(language) + tokens[:-1]])
+        logits, attention = self._decode(states, [self._opening(language) + tokens[:-1]])
         chances = logits[0, -len(tokens) :, : self._end + 1].log_softmax(-1)[range(len(tokens)), tokens]
         return Heard(tokens, chances.cpu().numpy(), attention[0, -len(tokens) :].cpu().numpy())
 
@@ -191,22 +154,27 @@ class Whisper:
         tokens: list[list[int]] = [[] for _ in chunks]
         chances = np.zeros((len(chunks), MOST_TOKENS), np.float32)
         attentions = np.zeros((len(chunks), MOST_TOKENS, CHUNK_FRAMES), np.float32)
-        with self._hardware.autocast():
-            going = {row: _Memory(self._decoder, states) for row, states in enumerate(chunks)}
-            for step in range(MOST_TOKENS):
-                check()
-                latest = [tokens[row][-1:] or self._opening(language) for row in going]
-                logits, attention = self._decode(list(going.values()), latest)
-                scores = logits[:, -1, : self._end + 1].log_softmax(-1)
-                scores[:, self._symbols] = -torch.inf
-                best = scores.max(-1)
-                chances[list(going), step] = best.values.cpu().numpy()
-                attentions[list(going), step] = attention[:, -1].cpu().numpy()
-                for row, token in zip(list(going), best.indices.tolist(), strict=True):
-                    if token == self._end or _is_lost(tokens[row], attentions[row, :step]):
-                        del going[row]
-                    else:
-                        tokens[row].append(token)
-                if not going:
-                    break
+        states = torch.cat(list(chunks))
+        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        going = list(range(len(chunks)))
+        for step in range(MOST_TOKENS):
+            check()
+            latest = [tokens[row][-1:] or self._opening(language) for row in going]
+            logits, attention = self._decode(states, latest, cache)
+            scores = logits[:, -1, : self._end + 1].log_softmax(-1)
+            scores[:, self._symbols] = -torch.inf
+            best = scores.max(-1)
+            chances[going, step] = best.values.cpu().numpy()
+            attentions[going, step] = attention[:, -1].cpu().numpy()
+            kept = []
+            for place, (row, token) in enumerate(zip(going, best.indices.tolist(), strict=True)):
+                if token != self._end and not _is_lost(tokens[row], attentions[row, :step]):
+                    tokens[row].append(token)
+                    kept.append(place)
+            if not kept:
+                break
+            if len(kept) < len(going):
+                going = [going[place] for place in kept]
+                states = states[kept]
+                cache.batch_select_indices(torch.tensor(kept, device=states.device))
         return [Heard(own, chances[row, : len(own)], attentions[row, : len(own)]) for row, own in enumerate(tokens)]
