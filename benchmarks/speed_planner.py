@@ -60,6 +60,6 @@ def train(out: Path, steps: int, **settings: Any) -> Measured:
         raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
     state = json.loads(saved.read_bytes())
     shutil.rmtree(out)
-    dtypes = state["arithmetic"]
+    dtypes = state["dtypes"]
     precision = "int8" if dtypes["int8_layers"] else dtypes["floats"]
     return Measured((moments[-1] - moments[0]) / (steps - 1), state["progress"]["peak_memory"], precision)

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from woodshed_schemas.display.wordings import in_terminal
+from woodshed_schemas.messages import worded
+
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "reference"
 SCRIPT = ROOT / "trainer_cli" / "train.py"
@@ -43,3 +46,8 @@ def train_here(on_event=lambda event: None, **values):
 
     emit(train(run.read_settings(), Watch(emit, run.stop_file)))
     return events
+
+
+def as_printed(message):
+    """In the command line's words."""
+    return worded(str(message), in_terminal)

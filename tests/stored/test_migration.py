@@ -13,9 +13,6 @@ from woodshed_schemas.runs.resolve import begun, continuation, resolve_settings
 from woodshed_trainer.state.checkpoints import read_state
 from woodshed_trainer.state.continuing import changed_settings
 
-pytestmark = pytest.mark.slow
-
-
 SONGS = {
     "timestep_sampler": "model",
     "validation_levels": (0.1, 0.3, 0.5, 0.7, 0.9),
@@ -59,6 +56,7 @@ def test_every_way_of_carrying_on_has_the_old_values(family, tmp_path):
     assert resolve_settings(flags | new, no_hub).timestep_sampler == "playback", "a new run has today's defaults"
 
 
+@pytest.mark.slow
 def test_a_continuation_keeps_the_history_and_may_be_given_a_new_value(tmp_path):
     run, flags = unpacked("acestep", tmp_path)
     events = train_here(**flags | {"steps": 4}, resume_from=run.path, out=tmp_path / "next")

@@ -22,7 +22,7 @@ class Gain(BaseModel):
     share: float
     margin: float | None  # half of the 95% interval; None for a single item
     chance: float  # of items that agree so well by luck, given that the step is the best of several
-    least: float  # the share of the item that gained least
+    least: float = 0  # the share of the item that gained least
     items: int  # duplicates count as one
     items_better: int
     probes: int

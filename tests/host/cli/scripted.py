@@ -38,8 +38,11 @@ def train(run, settings):
         emit("error", message="It went wrong; mend it.", refused=seed == REFUSING, argument="seed")
         return 1
     if Path(settings["data"], "edited").exists() and not settings["accept_changed_data"]:
-        message = "The data differs; continue into a new folder with accept_changed_data."
-        emit("error", message=message, refused=True, argument="data", retry={"accept_changed_data": True})
+        opening = "The data differs; continue into a new folder with "
+        message = f"{opening}accept_changed_data."
+        wordings = {message: [opening, ["setting", "accept_changed_data", None], "."]}
+        retry = {"accept_changed_data": True}
+        emit("error", message=message, wordings=wordings, refused=True, argument="data", retry=retry)
         return 2
     limit = settings["max_hours"]
     while step < total:

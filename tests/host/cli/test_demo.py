@@ -9,8 +9,6 @@ import soundfile
 
 from tests.host.cli.support import call, spawn
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
@@ -22,6 +20,7 @@ def demo(tmp_path_factory):
     return home / "runs" / "demo-2", out
 
 
+@pytest.mark.slow
 def test_the_demo_learns_says_what_it_proves_and_leaves_a_run_to_play_and_export(demo, tmp_path, capsys):
     folder, out = demo
     assert not list(folder.with_name("demo").iterdir())

@@ -11,9 +11,6 @@ import pytest
 from tests.host.cli.support import call
 from woodshed_schemas.display.private import redactor
 
-pytestmark = pytest.mark.slow
-
-
 PRIVATE = "Ann O'Nym's (secret) album"
 
 # Stands for a trainer that has got through one check and left a file, and then does as its last line says.
@@ -59,6 +56,7 @@ def cut_model(tmp_path):
     return model
 
 
+@pytest.mark.slow
 def test_the_json_has_the_figures_and_the_cause_but_nothing_private(cut_model, scratch, tmp_path, capsys):
     result = call(capsys, "doctor", "--model", cut_model, "--device", "cpu", "--precision", "fp32", "--json")
     answer = json.loads(result.out)
@@ -83,6 +81,7 @@ def test_a_trainer_killed_for_memory_leaves_the_checks_that_it_finished(scratch,
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.slow
 def test_a_stop_leaves_nothing_even_if_the_trainer_has_to_be_killed(scratch, tmp_path, capsys):
     stubborn = trainer(tmp_path, "os.kill(os.getppid(), signal.SIGTERM); time.sleep(600)")
     assert call(capsys, "doctor", "--model", "ddpm", "--python", stubborn).code == 3

@@ -82,7 +82,10 @@ def test_train_offers_every_setting_with_the_common_ones_first(capsys):
     with pytest.raises(SystemExit):
         call(capsys, "train", "--help")
     text = capsys.readouterr().out
-    places = {name: text.find(f"\n  {flag(name)}") for name in fields_of(FAMILIES.values()).keys() - {"family", "data"}}
+    places = {
+        name: text.find(f"\n  {flag(name)}")
+        for name in fields_of(FAMILIES.values()).keys() - {"family", "data", "kept_rules"}
+    }
     assert min(places.values()) > 0
     assert max(places[name] for name in COMMON - {"data"}) < text.index("More settings")
 

@@ -16,8 +16,6 @@ from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.messages import given, setting, worded
 from woodshed_schemas.runs.remedies import Remedy, in_python
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def stopped(songs, scripted, tmp_path, monkeypatch):
@@ -42,6 +40,7 @@ def called(text, **more):
     return eval(f"woodshed.resume{arguments}, **more)", {"woodshed": woodshed, "more": more}).wait()
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(
     ("words", "wanted"),
@@ -60,6 +59,7 @@ def test_a_mistake_is_answered_with_the_nearest_command_that_works(stopped, scri
     assert call(capsys, *advised(refused.err)).code == 0
 
 
+@pytest.mark.slow
 @posix
 def test_a_finished_run_is_offered_more_steps_in_a_new_folder(stopped, scripted, capsys):
     call(capsys, "resume", stopped, "--python", scripted)
@@ -102,6 +102,7 @@ def test_resume_auto_with_other_settings_offers_the_run_as_it_is(stopped, songs,
     assert woodshed.status(stopped).state == "done"
 
 
+@pytest.mark.slow
 @posix
 def test_the_trainers_refusal_leaves_the_run_stopped_and_names_the_way_on(stopped, songs, scripted, capsys):
     (songs / "edited").touch()

@@ -13,8 +13,6 @@ from tests.host.cli.support import call, reaches, spawn, until
 from tests.host.scripted import posix
 from woodshed_schemas.models.stable_audio import JOINT
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def run(tmp_path):
@@ -45,6 +43,7 @@ def test_a_log_on_a_cp1252_console_has_plain_lines_and_keeps_text_as_text(train,
     assert b"[red]my run" in out
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_with_time_left_and_hears_of_a_pause(train, run):
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
@@ -68,6 +67,7 @@ def test_a_terminal_gets_bars_with_time_left_and_hears_of_a_pause(train, run):
     os.close(theirs)
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_is_a_stop_that_saves(number, train, run):
@@ -85,6 +85,7 @@ def test_a_stop_that_nobody_asked_for_gives_its_reason(train, capsys):
     assert "Stopped at step 1, as the time limit was reached." in result.out
 
 
+@pytest.mark.slow
 @posix
 def test_only_a_second_ctrl_c_forces_the_stop(train, run):
     process = spawn(*train, "--seed", STUBBORN)
@@ -99,6 +100,7 @@ def test_only_a_second_ctrl_c_forces_the_stop(train, run):
     assert (process.returncode, woodshed.status(run).rung) == (3, "kill")
 
 
+@pytest.mark.slow
 def test_a_detached_run_is_steered_from_another_terminal(train, run, songs, scripted, capsys):
     def state(*words):
         result = call(capsys, *words, "--json")
@@ -120,12 +122,14 @@ def test_a_detached_run_is_steered_from_another_terminal(train, run, songs, scri
     assert state("status", run).items() >= {"state": "done", "global_step": 5}.items()
 
 
+@pytest.mark.slow
 def test_stop_after_epoch_asks_for_that_and_returns(train, run, capsys):
     call(capsys, *train, "--detach", "--seed", STUBBORN)
     assert call(capsys, "stop", run, "--after-epoch").code == 0
     assert (run / "stop").read_text() == "after_epoch"
 
 
+@pytest.mark.slow
 @posix
 def test_resume_auto_starts_then_continues_then_has_nothing_to_do(train, run, songs, capsys):
     run.mkdir()
@@ -150,6 +154,7 @@ def test_the_trainers_error_gives_the_exit_code_and_a_refusal_leaves_no_folder(s
     assert (result.code, result.err, run.exists()) == (code, "It went wrong; mend it.\n", seed == FAILING)
 
 
+@pytest.mark.slow
 def test_list_shows_runs_and_adapters_even_beside_a_damaged_run(train, run, songs, tmp_path, capsys):
     (songs / "finish").touch()
     call(capsys, *train)

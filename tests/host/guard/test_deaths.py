@@ -23,8 +23,6 @@ from tests.host.scripted import (
     survivors,
 )
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def hosted(play):
@@ -38,6 +36,7 @@ def hosted(play):
     return start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [None, {}, {"release": True}])
 def test_when_the_host_is_killed_the_trainer_saves_and_nothing_is_left(hosted, pause):
     host, job = hosted()
@@ -50,6 +49,7 @@ def test_when_the_host_is_killed_the_trainer_saves_and_nothing_is_left(hosted, p
     assert not survivors(processes)
 
 
+@pytest.mark.slow
 def test_a_detached_job_outlives_its_host_and_is_found_again(hosted):
     host, job = hosted(detach=True)
     job.pause()
@@ -64,6 +64,7 @@ def test_a_detached_job_outlives_its_host_and_is_found_again(hosted):
     assert woodshed.attach(job.run.path).wait(0) == result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["host trainer", "trainer host", "host guard trainer", "trainer guard host"])
 def test_when_host_and_trainer_are_both_killed_the_run_is_interrupted_and_resumes(hosted, stand_in, order):
     host, job = hosted("save(4); train(until='finish')")
@@ -93,6 +94,7 @@ def test_when_the_guard_is_killed_the_host_sees_the_tree_out(start, paused):
     assert not survivors(tree)
 
 
+@pytest.mark.slow
 @posix
 def test_a_host_whose_guard_is_killed_allows_for_the_measured_pace(start):
     script = """
@@ -105,6 +107,7 @@ def test_a_host_whose_guard_is_killed_allows_for_the_measured_pace(start):
     assert job.wait(LONG).checkpoint == job.run.checkpoint(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_trainer_that_loses_both_guard_and_host_leaves_by_itself(hosted, paused):
     host, job = hosted("train()", detach=True)
@@ -148,6 +151,7 @@ def test_a_recorded_pid_that_another_process_now_holds_is_never_signalled(runnin
         assert bystander.communicate(b"untouched\n", LONG)[0].strip() == b"untouched"
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_live_run_is_interrupted_and_orders_to_it_leave_the_original_alone(running):
     running.pause()
     copy = shutil.copytree(running.run.path, running.run.path.with_name("copy"), ignore=shutil.ignore_patterns(".*"))
@@ -156,6 +160,7 @@ def test_a_copy_of_a_live_run_is_interrupted_and_orders_to_it_leave_the_original
     assert running.state == "paused"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["", "\0" * 300, '{"state": "runn', "[]"])
 def test_a_status_file_spoilt_by_a_power_cut_reads_as_interrupted(running, stand_in, text):
     running.stop()

@@ -8,8 +8,6 @@ import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, everyone, first, names, noted, posix, steps, survivors
 from woodshed.guard.tree import frozen
 
-pytestmark = pytest.mark.slow
-
 
 def test_a_pause_freezes_every_descendant_and_a_resume_wakes_them(start):
     job = start("""
@@ -33,6 +31,7 @@ def test_a_pause_freezes_every_descendant_and_a_resume_wakes_them(start):
     eventually(lambda: beats.stat().st_size > before[0])
 
 
+@pytest.mark.slow
 @posix
 def test_a_child_forked_at_the_instant_of_a_pause_freezes_too(start):
     job = start("""
@@ -68,6 +67,7 @@ def test_a_stop_wakes_a_paused_job_and_it_stays_awake(start):
     assert (result.state, result.rung, result.checkpoint) == ("stopped", "request", job.run.checkpoint(1))
 
 
+@pytest.mark.slow
 def test_paused_time_counts_toward_no_deadline(start):
     job = start("train(until='finish')", silence_warning=5, silence_limit=5)
     first(job, "step")
@@ -126,6 +126,7 @@ def test_a_trainer_that_follows_a_release_is_told_how_long_the_job_has_run(start
     assert first(job, "note", lambda event: event.message[0].isdecimal() and float(event.message) > 0.1)
 
 
+@pytest.mark.slow
 def test_a_release_spares_a_save_that_outlasts_the_grace(start):
     script = """
     emit('note'); wait_for(RUN / 'stop')
@@ -157,6 +158,7 @@ def test_adjust_finishes_the_epoch_and_continues_in_a_new_folder(running):
     assert running.run.read_settings().lr != 0.125
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"), [("new", {"lr": -1}), ("new", {"rank": 2}), ("new", {"steps": 1}), ("songs", {}), ("run", {})]
 )

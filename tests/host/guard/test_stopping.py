@@ -11,9 +11,6 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, WINDOWS, eventually, everyone, first, names, noted, posix, steps, survivors
 
-pytestmark = pytest.mark.slow
-
-
 DEAF = "ignore_terminate(); spawn(); emit('step', global_step=7); hang()"
 
 
@@ -61,6 +58,7 @@ def test_a_trainer_that_ignores_the_request_is_terminated_with_its_tree(start):
     assert not survivors([child])
 
 
+@pytest.mark.slow
 def test_a_trainer_that_ignores_terminate_too_is_killed_three_seconds_later(start):
     job = start(DEAF, grace=0.2)
     first(job, "step")
@@ -72,6 +70,7 @@ def test_a_trainer_that_ignores_terminate_too_is_killed_three_seconds_later(star
     assert not survivors(processes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [[{}, {}], [{"force": True}]])
 def test_a_second_stop_does_not_wait_for_the_grace(start, stops):
     job = start(DEAF, grace=10 * LONG)
@@ -89,6 +88,7 @@ def test_many_stops_from_many_threads_still_end_in_a_checkpoint(running):
     assert running.state == "stopped"
 
 
+@pytest.mark.slow
 def test_a_second_stop_spares_a_save_in_progress(start):
     job = start("""
         ignore_terminate(); emit('phase', phase='save'); wait_for(RUN / 'stop'); time.sleep(4)
@@ -100,6 +100,7 @@ def test_a_second_stop_spares_a_save_in_progress(start):
     assert (result.rung, result.checkpoint) == ("terminate", job.run.checkpoint(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "measure", ["emit('pace', clip_seconds=50, save_seconds=5)", "emit('step'); time.sleep(1.5); emit('step')"]
 )
@@ -135,6 +136,7 @@ def test_a_callback_that_raises_stops_and_reaps_the_tree_before_it_surfaces(play
     assert woodshed.status(keywords["out"]).state == "stopped"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(WINDOWS, reason="a test can't press Ctrl-C in another console")
 @pytest.mark.parametrize(("script", "presses", "rung"), [("train()", 1, "request"), (DEAF, 2, "kill")])
 def test_ctrl_c_stops_and_a_second_one_forces(play, script, presses, rung):

@@ -6,9 +6,8 @@ import pytest
 from tests.host.scripted import linux
 from tests.support import ROOT
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 @linux
 def test_a_few_rounds_of_chaos_change_no_weight():
     """This seed deals a release and a kill while saving, and a deleted record while validating."""

@@ -16,9 +16,6 @@ from tests.host.scripted import LONG, WINDOWS, eventually, first, names, steps
 from woodshed.guard.splitter import Splitter
 from woodshed_schemas.events import PREFIX
 
-pytestmark = pytest.mark.slow
-
-
 NOISE = st.binary(max_size=20) | st.sampled_from([b"PROGRESS_", b"\r"])
 
 
@@ -124,6 +121,7 @@ def test_each_start_of_a_run_has_its_own_events_and_its_own_end(running, stand_i
     assert resumed.state == "running"
 
 
+@pytest.mark.slow
 def test_fifty_jobs_from_threads_that_end_keep_their_own_events_and_leak_nothing(play):
     me, jobs = psutil.Process(), {}
     held = me.num_handles if WINDOWS else me.num_fds
@@ -152,6 +150,7 @@ def test_fifty_jobs_from_threads_that_end_keep_their_own_events_and_leak_nothing
     assert held() <= before
 
 
+@pytest.mark.slow
 def test_non_ascii_text_crosses_a_cp1252_console(play):
     keywords = {name: str(value) for name, value in play("print('歌 é'); raise OSError(str(RUN))").items()}
     program = f"import woodshed; print(ascii(woodshed.train(**{keywords!a}).error))"

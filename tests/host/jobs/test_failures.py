@@ -8,9 +8,8 @@ from tests.host.scripted import LONG, eventually, first, linux, names, noted, po
 from woodshed.jobs import guard_connection
 from woodshed.jobs.overview import describe
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "words"),
     [
@@ -42,6 +41,7 @@ def test_a_killed_trainer_is_never_shown_as_running(running):
     assert running.wait(LONG).state == "failed"
 
 
+@pytest.mark.slow
 def test_an_error_event_is_passed_on_only_when_the_tree_is_reaped(start):
     job = start("spawn(); wait_for(DATA / 'go'); emit('error', message='Bad.'); hang()", grace=10 * LONG)
     processes = [psutil.Process(job.pid), noted(job)]
@@ -110,9 +110,10 @@ def test_the_host_learns_the_cause_even_when_the_guard_can_write_nothing(start):
 )
 def test_a_checkpoint_that_the_trainer_found_damaged_is_not_offered(start, fields, offered):
     job = start(f"save(3); emit('error', {fields})")
-    assert bool(job.wait(LONG).checkpoint) is bool(describe(job.run.path)["checkpoint"]) is offered
+    assert bool(job.wait(LONG).checkpoint) is bool(describe(job.run.path).checkpoint) is offered
 
 
+@pytest.mark.slow
 def test_a_guard_on_a_slow_disk_still_reads_the_last_events(start, monkeypatch):
     slow = "import os, time; os.replace = lambda *paths, real=os.replace, **at: (time.sleep(1.1), real(*paths, **at)); "
     argv = [slow + word if word.startswith("import sys") else word for word in guard_connection.guard_argv()]

@@ -15,8 +15,6 @@ from woodshed_schemas.runs.resolve import begun, continuation
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.session import train
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def moved(job, tmp_path):  # noqa: F811
@@ -30,6 +28,7 @@ def moved(job, tmp_path):  # noqa: F811
     return run
 
 
+@pytest.mark.slow
 def test_a_tool_resumes_on_moved_data_with_other_memory_and_cache(moved, job, unbroken, tmp_path):  # noqa: F811
     """The tool calls `woodshed.resume`, which hands the changes to the real script."""
     changes = {"data": str(tmp_path / "elsewhere"), "memory": 9, "device": "auto", "cache": "encoded"}

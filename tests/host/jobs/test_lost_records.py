@@ -10,7 +10,7 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, eventually, everyone, first, linux, posix, steps, survivors
 
-pytestmark = [pytest.mark.slow, posix]  # Windows lets nobody move or delete what is in use
+pytestmark = posix  # Windows lets nobody move or delete what is in use
 
 
 @contextmanager
@@ -90,6 +90,7 @@ def test_a_guard_that_is_out_of_descriptors_for_a_moment_keeps_its_job(running):
     stops_whole(running)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage", "pause"),
     [
@@ -118,6 +119,7 @@ def test_a_lost_record_changes_no_state_and_comes_back(running, stand_in, name, 
     stops_whole(attached)
 
 
+@pytest.mark.slow
 def test_readers_keep_their_place_in_an_events_file_that_was_emptied(running):
     running.pause()
     reading = (event.global_step for event in running.events() if event.event == "step")

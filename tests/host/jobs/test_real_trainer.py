@@ -12,8 +12,6 @@ from tests.host.scripted import LONG, eventually, everyone, first, host_elsewher
 from tests.support import SCRIPT, train_here
 from tests.trainer.conftest import flags, largest_difference, write_tune
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
@@ -39,6 +37,7 @@ def next_step(job):
     return first(job, "step", lambda event: event.global_step > step).global_step
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_paused_orphaned_and_killed_ends_with_the_unbroken_weights(settings, unbroken, tmp_path):
     job = woodshed.start(**settings, out=tmp_path / "run", cache=(cache := tmp_path / "cache"))
     first(job, "phase", lambda event: event.phase == "encode" and event.done)
@@ -74,6 +73,7 @@ def test_a_run_that_is_stopped_paused_orphaned_and_killed_ends_with_the_unbroken
     assert largest_difference(moved, unbroken) == 0
 
 
+@pytest.mark.slow
 def test_the_script_alone_is_seen_paused_and_adjusted_and_a_failed_save_loses_nothing(settings, tmp_path):
     run, endless = tmp_path / "run", settings | {"steps": 10_000}
     with psutil.Popen([sys.executable, SCRIPT, *flags(endless), "--out", run], stdout=subprocess.DEVNULL) as script:

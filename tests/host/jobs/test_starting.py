@@ -10,9 +10,6 @@ from tests.host.scripted import LONG, first, names, posix
 from tests.support import contents
 from woodshed.jobs.launch import guard_argv
 
-pytestmark = pytest.mark.slow
-
-
 REFUSE = "emit('warning', message='Skipped.'); emit('error', message='No song.', refused=True, argument='data')"
 
 
@@ -91,6 +88,7 @@ def test_of_starts_that_race_for_a_folder_exactly_one_wins(play):
     assert job.wait(LONG).state == "done"
 
 
+@pytest.mark.slow
 def test_of_resumes_that_race_for_a_folder_exactly_one_wins(running, stand_in):
     job = running
     for _ in range(3):
@@ -100,6 +98,7 @@ def test_of_resumes_that_race_for_a_folder_exactly_one_wins(running, stand_in):
         assert first(job, "step").global_step == step + 1
 
 
+@pytest.mark.slow
 def test_a_finished_run_continues_only_in_a_new_folder(start, stand_in):
     run = start("train(SETTINGS['steps'])", steps=2).wait(LONG).run
     before = contents(run)
@@ -111,6 +110,7 @@ def test_a_finished_run_continues_only_in_a_new_folder(start, stand_in):
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_a_moved_run_resumes_and_reports_where_it_now_lies(running, stand_in):
     running.stop(), running.wait(LONG)
     (running.run.read_settings().data / "finish").touch()
@@ -120,6 +120,7 @@ def test_a_moved_run_resumes_and_reports_where_it_now_lies(running, stand_in):
     assert woodshed.attach(again).wait().adapter == again / "adapter"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ask", ["status", "attach", "resume"])
 def test_a_folder_that_is_no_run_is_named(tmp_path, ask):
     for path in (tmp_path, tmp_path / "absent"):

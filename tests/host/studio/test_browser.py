@@ -14,8 +14,6 @@ from tests.host.studio.support import HOSTILE, InProcess, studio_command, tab, v
 from tests.support import REFERENCE, contents, train_here
 from woodshed_schemas.runs.folder import RunFolder
 
-pytestmark = pytest.mark.slow
-
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
 SMALL = {"rank": 2, "accumulate": 1, "preview_steps": 1, "preview_seconds": 1, "precision": "fp32"}
 PHONE = {"width": 360, "height": 700}
@@ -43,6 +41,7 @@ def fits_a_phone(page):
     return width <= PHONE["width"]
 
 
+@pytest.mark.slow
 def test_from_a_folder_to_a_downloaded_adapter_through_a_stop_and_a_restart(browser, root, album):
     before = contents(album)
     flags = ("--output-root", root, "--allow", album.parent, "--model", MODEL)
@@ -101,6 +100,7 @@ def test_from_a_folder_to_a_downloaded_adapter_through_a_stop_and_a_restart(brow
     assert contents(album) == before
 
 
+@pytest.mark.slow
 def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(browser, visitor, album):
     write_song(album / "<b onclick=x>&.wav", seconds=4, pitch=500)
     soundfile.write(album / "tide.wav", *soundfile.read(album / "tide.wav"), subtype="MS_ADPCM")  # no browser plays it
@@ -143,6 +143,7 @@ def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(bro
         assert fits_a_phone(page)
 
 
+@pytest.mark.slow
 def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browser, root, album):
     events = train_here(data=album, out=root / "mine", model=MODEL, steps=4, preview_every=2, lr=0.01, **SMALL)
     RunFolder(root / "mine").events_file.write_text("".join(event.as_json() + "\n" for event in events))

@@ -39,10 +39,10 @@ def state(visitor, name):
 @pytest.mark.parametrize("kind", FAMILIES.values())
 def test_the_form_has_every_setting_of_each_family_with_its_description(visitor, album, kind):
     page = visitor.page("/new", folder=visitor.open_folder(album), model=next(iter(kind.short_names)))
-    own_places = {"family", "data", "labels", "steps", "epochs", "hours"}
+    own_places = {"family", "kept_rules", "data", "labels", "steps", "epochs", "hours"}
     assert set(re.findall(r'id="set-(\w+)"', page)) == kind.model_fields.keys() - own_places | {"length"}
     assert kind.model_fields["save_minutes"].description in words(page)
-    assert kind.export_targets
+    assert kind.players
 
 
 @posix

@@ -35,6 +35,7 @@ def test_a_mistake(values, terminal, python, studio, visitor, album, root, capsy
 
 def test_a_warning_of_the_scan(visitor, album, root, capsys):
     write_song(album / "harbour (live).wav", pitch=500)
+    (album / "harbour (live).json").unlink()
     printed = call(capsys, "inspect", album).out
     assert "--no-group-versions would count" in printed and "by way of `woodshed label`" in printed
     warnings = " ".join(woodshed.inspect(album).warnings)

@@ -7,8 +7,6 @@ import pytest
 from tests.host.cli.support import call, reaches, until
 from tests.host.tools.support import start, state
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def queue_file(open_box, root, songs):
@@ -37,6 +35,7 @@ def test_a_cut_queue_keeps_the_jobs_before_the_cut_and_launches_none_with_half_i
     assert ".woodshed-queue.damaged.json" in listed(box)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["\0" * 50, "[1]"])
 def test_a_queue_that_is_no_queue_disables_nothing(queue_file, open_box, songs, text):
     queue_file.write_text(text)
@@ -46,6 +45,7 @@ def test_a_queue_that_is_no_queue_disables_nothing(queue_file, open_box, songs, 
     assert start(box, songs, "d")["queue_position"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("record", "words"),
     [({"settings": {"family": "kazoo"}}, "kazoo"), ({"settings": {"family": []}}, "family"), (5, "damaged")],

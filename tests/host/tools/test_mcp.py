@@ -9,9 +9,6 @@ import pytest
 from woodshed_trainer.families.acestep.miniature import write_miniature
 from woodshed_trainer.process.demo import write_tunes
 
-pytestmark = pytest.mark.slow
-
-
 mcp = pytest.importorskip("mcp")
 
 
@@ -31,6 +28,7 @@ async def status_once(client, job_id, condition):
     return status
 
 
+@pytest.mark.slow
 def test_the_sdks_client_plans_starts_pauses_resumes_and_finishes_a_real_run_across_a_restart(tmp_path):
     write_tunes(tmp_path / "given" / "songs")
     model = write_miniature(tmp_path / "given" / "model")

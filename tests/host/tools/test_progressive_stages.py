@@ -11,9 +11,8 @@ from tests.trainer.families.ddpm.support import draw_pictures, weights
 from woodshed.tools import train_ddpm
 from woodshed.tools.app import ddpm_stages
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_stages_from_scratch_grow_one_network_that_suits_the_last_canvas(tmp_path, monkeypatch):
     def run_here(context, settings, share):
         """The real trainer, spared its imports, and a narrow network where a new one is made."""

@@ -12,8 +12,6 @@ from tests.host.cli.support import call, reaches, until
 from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 
-pytestmark = pytest.mark.slow
-
 
 def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):
     schemas = {schema["name"]: schema["parameters"] for schema in open_box().schemas()}
@@ -72,6 +70,7 @@ def test_an_argument_past_the_limits_is_named_and_nothing_is_made(arguments, ope
     assert sorted(tmp_path.rglob("[!.]*")) == before
 
 
+@pytest.mark.slow
 def test_the_trainer_keeps_to_the_readable_folders_when_a_dataset_json_names_others(open_box, songs, tmp_path):
     from woodshed_trainer.process.demo import write_tunes
 
@@ -129,6 +128,7 @@ def test_job_status_answers_as_the_command_line_does_and_keeps_a_late_refusal(op
     assert answer["error"] == "It went wrong; mend it."
 
 
+@pytest.mark.slow
 def test_the_queue_survives_a_restart_and_moves_with_no_call(open_box, root, songs):
     with open_box() as box:
         answers = [start(box, songs, out) for out in ("a", "deep/b", "c", "d")]
@@ -148,6 +148,7 @@ def test_the_queue_survives_a_restart_and_moves_with_no_call(open_box, root, son
     until(lambda: state(box, "c") == state(box, "d") == "done")
 
 
+@pytest.mark.slow
 def test_a_resume_waits_its_turn_and_a_paused_job_keeps_its_place(open_box, root, songs):
     box = open_box()
     start(box, songs, "a")
@@ -183,6 +184,7 @@ def test_a_damaged_run_holds_up_neither_the_list_nor_the_queue(open_box, root, s
     assert [job["job_id"] for job in box.call("list_jobs")["jobs"]] == ["a"]
 
 
+@pytest.mark.slow
 def test_two_servers_on_one_root_keep_to_the_limit_together(open_box, songs):
     boxes = [open_box(max_jobs=2), open_box(max_jobs=2)]
     with ThreadPoolExecutor(6) as pool:

@@ -15,9 +15,6 @@ from tests.trainer.families.ddpm.support import draw_pictures, stock_picture, we
 from woodshed.tools import ToolAdjustmentRequested, ToolCancelled, ToolExecutionError, bind, train_ddpm
 from woodshed_schemas.runs.folder import RunFolder
 
-pytestmark = pytest.mark.slow
-
-
 QUICK = {"resolution": 64, "preview_enabled": False}
 
 
@@ -66,6 +63,7 @@ def cancel_once_paused(app, run):
     return pid
 
 
+@pytest.mark.slow
 def test_a_model_is_adjusted_cancelled_while_paused_finished_and_moved_to_another_canvas(data, tiny, tmp_path):
     def adjust(app, details):
         app.adjustment_request = {"batch_size": 2}
@@ -107,6 +105,7 @@ def test_a_model_is_adjusted_cancelled_while_paused_finished_and_moved_to_anothe
     assert all(torch.allclose(weight, weights(out)[name], atol=1e-5) for name, weight in weights(wider).items())
 
 
+@pytest.mark.slow
 def test_a_retry_skips_finished_stages_only_if_their_data_and_settings_are_unchanged(data, tiny, tmp_path):
     out, hidden = tmp_path / "out", tmp_path / ".out.progressive"
     stages = [{"resolution": 64, "epochs": 1}, {"resolution": 128, "epochs": 6}]
@@ -169,6 +168,7 @@ def test_a_bad_argument_is_named_before_anything_is_created(data, tmp_path, name
     assert list(tmp_path.iterdir()) == [data]
 
 
+@pytest.mark.slow
 def test_refusals_come_as_the_bound_class_and_leave_no_folder(data, tmp_path):
     class Theirs(Exception):
         pass

@@ -7,6 +7,7 @@ import av
 import numpy as np
 import soundfile
 
+from tests.support import as_printed
 from tests.trainer.data.tunes import NOTES, tune
 from woodshed_schemas.settings import FAMILIES
 from woodshed_trainer.data.songs.audio import read_blocks, write_audio
@@ -47,11 +48,11 @@ def labels_of(item):
 
 
 def warned(found, *words):
-    return any(all(word in warning for word in words) for warning in found.warnings)
+    return any(all(word in as_printed(warning) for word in words) for warning in found.warnings)
 
 
 def reasons(found):
-    return {skipped.name: skipped.reason for skipped in found.skipped}
+    return {skipped.name: as_printed(skipped.reason) for skipped in found.skipped}
 
 
 def decoded(path, rate):

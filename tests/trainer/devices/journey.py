@@ -56,7 +56,7 @@ def travel(family, folder, device="auto"):
         request |= {"out": folder / "sample.png"}
     else:
         request |= {"out": folder / "sample.wav", "seconds": 1}
-    commands.export({"run": out, "target": SETTINGS[family].export_targets[0], "out": folder / "exported"}, watch)
+    commands.export({"run": out, "target": SETTINGS[family].players[0].name, "out": folder / "exported"}, watch)
     assert any(folder.glob("exported*"))
     commands.sample(request, watch)
     assert request["out"].stat().st_size

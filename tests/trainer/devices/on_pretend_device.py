@@ -46,7 +46,7 @@ def tiny(tmp_path_factory):
 
 
 def dtypes(checkpoint):
-    return json.loads((checkpoint / "state.json").read_text())["arithmetic"]["floats"]
+    return json.loads((checkpoint / "state.json").read_text())["dtypes"]["floats"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -176,13 +176,13 @@ def test_a_card_that_stays_full_ends_with_a_remedy(tiny, tmp_path):
 
     with pytest.raises(torch.OutOfMemoryError) as failure:
         train_here(fill_up, **tiny, out=tmp_path / "run")
-    assert "--device cpu" in describe(failure.value).message
+    assert "device='cpu'" in describe(failure.value).message
     assert progress(tmp_path / "run" / "checkpoint-1")["step"] == 1
 
 
 def test_a_card_that_is_too_small_is_offered_the_cpu(tiny):
     card.total = 2**28
-    with pytest.raises(SettingsError, match=r"npu:0 has free only.*--device cpu"):
+    with pytest.raises(SettingsError, match=r"npu:0 has free only.*device='cpu'"):
         commands.plan(tiny, Watch())
 
 

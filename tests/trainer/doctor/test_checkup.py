@@ -16,6 +16,7 @@ from woodshed_trainer.doctor import checks as checks_module
 from woodshed_trainer.doctor import checkup as doctor
 from woodshed_trainer.doctor.checkup import prepare, run_checks
 from woodshed_trainer.families import doctor_hooks as seam
+from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep import doctor_hooks as acestep_hooks
 from woodshed_trainer.families.acestep import miniature as acestep_miniature
 from woodshed_trainer.families.acestep import model as acestep_model
@@ -27,9 +28,6 @@ from woodshed_trainer.families.ddpm.locating import locate
 from woodshed_trainer.families.stable_audio import model as stable_audio_model
 from woodshed_trainer.families.stable_audio import vae
 from woodshed_trainer.runtime.watch import Stop, Watch
-
-pytestmark = pytest.mark.slow
-
 
 MUSIC = ["acestep", "stable_audio"]
 REAL = "google/ddpm-cifar10-32"
@@ -57,7 +55,7 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real():
     try:
-        return locate(REAL, Watch())
+        return locate(REAL, Watch()).layout
     except WoodshedError as error:
         pytest.skip(f"needs the hub: {error}")
 
@@ -89,6 +87,7 @@ def ready(models, tmp_path_factory):
     return lambda family: copy.copy(load(family))
 
 
+@pytest.mark.slow
 def test_real_weights_pass_every_check_with_room_to_spare(real, tmp_path):
     tried = answer("ddpm", REAL, tmp_path)
     checks = {check.name: check for check in tried.checks}
@@ -109,6 +108,7 @@ def transposed(weights):
     return weights | {name: weights[name].transpose(0, 1) for name in square}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [swapped, transposed])
 def test_real_weights_in_the_wrong_places_fail_the_loss_and_differ_from_stock(real, damage, tmp_path, monkeypatch):
     weights = damage(ddpm_load.read_weights(real))
@@ -118,6 +118,7 @@ def test_real_weights_in_the_wrong_places_fail_the_loss_and_differ_from_stock(re
     assert not checks.tuned_pass().passed
 
 
+@pytest.mark.slow
 def test_real_weights_fail_under_a_wrong_sign_and_under_a_wrong_scale_of_timesteps(real, tmp_path, monkeypatch):
     predict = ddpm_loss.predict
     wrong_sign = loaded("ddpm", real, tmp_path)
@@ -129,6 +130,7 @@ def test_real_weights_fail_under_a_wrong_sign_and_under_a_wrong_scale_of_timeste
     assert not wrong_scale.timestep().passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*MUSIC, "ddpm"])
 def test_random_weights_fail_the_checks_of_quality_and_no_others(family, models, tmp_path):
     tried = answer(family, models[family], tmp_path)
@@ -182,6 +184,7 @@ def test_a_loss_near_that_of_predicting_zero_is_a_warning_before_it_is_a_failure
     assert status == "failed" or checks.sign().passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("in_bf16", "in_fp32", "status", "verdict"),
     [
@@ -194,11 +197,11 @@ def test_a_loss_near_that_of_predicting_zero_is_a_warning_before_it_is_a_failure
 def test_a_pass_that_is_off_in_bf16_is_repeated_in_fp32(
     in_bf16, in_fp32, status, verdict, models, tmp_path, monkeypatch
 ):
-    hooks = seam.hooks_class("ddpm")
+    hooks = family_named("ddpm").doctor
     stock = hooks.stock_prediction
 
     def off(self, *arguments):
-        error = in_fp32 if self.family.hardware.precision == "fp32" else in_bf16
+        error = in_fp32 if self.hardware.precision == "fp32" else in_bf16
         return stock(self, *arguments) / (1 + error)
 
     monkeypatch.setattr(hooks, "stock_prediction", off)
@@ -273,7 +276,7 @@ def test_a_missing_weight_is_named_and_the_vae_is_still_tried(models, tmp_path):
 
 
 def test_a_check_that_raises_says_where_and_the_later_ones_run(models, tmp_path, monkeypatch):
-    monkeypatch.setattr(seam.hooks_class("ddpm"), "stock_prediction", lambda *given: 1 / 0)
+    monkeypatch.setattr(family_named("ddpm").doctor, "stock_prediction", lambda *given: 1 / 0)
     tried = answer("ddpm", models["ddpm"], tmp_path)
     (broken,) = (check for check in tried.checks if check.status == "error")
     assert "ZeroDivisionError" in broken.text and "test_checkup.py:" in broken.text

@@ -17,9 +17,6 @@ from woodshed_trainer.families.faults import fault_of
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 TONE = np.sin(np.arange(200))[None]
 FINE, BROKEN = torch.ones(3), torch.tensor([1, torch.inf])
 
@@ -49,6 +46,7 @@ def spoiled(source, folder, file, part, value):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "said"), [(0, "is silent"), (torch.nan, "is not finite, because the audio decoder")])
 def test_a_run_warns_of_a_faulty_preview_and_finishes(tmp_path, value, said):
     source, file = REFERENCE / "acestep" / "checkpoints", "vae/diffusion_pytorch_model.safetensors"

@@ -24,9 +24,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state import checkpoints
 
-pytestmark = pytest.mark.slow
-
-
 MAIN, BASE, SFT = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "ACE-Step/acestep-v15-sft"
 MUSIC = "stabilityai/stable-audio-3-small-music-base"
 REPOS = {
@@ -81,6 +78,7 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [comfyui.split_files, comfyui.all_in_one])
 def test_comfyuis_files_train_export_and_play_as_the_official_ones_do(write, hub, songs, official, tmp_path):
     model = write(tmp_path / "models")
@@ -94,6 +92,7 @@ def test_comfyuis_files_train_export_and_play_as_the_official_ones_do(write, hub
     assert hub.asked == []
 
 
+@pytest.mark.slow
 def test_stable_audios_checkpoint_trains_as_the_official_folder_does(hub, songs, tmp_path):
     model = comfyui.stable_audio_files(tmp_path / "models")
     tokenizer = (MUSIC, f"{T5GEMMA}/tokenizer.json")
@@ -146,6 +145,7 @@ def only_lookalikes(models):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "needed"),
     [
@@ -172,7 +172,8 @@ def test_an_official_folders_files_beside_the_weights_need_no_hub(hub, tmp_path)
         copy(file, tmp_path / "models" / file.relative_to(ACE))
     folder = tmp_path / "models" / "acestep-v15-turbo"
     assert detect_family(str(folder / "model.safetensors"), no_hub) == ("acestep", str(folder))
-    found, _ = acestep_locating.locate(str((folder / "model.safetensors").rename(folder / "mine.safetensors")), Watch())
+    renamed = (folder / "model.safetensors").rename(folder / "mine.safetensors")
+    found = acestep_locating.locate(str(renamed), Watch()).layout
     assert found.turbo
     assert found.sources.vae.path.parent == tmp_path / "models" / "vae"
     assert hub.asked == []
@@ -193,16 +194,16 @@ def test_a_snapshot_in_the_hubs_cache_is_played_as_its_repository_says(variant, 
     assert (playback.steps, playback.shift) == (steps, shift)
 
 
-def test_a_part_added_beside_the_model_in_mid_run_is_named_as_a_cause(hub, songs, tmp_path):
+def test_a_part_added_beside_the_model_in_mid_run_is_passed_over(hub, songs, tmp_path):
     model = save(comfyui.decoder(), tmp_path / "models" / "diffusion_models" / "acestep_v1.5_base.safetensors")
     trained(model, songs, tmp_path / "run")
-    added = save(comfyui.vae(), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors")
-    with pytest.raises(SettingsError, match="move away any VAE or text encoder that was added"):
-        train_here(out=tmp_path / "run")
-    added.unlink()
-    assert train_here(out=tmp_path / "run")[-1].event == "done"
+    save(comfyui.vae(), tmp_path / "models" / "vae" / "ace_1.5_vae.safetensors")
+    events = train_here(out=tmp_path / "run")
+    assert events[-1].event == "done"
+    assert not any("ace_1.5_vae" in event.message for event in events if event.event == "note")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("published", "renamed", "fetched"),
     [
@@ -233,6 +234,7 @@ def test_a_tokenizer_in_a_folder_that_many_models_share_is_not_taken(hub, tmp_pa
     assert {(MAIN, f"{QWEN}/tokenizer.json"), (MUSIC, f"{T5GEMMA}/tokenizer.json")} <= hub.sent
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_the_part_that_was_guessed_for_it_and_a_new_run_guesses_none(hub, songs, tmp_path):
     model = comfyui.split_files(tmp_path / "models")
     run = tmp_path / "run"
@@ -271,4 +273,4 @@ def test_a_file_of_other_dimensions_than_its_name_says_is_refused(hub, tmp_path)
 
 def test_a_sibling_that_cannot_be_downloaded_is_named(tmp_path):
     with serving({}, tmp_path), pytest.raises(SettingsError, match="comes without its VAE"):
-        acestep_locating.locate(str(lone_variant(tmp_path / "models")), Watch())[0]
+        acestep_locating.locate(str(lone_variant(tmp_path / "models")), Watch())

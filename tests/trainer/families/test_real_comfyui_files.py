@@ -18,7 +18,7 @@ from woodshed_trainer.families.stable_audio.locating import locate
 from woodshed_trainer.runtime.hardware import META
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = [pytest.mark.slow, posix]  # elsewhere a file of zeros takes its whole size on the disk
+pytestmark = posix  # elsewhere a file of zeros takes its whole size on the disk
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +44,7 @@ def test_the_vaes_names_are_the_recorded_ones():
     assert vae_names([saved_by_comfyui]) == {saved_by_comfyui: "decoder.conv1.weight_v"}
 
 
+@pytest.mark.slow
 def test_an_xl_file_finds_its_parts_in_an_all_in_one_and_loads_strictly(tmp_path):
     parts = {
         "model.diffusion_model.": "2b",
@@ -53,8 +54,9 @@ def test_an_xl_file_finds_its_parts_in_an_all_in_one_and_loads_strictly(tmp_path
     all_in_one = write(tmp_path / "checkpoints" / "ace_step_1.5_turbo_aio.safetensors", ACESTEP, parts)
     xl = write(tmp_path / "diffusion_models" / "acestep_v1.5_xl_sft_bf16.safetensors", ACESTEP, {"": "xl"})
     for file, depth in ((all_in_one, 24), (xl, 32)):
-        layout, lacking = acestep_locating.locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
-        assert lacking == 11_423_705 + 3_841_215  # the tokenizer, and silence
+        found = acestep_locating.locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
+        layout = found.layout
+        assert found.download == 11_423_705 + 3_841_215  # the tokenizer, and silence
         assert len(load.load_network(layout, META)[0].layers) == depth
     assert layout.sources.vae.path == layout.sources.text_encoder.path == all_in_one
     load.load_conditioner(layout, META)
@@ -66,6 +68,7 @@ def test_an_xl_file_finds_its_parts_in_an_all_in_one_and_loads_strictly(tmp_path
 def test_a_stable_audio_checkpoint_lacks_only_its_tokenizer(name, size, tmp_path):
     file = write(tmp_path / "checkpoints" / f"stable_audio_3_{name}.safetensors", STABLE_AUDIO, {"": size})
     write(tmp_path / "text_encoders" / "t5gemma_b_b_ul2.safetensors", STABLE_AUDIO, {"": "t5gemma"})
-    layout, lacking = locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
-    assert lacking == 34_362_429
+    found = locate(detect_family(str(file), no_hub)[1], Watch(), weights=False)
+    layout = found.layout
+    assert found.download == 34_362_429
     text.load_encoder(layout, META)

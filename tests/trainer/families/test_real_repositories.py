@@ -19,7 +19,7 @@ from woodshed_trainer.runtime.hardware import META
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
 
-pytestmark = [pytest.mark.slow, posix]  # elsewhere a file of zeros takes its whole size on the disk
+pytestmark = posix  # elsewhere a file of zeros takes its whole size on the disk
 
 SONGS = [Item(path=f"/{n}", name=f"{n}", digest=f"{n}", group=f"{n}", seconds=180) for n in range(3)]
 SHARED = 337_431_388 + 1_191_586_416 + 11_423_705 + 3_841_215  # the VAE, the text encoder, its tokenizer, silence
@@ -48,12 +48,13 @@ def fetched_at_true_size(name):
         make_true_size(layout.folders.vae, tensors(ACESTEP, "vae"))
         make_true_size(layout.folders.text_encoder, tensors(ACESTEP, "qwen"))
     else:
-        layout, _ = stable_audio.locate(name, Watch())
+        layout = stable_audio.locate(name, Watch()).layout
         make_true_size(layout.folder, tensors(STABLE_AUDIO, size_of(name)))
         make_true_size(layout.text_folder, tensors(STABLE_AUDIO, "t5gemma"))
     return layout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*AceStepSettings.short_names, *StableAudioSettings.short_names])
 def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it_needs(hub, tmp_path, name):
     (tmp_path / "song.wav").touch()
@@ -78,6 +79,7 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
     assert before.peak == pytest.approx(after.peak, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["acestep", "acestep-turbo", "acestep-xl-turbo"])
 def test_the_real_tensor_lists_of_acestep_load_strictly(hub, name):
     layout = fetched_at_true_size(name)
@@ -89,6 +91,7 @@ def test_the_real_tensor_lists_of_acestep_load_strictly(hub, name):
         load._load_vae(layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stable-audio", "stable-audio-medium"])
 def test_the_real_tensor_lists_of_stable_audio_load_strictly(hub, name, monkeypatch):
     layout = fetched_at_true_size(name)

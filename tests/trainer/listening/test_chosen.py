@@ -16,10 +16,10 @@ from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
 TARGETS = {"acestep": "comfyui", "stable-audio": "stable-audio", "ddpm": "diffusers"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_stopped_run_exports_its_kept_steps_and_its_checkpoints_alike(stopped_run, family, tmp_path):
     run = stopped_run(family)
@@ -62,6 +62,7 @@ def test_a_damaged_checkpoint_is_not_exported(stopped_run, tmp_path):
         commands.export({"run": run, "target": "comfyui", "out": tmp_path / "new"}, Watch())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["acestep", "stable-audio"])
 def test_a_trigger_from_the_songs_labels_is_in_the_adapters_own_readme(family, tmp_path):
     data = write_data(tmp_path / "songs", family)

@@ -10,7 +10,7 @@ from tests.support import train_here
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.families import family_named
-from woodshed_trainer.families.acestep import family as acestep
+from woodshed_trainer.families.acestep import trainee as acestep
 from woodshed_trainer.families.acestep.text import lyrics_text, prompt_text
 from woodshed_trainer.listening.length import fitted_to_lyrics
 from woodshed_trainer.process import commands

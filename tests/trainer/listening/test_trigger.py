@@ -23,7 +23,6 @@ from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import prompting
 from woodshed_trainer.state.looking_back import latest_record
 
-pytestmark = pytest.mark.slow
 QUICK = {"accumulate": 1, "holdout": 0, "device": "cpu", "preview_seconds": 1, "preview_steps": 1, "preview_every": 1}
 
 
@@ -36,6 +35,7 @@ def gift(tmp_path, **notes):
     return tmp_path / "gift.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "target"), [("acestep", "diffusers"), ("stable-audio", "stable-audio")])
 def test_an_export_brings_its_trigger_into_a_new_run_and_out_of_it(stopped_run, family, target, tmp_path):
     start = tmp_path / "start.safetensors"
@@ -47,7 +47,7 @@ def test_an_export_brings_its_trigger_into_a_new_run_and_out_of_it(stopped_run, 
     events += train_here(**job)
     assert previewed(events) == {"myband, piano"}
     assert not [event for event in events if "read differently" in getattr(event, "message", "")]
-    assert latest_record(job["out"]).labels.trained["0.wav"]["prompt"] == "myband, sawtooth 0"
+    assert latest_record(job["out"]).data.items["0.wav"].labels["prompt"] == "myband, sawtooth 0"
     assert adapter_trigger(shutil.copytree(job["out"] / "adapter", tmp_path / "gift")) == Trigger("myband")
 
 
@@ -64,6 +64,7 @@ def test_the_starting_adapters_trigger_keeps_its_place_and_yields_to_any_other(t
     assert found.items[0].prompt == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"trigger": "new"}])
 def test_a_run_that_began_without_the_trigger_goes_on_without_it(stopped_run, given, tmp_path, monkeypatch):
     job = FAMILIES["acestep"] | QUICK | {"data": write_data(tmp_path / "songs", "acestep"), "out": tmp_path / "run"}
@@ -75,7 +76,7 @@ def test_a_run_that_began_without_the_trigger_goes_on_without_it(stopped_run, gi
     events = train_here(**job)
     assert previewed(events) == {"piano"}
     assert not [event for event in events if "read differently" in getattr(event, "message", "")]
-    assert "myband" not in latest_record(job["out"]).labels.trained["0.wav"]["prompt"]
+    assert "myband" not in latest_record(job["out"]).data.items["0.wav"].labels["prompt"]
 
 
 def test_a_stable_audio_file_of_an_earlier_release_gains_its_runs_trigger(stopped_run, tmp_path):
@@ -91,6 +92,7 @@ def test_a_stable_audio_file_of_an_earlier_release_gains_its_runs_trigger(stoppe
         assert opened.metadata()["lora_config"] == config
 
 
+@pytest.mark.slow
 def test_a_merged_planner_brings_its_trigger(planner_run, tmp_path):  # noqa: F811
     merged = tmp_path / "merged"
     commands.export({"run": planner_run[0], "target": "acestep", "out": merged}, Watch())

@@ -11,10 +11,7 @@ from woodshed_trainer.modeling.fused import swiglu
 from woodshed_trainer.modeling.int8 import Int8Weight
 from woodshed_trainer.modeling.products import quantise, unquantised
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels"),
-]
+pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
 
 
 @pytest.fixture(params=["this CPU's", "any CPU's"])
@@ -94,6 +91,7 @@ def test_the_unquantised_weight_is_still_there_to_be_played():
     assert not torch.equal(layer(x), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 CPU")
 def test_without_vnni_the_weights_are_narrowed_so_that_no_sum_overflows():
     program = """

@@ -17,8 +17,6 @@ from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.process.app_flags import translate
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def data(tmp_path):
@@ -70,6 +68,7 @@ def only_checkpoint(out):
     return checkpoint
 
 
+@pytest.mark.slow
 def test_the_app_stops_resumes_with_another_batch_size_finishes_and_changes_canvas(data, tmp_path):
     first, second, third, fourth = (tmp_path / name for name in ("first", "second", "third", "fourth"))
     pretrained = write_pipeline(tmp_path / "pretrained")
@@ -111,6 +110,7 @@ def run_here(flags):
     return train_here(out=settings.out)
 
 
+@pytest.mark.slow
 def test_checkpoints_pass_to_and_from_a_trainer_built_on_accelerate(data, tmp_path):
     unet, theirs = tiny_unet(), tmp_path / "checkpoint-6"
     optimizer = torch.optim.AdamW(unet.parameters(), lr=0.01)
@@ -135,12 +135,14 @@ def test_checkpoints_pass_to_and_from_a_trainer_built_on_accelerate(data, tmp_pa
     assert [event.epoch for event in run_here(again) if event.event == "epoch_end"] == [10]
 
 
+@pytest.mark.slow
 def test_checkpointing_steps_count_batches_whatever_the_accumulation(data, tmp_path):
     flags = {"gradient_accumulation_steps": 2, "num_epochs": 2, "pretrained_model_path": write_pipeline(tmp_path / "p")}
     events = run_here(app_flags(data, tmp_path / "out", **flags))
     assert [event.global_step for event in events if event.event == "checkpoint"] == [2, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stray", ["model_index.json", "logs/notes.txt", "checkpoint-3/optimizer.bin"])
 def test_a_folder_that_holds_anything_else_is_refused_untouched(data, tmp_path, stray):
     flags = app_flags(data, out := tmp_path / "out")

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support import SCRIPT
 from tests.trainer.conftest import flags, largest_difference
+from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.events import PREFIX
+from woodshed_schemas.messages import unpacked, worded
 from woodshed_schemas.runs.folder import RunFolder
-
-pytestmark = pytest.mark.slow
 
 
 def run_script(*words, cwd):
@@ -19,6 +19,7 @@ def run_script(*words, cwd):
     return ran, [json.loads(line.removeprefix(PREFIX)) for line in ran.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_under_a_batch_scheduler_sigterm_is_a_clean_stop_and_the_same_command_resumes(job, unbroken, tmp_path):
     words = [*flags(job), "--out", "run", "--resume", "auto", "--training-intensity", "10"]
     with subprocess.Popen([sys.executable, SCRIPT, *words], stdout=subprocess.PIPE, text=True, cwd=tmp_path) as first:
@@ -43,11 +44,12 @@ def test_under_a_batch_scheduler_sigterm_is_a_clean_stop_and_the_same_command_re
     status = json.loads((tmp_path / "run" / "status.json").read_text())
     assert (status["state"], status["global_step"]) == ("done", 6)
     recorded = [json.loads(line) for line in (tmp_path / "run" / "events.jsonl").read_text().splitlines()]
-    assert recorded[-len(events) :] == events
+    assert [worded(unpacked(event), in_terminal) for event in recorded[-len(events) :]] == events
     third, again = run_script(*words, cwd=tmp_path)
     assert (third.returncode, again) == (0, events[-1:]), "a finished run is left as it is"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -11,7 +11,7 @@ import pytest
 import woodshed
 from tests.host.scripted import LONG, eventually, first, posix, survivors
 
-pytestmark = [pytest.mark.slow, posix]
+pytestmark = posix
 
 SCRIPT = """
 import os, sys, time
@@ -70,6 +70,7 @@ def test_the_log_holds_all_that_was_printed_even_at_a_crash(alone):
     eventually(lambda: not survivors(children))
 
 
+@pytest.mark.slow
 def test_a_paused_script_that_has_lost_its_records_is_still_found_and_puts_them_back(alone):
     script, job = alone
     job.pause()

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from tests.browser import browser  # noqa: F401
+from tests.support import as_printed
 from tests.trainer.report.accounts import account, item
 from woodshed_schemas.protocol.items import Skipped
 from woodshed_schemas.protocol.report import Copy
@@ -13,9 +14,6 @@ from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview
-
-pytestmark = pytest.mark.slow
-
 
 MARKUP = "<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7 * 7 }} 夜"
 PLAY_ALL = """async () => Promise.all([...document.querySelectorAll('audio')].map(async audio => {
@@ -44,6 +42,7 @@ def with_previews(run, history, steps, name="demo", rate=48000, prompt="a music 
     return history
 
 
+@pytest.mark.slow
 def test_the_page_sent_alone_plays_before_and_after_with_no_other_request(run, page, tmp_path):
     history = with_previews(run, account([0.02, 0.04, 0.02, -0.01]), (0, 10, 20, 40))
     verdict = write_report(run, with_previews(run, history, (0, 40), "odd rate", 12345))
@@ -53,7 +52,7 @@ def test_the_page_sent_alone_plays_before_and_after_with_no_other_request(run, p
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
     page.goto(alone.as_uri())
-    assert " ".join(page.inner_text("#verdict").split()) == verdict.message
+    assert " ".join(page.inner_text("#verdict").split()) == as_printed(verdict.message)
     assert page.locator("figcaption").all_inner_texts()[:4] == [
         "Before: the base model", "Step 10", "After: step 20 (best/)", "After: step 40 (latest)",
     ]  # fmt: skip

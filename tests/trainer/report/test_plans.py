@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.trainer.report.accounts import account, item
+from woodshed_trainer.families.acestep_planner.estimates import PlannerCosts
 from woodshed_trainer.families.trainee import Rendering
 from woodshed_trainer.report.copies import find_copies
 from woodshed_trainer.report.verdict import judge
@@ -38,7 +39,7 @@ def test_a_run_of_a_songs_codes_is_found_though_some_differ_and_shared_silence_i
     ],
 )
 def test_the_verdict_speaks_of_the_plans_of_the_step_to_keep(flaws, finding, advises):
-    run = account([0.05, 0.1, 0.09], objective="next token")
+    run = account([0.05, 0.1, 0.09], method=PlannerCosts.method)
     run.history.previews = [PreviewFile(step=s, name="plan", prompt="", path="", flaws=f) for s, f in flaws.items()]
     verdict = judge(run)
     assert finding in verdict.finding

@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import train_here
+from tests.support import as_printed, train_here
 from woodshed_trainer.families.acestep.miniature import write_miniature
 from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.process.demo import write_tunes
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +26,11 @@ def songs(tmp_path_factory):
 def report_of(out, settings, **changes):
     done = train_here(**settings | changes, out=out)[-1]
     report = json.loads((out / "report.json").read_text(), parse_constant=pytest.fail)
-    assert (done.verdict, done.message) == (report["verdict"], report["message"])
+    assert (done.verdict, as_printed(done.message)) == (report["verdict"], report["message"])
     return report
 
 
+@pytest.mark.slow
 def test_a_run_that_learns_says_so_and_its_previews_copy_nothing(songs, tmp_path):
     report = report_of(tmp_path / "run", songs, preview_every=6, preview_steps=2)
     assert (report["verdict"], report["best_step"], report["file_agrees"]) == ("learned", 6, True)
@@ -46,12 +45,14 @@ def test_a_vanishing_rate_has_no_effect(songs, tmp_path):
     assert report_of(tmp_path / "run", songs, lr=1e-9)["verdict"] == "no_effect"
 
 
+@pytest.mark.slow
 def test_an_export_that_loses_the_training_is_caught_by_the_closing_check(songs, tmp_path, monkeypatch):
     monkeypatch.setattr(AceStep, "exported", lambda self, folder: self.evaluating(base=True))
     report = report_of(tmp_path / "run", songs)
     assert (report["verdict"], report["file_agrees"]) == ("no_effect", False)
 
 
+@pytest.mark.slow
 def test_a_preview_that_repeats_a_song_is_named_with_nothing_held_out(songs, tmp_path, monkeypatch):
     """The miniature is too small to memorise a tune, so its preview is handed a stretch of one."""
     assert report_of(tmp_path / "own", songs, holdout=0, steps=1)["verdict"] == "unmeasured"
@@ -68,6 +69,7 @@ def test_a_preview_that_repeats_a_song_is_named_with_nothing_held_out(songs, tmp
     assert report["verdict"] == "copies" and "tune in G.wav at 0:02" in report["message"]
 
 
+@pytest.mark.slow
 def test_a_model_drilled_on_one_picture_overfits_and_then_copies_it(tmp_path):
     folder = tmp_path / "pictures"
     folder.mkdir()

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from tests.support import as_printed
 from tests.trainer.report.accounts import account
 from tests.trainer.report.simulation import NOISES, claimed, rising_gain
 from woodshed_schemas.protocol.report import Copy
@@ -10,8 +11,6 @@ from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report import write_report
 from woodshed_trainer.report.verdict import judge
 from woodshed_trainer.state.history import Measurement, PreviewFile
-
-pytestmark = pytest.mark.slow
 
 
 def scaled(run, step, factors):
@@ -46,13 +45,15 @@ def test_a_steady_gain_is_learned_with_its_size_and_margin(songs, windows):
 def test_one_song_is_too_few_to_tell_however_much_it_gains():
     verdict = judge(account([0.2, 0.4], songs=1, windows=2))
     assert (verdict.verdict, verdict.keep, verdict.gain.margin) == ("too_few_to_tell", "best", None)
-    assert "too few songs to tell" in verdict.headline and "--holdout 3" in verdict.advice
+    assert "too few songs to tell" in verdict.headline and "--holdout 3" in as_printed(verdict.advice)
 
 
 def test_more_songs_are_asked_for_where_holding_out_three_would_leave_too_few():
     one = account([0.2, 0.4], songs=1, windows=2)
     few, many = (judge(one.model_copy(update={"trained": count * one.held_out})).advice for count in (2, 5))
-    assert "verdict, add songs and train with --holdout 3" in few and "verdict, train with --holdout 3" in many
+    assert "verdict, add songs and train with --holdout 3" in as_printed(
+        few
+    ) and "verdict, train with --holdout 3" in as_printed(many)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_a_small_but_consistent_gain_is_learned_and_called_small():
 def test_a_perfectly_regular_gain_of_no_size_is_no_effect():
     verdict = judge(account([1e-7, 2e-7], noise=0))
     assert (verdict.verdict, verdict.keep) == ("no_effect", None)
-    assert "higher --lr" in verdict.advice
+    assert "higher --lr" in as_printed(verdict.advice)
 
 
 def test_unchanged_losses_leave_the_base_as_the_best_step():
@@ -96,6 +97,7 @@ def test_unchanged_losses_leave_the_base_as_the_best_step():
     assert verdict.best_loss == verdict.base_loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("songs", [2, 3, 5, 10])
 def test_the_luckiest_of_twenty_noisy_steps_is_called_a_gain_once_in_twenty_at_most(songs):
     def any_noise(random, songs):
@@ -158,7 +160,7 @@ def test_a_run_that_only_got_worse_recommends_neither_folder(slope, expected):
     verdict = judge(run)
     assert (verdict.verdict, verdict.keep, verdict.best_step) == (expected, None, 0)
     assert "higher than the base" in verdict.finding
-    assert "best/ holds the best trained step (10)" in verdict.advice
+    assert "The best trained step, 10, is no proven gain" in verdict.advice
 
 
 def test_nothing_held_out_is_unmeasured():
@@ -169,7 +171,7 @@ def test_nothing_held_out_is_unmeasured():
         None,
         None,
     )
-    assert "--holdout" in verdict.advice
+    assert "--holdout" in as_printed(verdict.advice)
 
 
 def test_before_the_first_trained_measurement_the_verdict_is_still_to_come():
@@ -191,7 +193,7 @@ def test_the_best_step_is_cleared_of_copying_only_by_a_clean_preview_at_or_after
     run = account([0.02, 0.04, 0.02, 0.01])
     assert judge(previewed(run, 0, 20, 40, copying=[40])).keep == "best"
     unchecked = judge(previewed(run, 0, 10, 40, copying=[40]))
-    assert unchecked.keep is None and "(step 20) is earlier but had no preview" in unchecked.advice
+    assert unchecked.keep is None and "Step 20 is earlier but had no preview" in unchecked.advice
 
 
 def test_rounding_in_the_exported_file_changes_nothing():

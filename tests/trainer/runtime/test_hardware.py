@@ -21,9 +21,6 @@ from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.runtime.wire import describe
 
-pytestmark = pytest.mark.slow
-
-
 GIB = 2**30
 
 
@@ -45,6 +42,7 @@ def test_an_unused_card_is_told_the_build_that_bootstrap_would_install(with_card
     assert ("update its driver" in advice) == driver_too_old
 
 
+@pytest.mark.slow
 @posix
 def test_a_run_warns_of_an_unused_card_unless_the_cpu_was_asked_for(with_cards, job, tmp_path):
     with_cards(CARDS[0][0])

@@ -14,7 +14,7 @@ from woodshed_trainer.runtime import heap
 
 heap.keep_freed_blocks()
 if sys.argv[1:]:
-    heap.lay_in_slivers()
+    heap.pad_small_bins()
 malloc = ctypes.CDLL(None).malloc
 kept = []
 for _ in range(100):

@@ -10,8 +10,6 @@ from tests.support import SCRIPT, train_here
 from tests.trainer.conftest import flags, largest_difference
 from woodshed_trainer.runtime.ranks import slow_links
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def one_rank(job, tmp_path_factory):
@@ -30,6 +28,7 @@ def until_step(running):
     return next(event for event in running.events() if event.event == "step")
 
 
+@pytest.mark.slow
 def test_two_ranks_pause_stop_resume_and_equal_one(two, one_rank, tmp_path):
     with woodshed.start(**two, training_intensity=50, out=tmp_path / "run") as running:
         until_step(running)
@@ -47,6 +46,7 @@ def test_two_ranks_pause_stop_resume_and_equal_one(two, one_rank, tmp_path):
     assert reports[0]["best_loss"] == pytest.approx(reports[1]["best_loss"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_sharded_ranks_under_torchrun_itself_equal_one(two, one_rank, tmp_path):
     settings = two | {"strategy": "fsdp", "preview_every": 20, "preview_steps": 1, "cache": tmp_path / "cache"}
     torchrun = [
@@ -66,6 +66,7 @@ def test_sharded_ranks_under_torchrun_itself_equal_one(two, one_rank, tmp_path):
     assert largest_difference(tmp_path / "run", one_rank) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_dead_rank_fails_the_job(two, tmp_path):
     with woodshed.start(**two | {"steps": 10**6}, out=tmp_path / "run") as running:
         until_step(running)

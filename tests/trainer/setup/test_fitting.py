@@ -18,9 +18,6 @@ from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget, fitting
 
-pytestmark = pytest.mark.slow
-
-
 GIB = budget.GIB
 
 
@@ -62,6 +59,7 @@ def test_a_plan_has_as_many_songs_whole_as_fit(sung, values, seconds, whole):
     assert any("will be cut" in warning for warning in watch.warnings) == (whole < 2)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_choice_on_a_machine_with_other_free_memory(sung, tmp_path, monkeypatch):
     def free(gib):
         monkeypatch.setattr(Hardware, "free_memory", lambda self: gib * GIB)
@@ -73,7 +71,7 @@ def test_a_run_keeps_its_choice_on_a_machine_with_other_free_memory(sung, tmp_pa
     state = json.loads((tmp_path / "run" / "checkpoint-1" / "state.json").read_text())
     assert state["fitted"] == commands.plan(sung, Watch()).fitted == {"sung_clip_seconds": 3}
     free(2)
-    with pytest.raises(SettingsError, match="it would fit with --sung-clip-seconds 1"):
+    with pytest.raises(SettingsError, match="it would fit with sung_clip_seconds=1"):
         train_here(out=tmp_path / "run")
     free(64)
     train_here(out=tmp_path / "run")

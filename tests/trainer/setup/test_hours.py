@@ -15,8 +15,6 @@ from woodshed_trainer.runtime import watch
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import planning
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def pace(monkeypatch):
@@ -89,6 +87,7 @@ def test_measuring_held_out_songs_is_counted_against_the_hours(night):
     assert "Measuring takes 48% of the time" in plan.too_little_time
 
 
+@pytest.mark.slow
 def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp_path):
     unbroken, run = tmp_path / "unbroken", tmp_path / "run"
     values = night | {"hours": 5, "schedule": "constant", "warmup_steps": 0}
@@ -106,6 +105,7 @@ def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp
     assert json.loads((later / "checkpoint-4" / "state.json").read_text())["progress"]["position"] == 7
 
 
+@pytest.mark.slow
 def test_int8_leaves_time_for_the_last_measurement_and_the_slower_closing_check(job, tmp_path, monkeypatch):
     clock, real = watch.now.__self__, AceStep.losses
 

@@ -27,8 +27,8 @@ from woodshed_trainer.state.checkpoints import Progress
 def test_a_run_with_no_length_says_its_own_and_the_guides(job, values, count, lyrics, steps, official):
     settings = resolve_settings({"data": job["data"], **values}, no_hub)
     items = [Item(path="", name=f"{n}", digest="", group="", seconds=210, lyrics=lyrics) for n in range(count)]
-    order, progress, events = order_of(settings, items, 1), Progress(), []
-    lengths.set_length(progress, settings, items, order, Watch(events.append))
+    order, progress = order_of(settings, items, 1), Progress()
+    (note,) = lengths.set_length(progress, settings, items, order, Watch())
     assert (progress.total_steps, lengths.guide(settings, items, order).steps) == (steps, official)
-    assert f"takes {steps} steps" in events[0].message
-    assert f"{official} steps" in events[0].message
+    assert f"takes {steps} steps" in note
+    assert f"{official} steps" in note

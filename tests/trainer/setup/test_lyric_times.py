@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.hub import serving
-from tests.support import train_here
+from tests.support import as_printed, train_here
 from tests.trainer.conftest import largest_difference, named, stop_at
 from tests.trainer.speech.listeners import LYRICS, OTHER, SUNG, Scripted, write_song, write_whisper
 from woodshed_schemas.protocol.items import Item
@@ -18,8 +18,6 @@ from woodshed_trainer.speech import teaching
 from woodshed_trainer.state.checkpoints import read_state
 from woodshed_trainer.state.looking_back import trained_songs
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def sung(job, tmp_path_factory):
@@ -30,9 +28,10 @@ def sung(job, tmp_path_factory):
 
 
 def warnings(events):
-    return " ".join(event.message for event in named(events, "warning"))
+    return " ".join(as_printed(event.message) for event in named(events, "warning"))
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact_with_no_speech_model_and_no_memory_of_it(sung, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         listener = Scripted().install(patch)
@@ -55,6 +54,7 @@ def test_with_no_speech_model_a_run_goes_on_and_one_that_turns_up_does_not_chang
     assert listener.songs == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [{"estimate": False}, {"clip_seconds": 70}])
 def test_nothing_is_timed_without_estimates_or_for_a_whole_song(sung, tmp_path, values):
     train_here(**sung | values | {"steps": 1, "accumulate": 1}, out=tmp_path / "run")
@@ -81,6 +81,7 @@ def taught(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_a_song_with_no_lyrics_trains_whole_with_its_transcript_and_a_resume_keeps_it(own, tmp_path, taught):
     write_song(own["data"] / "a.wav", lyrics=None)
     with pytest.MonkeyPatch.context() as patch:
@@ -96,6 +97,7 @@ def test_a_song_with_no_lyrics_trains_whole_with_its_transcript_and_a_resume_kee
     assert taught == at_first
 
 
+@pytest.mark.slow
 def test_a_run_that_began_without_hearing_unlabelled_songs_never_does(own, tmp_path, monkeypatch, taught):
     write_song(own["data"] / "a.wav", lyrics=None)
     listener = Scripted().install(monkeypatch)
@@ -106,6 +108,7 @@ def test_a_run_that_began_without_hearing_unlabelled_songs_never_does(own, tmp_p
     assert (listener.songs, taught) == (0, {"[Instrumental]"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("heard", "values", "words", "warning"),
     [
@@ -125,6 +128,7 @@ def test_a_song_with_no_transcript_is_given_no_words(own, monkeypatch, taught, h
     assert warning in said if warning else "lyrics" not in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip_seconds", [20, 70], ids=["in windows", "whole, after label"])
 def test_another_songs_lyrics_give_way_to_the_transcript(own, tmp_path, monkeypatch, taught, clip_seconds):
     write_song(own["data"] / "a.wav", OTHER)
@@ -140,6 +144,7 @@ def test_another_songs_lyrics_give_way_to_the_transcript(own, tmp_path, monkeypa
     assert listener.songs == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lyrics", [None, LYRICS, OTHER], ids=["none", "its own", "another song's"])
 def test_a_vocal_stem_takes_what_was_heard_in_its_song_and_no_stem_is_heard(own, tmp_path, monkeypatch, lyrics):
     write_song(own["data"] / "Harbour.wav", lyrics)
@@ -157,6 +162,7 @@ def test_a_vocal_stem_takes_what_was_heard_in_its_song_and_no_stem_is_heard(own,
     assert "No lyrics were found" not in warnings(events)
 
 
+@pytest.mark.slow
 def test_plan_counts_the_listening_and_its_download_until_the_song_is_heard(own, tmp_path, monkeypatch):
     write_song(own["data"] / "a.wav", lyrics=None)
     files = {file.name: file for file in write_whisper(tmp_path / "whisper").iterdir()}

@@ -4,19 +4,18 @@ import re
 import shutil
 
 import pytest
-from diffusers import AceStepTransformer1DModel
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import REFERENCE, no_hub
+from tests.support import REFERENCE, as_printed, no_hub
 from tests.trainer.families.loading import assigned, costs_of
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.order import Order, choose_held_out
 from woodshed_trainer.families.acestep import costs
-from woodshed_trainer.families.acestep.load import outline
 from woodshed_trainer.families.acestep.locating import locate
+from woodshed_trainer.families.acestep.previews import preview_window
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
@@ -96,12 +95,13 @@ def fit_at_true_size(at_true_size):
 
 
 def test_beside_long_clips_a_preview_is_a_few_passes(at_true_size):
-    family = at_true_size(clip_seconds=240)
-    layout = locate(family.settings.model, Watch(), weights=False).layout
-    model = outline(AceStepTransformer1DModel, layout.transformer)
+    chosen = at_true_size(clip_seconds=240)
+    layout = locate(chosen.model, Watch(), weights=False).layout
+    items = songs(8, 240)
+    clip = preview_window(items[0], layout, chosen)
     playback = dataclasses.replace(layout.playback, steps=32, guidance=7)
     # 64 forward passes, each a twentieth as long as the forward half of a training pass.
-    assert 1 < costs.preview_passes(model, layout, family.settings, songs(8, 240), playback) < 3
+    assert 1 < costs.preview_passes(layout, chosen, items, clip, playback) < 3
 
 
 def test_only_as_many_blocks_are_recomputed_as_the_budget_demands(fit_at_true_size):
@@ -115,7 +115,9 @@ def test_only_as_many_blocks_are_recomputed_as_the_budget_demands(fit_at_true_si
 def test_a_run_that_cannot_fit_is_told_settings_that_do(fit_at_true_size):
     with pytest.raises(SettingsError, match=r"needs [\d.]+ GiB at least and the memory budget is 5.0 GiB") as refusal:
         fit_at_true_size(memory=5, clip_seconds=240)
-    advice = {name.replace("-", "_"): value for name, value in re.findall(r"--([\w-]+) (\d+)", str(refusal.value))}
+    advice = {
+        name.replace("-", "_"): value for name, value in re.findall(r"--([\w-]+) (\d+)", as_printed(refusal.value))
+    }
     assert advice
     assert fit_at_true_size(**{"memory": 5, "clip_seconds": 240} | advice).peak <= 5 * budget.GIB
 

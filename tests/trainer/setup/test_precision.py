@@ -22,10 +22,7 @@ from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
 from woodshed_trainer.training import quantising
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels"),
-]
+pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
 
 
 def state(run):
@@ -47,7 +44,7 @@ def cpu(monkeypatch):
     """Makes the miniature count as wide, on a CPU with the given speed-ups."""
 
     def measure(bf16, int8):
-        monkeypatch.setattr("woodshed_trainer.families.acestep.family.NARROWEST_MODEL", 1)
+        monkeypatch.setattr("woodshed_trainer.families.acestep.estimates.NARROWEST_MODEL", 1)
         monkeypatch.setattr(rates, "speedups", lambda: rates.Speedups(bf16, int8))
 
     return measure
@@ -69,6 +66,7 @@ def spoil(monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_a_small_model_trains_in_fp32_and_says_why(unbroken):
     assert "cpu in fp32, since a model this small" in said(unbroken[1], "computes on")
 
@@ -90,6 +88,7 @@ def test_a_cpu_that_lacks_a_kernel_is_measured_as_having_no_int8(monkeypatch):
         rates.in_int8(CPU)
 
 
+@pytest.mark.slow
 def test_doctor_tries_the_arithmetic_that_a_run_would_choose(job, cpu, monkeypatch, tmp_path):
     cpu(2.8, 4.5)
     monkeypatch.setattr("woodshed_trainer.families.doctor_hooks.SOUND_SECONDS", 1)
@@ -114,6 +113,7 @@ def test_recomputing_a_block_does_not_change_how_its_layers_are_judged():
     assert errors(frozen.recomputed) == errors(operator.call)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("speedups", "precision"),
     [((0.1, 2.1), "int8"), ((0.2, 1.2), "int8"), ((2.8, 4.5), "int8"), ((8, 8.5), "bf16"), ((0.1, 0.01), "fp32")],
@@ -124,6 +124,7 @@ def test_auto_takes_what_measures_fastest(job, cpu, speedups, precision):
     assert commands.plan(job | {"kept_rules": ["unmeasured precision"]}, Watch()).precision != "int8"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("speedup", "warnings"), [(0.1, 1), (2.8, 0)])
 def test_asking_for_bf16_is_warned_of_only_where_it_is_slow(job, cpu, speedup, warnings, tmp_path):
     cpu(speedup, 2.1)
@@ -132,6 +133,7 @@ def test_asking_for_bf16_is_warned_of_only_where_it_is_slow(job, cpu, speedup, w
     assert sum("slower in bf16" in event.message for event in named(events, "warning")) == warnings
 
 
+@pytest.mark.slow
 def test_an_int8_run_resumes_to_the_bit_on_a_machine_that_would_choose_otherwise(job, cpu, unbroken, tmp_path):
     cpu(2.8, 4.5)
     whole = train_here(**job, out=tmp_path / "whole")
@@ -146,9 +148,10 @@ def test_an_int8_run_resumes_to_the_bit_on_a_machine_that_would_choose_otherwise
     assert largest_difference(out, tmp_path / "whole") == 0
 
     continue_into(out, longer := tmp_path / "longer", steps=7, precision="fp32")
-    assert not state(longer)["arithmetic"]["int8"]
+    assert not state(longer)["dtypes"]["int8"]
 
 
+@pytest.mark.slow
 def test_the_verdict_of_an_int8_run_is_measured_on_the_unquantised_base(job, cpu, unbroken, tmp_path):
     cpu(0.1, 2.1)
     events = train_here(**job, out=tmp_path / "run")
@@ -164,11 +167,12 @@ def test_the_layers_that_spoil_the_gradient_stay_wide(job, cpu, spoil, tmp_path)
     cpu(0.1, 2.1)
     spoil({(64, 128)})
     events = train_here(**job | {"steps": 1}, out=tmp_path / "run")
-    kept = state(tmp_path / "run")["arithmetic"]["int8_layers"]
+    kept = state(tmp_path / "run")["dtypes"]["int8_layers"]
     assert cosine(events) >= 0.98
     assert len(kept) == 19 and not any("down_proj" in name for name in kept)
 
 
+@pytest.mark.slow
 def test_where_int8_cannot_be_mended_auto_gives_it_up_and_int8_warns(job, cpu, spoil, unbroken, tmp_path):
     cpu(0.1, 2.1)
     spoil({(64, 128), (128, 64), (64, 64), (32, 64)})
@@ -179,6 +183,7 @@ def test_where_int8_cannot_be_mended_auto_gives_it_up_and_int8_warns(job, cpu, s
     assert "below 0.98" in said(named(asked, "warning"), "cosine")
 
 
+@pytest.mark.slow
 def test_blocks_that_leave_int8_are_recomputed_where_they_would_pass_the_budget(job, cpu, spoil, monkeypatch, tmp_path):
     cpu(0.1, 2.1)
     recomputed = []
@@ -197,6 +202,7 @@ def test_blocks_that_leave_int8_are_recomputed_where_they_would_pass_the_budget(
     assert len(recomputed) == 1
 
 
+@pytest.mark.slow
 def test_stable_audio_trains_and_samples_in_int8(job, tmp_path):
     model = REFERENCE / "stable-audio" / "checkpoint"
     events = train_here(**job | {"model": model, "steps": 2}, precision="int8", out=tmp_path / "run")

@@ -11,8 +11,6 @@ from woodshed_trainer.modeling import int8_kernels, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
 
 def report_of(run):
     return json.loads((run / "report.json").read_text())
@@ -33,6 +31,7 @@ def test_the_starting_adapters_gain_is_not_this_runs(again, unbroken, tmp_path):
     assert all(event.from_adapter for event in named(events, "validation")) and not named(events, "warning")
 
 
+@pytest.mark.slow
 def test_what_the_adapter_or_its_own_forerunner_trained_on_is_not_held_out(again, unbroken, tmp_path):
     (unseen,) = report_of(unbroken[0])["held_out_by_item"]
     songs = shutil.copytree(again["data"], tmp_path / "songs", ignore=shutil.ignore_patterns("[0-2].*"))
@@ -55,6 +54,7 @@ def test_with_no_new_song_nothing_is_held_out_and_that_is_said(again, unbroken, 
     assert any("a verdict needs new ones" in event.message for event in named(events, "warning"))
 
 
+@pytest.mark.slow
 def test_an_adapter_of_unknown_origin_is_warned_of_and_need_not_outlive_the_start(again, tmp_path):
     start = shutil.copytree(again["init_adapter"], tmp_path / "downloaded")
     first = tmp_path / "first"

@@ -6,6 +6,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
+from woodshed_trainer.speech.listeners import Guesser
 from woodshed_trainer.speech.timing import Timer
 from woodshed_trainer.speech.whisper import CHUNK_FRAMES, CHUNK_SECONDS, FRAME_SECONDS, RATE, Heard
 
@@ -70,6 +71,7 @@ class Scripted:
 
     def install(self, monkeypatch):
         monkeypatch.setattr(Timer, "_load", lambda timer, hardware: self)
+        monkeypatch.setattr(Guesser, "_can_hear", lambda guesser, songs, model: True)
         return self
 
     def tokenize(self, text):

@@ -13,8 +13,6 @@ from woodshed_trainer.process.labelling import command
 from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.storage.hub_cache import RepoCache
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def label(tmp_path):
@@ -26,6 +24,7 @@ def label(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deaf", [(1,), (0, 1, 2)])
 def test_lines_start_where_they_are_sung_even_in_a_chunk_that_was_misheard(label, tmp_path, monkeypatch, deaf):
     Scripted(deaf=deaf).install(monkeypatch)

@@ -16,7 +16,6 @@ from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.speech import locating
 from woodshed_trainer.speech.whisper import CHUNK_FRAMES, RATE, Whisper
 
-pytestmark = pytest.mark.slow
 NOISE = np.random.default_rng(0).normal(0, 0.1, (2, RATE)).astype(np.float32) * [[1], [0.01]]
 
 
@@ -60,8 +59,8 @@ def test_a_plan_counts_the_download_and_the_time_and_fetches_no_weights(folder, 
         assert not [path for path in hub.asked if path.endswith("safetensors")]
         assert plan.download_bytes == sum(path.stat().st_size for name, path in files.items() if name != "config.json")
         assert "each with the lines that are sung in it" in plan.clips
-        assert Whisper(locating.fetch("someone/whisper", Watch()), CPU).languages == ["en", "fr"]
-        assert locating.preview("someone/whisper", Watch())[1] == 0
+        assert Whisper(locating.locate("someone/whisper", Watch()).layout, CPU).languages == ["en", "fr"]
+        assert locating.locate("someone/whisper", Watch(), weights=False).download == 0
 
 
 def test_a_folder_is_stored_by_its_whole_path(folder, job, monkeypatch):
@@ -72,4 +71,4 @@ def test_a_folder_is_stored_by_its_whole_path(folder, job, monkeypatch):
 def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(SettingsError, match="not a Whisper model"):
-        locating.fetch(str(tmp_path), Watch())
+        locating.locate(str(tmp_path), Watch())

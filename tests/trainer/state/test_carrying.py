@@ -11,9 +11,6 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.userfiles.labels import text
 from woodshed_trainer.state.checkpoints import checksums
 
-pytestmark = pytest.mark.slow
-
-
 CAPTION = "тихое пианино"
 
 

@@ -15,9 +15,8 @@ from woodshed_schemas.errors import NoCheckpointError, SettingsError, WoodshedEr
 from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.runs.folder import RunFolder
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["weights.safetensors", "state.json"])
 def test_a_damaged_newest_checkpoint_is_passed_over_with_a_warning(stopped, unbroken, file):
     path = stopped / "checkpoint-4" / file
@@ -40,6 +39,7 @@ def test_with_no_whole_checkpoint_a_resume_is_an_error_and_never_a_fresh_start(s
         train_here(out=stopped)
 
 
+@pytest.mark.slow
 def test_a_save_is_not_begun_without_room_and_the_last_one_stands(stopped, unbroken, monkeypatch):
     def fill_the_disk(event):
         if event.event == "step":
@@ -56,6 +56,7 @@ def test_a_save_is_not_begun_without_room_and_the_last_one_stands(stopped, unbro
     assert largest_difference(stopped, unbroken[0]) == 0
 
 
+@pytest.mark.slow
 def test_a_kill_while_one_checkpoint_replaces_another_loses_neither(stopped):
     (stopped / "checkpoint-4").rename(stopped / ".previous-checkpoint-4")
     (stopped / ".partial-123").mkdir()
@@ -63,12 +64,13 @@ def test_a_kill_while_one_checkpoint_replaces_another_loses_neither(stopped):
     assert not list(stopped.glob(".p*"))
 
 
+@pytest.mark.slow
 @posix
 def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(stopped, unbroken):
     program = """
 import os, sys
 from tests.support import train_here
-from woodshed_trainer.training import optimizers
+from woodshed_trainer.optim import optimizers
 optimizers.save = lambda *arguments: os.kill(os.getpid(), 9)  # after the weights, before the rest
 train_here(out=sys.argv[1])
 """
@@ -80,6 +82,7 @@ train_here(out=sys.argv[1])
     assert largest_difference(stopped, unbroken[0]) == 0
 
 
+@pytest.mark.slow
 @posix
 def test_a_checkpoint_is_on_the_disk_before_it_is_named_and_before_an_older_one_goes(stopped, monkeypatch):
     synced, seen = [], []
@@ -108,6 +111,7 @@ def test_a_copy_without_its_hidden_files_is_no_fresh_start_either(stopped):
         train_here(out=stopped)
 
 
+@pytest.mark.slow
 def test_a_failure_keeps_the_steps_before_it(job, unbroken, tmp_path):
     out, cache = tmp_path / "run", tmp_path / "cache"
     with pytest.raises(WoodshedError, match="cache was cleared"):

@@ -10,9 +10,6 @@ from tests.trainer.families.acestep_planner.support import PLANNER, write_songs
 from woodshed_schemas.settings import FAMILIES
 from woodshed_schemas.settings.changes import REMEASURED, Change, settings_with
 
-pytestmark = pytest.mark.slow
-
-
 OTHER_VALUES = {
     "steps": 7, "default_passes": 3, "max_default_steps": 9, "max_hours": 5, "lr": 0.5, "schedule": "inverse",
     "warmup_steps": 3, "inverse_gamma": 2, "inverse_power": 2, "inverse_warmup": 0.5, "final_lr": 0.1,
@@ -34,6 +31,7 @@ OTHER_VALUES = {
 NOT_VARIED = {"epochs", "hours", "devices", "loggers", "teacher", "preview_planner"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_settings_that_keep_the_history_leave_the_held_out_loss_as_it_was(family, tmp_path):
     def base_loss(out, **changes):

@@ -11,9 +11,6 @@ from tests.trainer.report.accounts import account
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report.verdict import judge
 
-pytestmark = pytest.mark.slow
-
-
 WEIGHTS = "adapter_model.safetensors"
 QUICK = {"accumulate": 1, "validate_every": 1, "validation_levels": "0.5", "steps": 4}
 PREVIEWS = {"preview_every": 2, "preview_steps": 1, "preview_seconds": 0.2}
@@ -44,6 +41,7 @@ def run(original, tmp_path):
     return shutil.copytree(original, tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "harm",
     [shutil.rmtree, lambda best: cut(best / WEIGHTS), lambda best: cut(best / "adapter_config.json")],
@@ -85,6 +83,7 @@ def test_a_run_whose_best_was_lost_is_judged_by_all_that_it_measured():
     assert "Keep best/ (step 30), whose error is 30% lower" in judge(lost).advice
 
 
+@pytest.mark.slow
 def test_a_resume_takes_best_and_adapter_back_to_its_checkpoint(run, tmp_path):
     """A run sized by hours need not repeat the steps that came after it."""
     saved, killed = (run / "best" / WEIGHTS).read_bytes(), tmp_path / "killed"
@@ -113,6 +112,7 @@ def test_damaged_previews_are_named_and_the_base_models_is_made_again(run):
     assert base.read_bytes() == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [{"preview_prompt": "other", "preview_steps": 2, "preview_seed": 9}, {"cfg_dropout_prob": 0.9}],

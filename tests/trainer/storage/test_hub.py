@@ -21,9 +21,6 @@ from woodshed_trainer.runtime.watch import Stop, Watch
 from woodshed_trainer.storage import hub_cache, hub_damage, hub_requests
 from woodshed_trainer.storage.hub import download, local_copy, repo_files, still_to_download
 
-pytestmark = pytest.mark.slow
-
-
 REPO, GATED, NAME = "someone/model", "someone/gated", "model.safetensors"
 WEIGHTS = Random(0).randbytes(200_000)
 ETAG = hashlib.sha256(WEIGHTS).hexdigest()
@@ -138,6 +135,7 @@ def test_a_stopped_download_goes_on_from_the_byte_that_it_reached(hub, sizes):
     assert not parts(hub)
 
 
+@pytest.mark.slow
 def test_a_killed_download_goes_on_too_in_a_process_that_was_waiting_for_it(hub):
     hub.midway = lambda path: NAME in path and hub.released.wait()
     with subprocess.Popen([sys.executable, "-c", CLIENT], stdout=subprocess.PIPE) as first:
@@ -256,6 +254,7 @@ def test_a_damaged_blob_that_no_snapshot_links_is_not_taken(hub):
     fetched()
 
 
+@pytest.mark.slow
 @posix
 def test_a_paused_download_is_named_and_gone_around_and_can_itself_go_on(hub, monkeypatch, tmp_path):
     monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_FROZEN", 0.1)
@@ -278,6 +277,7 @@ def test_a_paused_download_is_named_and_gone_around_and_can_itself_go_on(hub, mo
     assert not fetched() and not parts(hub)
 
 
+@pytest.mark.slow
 def test_a_lock_whose_holder_does_nothing_is_not_waited_for_without_end(hub, monkeypatch):
     monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_FROZEN", 0.1)
     monkeypatch.setattr("woodshed_trainer.storage.hub._WAIT_FOR_SILENT", 0.2)
@@ -314,6 +314,7 @@ def test_a_full_disk_is_named_and_what_was_written_is_kept(hub):
     fetched()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["listing", "HEAD", "GET"])
 def test_a_stalled_request_is_made_again_whatever_timeout_the_environment_sets(hub, impatient, kind):
     unused = at_first(hub, kind, [hub.released.wait])
@@ -321,6 +322,7 @@ def test_a_stalled_request_is_made_again_whatever_timeout_the_environment_sets(h
     assert not unused
 
 
+@pytest.mark.slow
 def test_a_stall_within_a_file_costs_no_byte(hub, impatient):
     def stall_once(path):
         if NAME in path:
@@ -353,6 +355,7 @@ def test_a_busy_hub_is_given_longer_each_time_or_as_long_as_it_asks(hub, kind):
     assert hub.pauses == [1, 2, 4, 7, 55]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [(429, {}), (502, {}), (403, {}), (522, {}), (200, {})])
 def test_a_file_that_is_refused_once_is_asked_for_again(hub, answer):
     unused = at_first(hub, "GET", [answer])

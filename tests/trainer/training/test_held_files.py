@@ -10,8 +10,6 @@ from tests.trainer.conftest import largest_difference, named
 from woodshed_schemas import files
 from woodshed_schemas.errors import WoodshedError
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def refuse(monkeypatch):
@@ -46,6 +44,7 @@ def test_a_scanner_that_holds_each_new_file_for_a_moment_goes_unnoticed(job, unb
     assert largest_difference(tmp_path / "run", unbroken[0]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_released", [True, False])
 def test_a_held_best_folder_is_a_warning_and_is_replaced_when_it_can_be(job, unbroken, tmp_path, refuse, is_released):
     out, held = tmp_path / "run", {"best"}

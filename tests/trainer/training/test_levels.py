@@ -24,7 +24,9 @@ def layout_of(name, folder):
     like = variant("turbo" if "turbo" in name else "base")
     shutil.copytree(like.parent, folder / "models", copy_function=shutil.copyfile)
     (folder / "models").chmod(0o755)
-    return locate(str((folder / "models" / like.name).rename(folder / "models" / f"acestep-v15-{name}")), Watch())[0]
+    return locate(
+        str((folder / "models" / like.name).rename(folder / "models" / f"acestep-v15-{name}")), Watch()
+    ).layout
 
 
 def assert_covered(played, trained, validated):

@@ -13,8 +13,6 @@ from woodshed_schemas.settings import DdpmSettings
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.training.loggers import check_loggers, open_loggers
 
-pytestmark = pytest.mark.slow
-
 
 def settings(*loggers):
     return DdpmSettings(family="ddpm", data="pictures", model="ddpm", loggers=loggers)
@@ -115,6 +113,7 @@ def test_a_logger_that_cannot_start_leaves_the_others_working(tmp_path):
     assert len(rows(tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_wandb_reads_back_one_run_across_a_resume(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)

@@ -10,8 +10,6 @@ from tests.support import train_here
 from tests.trainer.conftest import largest_difference, named, stop_at, weights
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
-pytestmark = pytest.mark.slow
-
 
 def test_a_run_reports_each_update_and_leaves_what_it_names(unbroken):
     out, events = unbroken
@@ -28,6 +26,7 @@ def test_a_run_reports_each_update_and_leaves_what_it_names(unbroken):
     assert report["base_loss"] == pytest.approx(named(events, "validation")[0].loss)
 
 
+@pytest.mark.slow
 def test_validation_previews_and_saves_do_not_alter_the_result(job, unbroken, tmp_path):
     busy = {"validate_every": 1, "preview_every": 3, "preview_steps": 2, "save_every": 1, "keep_checkpoints": 3}
     events = train_here(**job | busy, out=tmp_path / "run")
@@ -38,6 +37,7 @@ def test_validation_previews_and_saves_do_not_alter_the_result(job, unbroken, tm
     ]
 
 
+@pytest.mark.slow
 def test_a_short_last_group_is_averaged_over_its_own_size(job, tmp_path):
     """Seven songs make one step whether a step may hold seven or twenty."""
     plain = job | {"steps": 1, "optimizer": "sgd", "max_grad_norm": 0, "lr": 1}
@@ -46,6 +46,7 @@ def test_a_short_last_group_is_averaged_over_its_own_size(job, tmp_path):
     assert largest_difference(tmp_path / "7", tmp_path / "20") == 0
 
 
+@pytest.mark.slow
 def test_a_failed_preview_is_only_a_warning(job, unbroken, tmp_path):
     def block_previews(event):
         if event.event == "step":
@@ -56,6 +57,7 @@ def test_a_failed_preview_is_only_a_warning(job, unbroken, tmp_path):
     assert largest_difference(tmp_path / "run", unbroken[0]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
     [lambda values: values * math.nan, lambda values: values + (values - values.detach()).abs().sqrt()],
@@ -95,6 +97,7 @@ def test_with_no_length_it_chooses_one_and_says_so(job, tmp_path):
     assert any(f"takes {step.total_steps} steps" in note.message for note in named(events, "note"))
 
 
+@pytest.mark.slow
 def test_length_by_hours_runs_the_schedule_down_as_the_time_ends(job, tmp_path, each_pass, monkeypatch):
     from woodshed_trainer.runtime import watch
 
@@ -109,6 +112,7 @@ def test_length_by_hours_runs_the_schedule_down_as_the_time_ends(job, tmp_path, 
     assert 0 < steps[-1].lr < job["lr"] / 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adafactor", "torch.optim.RMSprop"])
 def test_other_optimizers_train_and_resume_exactly(job, unbroken, tmp_path, optimizer):
     settings = job | {"optimizer": optimizer, "holdout": 0, "steps": 3}

@@ -14,9 +14,8 @@ from woodshed_schemas.runs.resolve import continuation
 from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.runtime import watch
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_stops_in_mid_accumulation_resume_bit_for_bit_from_a_moved_folder(job, unbroken, tmp_path, each_pass):
     out, passes, losses = tmp_path / "run-0", [], []
 
@@ -30,7 +29,7 @@ def test_stops_in_mid_accumulation_resume_bit_for_bit_from_a_moved_folder(job, u
         events = train_here(**job, out=out)
         losses += [step.loss for step in named(events, "step")]
         saved = progress(out / f"checkpoint-{events[-1].global_step}")
-        assert (events[-1].event, saved["step"], saved["rounds"]) == ("stopped", *expected)
+        assert (events[-1].event, saved["step"], saved["passes"]) == ("stopped", *expected)
         out = out.rename(tmp_path / f"run-{number}")
     losses += [step.loss for step in named(train_here(out=out), "step")]
     assert passes == list(range(14)), "no clip is lost or repeated"
@@ -38,6 +37,7 @@ def test_stops_in_mid_accumulation_resume_bit_for_bit_from_a_moved_folder(job, u
     assert largest_difference(out, unbroken[0]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", ["scan", "encode", "validate", "preview", "check"])
 def test_a_stop_in_any_phase_is_honoured_and_resumable(job, unbroken, tmp_path, phase):
     out = tmp_path / "run"
@@ -68,6 +68,7 @@ def test_after_epoch_finishes_the_epoch(job, tmp_path):
     assert [event.epoch for event in named(events, "epoch_end")] == [1]
 
 
+@pytest.mark.slow
 def test_time_bounds_what_is_at_risk_and_the_limit_ends_in_a_resumable_stop(
     job, unbroken, tmp_path, each_pass, monkeypatch
 ):
@@ -78,7 +79,7 @@ def test_time_bounds_what_is_at_risk_and_the_limit_ends_in_a_resumable_stop(
     def note_saves(event):
         if event.event == "checkpoint":
             state = progress(out / f"checkpoint-{event.global_step}")
-            saved.append(state["position"] + state["rounds"])
+            saved.append(state["position"] + state["passes"])
 
     ending = train_here(note_saves, **job, max_hours=0.5, out=out)[-1]
     assert (ending.event, ending.reason) == ("stopped", "the time limit was reached")
@@ -99,7 +100,7 @@ def test_a_stop_within_a_long_pass_never_costs_the_passes_before_it(job, unbroke
 
     monkeypatch.setattr(family, "losses", losses)
     train_here(**job, out=out)
-    assert progress(out / "checkpoint-1")["rounds"] == 2
+    assert progress(out / "checkpoint-1")["passes"] == 2
 
 
 def test_the_time_limit_counts_what_the_job_spent_before_a_release(job, tmp_path, monkeypatch):
@@ -107,6 +108,7 @@ def test_the_time_limit_counts_what_the_job_spent_before_a_release(job, tmp_path
     assert train_here(**job, max_hours=1, out=tmp_path / "run")[-1].reason == "the time limit was reached"
 
 
+@pytest.mark.slow
 def test_after_short_songs_a_stop_is_still_given_time_for_a_long_one(job, tmp_path, each_pass, monkeypatch):
     songs, clock, took = shutil.copytree(job["data"], tmp_path / "songs"), watch.now.__self__, []
     write_tune(songs / "5.wav", 5, seconds=12)
@@ -122,6 +124,7 @@ def test_after_short_songs_a_stop_is_still_given_time_for_a_long_one(job, tmp_pa
     assert all(seconds <= announced < 2000 for seconds, announced in took[1:])
 
 
+@pytest.mark.slow
 def test_songs_and_model_that_moved_along_with_the_run_are_found(job, unbroken, tmp_path):
     songs = shutil.copytree(job["data"], (project := tmp_path / "project") / "songs")
     model = shutil.copytree(job["model"].parent, project / "models") / job["model"].name
@@ -135,6 +138,7 @@ def test_songs_and_model_that_moved_along_with_the_run_are_found(job, unbroken, 
         continuation(run, {}, no_hub)
 
 
+@pytest.mark.slow
 def test_another_number_of_threads_is_warned_of(stopped):
     torch.set_num_threads((before := torch.get_num_threads()) + 1)
     try:

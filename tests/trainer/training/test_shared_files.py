@@ -8,9 +8,6 @@ import pytest
 from tests.support import train_here
 from tests.trainer.families.ddpm.support import draw_pictures, write_pipeline
 
-pytestmark = pytest.mark.slow
-
-
 HOSTILE = "red\x1b[31m \u202egnp.exe"
 
 
@@ -30,11 +27,13 @@ def written(request, job, tmp_path_factory):
     return folder / "ours"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no umask")
 def test_tensor_files_follow_the_umask(written):
     assert {stat.S_IMODE(file.stat().st_mode) for file in written.rglob("*.safetensors")} == {0o640}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["report.html", "adapter/README.md"])
 def test_escapes_and_direction_overrides_are_spelled_out(written, page):
     text = (written / "run" / page).read_text(encoding="utf-8")

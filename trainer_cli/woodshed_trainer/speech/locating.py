@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import constants
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
 from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.settings.songs import SPEECH_MODEL, SPEECH_MODEL_VARIABLE
@@ -26,7 +27,8 @@ def chosen(model: str | None) -> str:
 
 
 def refusal(cause: str) -> SettingsError:
-    return SettingsError(f"{cause}; set {ARGUMENT} to Whisper's folder, or to a hub id like {SPEECH_MODEL}.", ARGUMENT)
+    remedy = "set " + setting(ARGUMENT) + f" to Whisper's folder, or to a hub id like {SPEECH_MODEL}."
+    return SettingsError(f"{cause}; " + remedy, ARGUMENT)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -13,8 +13,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.state.checkpoints import read_state
 
-pytestmark = pytest.mark.slow
-
 ALBUM = [f"Albums/First/{name}.flac" for name in ("01 Fantasma", "02 Harbour", "03 Kettle", "04 Tide", "05 Rain")]
 MIXES = ["Mixes/Fantasma v2.wav", "Mixes/Harbour (master).mp3"]
 ODD = [
@@ -44,6 +42,7 @@ def journey(job, tmp_path_factory):
     return folder, before, settings, train_here(**settings, out=folder / "run")
 
 
+@pytest.mark.slow
 def test_a_catalogue_goes_from_inspect_to_an_exported_middle_step_and_stays_as_it_was(journey, tmp_path):
     folder, before, settings, events = journey
     assert {skipped.name for skipped in commands.inspect(settings, Watch()).skipped} == {*ODD, *KICKS, ALBUM[4]}
@@ -74,6 +73,7 @@ def moved(journey, tmp_path):
     return (tmp_path / "old").rename(tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_a_run_that_moved_with_its_labels_keeps_its_versions_and_history(journey, moved, monkeypatch):
     monkeypatch.setattr("woodshed_trainer.data.songs.scan.join_versions", lambda files, likeness: None)
     events = train_here(out=moved / "run")
@@ -81,6 +81,7 @@ def test_a_run_that_moved_with_its_labels_keeps_its_versions_and_history(journey
     assert largest_difference(moved / "run", journey[0] / "run") == 0
 
 
+@pytest.mark.slow
 def test_another_choice_of_files_or_of_the_split_continues_in_a_new_folder(moved):
     (moved / "labels/labels.csv").write_text(SHEET + "04 Tide,held out,\n")
     with pytest.raises(SettingsError, match=r"the `use` of Albums/First/04 Tide\.flac has changed"):
@@ -91,6 +92,7 @@ def test_another_choice_of_files_or_of_the_split_continues_in_a_new_folder(moved
     assert set(record.held_out) == {ALBUM[0], MIXES[0], *ODD[:4], ALBUM[3]}
 
 
+@pytest.mark.slow
 def test_a_run_that_began_with_a_reference_track_goes_on_with_it(job, tmp_path, monkeypatch):
     for name in (*ALBUM[:2], ODD[5]):
         song(tmp_path / "Music" / name, 2)
@@ -99,4 +101,4 @@ def test_a_run_that_began_with_a_reference_track_goes_on_with_it(job, tmp_path, 
         patch.setattr("woodshed_trainer.data.songs.scan.LEFT_OUT", ())
         train_here(stop_at(tmp_path / "run", 1), **settings)
     assert train_here(out=tmp_path / "run")[-1].event == "done"
-    assert ODD[5] in read_state(tmp_path / "run" / "checkpoint-2").items
+    assert ODD[5] in read_state(tmp_path / "run" / "checkpoint-2").data.items

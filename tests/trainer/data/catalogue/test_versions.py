@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from tests.support import as_printed
 from tests.trainer.data.folders import fill, labels_of, scan, song, warned
 from woodshed_schemas.protocol.items import Item
 from woodshed_trainer.data.catalogue.oddities import mark_oddities
@@ -128,7 +129,7 @@ def test_the_suggested_flags_leave_out_what_they_name_and_nothing_else(tmp_path)
     items, suggestions = reviewed(tmp_path, wanted | {name: one[name] for one in odd.values() for name in one})
     assert {one.looks_like: set(one.names) for one in suggestions} == {kind: set(odd[kind]) for kind in odd}
     for one in suggestions:
-        typed = shlex.split(one.message.partition(" would ")[0])
+        typed = shlex.split(as_printed(one.message).partition(" would ")[0])
         assert (set(typed[::2]), typed[1::2]) == ({"--skip"}, one.skip)
         left_out = set(filter(Skips(one.skip).reason, items))
         assert left_out >= set(one.names)

@@ -13,9 +13,6 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.userfiles.formats import SUFFIXES
 from woodshed_trainer.data.songs.audio import read_blocks, write_audio
 
-pytestmark = pytest.mark.slow
-
-
 SOUND = tune(2, rate=44_100)
 
 

@@ -15,9 +15,6 @@ from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.data.songs.estimates import can_estimate
 from woodshed_trainer.runtime.watch import Stop, Watch
 
-pytestmark = pytest.mark.slow
-
-
 needs_estimator = pytest.mark.skipif(not can_estimate(), reason="sonara has no wheel for this machine")
 
 
@@ -44,6 +41,7 @@ def test_the_awkward_folder_reads_as_expected():
     assert all(warned(found, name) for name in ("gone.wav", "a/01.json", "half.flac: it is cut off"))
 
 
+@pytest.mark.slow
 @needs_estimator
 @pytest.mark.parametrize(("bpm", "key"), [(76, "D major"), (116, "Bb major"), (131, "G minor"), (151, "B minor")])
 def test_missing_tempo_and_key_are_estimated_and_marked(tmp_path, bpm, key):

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from tests.support import REFERENCE, no_hub
+from tests.support import REFERENCE, as_printed, no_hub
 from tests.trainer.adapters import comfyui
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.folder import RunFolder
@@ -26,9 +26,6 @@ from woodshed_trainer.families.export_files import read_notes
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
-
-pytestmark = pytest.mark.slow
-
 
 KINDS = get_args(get_args(AdapterKind)[0])
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
@@ -120,6 +117,7 @@ def assert_reads_back(path, changes, strength=1):
     torch.testing.assert_close(as_matrices({Q: layers[Q]})[Q], BASE[Q])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include", [ATTENTION, NO_QUERY])
 @pytest.mark.parametrize("kind", ["lora", "dora", "lora-xs", "dora-rows-xs"])
 def test_a_runs_adapter_plays_as_trained_in_the_app_and_in_diffusers(tmp_path, kind, include):
@@ -128,6 +126,7 @@ def test_a_runs_adapter_plays_as_trained_in_the_app_and_in_diffusers(tmp_path, k
     assert_changes(in_diffusers(run.adapter), changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "include"), [*((kind, ATTENTION) for kind in KINDS), ("bora", NO_QUERY)])
 def test_every_kind_makes_the_same_change_in_every_program(tmp_path, kind, include):
     run, changes = trained(tmp_path, kind, include)
@@ -143,6 +142,7 @@ def in_comfyui(file, **version):
     return {name: played[f"base_model.model.{name}"] - weight for name, weight in BASE.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_exact_in_comfyui_whichever_norm_it_divides_by(tmp_path, kind):
     run, changes = trained(tmp_path, kind)
@@ -158,7 +158,7 @@ def test_a_compact_dora_suits_the_norm_that_comfyui_divides_by_today(tmp_path):
         commands.export({"run": run.path, "target": "comfyui", "out": tmp_path / name, "compact": compact}, Watch())
         for name, compact in (("whole.safetensors", False), ("compact.safetensors", True))
     )
-    assert "MB" in whole.message and "--compact writes a small file" in whole.message
+    assert "MB" in whole.message and "--compact writes a small file" in as_printed(whole.message)
     assert "plays it wrongly" in compact.message
     torch.testing.assert_close(in_comfyui(compact.path, adapted_norm=False)[Q], changes[Q])
     assert not torch.allclose(in_comfyui(compact.path, adapted_norm=True)[Q], changes[Q], atol=1e-3)
@@ -185,6 +185,7 @@ def test_a_kind_that_a_program_lacks_is_rejected_by_it_and_not_played_wrongly(tm
     assert "--for acestep" in (run.adapter / "README.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include", [ATTENTION, NO_QUERY])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_run_starts_from_the_same_change_whatever_its_alpha(tmp_path, kind, include):
@@ -270,7 +271,7 @@ def test_export_refuses_what_would_lose_a_file_or_not_load(tmp_path):
     before = set(tmp_path.iterdir())
     for target, out, said in [
         ("comfyui", taken, "already exists"),
-        ("stable-audio", tmp_path / "new", "is for ACE-Step"),
+        ("stable-audio", tmp_path / "new", "trains ACE-Step, whose export"),
         ("acestep", tmp_path / "new.safetensors", "loads a folder"),
         ("acestep", tmp_path / "v1.5.safetensors", "such as .*v1_5.$"),
         ("acestep", tmp_path / "mine-v1.5", "dot in its name; give a name such as .*mine-v1_5.$"),
@@ -288,8 +289,8 @@ def test_playback_settings_travel_with_the_adapter(tmp_path):
         assert str(MODEL.parent) not in text
         assert "trained on: 32 steps, guidance 7 and shift 3, with the Euler sampler and DCW off" in text
         assert "default model: 8 steps, guidance 1 and shift 3, with the Euler sampler and DCW on" in text
-        assert "turn Think off" in text and 'On a Mac, untick "MLX DiT"' in text
-    assert "turn `generate_audio_codes` off" in (run.adapter / "README.md").read_text(encoding="utf-8")
+        assert "Turn Think off" in text and 'On a Mac, untick "MLX DiT"' in text
+    assert "Turn `generate_audio_codes` off" in (run.adapter / "README.md").read_text(encoding="utf-8")
     told = commands.export({"run": run.path, "target": "acestep", "out": tmp_path / "again"}, Watch()).message
     assert 'On a Mac, untick "MLX DiT"' in told and "DCW off" in told
     assert read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"

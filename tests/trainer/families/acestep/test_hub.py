@@ -52,7 +52,7 @@ def hub(tmp_path):
 
 def test_a_short_name_fetches_what_is_needed_once_and_variants_share_their_siblings(hub):
     configs = {(repo, name) for repo, name in NEEDED if name.endswith("config.json")}
-    _, lacking = locate("acestep", Watch(), weights=False)
+    lacking = locate("acestep", Watch(), weights=False).download
     assert hub.sent == configs
     assert lacking == sum(len(REPOS[repo][name]) for repo, name in NEEDED - configs)
 
@@ -91,7 +91,7 @@ def test_another_programs_older_snapshots_are_used_without_a_request(hub):
 
 
 def test_a_model_that_was_only_planned_blames_the_connection_when_there_is_none(hub, monkeypatch):
-    _, lacking = locate("acestep", Watch(), weights=False)
+    lacking = locate("acestep", Watch(), weights=False).download
     hub.before = lambda method, path: hang_up()
     monkeypatch.setattr("woodshed_trainer.storage.hub._RECONNECTS", 0)
     assert locate("acestep", Watch(), weights=False).download == lacking

@@ -24,8 +24,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
 
 def condition_and_loss(model, folder):
     assert detect_family(str(model), no_hub)[0] == "acestep"
@@ -39,6 +37,7 @@ def edit_config(model, **changes):
     (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | changes))
 
 
+@pytest.mark.slow
 def test_the_diffusers_layout_in_shards_is_the_same_model(tmp_path):
     stock.pipeline(variant("base")).save_pretrained(tmp_path / "model", max_shard_size="100KB")
     assert len(list((tmp_path / "model" / "transformer").glob("*.safetensors"))) > 1
@@ -46,6 +45,7 @@ def test_the_diffusers_layout_in_shards_is_the_same_model(tmp_path):
     assert_close((condition, loss), (TENSORS["base.condition.lyrics"][0], TENSORS["base.loss"].reshape(())))
 
 
+@pytest.mark.slow
 def test_official_shards_behind_a_link_are_the_same_model(spare_model, tmp_path):
     weights = {key: tensor.clone() for key, tensor in load_file(spare_model / "model.safetensors").items()}
     (spare_model / "model.safetensors").unlink()
@@ -57,6 +57,7 @@ def test_official_shards_behind_a_link_are_the_same_model(spare_model, tmp_path)
     assert_close(condition_and_loss(tmp_path / "link", tmp_path)[1], TENSORS["base.loss"].reshape(()))
 
 
+@pytest.mark.slow
 def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_path):
     narrower = {"hidden_size": 48, "intermediate_size": 80, "num_attention_heads": 2, "num_key_value_heads": 1}
     sizes = MINIATURE.variant | {f"encoder_{name}": value for name, value in narrower.items()}
@@ -88,7 +89,7 @@ def test_xl_has_a_narrower_conditioner_and_puts_its_token_before_the_timbre(tmp_
 )
 def test_only_is_turbo_turns_guidance_off(spare_model, name, config, expected):
     edit_config(spare_model, **config)
-    assert locate(str(spare_model.rename(spare_model.with_name(name))), Watch())[0].playback == expected
+    assert locate(str(spare_model.rename(spare_model.with_name(name))), Watch()).layout.playback == expected
 
 
 @pytest.mark.parametrize(
@@ -108,6 +109,7 @@ def test_an_incomplete_folder_is_refused_before_the_trainer_starts(spare_model, 
     assert refusal.value.argument == "model"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "key"),
     [

@@ -20,9 +20,6 @@ from woodshed_trainer.families.acestep.previews import preview_window
 from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 SUNG, UNLABELLED = {"lyrics": "la la"}, {"lyrics": None}
 
 
@@ -58,6 +55,7 @@ def test_a_clip_is_told_its_length_and_its_lyrics(miniature, tmp_path, labels, v
     assert [warning in message for message in watch.warnings] == ([True] if warning else [])
 
 
+@pytest.mark.slow
 def test_the_model_hears_all_of_a_sung_song_and_a_window_of_an_instrumental(miniature, tmp_path):
     (write_tunes(tmp_path, [1, 1]) / "tune0.lyrics.txt").write_text("la la")
     family, items = prepared(miniature, tmp_path, clip_seconds=0.4, sung_clip_seconds=2)
@@ -78,6 +76,7 @@ def test_a_preview_sings_the_opening_lines(miniature, tmp_path):
         assert clip.text.lyrics == told("\n".join(lines[: 1 + count]))
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_real_sung_songs_train_whole_with_their_lyrics_and_the_loss_falls(miniature, tmp_path, monkeypatch):
     heard, real = set(), AceStep.loss

@@ -26,9 +26,6 @@ from woodshed_trainer.process import commands, labelling
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 LABELS = {name: SONG[name] for name in ("lyrics", "language", "bpm", "keyscale", "timesignature")}
 GREEDY = TENSORS["greedy.guided.codes"].view(1, -1)
 
@@ -85,6 +82,7 @@ def test_hints_replace_the_silence_and_short_ones_are_followed_by_its_start():
     assert_close(context_latents(silence, 128, short), TENSORS["turbo.short_context"][0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "given"),
     [
@@ -144,7 +142,7 @@ def test_a_wrong_request_gets_one_sentence_before_any_planning(given, argument, 
 
 def test_a_planners_adapter_given_to_the_transformer_is_refused_before_any_planning(tmp_path):
     events = []
-    with pytest.raises(SettingsError, match="--planner-adapter"):
+    with pytest.raises(SettingsError, match="as planner_adapter"):
         sample(tmp_path / "out.safetensors", Watch(events.append), adapter=write_lora(tmp_path / "lora"))
     assert not any(event.phase == "plan" for event in named(events, "phase"))
 
@@ -163,6 +161,7 @@ def hinted_family(name, folder, latents, seconds, **values):
     return prepared(variant(name), folder, [item], cfg_dropout_prob=0, **values)[0], item
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["base", "turbo"])
 def test_a_hinted_clip_has_the_official_context_condition_and_loss(name, tmp_path):
     latents, noise, noisy = (support.TENSORS[f"train.{part}"][0] for part in ("latents", "noise", "noisy"))
@@ -197,6 +196,7 @@ def test_a_share_of_windows_get_the_hints_of_their_own_frames_and_held_out_ones_
     assert not any(clip[4:] for clip in clips(family, item, 20, timestep=0.5))
 
 
+@pytest.mark.slow
 def test_a_hinted_run_previews_both_ways_names_the_switches_and_resumes_exactly(tmp_path):
     values = {"data": write_tunes(tmp_path / "songs", [0.4]), "model": variant("turbo"), "estimate": False}
     values |= {"steps": 2, "accumulate": 2, "rank": 4, "hint_prob": 0.5, "preview_planner": PLANNER}
@@ -217,6 +217,7 @@ def test_a_hinted_run_previews_both_ways_names_the_switches_and_resumes_exactly(
     assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "run"), tolerance=0)
 
 
+@pytest.mark.slow
 def test_label_drafts_only_the_missing_captions_and_marks_them(tmp_path):
     songs = write_tunes(tmp_path / "songs", [0.4, 0.4])
     (songs / "tune1.caption.txt").unlink()

@@ -19,6 +19,7 @@ from woodshed_trainer.families.acestep.planner.text import Metadata, Vocabulary
 from woodshed_trainer.families.acestep.planner.writing import code_logits, write_plan
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage.locating import Located
 
 CODES = TENSORS["base.codes"].flatten()
 GUIDED = Metadata(**CASES["greedy"]["guided"]["given"])
@@ -165,14 +166,15 @@ def test_only_the_planner_is_downloaded_and_then_it_needs_no_connection(tmp_path
     repos = {MAIN_REPO: files_in(PLANNER, f"{inner}/") | files_in(variant("turbo"), "acestep-v15-turbo/")}
     repos["ACE-Step/acestep-v15-base"] = files_in(variant("base"))
     with serving(repos, tmp_path) as hub:
-        folder, lacking = locate_planner("acestep-planner", Watch(), weights=False)
+        planned = locate_planner("acestep-planner", Watch(), weights=False)
+        folder = planned.layout
         assert {path.name for path in folder.iterdir()} == {"config.json", "tokenizer.json"}
-        assert lacking >= (PLANNER / "model.safetensors").stat().st_size
-        assert locate_planner("acestep-planner", Watch()) == (folder, 0)
+        assert planned.download >= (PLANNER / "model.safetensors").stat().st_size
+        assert locate_planner("acestep-planner", Watch()) == Located(folder)
         assert [path.name for path in folder.parent.iterdir()] == [inner]
         assert files_in(folder) == files_in(PLANNER)
         with pytest.raises(SettingsError, match="holds no planner") as refusal:
             locate_planner("ACE-Step/acestep-v15-base", Watch(), argument="planner")
         assert refusal.value.argument == "planner"
         hub.repos.clear()
-        assert locate_planner("acestep-planner", Watch()) == (folder, 0)
+        assert locate_planner("acestep-planner", Watch()) == Located(folder)

@@ -23,9 +23,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 AS_GIVEN = {"kept_rules": ["empty lyrics"]}  # the official values for missing labels are those of an empty lyric
 LEVEL = CASES["train"]["t"]
 CLEAN, NOISE, NOISY = (TENSORS[f"train.{name}"][0] for name in ("latents", "noise", "noisy"))
@@ -39,6 +36,7 @@ def output(family, condition):
     return family.network(NOISY, torch.tensor(LEVEL), condition, context_latents(family.silence, len(NOISY)))
 
 
+@pytest.mark.slow
 def test_a_wav_file_is_cached_as_the_official_posterior(tmp_path):
     soundfile.write(tmp_path / "song.wav", TENSORS["vae.audio_pcm16"][0].T.numpy(), 48000)
     family, (item,) = prepared(variant("base"), tmp_path)
@@ -56,7 +54,7 @@ def test_labels_become_the_official_text_and_tokens(label, tmp_path):
 
 
 def test_the_prompt_goes_through_all_of_qwen():
-    encode = open_text_encoder(locate(str(variant("base")), Watch())[0], CPU)
+    encode = open_text_encoder(locate(str(variant("base")), Watch()).layout, CPU)
     assert_close(encode(text_of("lyrics"))["prompt"], TENSORS["text.lyrics.prompt_hidden"][0])
 
 

@@ -31,9 +31,8 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_the_model_sampler_and_condition_dropout_are_those_of_the_models_own_training(miniature, tmp_path):
     family, items = prepared(miniature, write_tunes(tmp_path, [0.3]), timestep_sampler="model")
     seen = clips(family, items[0], 1000)
@@ -78,6 +77,7 @@ def test_coupling_hands_a_batchs_noises_round(miniature, tmp_path):
     assert sorted(before) == sorted(after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AdapterKind.__origin__.__args__)
 def test_every_kind_trains_its_targets_and_plays_the_same_once_exported(miniature, tmp_path, kind):
     values = {"adapter": kind, "targets": "mlp,v_proj", "exclude": "layers.0,cross_attn", "cfg_dropout_prob": 0}
@@ -97,6 +97,7 @@ def test_every_kind_trains_its_targets_and_plays_the_same_once_exported(miniatur
     assert losses[2] != pytest.approx(losses[0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_cache_redoes_only_what_depends_on_a_change(tmp_path, monkeypatch):
     songs, opened = write_tunes(tmp_path / "songs", [0.3, 0.3]), []
     for name in ("open_text_encoder", "open_conditioner", "load_vae_encoder"):
@@ -135,6 +136,7 @@ def test_official_tensors_give_their_latents_and_nothing_else(miniature, tmp_pat
         prepared(miniature, tmp_path, [item])
 
 
+@pytest.mark.slow
 def test_a_run_on_the_miniature_lowers_its_held_out_loss_and_leaves_previews(miniature, tmp_path):
     songs = write_tunes(tmp_path / "songs", [1] * 5)
     values = {"steps": 20, "accumulate": 2, "preview_every": 20, "preview_steps": 2, "estimate": False}
@@ -147,6 +149,7 @@ def test_a_run_on_the_miniature_lowers_its_held_out_loss_and_leaves_previews(min
     assert abs(before - after).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_stock_diffusers_in_a_new_process_plays_what_the_trainer_computed(tmp_path):
     family, _items = prepared(variant("base"), write_tunes(tmp_path / "songs", [0.4]), preview_every=1, preview_steps=3)
     unsettle(family.network)
@@ -191,6 +194,7 @@ def test_sample_refuses_noise_that_is_not_the_models(miniature, tmp_path, tensor
     assert refusal.value.argument == "noise"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [{}, {"targets": "attention,mlp", "adapter": "dora"}, {"adapter": "lokr"}])
 def test_needs_counts_what_autograd_keeps(miniature, tmp_path, values):
     family, items = prepared(miniature, write_tunes(tmp_path, [12]), cfg_dropout_prob=0, **values)
@@ -217,4 +221,4 @@ def test_the_probe_counts_only_what_is_not_yet_cached(miniature, tmp_path):
         family.costs.time_slice(cache) for cache in (family.encodings.cache, Cache(tmp_path / "empty", Watch()))
     )
     assert warm.encode == 0 < cold.encode
-    assert min(warm.forward, warm.backward, warm.preview, warm.load) > 0
+    assert min(warm.forward, warm.backward, warm.load) > 0

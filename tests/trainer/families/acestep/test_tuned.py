@@ -12,7 +12,7 @@ from woodshed_trainer.families.acestep import convolution, vae
 from woodshed_trainer.families.acestep.model import as_network
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
 
 
 # With a window of 4 patches: no mask, the first length with one, the last dense one, and chunks, ragged or not.

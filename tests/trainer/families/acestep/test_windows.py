@@ -12,7 +12,6 @@ from woodshed_trainer.families.acestep.text import lyrics_text, song_text
 from woodshed_trainer.families.acestep.windows import windows
 from woodshed_trainer.runtime.hardware import CPU
 
-pytestmark = pytest.mark.slow
 LRC = """[Verse]
 [00:02.00]the kettle hums
 [00:02.80]we fold the map

@@ -19,7 +19,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
 TOKENS = TENSORS["text.lyrics.target_ids"].view(1, -1)[:, -32:].long()
 
 
@@ -47,6 +46,7 @@ def stock(folder):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard_bytes", [10**9, 10**6], ids=["whole", "in shards"])
 def test_the_merged_folder_gives_the_same_logits_in_stock_transformers(
     adapter, model, shard_bytes, tmp_path, monkeypatch
@@ -83,7 +83,7 @@ def test_the_file_for_comfyui_has_its_keys_and_the_same_effect(adapter, model, t
 
 @pytest.mark.parametrize(
     ("target", "name", "words"),
-    [("diffusers", "out", "diffusers does not have"), ("acestep", "out.safetensors", "from a folder")],
+    [("diffusers", "out", "diffusers can't load"), ("acestep", "out.safetensors", "loads a folder")],
 )
 def test_what_no_program_would_load_is_not_exported(adapter, target, name, words, tmp_path):
     with pytest.raises(SettingsError, match=words):
@@ -102,7 +102,7 @@ def test_comfyui_gets_the_name_of_each_size_that_it_has(adapter, tmp_path, monke
 
 def test_each_model_refuses_the_others_adapter_by_name(adapter, model):
     with pytest.raises(
-        SettingsError, match=r"planner \(acestep-5Hz-lm-0\.6B\), not its transformer.*--planner-adapter"
+        SettingsError, match=r"planner \(acestep-5Hz-lm-0\.6B\), not its transformer.*as planner_adapter"
     ):
         read_adapter(adapter)
     with pytest.raises(SettingsError, match="transformer, not its planner"):

@@ -15,10 +15,10 @@ from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
 QUICK = {"prompt": "tune", "seconds": 1, "steps": 1}
 
 
+@pytest.mark.slow
 def test_a_planners_checkpoint_plays_as_its_adapter_does(planner_run, tmp_path):
     run, _ = planner_run
     model = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-turbo"
@@ -55,6 +55,7 @@ def test_a_runs_plans_are_rendered_by_the_variant_that_made_its_codes(planner_ru
         resolved(turbo, model=BASE, codes_model=turbo)
 
 
+@pytest.mark.slow
 def test_a_planners_step_is_compared_with_the_base_planner(planner_run, tmp_path):
     comparison = commands.compare({"run": planner_run[0], "out": tmp_path / "new", "steps_kept": [6], **QUICK}, Watch())
     base, trained = (soundfile.read(clip.path)[0] for clip in comparison.clips)

@@ -15,8 +15,6 @@ from woodshed_trainer.families.acestep_planner.loss import token_losses
 from woodshed_trainer.modeling import attention
 from woodshed_trainer.runtime.hardware import CPU
 
-pytestmark = pytest.mark.slow
-
 
 def ids(name):
     return TENSORS[name].flatten().tolist()

@@ -20,11 +20,10 @@ from woodshed_trainer.families.acestep_planner.trainee import AceStepPlanner
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.ranks import Ranks
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import cadence
 from woodshed_trainer.state.history import Measurement
 from woodshed_trainer.training import validation
 from woodshed_trainer.training.stepping import Stepper
-
-pytestmark = pytest.mark.slow
 
 
 def test_three_songs_lower_the_held_out_loss_and_the_kept_step_has_its_plans_checked(planner_run):
@@ -52,7 +51,7 @@ def test_a_stop_within_a_step_resumes_to_the_same_weights(planner_job, planner_r
     with monkeypatch.context() as patch:
         patch.setattr(AceStepPlanner, "losses", losses)
         assert train_here(**planner_job, device="cpu", preview_every=0, out=out)[-1].event == "stopped"
-    assert progress(out / "checkpoint-3")["rounds"] == 1
+    assert progress(out / "checkpoint-3")["passes"] == 1
     assert "No plans were sampled" in train_here(out=out)[-1].message
     assert largest_difference(planner_run[0], out) == 0
 
@@ -75,7 +74,7 @@ def test_songs_count_by_their_tokens_in_a_step_and_in_the_held_out_loss(tmp_path
 
     probes = family.costs.probes(items)
     measured = Measurement(step=0, losses=validation.measure(family, Ranks(), items, probes))
-    assert measured.loss == pytest.approx(wanted.item()) and validation.passes(probes) == 2
+    assert measured.loss == pytest.approx(wanted.item()) and cadence.passes(probes) == 2
     stepper = Stepper(family, Ranks())
     draws = [Draw(item, 0, 0, timestep=0) for item in items]
     for draw in draws:
@@ -136,6 +135,7 @@ def test_a_wrong_folder_or_setting_is_refused_by_name(name, value, words, tmp_pa
     assert refusal.value.argument == name
 
 
+@pytest.mark.slow
 def test_the_doctor_finds_random_weights_mechanically_sound(tmp_path, monkeypatch):
     monkeypatch.setattr(doctor_hooks, "SOUND_SECONDS", 1)
     request = CheckupRequest(family="acestep_planner", model=PLANNER, device="cpu", precision="fp32", folder=tmp_path)

@@ -28,9 +28,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
@@ -50,6 +47,7 @@ def losses(family, draws):
     return torch.cat([loss.values for loss in family.losses(draws)])
 
 
+@pytest.mark.slow
 def test_a_run_learns_and_ends_as_a_pipeline_with_previews_and_a_report(data, tmp_path):
     run, previews = tmp_path / "run", {"preview_every": 30, "preview_steps": 2}
     done = train_here(**TINY | previews, data=data, out=run, steps=30, lr=5e-3, holdout=2, aspect="2:1")[-1]
@@ -62,6 +60,7 @@ def test_a_run_learns_and_ends_as_a_pipeline_with_previews_and_a_report(data, tm
     assert [Image.open(path).size for path in (run / "previews").iterdir()] == [(32, 16)] * 2
 
 
+@pytest.mark.slow
 def test_stops_previews_and_validation_leave_the_weights_of_an_unbroken_run(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "woodshed_trainer.families.ddpm.model._CPU_PIXELS", 16 * 16
@@ -143,6 +142,7 @@ def test_the_average_warms_up_and_the_base_stays_as_it_began(data):
         assert not torch.equal(losses(family, draws), base)
 
 
+@pytest.mark.slow
 def test_pictures_are_decoded_once_however_many_epochs_and_runs(tmp_path, monkeypatch):
     read, decoded = encoding.read_picture, []
     monkeypatch.setattr(encoding, "read_picture", lambda path, **size: decoded.append(path) or read(path, **size))
@@ -187,6 +187,7 @@ def test_a_model_of_another_kind_is_refused(data, tmp_path, options):
         loaded(data=data, model=write_pipeline(tmp_path, tiny_unet(**options)))
 
 
+@pytest.mark.slow
 def test_a_model_too_deep_for_the_canvas_keeps_its_outer_levels_and_stock_diffusers_samples_it(data, tmp_path):
     before, run = weights(model := write_pipeline(tmp_path / "deep", tiny_unet(256, 6))), tmp_path / "run"
     events = train_here(data=data, model=model, out=run, resolution=72, steps=1, lr=1e-7, holdout=0, preview_every=0)

@@ -25,10 +25,9 @@ def test_one_copy_of_the_weights_is_planned_and_fetched_and_its_place_is_said(hu
     locate(REPO, Watch(), weights=False)
     assert locate(REPO, Watch(), weights=False).download == len(hub.needed[WEIGHTS])
     assert (REPO, WEIGHTS) not in hub.sent
-    events = []
-    folder = locate(REPO, Watch(events.append)).layout
-    assert files_in(folder) == hub.needed
-    assert events[-1].message == f"Using the model from {folder} (the hub cache)."
+    found = locate(REPO, Watch())
+    assert files_in(found.layout) == hub.needed
+    assert found.sources == f"Using the model from {found.layout} (the hub cache)."
 
 
 def test_another_programs_older_snapshot_is_used_without_a_request(hub):

@@ -16,9 +16,6 @@ from woodshed_trainer.data.draw import Draw
 from woodshed_trainer.families.stable_audio.adapter_file import read_adapter
 from woodshed_trainer.families.trainee import trainable
 
-pytestmark = pytest.mark.slow
-
-
 FILE = "adapter_model.safetensors"
 
 
@@ -31,6 +28,7 @@ def loss(family, items):
     return next(family.losses([Draw(items[1], 0, 0, 0.5)])).values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_official_adapter_goes_in_and_comes_out_the_same(chords, tmp_path, kind):
     wanted = config_of(adapter(kind))

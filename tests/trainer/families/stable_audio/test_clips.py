@@ -18,8 +18,6 @@ from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def loaded(chords):
@@ -69,10 +67,9 @@ def test_a_window_has_its_own_duration_and_no_silence(chords):
 
 
 def test_windows_are_clamped_to_the_models_longest_with_a_note(chords):
-    events = []
-    family, items = prepared(chords, Watch(events.append))
+    family, items = prepared(chords)
     assert len(cuts(family, items[2], 1)[0].latents) == 64
-    assert any("5.94 s" in event.message for event in events if event.event != "phase")
+    assert "5.94 s" in family.costs.review(Watch())
 
 
 def test_without_attention_masking_the_padding_stays_and_is_given(chords):
@@ -89,6 +86,7 @@ def test_every_mask_leaves_something_to_learn(kind):
         assert not inpaint_mask(valid, valid, random, chosen, kind).all()
 
 
+@pytest.mark.slow
 def test_validation_has_no_augmentation_and_training_levels_are_shifted(loaded, chords):
     family, items = loaded
     other = {"polarity_flip": False, "cfg_dropout_prob": 1, "silence_extension_scale_seconds": 0}

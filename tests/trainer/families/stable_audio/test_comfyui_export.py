@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from tests.support import as_printed
 from tests.trainer.adapters import comfyui
 from tests.trainer.families.stable_audio.cases import KINDS, MODEL, adapter, close, prepared, sample, settings
 from woodshed_schemas.errors import SettingsError
@@ -18,9 +19,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
-
-pytestmark = pytest.mark.slow
-
 
 FILE = "adapter_model.safetensors"
 # As ComfyUI names the official checkpoint's transformer.
@@ -55,6 +53,7 @@ def trained_weights(run):
     return {name: w + changes[name].view(w.shape) if name in changes else w for name, w in WEIGHTS.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_exact_in_comfyui_whichever_norm_it_divides_by(tmp_path, kind):
     run = run_with(tmp_path, kind)
@@ -70,6 +69,7 @@ def test_a_compact_dora_suits_todays_comfyui_in_the_convolutions_too(tmp_path):
     torch.testing.assert_close(comfyui.patched(WEIGHTS, file, adapted_norm=False), trained_weights(run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "out", "compact"),
     [("lora-xs", "a.safetensors", False), ("bora", "v1.5", False), ("dora-rows", "a.safetensors", True)],
@@ -89,7 +89,7 @@ def test_the_duration_embedder_is_left_out_with_a_warning(tmp_path):
     run, watch = run_with(tmp_path, "lora", trigger="# mine"), Watch()
     export(run, tmp_path / "new", watch)
     text = (tmp_path / "new" / "README.md").read_text(encoding="utf-8")
-    assert "seconds_total" in watch.warnings[0] and watch.warnings[0] in text
+    assert "seconds_total" in watch.warnings[0] and as_printed(watch.warnings[0]) in text
     assert "\n    # mine\n" in text and "Load LoRA" in text and str(MODEL.parent) not in text
     with pytest.raises(SettingsError, match="only the duration embedder"):
         export(run_with(tmp_path / "other", "lora", lambda key: "seconds_total" in key), tmp_path / "nothing")
@@ -111,10 +111,10 @@ def test_a_plain_lora_needs_no_model_and_a_dora_says_when_its_model_is_another(t
 @pytest.mark.parametrize(
     ("tensors", "said"),
     [
-        ({"transformer.layers.9.self_attn.to_out.diff": torch.ones(128, 128)}, "does not fit"),
-        ({"transformer.layers.0.self_attn.to_out.lora_A.weight": torch.ones(2, 128)}, "does not fit"),
-        ({"transformer.layers.0.self_attn.to_out.diff": torch.full((128, 128), torch.nan)}, "damaged"),
-        ({"transformer.layers.0.self_attn.to_out.hada_w1_a": torch.ones(2, 128)}, "not a Stable Audio 3 adapter"),
+        ({"transformer.layers.9.self_attn.to_out.diff": torch.ones(128, 128)}, "a layer that this model lacks"),
+        ({"transformer.layers.0.self_attn.to_out.lora_A.weight": torch.ones(2, 128)}, "lacks a part of it"),
+        ({"transformer.layers.0.self_attn.to_out.diff": torch.full((128, 128), torch.nan)}, "not finite"),
+        ({"transformer.layers.0.self_attn.to_out.hada_w1_a": torch.ones(2, 128)}, "no part of a LoRA"),
     ],
 )
 def test_a_comfyui_file_that_can_not_be_played_exactly_is_refused(tmp_path, tensors, said):

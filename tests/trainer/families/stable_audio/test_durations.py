@@ -30,7 +30,9 @@ def test_a_long_song_is_told_each_windows_own_duration(song, values, durations):
         heard = family.layout.seconds_in(len(clip.latents))
         assert clip.seconds - 1 < heard <= clip.seconds
         assert family.costs.draw_effort(draw) == heard
-    assert sum(len(clip.latents) for clip in clips) / 100 == pytest.approx(family._costs.mean_frames(item), rel=0.08)
+    assert sum(len(clip.latents) for clip in clips) / 100 == pytest.approx(
+        family.costs._sizes.mean_frames(item), rel=0.08
+    )
     assert family._clip(Draw(item, 0, 0, timestep=0.5)).seconds == 6
 
 

@@ -17,9 +17,6 @@ from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.sampling import Sampler, generate
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 REPO = "stabilityai/stable-audio-3-small-music-base"
 GATED = "stabilityai/stable-audio-3-medium-base"
 

@@ -18,7 +18,7 @@ from woodshed_trainer.families.stable_audio.model import Condition
 from woodshed_trainer.families.stable_audio.vae import load_coder
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
 
 
 def diffusers_rows(name, weight):
@@ -66,6 +66,7 @@ def shaped(request, tmp_path_factory):
     return folder, *as_diffusers(folder / "official", folder / "diffusers")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["official", "diffusers"])
 @pytest.mark.parametrize(("tokens", "inpaint"), [(0, False), (5, True), (16, False), (None, True)])
 def test_output_and_gradients_are_the_stock_transformers(shaped, layout, tokens, inpaint):
@@ -85,6 +86,7 @@ def test_output_and_gradients_are_the_stock_transformers(shaped, layout, tokens,
         close(found, wanted, 1e-5)
 
 
+@pytest.mark.slow
 def test_both_layouts_code_alike_and_same_l_as_the_stock_autoencoder(shaped):
     folder, stock, _, vae = shaped
     audio, results = torch.randn(2, 140 * 4096, generator=torch.Generator().manual_seed(0)) / 4, []

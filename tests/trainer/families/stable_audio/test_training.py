@@ -18,9 +18,6 @@ from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
 
-pytestmark = pytest.mark.slow
-
-
 FILE = "adapter_model.safetensors"
 QUICK = {"model": MODEL, "estimate": False, "preview_every": 0, "clip_seconds": 2}
 
@@ -34,6 +31,7 @@ def run(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_training_lowers_the_held_out_loss(run):
     report = json.loads((run / "report.json").read_text())
     assert report["best_loss"] < 0.97 * report["base_loss"]
@@ -58,6 +56,7 @@ def test_export_copies_the_official_file_and_refuses_other_programs(run, tmp_pat
         commands.export({"run": run, "target": "acestep", "out": tmp_path / "c"}, Watch())
 
 
+@pytest.mark.slow
 def test_stop_and_resume_are_bit_exact_even_without_the_starting_adapter(chords, tmp_path):
     (start := tmp_path / "start.safetensors").write_bytes(adapter("dora-rows").read_bytes())
     values = QUICK | {
@@ -109,7 +108,7 @@ def test_inpainting_previews_mark_what_was_given_and_the_teacher_renders_once(ch
         chords, num_random_spans=1, mask_ratio_range="0.5,0.5", teacher=write_miniature(tmp_path), **quick
     )
     own, teacher = family.preview(base=True)
-    assert (own.name, own.prompt, teacher.name) == ("demo_cfg_1", "bells / chord 2", "demo_teacher_target")
+    assert (own.name, own.prompt, teacher.name) == ("demo_cfg_1", "bells / chord 0", "demo_teacher_target")
     assert own.audio.shape == teacher.audio.shape == (2, 8 * 44100)
     assert own.kept == teacher.kept
     assert all(4 <= start < end <= 6 for start, end in own.kept)
