@@ -143,8 +143,8 @@ def recomputed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 def checkpoint_activations(block: nn.Module) -> None:
     """From now on `block(...)` is `recomputed`. Its hooks, and so FSDP's, stay outside and run once.
 
-    A block that has a `recompute` flag of its own sees to that itself.
+    A block that has a `checkpointed` flag of its own sees to that itself.
     """
-    if not hasattr(block, "recompute"):
+    if not hasattr(block, "checkpointed"):
         block.forward = partial(recomputed, block.forward)
     block.checkpointed = True  # type: ignore[assignment]

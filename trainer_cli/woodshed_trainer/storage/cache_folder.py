@@ -15,6 +15,7 @@ from woodshed_schemas.settings import validated
 
 from ..runtime.watch import Watch
 
+KERNELS = "kernels"  # where numba keeps what it has compiled, two folders down
 FACTS_SUFFIX = ".woodshed.json"
 _ENTRY = re.compile(rf"[0-9a-f]{{32}}(\.safetensors|\.txt|{re.escape(FACTS_SUFFIX)})")
 _LEFTOVER = re.compile(rf"[0-9a-f]{{32}}\.(lock|busy)|{re.escape(SCRATCH)}[0-9a-f]{{12}}\.(safetensors|json|txt)")
@@ -54,17 +55,20 @@ def command(values: dict[str, Any], watch: Watch) -> CacheListing:
 def _visit(folder: Path, clear: bool) -> CacheKind | None:
     kind = CacheKind(kind=folder.name, entries=0, bytes=0)
     ours = False
-    for path in folder.iterdir():
+    compiled = list(folder.glob(f"{32 * '[0-9a-f]'}/*/*.nb[ic]")) if folder.name == KERNELS else []
+    for path in (*folder.iterdir(), *compiled):
         with suppress(FileNotFoundError):  # a running job renames its scratch files
-            if _is_ours(path):
+            if path in compiled or _is_ours(path):
                 ours = True
                 kind.entries += bool(_ENTRY.fullmatch(path.name))
                 kind.bytes += path.stat().st_size
                 if clear:
                     path.unlink()
     if clear and ours:
-        with suppress(OSError):  # it holds something else too
-            folder.rmdir()
+        emptied = {parent for path in compiled for parent in path.parents[:2]}
+        for each in sorted({folder, *emptied}, reverse=True):
+            with suppress(OSError):  # it holds something else too
+                each.rmdir()
     return kind if kind.bytes else None
 
 

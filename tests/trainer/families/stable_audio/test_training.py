@@ -104,11 +104,11 @@ def test_bf16_arithmetic_gives_nearly_the_same_gradient(chords, device):
 
 def test_inpainting_previews_mark_what_was_given_and_the_teacher_renders_once(chords, tmp_path):
     quick = {"preview_steps": 1, "preview_seconds": 2, "demo_cfg_scales": "1", "preview_prompt": "bells"}
-    family, _items = prepared(
+    family, items = prepared(
         chords, num_random_spans=1, mask_ratio_range="0.5,0.5", teacher=write_miniature(tmp_path), **quick
     )
-    own, teacher = family.preview(base=True)
-    assert (own.name, own.prompt, teacher.name) == ("demo_cfg_1", "bells / chord 0", "demo_teacher_target")
+    own, teacher = previews.render(family.network, family.encodings, items[2:], base=True)
+    assert (own.name, own.prompt, teacher.name) == ("demo_cfg_1", "bells / chord 2", "demo_teacher_target")
     assert own.audio.shape == teacher.audio.shape == (2, 8 * 44100)
     assert own.kept == teacher.kept
     assert all(4 <= start < end <= 6 for start, end in own.kept)
