@@ -1,10 +1,12 @@
 """What the host lets a language model reach. A path is judged by where it really leads, after `..` and links."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
 from woodshed_schemas.userfiles.walking import confinement
@@ -22,6 +24,14 @@ def _model_path(path: Place) -> str:
     """A file keeps its own name, which tells its variant, where a link's target may be named for its digest."""
     given = Path(os.path.expanduser(path))
     return str(_real(given.parent) / given.name if os.path.isfile(given) else _real(given))
+
+
+def _is_hidden(entry: "os.DirEntry[str]") -> bool:
+    """Windows and macOS hide by a flag, as they do AppData and Library in every home folder."""
+    found = entry.stat(follow_symlinks=False)
+    on_windows = getattr(found, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+    on_macos = getattr(found, "st_flags", 0) & stat.UF_HIDDEN
+    return entry.name.startswith(".") or bool(on_windows or on_macos)
 
 
 def _check_links(
@@ -130,6 +140,23 @@ class Limits:
         """A run's files are written to, so a link among them may not lead even to a readable folder."""
         run = _real(folder)
         _check_links(run, lambda path: _real(path).is_relative_to(run), "out", bounds="the run", hidden=True)
+
+    def playable(self, run: RunFolder) -> Settings:
+        """The run's settings, once all that playing it reads and writes is known to be within the limits."""
+        self.check_run(run.path)
+        settings = run.read_settings()
+        kind = type(settings)
+        for name in model_settings(kind):
+            model = getattr(settings, name)
+            if model and model != kind.model_fields[name].default:
+                self._check_stored(model, name)
+        return settings
+
+    def folders_in(self, folder: Path) -> list[Path]:
+        """Those that are visible and may be read, by name."""
+        with os.scandir(folder) as entries:
+            visible = [Path(entry) for entry in entries if os.path.isdir(entry) and not _is_hidden(entry)]
+        return sorted(filter(self.may_read, visible), key=lambda inner: inner.name.casefold())
 
     def _check_stored(self, value: Path | str, name: str) -> None:
         if name == "cache":  # which is made if it is missing

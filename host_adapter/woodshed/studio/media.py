@@ -10,11 +10,11 @@ from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.requests import Written
 from woodshed_schemas.userfiles.formats import read_suffixes
 
+from ..jobs.records import digest
+from ..jobs.tasks import Task
 from .web import Values, link
 from .work.limits import Absent, OutOfBounds
-from .work.records import digest
 from .work.studio import Studio
-from .work.tasks import Task
 
 CONVERTED_BYTES = 2**30  # that are kept; the least lately used go first
 

@@ -14,9 +14,9 @@ from tests.host.scripted import posix
 from tests.host.studio.support import studio_command, visiting, words
 from tests.support import no_hub
 from woodshed.cli.parser import parse
+from woodshed.jobs.timeline import timeline_of
 from woodshed.studio.work.form import checked_settings, equal_command
 from woodshed.studio.work.studio import Studio
-from woodshed.studio.work.timeline import timeline_of
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder

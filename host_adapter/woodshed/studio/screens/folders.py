@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import stat
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,10 +9,10 @@ from pathlib import Path
 from woodshed_schemas.protocol.requests import Demo
 from woodshed_schemas.userfiles.formats import SUFFIXES, read_suffixes
 
+from ...jobs.tasks import Task
 from ..web import Go, Page, Paged, Values, link
 from ..work.limits import Absent
 from ..work.studio import Studio
-from ..work.tasks import Task
 
 _PAGE = 60
 _MOST_COUNTED = 5000  # files in each folder that is listed
@@ -32,9 +31,7 @@ def folders(studio: Studio, values: Values) -> Page:
     here = limits.inside(values["path"] or allowed[0], "path")
     if not here.is_dir():
         raise Absent(f"There is no folder at {here}; it may have been moved or deleted.")
-    with os.scandir(here) as entries:
-        visible = [Path(entry) for entry in entries if os.path.isdir(entry) and not _is_hidden(entry)]
-    inner = Paged(sorted(filter(limits.may_read, visible), key=_by_name), values.count("page"), _PAGE)
+    inner = Paged(limits.folders_in(here), values.count("page"), _PAGE)
     demo = studio.tasks.get("demo") if "demo" in values else None
     return Page(
         "folders.html",
@@ -46,18 +43,6 @@ def folders(studio: Studio, values: Values) -> Page:
         recent=studio.catalogues.recent()[:5],
         demo=demo,
     )
-
-
-def _is_hidden(entry: "os.DirEntry[str]") -> bool:
-    """Windows and macOS hide by a flag, as they do AppData and Library in every home folder."""
-    found = entry.stat(follow_symlinks=False)
-    on_windows = getattr(found, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
-    on_macos = getattr(found, "st_flags", 0) & stat.UF_HIDDEN
-    return entry.name.startswith(".") or bool(on_windows or on_macos)
-
-
-def _by_name(folder: Path) -> str:
-    return folder.name.casefold()
 
 
 def _listed(folder: Path) -> Listed:

@@ -5,7 +5,6 @@ What is made here is kept in the run's folder, under comparisons/ and exports/.
 
 import os
 import random
-import re
 import secrets
 import zipfile
 from itertools import count
@@ -18,50 +17,28 @@ from starlette.responses import FileResponse, Response
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import listed
-from woodshed_schemas.protocol.requests import Comparison, Written
-from woodshed_schemas.protocol.text import Text
+from woodshed_schemas.protocol.requests import Comparison
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import find_step, kept_steps
 from woodshed_schemas.runs.listening import resolve_compare, spread
-from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.settings.paths import model_settings
+from woodshed_schemas.settings import SongSettings
 from woodshed_schemas.settings.players import PROGRAMS
 
 from ...jobs.commands import hub_files
+from ...jobs.exports import Export, Exported
+from ...jobs.records import read_record, write_record
+from ...jobs.tasks import Task
 from ..web import Go, Page, Values, link
 from ..work.limits import Absent
-from ..work.records import read_record, write_record
 from ..work.studio import Studio
-from ..work.tasks import Task
 from .run import to_latest_run
 
-_SINGLE_FILE = ("comfyui", "stable-audio")  # the others load a folder
 _TYPED = ("prompt", "lyrics", "seconds", "seed", "strengths")
 
 
 class Compared(BaseModel):
     typed: dict[str, str]
     comparison: Comparison
-
-
-class Exported(BaseModel):
-    target: str
-    step: int
-    name: str  # of the file or folder
-    download: str  # a folder's is a zip beside it
-    instructions: list[Text] = []
-    message: str = ""  # a record that has no instructions has them all in this
-
-
-def _playable(studio: Studio, folder: RunFolder) -> Settings:
-    """The run's settings, once all that playing it reads and writes is known to be within the limits."""
-    studio.limits.check_run(folder.path)
-    settings = folder.read_settings()
-    for name in model_settings(type(settings)):
-        model = getattr(settings, name)
-        if model:
-            studio.limits.model(model, name)
-    return settings
 
 
 def _comparisons(studio: Studio, folder: RunFolder) -> dict[int, Compared]:
@@ -127,7 +104,7 @@ def _refuse_second(studio: Studio, key: str) -> None:
 
 def compare(studio: Studio, values: Values) -> Go:
     job_id, folder = studio.run_named(values["run"])
-    settings = _playable(studio, folder)
+    settings = studio.limits.playable(folder)
     _refuse_second(studio, f"compare {job_id}")
     steps = values.every("steps_kept")
     if not steps:
@@ -164,27 +141,19 @@ def go_blind(studio: Studio, values: Values) -> Go:
 
 def export(studio: Studio, values: Values) -> None:
     job_id, folder = studio.run_named(values["run"])
-    settings = _playable(studio, folder)
+    settings = studio.limits.playable(folder)
     _refuse_second(studio, f"export {job_id}")
     target = values["target"]
     if target not in [player.name for player in settings.players]:
         raise SettingsError("Choose the program that will play it.", "target")
     step = find_step(folder, values.count("step") or 0, "step").step
-    stem = re.sub(r"[^\w-]+", "_", f"{folder.path.name[:80]}-step-{step}-{target}")  # the ACE-Step app refuses a dot
-    record = folder.path / "exports" / f"{stem}.json"
-    out = record.with_suffix(".safetensors" if target in _SINGLE_FILE else "")
+    wanted = Export(folder, step, target)
 
     def write(task: Task) -> None:
-        recorded = read_record(record, Exported)
-        earlier = recorded if out.exists() else None
-        request = {"run": folder.path, "step": step, "target": target, "out": out}
-        written = earlier or studio.ask(task, "export", request, Written)
-        file = out.with_suffix(".zip") if out.is_dir() else out
-        # Before the zip, since without its record a folder that is there could be neither used nor made again.
-        said = {"instructions": written.instructions, "message": written.message}
-        write_record(record, Exported(target=target, step=step, name=out.name, download=file.name, **said))
-        if out.is_dir() and not (recorded and file.is_file()):
-            _zip(out, file)
+        recorded = read_record(wanted.record, Exported)
+        file = wanted.out.with_name(wanted.write(studio, task).download)
+        if wanted.out.is_dir() and not (recorded and file.is_file()):
+            _zip(wanted.out, file)
 
     studio.tasks.start(f"export {job_id}", f"Writing step {step:,} for {PROGRAMS[target]}", "short", write)
 

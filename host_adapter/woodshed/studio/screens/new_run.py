@@ -10,12 +10,12 @@ from woodshed_schemas.runs.resolve import check_output
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.common import LENGTHS
 
+from ...jobs.records import digest
+from ...jobs.tasks import Task
 from ..web import Go, Page, Values, link
 from ..work.catalogue import Catalogue
 from ..work.form import checked_settings, equal_command, folded_fields, model_choices
-from ..work.records import digest
 from ..work.studio import Studio
-from ..work.tasks import Task
 
 _A_NIGHT = "8"  # hours
 

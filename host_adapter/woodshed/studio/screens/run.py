@@ -11,13 +11,11 @@ from woodshed_schemas.display.chart import Chart, Point, averaged, chart_for, tr
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Preview
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
-from woodshed_schemas.runs.resolve import continuation
 from woodshed_schemas.settings import SongSettings
 
-from ...jobs.commands import hub_files
+from ...jobs.timeline import Timeline, timeline_of
 from ..web import Go, Page, Values, link
 from ..work.studio import Studio
-from ..work.timeline import Timeline, timeline_of
 
 _MOST_PREVIEWS = 12  # steps of each
 
@@ -121,11 +119,7 @@ def stop(studio: Studio, values: Values) -> None:
 
 def resume(studio: Studio, values: Values) -> None:
     job_id, _ = studio.run_named(values["run"])
-    job = studio.queue.status(job_id)
-    # A paused run has its place already, so it would not wait.
-    if job["state"] == "paused" and job["released"] and (heavy := studio.tasks.active("heavy")):
-        raise SettingsError(f"{heavy[0].title} needs the memory just now; wait for it, or cancel it under Runs.")
-    studio.queue.resume(job_id, {})
+    studio.resume(job_id, {})
 
 
 def continue_as_new(studio: Studio, values: Values) -> Go:
@@ -140,13 +134,11 @@ def continue_as_new(studio: Studio, values: Values) -> Go:
     new_id = studio.limits.job_id(values["out"].strip(), "out")
     if new_id == job_id:
         raise SettingsError("This run stays as it is; give the new one another name.", "out")
-    studio.limits.check_run(folder.path)
-    settings = folder.read_settings()
-    studio.limits.check(settings)
-    changes: dict[str, Any] = {"out": studio.limits.root / new_id, "steps": steps}
+    settings = studio.limits.playable(folder)
+    changes: dict[str, Any] = {"steps": steps}
     if "accept_changed_data" in values:
         changes["accept_changed_data"] = True
         if isinstance(settings, SongSettings) and not settings.labels:  # its folder was first edited after it began
             changes["labels"] = studio.catalogues.edits_of(settings.data)
-    studio.queue.start(new_id, continuation(folder, changes, hub_files))
+    studio.continue_as_new(folder, new_id, changes)
     return Go(link("/run", run=new_id))

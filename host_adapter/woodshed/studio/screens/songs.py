@@ -8,12 +8,12 @@ from woodshed_schemas.protocol.items import ODDITIES, Inspection, Item
 from woodshed_schemas.protocol.requests import LabelsWritten
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
 
+from ...jobs.tasks import Task
 from ..web import Page, Paged, Values
 from ..work.catalogue import Catalogue
 from ..work.edits import set_label
 from ..work.form import checked_settings, equal_command, model_choices
 from ..work.studio import Studio
-from ..work.tasks import Task
 from .folders import folders
 
 _PAGE = 48

@@ -17,10 +17,10 @@ from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.userfiles.walking import walk
 
 from ...jobs.commands import hub_files
+from ...jobs.records import digest, read_record, write_record
+from ...jobs.tasks import Task, Tasks
 from .form import checked_settings
 from .limits import Absent, StudioLimits
-from .records import digest, read_record, write_record
-from .tasks import Task, Tasks
 
 Ask = Callable[[Task, str, dict[str, Any], type[Inspection]], Inspection]
 

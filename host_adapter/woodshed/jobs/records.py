@@ -1,4 +1,4 @@
-"""The studio's small JSON files. Each can be made again, so one that is damaged counts as absent."""
+"""The small JSON files of the studio and the tools. Each can be made again, so a damaged one counts as absent."""
 
 import hashlib
 import json

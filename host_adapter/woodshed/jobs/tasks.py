@@ -97,7 +97,7 @@ class Tasks:
             task.error = error if isinstance(error, WoodshedError) else WoodshedError(f"{error}; mend that.")
         except Exception as error:
             traceback.print_exception(error)
-            task.error = WoodshedError(f"The studio failed ({first_line(error)}); its terminal has the details.")
+            task.error = WoodshedError(f"Woodshed failed ({first_line(error)}); its terminal has the details.")
         with self._changed:
             task.state = "cancelled" if task.cancel.is_set() else "failed" if task.error else "done"
             self._line.remove(task)
