@@ -7,12 +7,12 @@ import posixpath
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from ...errors import SettingsError
-from ...files import new_file, new_output
-from .tables import MAX_TABLE, escaped, split_table
+from ...files import new_file, new_output, sync
+from .tables import MAX_TABLE, escaped, split_table, unescaped
 from .text import Unreadable, Warn, plain, read_text
 from .values import copy_mark, label_named, parse_guessed, read_labels
 
@@ -41,11 +41,16 @@ def mirrored(folder: Path, name: str) -> Path:
     return folder.joinpath(_OUTSIDE, *path.parts[1:]) if path.anchor else folder / path
 
 
+class SheetSavedMeanwhile(SettingsError):
+    """Another program saved the sheet while it was being edited here, and its save was left as it is."""
+
+
 class Sheet:
     """Rows go by an item's name, or by a folder's. Columns go by their label."""
 
     def __init__(self, text: str = "") -> None:
-        self._separator, header, rows = split_table(text if text.strip() else ",".join(COLUMNS.values()))
+        table = text if text.strip() else ",".join(COLUMNS.values())
+        self._separator, header, rows = split_table(table, as_written=True)
         by_line = dict(rows)
         self._rows = list(by_line.values())
         self._header = by_line[header.line]
@@ -57,6 +62,9 @@ class Sheet:
     def __contains__(self, name: str) -> bool:
         return _key(name) in self._named
 
+    def names(self) -> list[str]:
+        return list(self._named)
+
     def get(self, name: str, label: str) -> str:
         return self._cell(self._named.get(_key(name), []), label)
 
@@ -67,32 +75,48 @@ class Sheet:
     def set(self, name: str, label: str, value: str | float | bool | None, *, guessed: bool = False) -> None:
         self.add(name)
         row = self._named[_key(name)]
-        self._write(row, label, _as_cell(value))
-        self._mark_copy(name, label, None)
+        self._write(row, label, as_cell(value))
+        self.set_mark(name, label, "")
         marks = self.guessed(name) | {label} if guessed else self.guessed(name) - {label}
         if marks != self.guessed(name):
             self._write(row, "guessed", ", ".join(title for mark, title in COLUMNS.items() if mark in marks))
 
     def copy(self, name: str, label: str, value: str | float | bool | None, *, guessed: bool = False) -> None:
         """Show what another source says. Until the cell is edited, that source still counts."""
-        if self.is_copy(name, label) and self.get(name, label) == _as_cell(value):
+        if self.is_copy(name, label) and self.get(name, label) == as_cell(value):
             return
         self.set(name, label, value, guessed=guessed)
-        self._mark_copy(name, label, self._mark(name, label))
+        self.set_mark(name, label, self._copy_mark(name, label))
 
     def is_copy(self, name: str, label: str) -> bool:
         """Whether the cell is as `copy` left it."""
-        return self._mark(name, label) in self.get(name, "copied").split()
+        mark = self.mark(name, label)
+        return bool(mark) and mark == self._copy_mark(name, label)
 
-    def _mark(self, name: str, label: str) -> str | None:
+    def _copy_mark(self, name: str, label: str) -> str:
         value = read_labels([(label, self.get(name, label))], lambda problem: None).get(label)
-        return None if value is None else copy_mark(label, value)
+        return "" if value is None else copy_mark(label, value).removeprefix(f"{label}:")
 
-    def _mark_copy(self, name: str, label: str, mark: str | None) -> None:
-        marks = [other for other in self.get(name, "copied").split() if not other.startswith(f"{label}:")]
-        if mark:
-            marks.append(mark)
+    def mark(self, name: str, kind: str) -> str:
+        """What follows `kind:` in the row's Copied cell."""
+        marks = (mark.partition(":") for mark in self.get(name, "copied").split())
+        return next((text for other, _, text in marks if other == kind), "")
+
+    def set_mark(self, name: str, kind: str, text: str) -> None:
+        marks = [other for other in self.get(name, "copied").split() if not other.startswith(f"{kind}:")]
+        if text:
+            marks.append(f"{kind}:{text}")
         self._write(self._named[_key(name)], "copied", " ".join(sorted(marks)))
+
+    def clear(self, name: str) -> None:
+        """Empty a row's labels. The row goes too, unless its owner has written something else in it."""
+        row = self._named[_key(name)]
+        for label in COLUMNS.keys() - {"file"}:
+            self._write(row, label, "")
+        if sum(map(bool, row)) == 1:
+            self._rows.remove(row)
+            del self._named[_key(name)]
+            self.changed = True
 
     def add(self, name: str) -> None:
         """An empty row, unless there is one of that name."""
@@ -104,12 +128,12 @@ class Sheet:
     def as_text(self) -> str:
         text = io.StringIO()
         padded = (row + [""] * (len(self._header) - len(row)) for row in self._rows)
-        csv.writer(text, delimiter=self._separator).writerows(map(escaped, row) for row in padded)
+        csv.writer(text, delimiter=self._separator).writerows(padded)
         return text.getvalue()
 
     def _cell(self, row: list[str], label: str) -> str:
         index = self._columns.get(label, len(row))
-        return row[index] if index < len(row) else ""
+        return unescaped(row[index]) if index < len(row) else ""
 
     def _write(self, row: list[str], label: str, cell: str) -> None:
         if cell == self._cell(row, label):
@@ -119,7 +143,7 @@ class Sheet:
             self._write(self._header, label, COLUMNS.get(label, label.capitalize()))
         index = self._columns[label]
         row.extend([""] * (index + 1 - len(row)))
-        row[index] = cell
+        row[index] = escaped(cell)
         self.changed = True
 
 
@@ -128,7 +152,7 @@ def _key(name: str) -> str:
     return posixpath.normpath(plain(name).replace("\\", "/"))
 
 
-def _as_cell(value: str | float | bool | None) -> str:
+def as_cell(value: str | float | bool | None) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
@@ -145,11 +169,19 @@ def read_sheet(folder: Path, warn: Warn) -> Sheet:
         raise SettingsError(f"{path} was left as it is, since {error}.", "labels") from None
 
 
+def _contents(path: Path) -> bytes | None:
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= MAX_TABLE:
+            return path.read_bytes()
+    return None
+
+
 @contextmanager
 def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
-    """Hold it only briefly: what another program saves meanwhile is written over."""
+    """Hold it only briefly: if another program saves it meanwhile, that save stays and this one is refused."""
     guesses: list[str] = []
     is_new = not os.path.lexists(folder / SHEET)
+    before = _contents(folder / SHEET)
     sheet = read_sheet(folder, guesses.append)
     for guess in guesses:
         warn(guess)
@@ -164,6 +196,9 @@ def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
                 shutil.copyfile(path, copy)
         with (new_output if is_new else new_file)(path) as scratch:
             scratch.write_bytes(sheet.as_text().encode("utf-8-sig", "replace"))  # Excel needs the mark to see UTF-8
+            sync(scratch)  # the slow part comes before the last look
+            if _contents(path) != before:
+                raise SheetSavedMeanwhile(f"{path} was saved by another program just now; try again.", "labels")
     except OSError as error:
         remedy = "close it in your spreadsheet, or check the folder, and try again"
         raise SettingsError(f"{path} can't be written ({error.strerror}); {remedy}.", "labels") from None

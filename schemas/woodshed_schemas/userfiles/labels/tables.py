@@ -58,8 +58,11 @@ def find_header(rows: Iterable[Row]) -> Header | None:
     return max(headers, key=lambda header: header.fit, default=None)
 
 
-def split_table(text: str) -> tuple[str, Header, Iterator[Row]]:
-    """The separator, the header that shows it to be in use, and every row that is not blank."""
+def split_table(text: str, *, as_written: bool = False) -> tuple[str, Header, Iterator[Row]]:
+    """The separator, the header that shows it to be in use, and every row that is not blank.
+
+    With `as_written`, a cell keeps the apostrophe that guards it, so that it can be written back unchanged.
+    """
     if max(map(text.count, _SEPARATORS)) > MAX_CELLS:
         raise Unreadable(f"it is over the limit of {MAX_CELLS:,} cells; shorten or split it")
     lines = [line + "\n" for line in lines_of(text)]
@@ -67,7 +70,10 @@ def split_table(text: str) -> tuple[str, Header, Iterator[Row]]:
     if not headers:
         raise Unreadable(NO_HEADER)
     separator = max(headers, key=lambda separator: headers[separator].fit)
-    return separator, headers[separator], _rows(lines, separator)
+    rows = _rows(lines, separator)
+    if not as_written:
+        rows = ((number, list(map(unescaped, cells))) for number, cells in rows)
+    return separator, headers[separator], rows
 
 
 def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
@@ -112,7 +118,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
             cells = _split(lines[at], separator)
             used = 1
             failed_at = max(failed_at, at + reader.line_num - 1)
-        cells = [unescaped(cell.strip()) for cell in cells]
+        cells = [cell.strip() for cell in cells]
         if any(cells):
             yield at + 1, cells
         at += used

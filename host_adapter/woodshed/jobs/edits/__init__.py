@@ -1,0 +1,6 @@
+"""The one owner of the label edits under an output root."""
+
+from .owner import EDITABLE, LabelEdits, StaleEdit
+from .store import Change, Edit
+
+__all__ = ["EDITABLE", "Change", "Edit", "LabelEdits", "StaleEdit"]
