@@ -12,17 +12,37 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .convolution import BLOCK, direct, spectral
+from ...modeling.kernels import instructions
+from ...modeling.kernels.transforms import FOURIER, LANES, WINOGRAD, Transform
+from ...modeling.rates import NARROWEST_MODEL
+from .convolution import Convolution, Snake, direct, fused, transformed
 
 Stage = Callable[[Iterable[Tensor]], Iterator[Tensor]]
 
 _TILE = 2**18  # numbers in a tile, on a CPU
 _ROWS = 720  # the fewest rows that repay reading a wide layer's weights
+_LARGEST_TAP = 2**24  # weights; the transform of a larger one would take hundreds of megabytes
 
 
 class _Place(NamedTuple):
     device: torch.device
     dtype: torch.dtype
+    compiled: bool
+
+
+def _compiles(stock: Any, device: torch.device) -> bool:
+    widths = [parameter.numel() for name, parameter in stock.named_parameters() if name.endswith("alpha")]
+    suits = max(widths) >= NARROWEST_MODEL and all(width % LANES == 0 for width in widths)
+    return suits and device.type == "cpu" and instructions() is not None
+
+
+def _transform(taps: int, inputs: int, outputs: int, *, compiled: bool) -> Transform | None:
+    """Unless it is compiled, a transform pays only for seven taps in a layer of middling width."""
+    if not compiled:
+        return FOURIER if taps == 7 and 64 <= inputs <= 512 else None
+    if taps == 2:
+        return WINOGRAD if inputs * outputs <= _LARGEST_TAP else None
+    return FOURIER
 
 
 def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap: int, unit: int = 1) -> Stage:
@@ -64,23 +84,35 @@ def _folded(conv: Any, place: _Place) -> tuple[Tensor, Tensor]:
     return kernel.to(place.dtype), bias.to(place.dtype)
 
 
-def _snake(module: Any, place: _Place) -> Callable[[Tensor], Tensor]:
-    """x + sin(alpha x)² / beta. It leaves zero at zero, so it may come after a convolution's padding."""
-    alpha, beta = (_own(log, place).exp().flatten() for log in (module.alpha, module.beta))
-    alpha = alpha.to(place.dtype)
-    gain = (beta + 1e-9).reciprocal().to(place.dtype)
+def _snake(module: Any, place: _Place, repeats: int = 1) -> Snake:
+    alpha, beta = (_own(log, place).exp().flatten().repeat(repeats) for log in (module.alpha, module.beta))
+    return Snake(alpha, (beta + 1e-9).reciprocal())
 
-    def snake(x: Tensor) -> Tensor:
-        wave = (x * alpha).sin_()
-        return torch.addcmul(x, wave.mul_(wave), gain, out=wave)
 
-    return snake
+def _activation(snake: Snake | None, place: _Place) -> Callable[[Tensor], Tensor]:
+    if snake is None:
+        return lambda x: x
+    return snake.compiled() if place.compiled else snake
+
+
+def _activated(
+    kernel: Tensor, bias: Tensor, place: _Place, before: Snake, after: Snake | None = None, dilation: int = 1
+) -> tuple[Convolution, int]:
+    """A convolution between its Snakes, and the rows of which it computes a whole number."""
+    transform = _transform(*kernel.shape, compiled=place.compiled)
+    unit = transform.hop * dilation if transform else 1
+    if transform and place.compiled:
+        return fused(transform, kernel, bias, dilation, before, after), unit
+    convolve = transformed(transform, kernel, bias, dilation) if transform else direct(kernel, bias, dilation)
+    first = _activation(before, place)
+    second = _activation(after, place)
+    return lambda x: second(convolve(first(x))), unit
 
 
 def _plain(conv: Any, snake: Any, place: _Place) -> Stage:
     kernel, bias = _folded(conv, place)
     convolve = direct(kernel, bias)
-    activate = _snake(snake, place) if snake else lambda x: x
+    activate = _activation(snake and _snake(snake, place), place)
     return _stage(lambda x: convolve(activate(x)), kernel, conv.padding[0], len(kernel) - 1)
 
 
@@ -88,27 +120,24 @@ def _residual(unit: Any, place: _Place) -> Stage:
     (dilation,) = unit.conv1.dilation
     (pad,) = unit.conv1.padding
     kernel, bias = _folded(unit.conv1, place)
-    # In a narrow layer the transforms would cost more than they save; in the widest, more memory than it is worth.
-    convolve = (spectral if 64 <= len(bias) <= 512 else direct)(kernel, bias, dilation)
-    mix = direct(*_folded(unit.conv2, place))
-    first = _snake(unit.snake1, place)
-    second = _snake(unit.snake2, place)
+    convolve, rows = _activated(kernel, bias, place, _snake(unit.snake1, place), _snake(unit.snake2, place), dilation)
+    mix, mix_bias = _folded(unit.conv2, place)
+    mix = mix[0].contiguous()
 
     def apply(x: Tensor) -> Tensor:
-        return mix(second(convolve(first(x)))).add_(x[pad:-pad])
+        return (x[pad:-pad] + mix_bias).addmm_(convolve(x), mix)
 
-    return _stage(apply, kernel, pad, 2 * pad, unit=(BLOCK - len(kernel) + 1) * dilation)
+    return _stage(apply, kernel, pad, 2 * pad, unit=rows)
 
 
 def _down(conv: Any, snake: Any, place: _Place) -> Stage:
     """The kernel is two strides long: two taps, once each stride's samples are read as one row."""
     (stride,) = conv.stride
     kernel, bias = _folded(conv, place)
-    convolve = direct(kernel.reshape(2, -1, len(bias)), bias)
-    activate = _snake(snake, place)
+    convolve, _ = _activated(kernel.reshape(2, -1, len(bias)), bias, place, _snake(snake, place, stride))
 
     def apply(x: Tensor) -> Tensor:
-        return convolve(activate(x[: len(x) // stride * stride]).view(-1, stride * x.shape[1]))
+        return convolve(x[: len(x) // stride * stride].view(-1, stride * x.shape[1]))
 
     return _stage(apply, kernel, conv.padding[0], stride, unit=stride * (_ROWS // 3))
 
@@ -119,9 +148,8 @@ def _up(conv: Any, snake: Any, place: _Place) -> Stage:
     (trim,) = conv.padding
     kernel, bias = _folded(conv, place)
     taps = kernel.unflatten(0, (2, stride)).flip(0).transpose(1, 2).flatten(2)
-    convolve = direct(taps, bias.repeat(stride))
-    activate = _snake(snake, place)
-    untrimmed = _stage(lambda x: convolve(activate(x)).view(-1, len(bias)), kernel, 1, 1)
+    convolve, rows = _activated(taps, bias.repeat(stride), place, _snake(snake, place))
+    untrimmed = _stage(lambda x: convolve(x).view(-1, len(bias)), kernel, 1, 1, unit=rows)
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
         blocks = untrimmed(stream)
@@ -150,7 +178,7 @@ def _units(block: Any, place: _Place) -> list[Stage]:
 
 def encoder(stock: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Stage:
     """From an OobleckEncoder's weights: audio in, the posterior's parameters out."""
-    place = _Place(device, dtype)
+    place = _Place(device, dtype, _compiles(stock, device))
     stages = [_plain(stock.conv1, None, place)]
     for block in stock.block:
         stages += [*_units(block, place), _down(block.conv1, block.snake1, place)]
@@ -159,7 +187,7 @@ def encoder(stock: Any, device: torch.device, dtype: torch.dtype = torch.float32
 
 def decoder(stock: Any, device: torch.device) -> Stage:
     """From an OobleckDecoder's weights: latents in, audio out."""
-    place = _Place(device, torch.float32)
+    place = _Place(device, torch.float32, _compiles(stock, device))
     stages = [_plain(stock.conv1, None, place)]
     for block in stock.block:
         stages += [_up(block.conv_t1, block.snake1, place), *_units(block, place)]
@@ -185,7 +213,15 @@ def flops_per_frame(stock: Any) -> float:
     return total
 
 
+def _widest_spectra(stock: Any) -> int:
+    """The numbers that transforms add to the widest block's three units, which only compiled kernels transform."""
+    if not _compiles(stock, torch.device("cpu")):
+        return 0
+    products, taps = FOURIER.kernel.shape
+    return 3 * (products - taps) * max(block.res_unit1.conv1.out_channels for block in stock.block) ** 2
+
+
 def peak_bytes(stock: Any) -> int:
     """Of either half: its weights as stored and as rearranged, the largest twice over, and each layer's tiles."""
     sizes = [parameter.numel() for parameter in stock.parameters()]
-    return 8 * sum(sizes) + 4 * max(sizes) + 16 * 4 * _TILE * len(stock.block)
+    return 8 * sum(sizes) + 4 * max(sizes) + 4 * _widest_spectra(stock) + 16 * 4 * _TILE * len(stock.block)
