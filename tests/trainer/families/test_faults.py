@@ -14,6 +14,7 @@ from woodshed_schemas.events import Done, Warn
 from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.families import family_named
 from woodshed_trainer.families.faults import fault_of
+from woodshed_trainer.families.rig import Rig
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
@@ -58,7 +59,7 @@ def test_a_run_warns_of_a_faulty_preview_and_finishes(tmp_path, value, said):
     assert isinstance(events[-1], Done)
     if value == 0:
         request = resolve_sample({"model": model, "out": tmp_path / "a.wav", "seconds": 0.2, "steps": 1}, no_hub)
-        family_named("acestep").sample(request, CPU, watch := Watch())
+        family_named("acestep").sample(request, Rig(CPU, watch := Watch()))
         assert watch.warnings[0].startswith("The sample is silent")
 
 

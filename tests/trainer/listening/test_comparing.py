@@ -41,7 +41,7 @@ def test_every_step_and_strength_stands_beside_the_base_at_one_loudness(compared
     assert heard == pytest.approx([comparison.loudness] * 10, abs=0.05)
     assert len({audio.tobytes() for audio, _ in sounds}) == 10
     progress = [event.done for event in events if event.event == "phase" and event.phase == "compare"]
-    assert progress == sorted(progress) and set(progress) == set(range(11))
+    assert progress == sorted(progress) and set(progress) == set(range(10 * (2 + 1) + 1))  # two passes, and the sound
 
 
 @pytest.mark.slow
@@ -67,10 +67,10 @@ def test_pictures_are_compared_too_and_a_step_that_breaks_down_costs_no_other(st
     family = family_named("ddpm")
     real = family.sample
 
-    def sample(request, hardware, watch):
+    def sample(request, rig):
         if request.step == 2:
             raise WoodshedError("It is not finite.")
-        return real(request, hardware, watch)
+        return real(request, rig)
 
     monkeypatch.setitem(vars(family), "sample", sample)
     comparison = commands.compare({"run": stopped_run("ddpm"), "out": tmp_path / "new", "steps": 1}, Watch())

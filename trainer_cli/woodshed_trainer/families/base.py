@@ -8,7 +8,6 @@ from typing import Any, Generic, Protocol, TypeVar
 from woodshed_schemas.models.model_file import Parts
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ..runtime.hardware import Hardware
 from ..runtime.watch import Watch
 from ..storage.cache import Cache
 from ..storage.locating import Located
@@ -16,6 +15,7 @@ from .assignment import Assignment, L, S
 from .costs import Costs
 from .doctor_hooks import DoctorHooks
 from .exporting import Converted, Export
+from .rig import Rig
 from .trainee import Trainee
 
 E = TypeVar("E")
@@ -40,7 +40,7 @@ class Family(Generic[S, L, E]):
     load: Callable[[Assignment[S, L], E, int, Watch], Trainee[S, L]]
 
     # Writes one take to the request's `out`. Its adapter is an exported one, and its labels are as training's.
-    sample: Callable[[SampleRequest, Hardware, Watch], Written]
+    sample: Callable[[SampleRequest, Rig], Written]
     # As `Trainee.export`, from a checkpoint and with no data: the request, the empty folder and the step.
     export_checkpoint: Callable[[Export[S], Path, int], None]
     # By the name of each of its settings' `players`.

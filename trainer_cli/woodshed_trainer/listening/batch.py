@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from woodshed_schemas.events import Event, Note, Phase
+from woodshed_schemas.events import Event, Note
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ..families import family_named
+from ..families.rig import Rig, Turn
+from ..families.shelf import Shelf
 from ..runtime import hardware
-from ..runtime.watch import Watch, now
+from ..runtime.shortage import out_of_memory
+from ..runtime.watch import Watch
 
 
 def sample_hardware(request: SampleRequest, watch: Watch) -> hardware.Hardware:
@@ -20,48 +24,54 @@ def sample_hardware(request: SampleRequest, watch: Watch) -> hardware.Hardware:
 
 
 class Batch:
-    """Each sample is made just as it would be alone, with one part of the model in memory at a time."""
+    """Each sample is just what it would be alone, but the parts of the model are loaded once for all."""
 
-    def __init__(self, phase: str, total: int, device: hardware.Hardware, watch: Watch) -> None:
+    def __init__(
+        self, phase: str, total: int, device: hardware.Hardware, watch: Watch, shelf: Shelf | None = None
+    ) -> None:
         self._phase = phase
         self._total = total
         self._device = device
         self._watch = watch
+        self._shelf = shelf or Shelf(keeps=total > 1)
         self._done = 0
-        self._began = now()
         self._notes: set[str] = set()
 
     def sample(self, request: SampleRequest, title: str) -> Written:
         self._watch.check()
-        self._watch.emit(self._progress(title))
+        rig = Rig(self._device, self._watch, self._shelf, Turn(self._phase, title, self._done, self._total))
+        self._shelf.begin_take()
         try:
-            with self._as_part(title):
-                return family_named(request.family).sample(request, self._device, self._watch)
+            with self._each_note_once():
+                return _within_memory(request, rig)
         finally:
             self._done += 1
-            self._watch.emit(self._progress(title))
-
-    def _progress(self, detail: str) -> Phase:
-        left = (now() - self._began) / self._done * (self._total - self._done) if self._done else None
-        return Phase(phase=self._phase, done=self._done, total=self._total, detail=detail, seconds_left=left)
 
     @contextmanager
-    def _as_part(self, title: str) -> Iterator[None]:
-        """Within this, a sample's own progress is a detail of the whole, and no note is said twice."""
+    def _each_note_once(self) -> Iterator[None]:
         emit = self._watch.emit
-        began = self._progress(title)
 
         def relay(event: Event) -> None:
-            if isinstance(event, Phase) and event.phase != "download":
-                detail = f"{title}: {event.phase} {event.done}/{event.total}"
-                emit(Phase(**began.model_dump(exclude={"time", "detail"}), detail=detail))
-            elif not (isinstance(event, Note) and event.message in self._notes):
-                emit(event)
             if isinstance(event, Note):
+                if event.message in self._notes:
+                    return
                 self._notes.add(event.message)
+            emit(event)
 
         self._watch.emit = relay
         try:
             yield
         finally:
             self._watch.emit = emit
+
+
+def _within_memory(request: SampleRequest, rig: Rig) -> Written:
+    """A long take may need the memory that the other parts hold. It is then made with one part at a time."""
+    sample = family_named(request.family).sample
+    try:
+        return sample(request, rig)
+    except Exception as error:
+        if not (rig.shelf.keeps and out_of_memory(error)):
+            raise
+    rig.shelf.clear()
+    return sample(request, replace(rig, shelf=Shelf()))

@@ -20,6 +20,7 @@ from woodshed_schemas.userfiles.labels.text import plain
 
 from ..data.songs.audio import write_audio
 from ..families.sample_files import tags_of
+from ..families.shelf import Shelf
 from ..runtime.watch import Watch
 from . import loudness
 from .batch import Batch, sample_hardware
@@ -53,7 +54,9 @@ class _Made:
     request: SampleRequest  # whose `out` is a scratch file
 
 
-def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRequest, watch: Watch) -> Comparison:
+def compare(
+    request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRequest, watch: Watch, shelf: Shelf | None = None
+) -> Comparison:
     """`out` appears whole or not at all."""
     run = RunFolder(request.run)
     settings = run.read_settings()
@@ -81,7 +84,7 @@ def compare(request: CompareRequest, steps: Sequence[KeptStep], shared: SampleRe
             columns.insert(0, base)
         else:
             remarks.append("This run began from random weights, so there is no base model to show.")
-        made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch)
+        made = _render(shared, prompts, columns, scratch, songs=settings.medium == "songs", watch=watch, shelf=shelf)
         comparison = _publish(request.out, run, made, watch)
     advised = advised_step(run)
     if advised:
@@ -133,10 +136,17 @@ def _base(settings: Settings, shared: SampleRequest, trained: _Column) -> _Colum
 
 
 def _render(
-    shared: SampleRequest, prompts: list[str], columns: list[_Column], scratch: Path, *, songs: bool, watch: Watch
+    shared: SampleRequest,
+    prompts: list[str],
+    columns: list[_Column],
+    scratch: Path,
+    *,
+    songs: bool,
+    watch: Watch,
+    shelf: Shelf | None,
 ) -> list[_Made]:
     rows = [(prompt, seed) for prompt in prompts for seed in shared.take_seeds]
-    batch = Batch("compare", len(rows) * len(columns), sample_hardware(shared, watch), watch)
+    batch = Batch("compare", len(rows) * len(columns), sample_hardware(shared, watch), watch, shelf)
     made = []
     for number, (prompt, seed) in enumerate(rows, 1):
         for column in columns:

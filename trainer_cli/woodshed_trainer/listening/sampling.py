@@ -9,7 +9,7 @@ from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_schemas.runs.kept_steps import choose
 
 from ..data.labels.trigger import adapter_trigger, with_trigger
-from ..families import family_named
+from ..families.shelf import Shelf
 from ..runtime.watch import Watch
 from .batch import Batch, sample_hardware
 from .chosen import adapter_of
@@ -51,10 +51,11 @@ def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[Sample
         yield request.model_copy(update={"prompt": prompt}), remarks
 
 
-def sample(asked: SampleRequest, watch: Watch) -> Written:
+def sample(asked: SampleRequest, watch: Watch, shelf: Shelf | None = None) -> Written:
+    """`shelf` is a player's, which outlasts the request."""
     asked, of_length = fitted_to_lyrics(asked)
     with with_adapters(asked, watch) as (request, remarks):
-        takes = _takes(request, watch)
+        takes = _takes(request, watch, shelf)
     remarks += of_length
     remarks += dict.fromkeys(take.message for take in takes)
     if request.takes > 1:
@@ -63,11 +64,10 @@ def sample(asked: SampleRequest, watch: Watch) -> Written:
     return Written(path=paths[0], paths=paths, step=request.step, message="\n".join(filter(None, remarks)))
 
 
-def _takes(request: SampleRequest, watch: Watch) -> list[Written]:
-    device = sample_hardware(request, watch)
+def _takes(request: SampleRequest, watch: Watch, shelf: Shelf | None) -> list[Written]:
+    batch = Batch("sample", request.takes, sample_hardware(request, watch), watch, shelf)
     if request.takes == 1:
-        return [family_named(request.family).sample(request, device, watch)]
-    batch = Batch("sample", request.takes, device, watch)
+        return [batch.sample(request, "")]
     takes = []
     refusals = []
     for out, seed in zip(request.take_paths, request.take_seeds, strict=True):

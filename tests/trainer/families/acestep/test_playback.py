@@ -10,6 +10,7 @@ from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_trainer.families import family_named
 from woodshed_trainer.families.acestep.playback import TURBO, TURBO_SHIFT1
 from woodshed_trainer.families.acestep.sampling import dcw
+from woodshed_trainer.families.rig import Rig
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 
@@ -40,7 +41,7 @@ def test_a_preview_is_corrected_on_turbo_alone_and_sample_plays_the_same_by_defa
         out, watch = tmp_path / f"{asked}.safetensors", Watch()
         values = {"prompt": "tune number 0", "noise": tmp_path / "noise.safetensors", "steps": 3, "dcw": asked}
         family_named("acestep").sample(
-            resolve_sample({"model": variant(name), "out": out, **values}, no_hub), CPU, watch
+            resolve_sample({"model": variant(name), "out": out, **values}, no_hub), Rig(CPU, watch)
         )
         assert torch.allclose(load_file(out)["latents"], previewed, atol=1e-4) == (asked in (None, corrected))
         assert ["garble" in warning for warning in watch.warnings] == [True] * (bool(asked) and not corrected)

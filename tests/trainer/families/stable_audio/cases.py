@@ -12,6 +12,7 @@ from tests.trainer.families.loading import loaded
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import StableAudioSettings, validated
 from woodshed_trainer.data.scan import usable
+from woodshed_trainer.families.rig import Rig
 from woodshed_trainer.families.stable_audio.family import FAMILY
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
@@ -58,5 +59,5 @@ def prepared(data, watch=None, hardware=CPU, checkpointed=0, **values):
 def sample(out, watch=None, **values):
     """`woodshed sample`; latents are read back."""
     request = resolve_sample({"model": MODEL, "out": out, "steps": 4, **values}, no_hub)
-    FAMILY.sample(request, CPU, watch or Watch())
+    FAMILY.sample(request, Rig(CPU, watch or Watch()))
     return load_file(out)["latents"] if out.suffix == ".safetensors" else soundfile.read(out)

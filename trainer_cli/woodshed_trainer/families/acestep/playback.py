@@ -18,6 +18,11 @@ class Playback:
     shift: float = 3.0
     dcw: bool = False  # the wavelet correction, which the official app gives to turbo alone
 
+    @property
+    def passes(self) -> int:
+        """Guidance asks the model twice at each step."""
+        return self.steps * (2 if self.guidance > 1 else 1)
+
     def schedule(self) -> Tensor:
         """The noise level before each step, from 1 down, and then 0."""
         return shift(torch.linspace(1, 0, self.steps + 1), self.shift)

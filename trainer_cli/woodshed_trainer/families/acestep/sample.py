@@ -1,10 +1,10 @@
 """`woodshed sample`."""
 
-import gc
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,25 +13,23 @@ from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
-from ...modeling.products import quantise_blocks
-from ...modeling.rates import for_sampling
-from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
-from ...storage.cache import Tensors
 from ..faults import warn_of_sample
+from ..rig import Progress, Rig
+from ..rounding import for_playing
 from ..sample_files import read_noise, tags_of, write_latents
 from .adapter_file import playing_adapter
 from .codes import FRAMES_PER_CODE
-from .conditioning import open_conditioner, open_text_encoder, warn_of_cuts
+from .conditioning import warn_of_cuts
 from .costs import width
 from .layout import Layout
-from .load import load_network
+from .loaded import Loaded
 from .locating import locate
 from .planner.briefs import Brief, plan_sample
 from .planner.writing import code_count
-from .playback import Playback
-from .sampling import Hinted, decode, generate
-from .text import INSTRUMENTAL, Text, as_planned, lyrics_text, prompt_text, words_of
+from .playback import TURBO, Playback
+from .sampling import Hinted, decoded, generate
+from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text, words_of
 
 _FEWEST_FRAMES = 128  # the official app never asks the model for less
 _MOST_SECONDS = 600
@@ -62,55 +60,46 @@ def _playback(request: SampleRequest, layout: Layout, watch: Watch) -> Playback:
     return replace(layout.playback, **given)
 
 
-def _encoded(text: Text, layout: Layout, hardware: Hardware, *, planned: bool) -> list[Tensors]:
-    """The plain text, and then the planned one. The official app gives the first the length of the second."""
-    encode = open_text_encoder(layout, hardware)
-    if not planned:
-        return [encode(text)]
-    with_plan = encode(as_planned(text))
-    return [encode(text, len(with_plan["prompt"])), with_plan]
-
-
 def _latents(
     request: SampleRequest,
-    layout: Layout,
-    hardware: Hardware,
-    watch: Watch,
+    loaded: Loaded,
+    playback: Playback,
+    progress: Progress,
     noise: Tensor,
     text: Text,
     hints: Tensor | None,
 ) -> Tensor:
-    playback = _playback(request, layout, watch)
-    clips = noise.view(-1, *noise.shape[-2:])
-    watch.phase("load", 0, 1, request.model)
-    encoded = _encoded(text, layout, hardware, planned=hints is not None)
-    watch.check()
-    conditions = list(map(open_conditioner(layout, hardware), encoded))
+    layout = loaded.layout
+    hardware = loaded.rig.hardware
+    conditions = loaded.conditions(text, planned=hints is not None)
     hinted = None if hints is None else Hinted(hints, conditions[1], request.codes_strength)
-    network, _ = load_network(layout, hardware)
-    if hardware.int8:
-        quantise_blocks(network.layers)
-    watch.phase("load", 1, 1, request.model)
-    made: list[Tensor] = []
+    network = loaded.network(int8_required=request.precision == "int8")
 
     def on_step(step: int) -> None:
-        watch.phase("sample", len(made) * playback.steps + step, len(clips) * playback.steps)
-        watch.check()
+        progress.before_pass()
 
     with playing_adapter(network, request.adapter, request.strength) if request.adapter else nullcontext():
-        for clip in clips:
-            made.append(generate(network, layout, hardware, clip, conditions[0], playback, on_step, hinted))
-    on_step(0)
+        clips = noise.view(-1, *noise.shape[-2:])
+        made = [generate(network, layout, hardware, clip, conditions[0], playback, on_step, hinted) for clip in clips]
+    progress.after_passes()
     return torch.stack(made).view(noise.shape)
 
 
-def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+def _sound(latents: Tensor, loaded: Loaded, progress: Progress) -> np.ndarray:
+    layout = loaded.layout
+    length = len(latents) / layout.frame_rate
+    return decoded(latents, loaded.decoder(), lambda samples: progress.decoded(samples / layout.sample_rate, length))
+
+
+def sample(request: SampleRequest, rig: Rig) -> Written:
+    watch = rig.watch
     undecoded = request.out.suffix.lower() == ".safetensors"
     if not undecoded:
         check_writable(request.out)
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)
-    hardware = for_sampling(hardware, request.precision, width(layout))
+    rig = replace(rig, hardware=for_playing(rig.hardware, request.precision, width(layout)))
+    loaded = Loaded(layout, rig)
     if request.noise:
         noise = _given_noise(request.noise, layout)
         frames = noise.shape[-2]
@@ -132,17 +121,24 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     hints = None
     if request.planner:
         brief = Brief(request.prompt, words_of(text), seconds, request.bpm, request.keyscale, request.timesignature)
-        prompt, codes, hints = plan_sample(request, request.planner, brief, layout, hardware, watch)
+        prompt, codes, hints = plan_sample(request, request.planner, brief, loaded)
         text = text._replace(prompt=prompt)
 
-    latents = _latents(request, layout, hardware, watch, noise, text, hints)[..., :frames, :]
-    gc.collect()  # so that the network goes before the VAE comes
-    release_memory()
+    playback = _playback(request, layout, watch)
+    clips = noise.shape[:-2].numel()
+    progress = Progress(
+        rig,
+        clips * playback.passes,
+        decoding=0 if undecoded else loaded.decoding_passes(frames),
+        fast_passes=None if layout.turbo else clips * (request.steps or TURBO.steps),
+    )
+    latents = _latents(request, loaded, playback, progress, noise, text, hints)[..., :frames, :]
     if undecoded:
         warn_of_sample(request, watch, latents)
         write_latents(request.out, latents, codes)
     else:
-        audio = decode(latents.reshape(frames, -1), layout, hardware, watch, "decode")
+        audio = _sound(latents.reshape(frames, -1), loaded, progress)
         warn_of_sample(request, watch, latents, audio)
         write_audio(request.out, audio, layout.sample_rate, tags_of(request), replace=False)
+    progress.finished()
     return Written(path=str(request.out))

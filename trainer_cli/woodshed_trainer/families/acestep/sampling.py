@@ -17,6 +17,7 @@ from .layout import Layout
 from .load import load_vae_decoder, read_null, read_silence
 from .model import Network
 from .playback import Playback
+from .vae import Stage
 
 
 class Hinted(NamedTuple):
@@ -78,14 +79,17 @@ def generate(
     return x.cpu()
 
 
-def decode(latents: Tensor, layout: Layout, hardware: Hardware, watch: Watch, phase: str | None = None) -> np.ndarray:
-    """The sound, as [channels, samples]."""
+def decoded(latents: Tensor, decoder: Stage, on_block: Callable[[int], None]) -> np.ndarray:
+    """The sound, as [channels, samples]. `on_block` is given the samples so far, and may raise."""
     blocks = []
     done = 0
-    for block in load_vae_decoder(layout, hardware.device)([latents]):
+    for block in decoder([latents]):
         blocks.append(block)
         done += len(block)
-        if phase:
-            watch.phase(phase, done / layout.sample_rate, len(latents) / layout.frame_rate, "decoding")
-        watch.check()
+        on_block(done)
     return torch.cat(blocks).T.contiguous().numpy()
+
+
+def decode(latents: Tensor, layout: Layout, hardware: Hardware, watch: Watch) -> np.ndarray:
+    """With a decoder that is loaded for this alone."""
+    return decoded(latents, load_vae_decoder(layout, hardware.device), lambda done: watch.check())

@@ -6,12 +6,11 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.planner import codes_model_beside
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ...runtime.hardware import Hardware
-from ...runtime.watch import Watch
 from ..acestep import sample as acestep
+from ..rig import Rig
 
 
-def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+def sample(request: SampleRequest, rig: Rig) -> Written:
     if request.planner or request.planner_adapter:
         remedy = "give it as planner, and as model the variant that renders its plan"
         raise SettingsError(f"{request.model} is a planner; {remedy}.", "model")
@@ -23,4 +22,4 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         "planner_adapter": request.adapter,
         "planner_strength": request.strength,
     }
-    return acestep.sample(request.model_copy(update=planned), hardware, watch)
+    return acestep.sample(request.model_copy(update=planned), rig)

@@ -15,10 +15,10 @@ from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_schemas.settings.ddpm import NO_INT8, DdpmSettings, unet_folder
 from woodshed_schemas.userfiles.formats import SUFFIXES
 
-from ...runtime.hardware import Hardware
-from ...runtime.watch import Watch
 from ..faults import warn_of_sample
+from ..rig import Progress, Rig
 from ..sample_files import read_noise, tags_of, write_latents
+from ..shelf import stamps
 from .load import read_schedule, read_weights, starting_unet, unet_config
 from .locating import locate
 from .model import as_network
@@ -27,7 +27,9 @@ from .sampling import SAMPLING_STEPS, ddim, grid
 _FOR_SONGS = ("prompt", "lyrics", "bpm", "keyscale", "timesignature", "language", "seconds", "guidance", "shift", "dcw")
 
 
-def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+def sample(request: SampleRequest, rig: Rig) -> Written:
+    watch = rig.watch
+    hardware = rig.hardware
     suffix = request.out.suffix.lower()
     kinds = (*SUFFIXES["pictures"], ".safetensors")
     if suffix not in kinds:
@@ -37,13 +39,17 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     unused = [name for name in _FOR_SONGS if getattr(request, name)]
     if unused:
         watch.warn(f"A DDPM is unconditional, so it takes no notice of {', '.join(unused)}.")
-    folder, unet = _unet(request, watch)
+    folder, unet = _unet(request, rig)
     noise = _noise(request, saved_canvas(unet_folder(folder)) or Canvas(64, 64), len(unet.down_blocks))
-    as_network(unet.to(hardware.device).eval())
+    progress: Progress | None = None
 
     def advance(done: int, total: int) -> None:
-        watch.phase("preview", done, total)
-        watch.check()
+        nonlocal progress
+        progress = progress or Progress(rig, total)
+        if done < total:
+            progress.before_pass()
+        else:
+            progress.after_passes()
 
     pictures = ddim(unet, read_schedule(folder), hardware, noise, request.steps or SAMPLING_STEPS, advance)
     warn_of_sample(request, watch, pictures)
@@ -51,6 +57,8 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
         write_latents(request.out, pictures)
     else:
         _write_picture(request, grid(pictures))
+    assert progress
+    progress.finished()
     return Written(path=str(request.out))
 
 
@@ -65,8 +73,9 @@ def _write_picture(request: SampleRequest, picture: Image.Image) -> None:
         picture.save(scratch, quality=95, pnginfo=text, exif=exif)
 
 
-def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
+def _unet(request: SampleRequest, rig: Rig) -> tuple[Path, UNet2DModel]:
     """A run trains every weight, so its result stands in for the model; `strength` mixes the two."""
+    watch = rig.watch
     pretrained = request.model not in DdpmSettings.short_names
     folder = request.adapter
     if folder is None:
@@ -77,16 +86,28 @@ def _unet(request: SampleRequest, watch: Watch) -> tuple[Path, UNet2DModel]:
         folder = located.layout
     elif not DdpmSettings.holds_model(folder):
         raise SettingsError(f"{folder} holds no DDPM pipeline; give a finished run, or its best/ folder.", "adapter")
-    config = unet_config(folder)
-    unet = UNet2DModel.from_config(config)
-    unet.load_state_dict(read_weights(unet_folder(folder)))
+    base = None
     if request.adapter and request.strength != 1:
         if not pretrained:
             raise SettingsError("strength needs the pretrained model that the run began from; name it.", "model")
-        base = starting_unet(config, locate(request.model, watch).layout, request.seed).state_dict()
-        for name, weight in unet.state_dict().items():
-            weight.lerp_(base[name], 1 - request.strength)
-    return folder, unet
+        base = locate(request.model, watch).layout
+
+    def load() -> UNet2DModel:
+        config = unet_config(folder)
+        unet = UNet2DModel.from_config(config)
+        unet.load_state_dict(read_weights(unet_folder(folder)))
+        if base:
+            start = starting_unet(config, base, request.seed).state_dict()
+            for name, weight in unet.state_dict().items():
+                weight.lerp_(start[name], 1 - request.strength)
+        as_network(unet.to(rig.hardware.device).eval())
+        return unet
+
+    def size() -> int:  # twice its files, which may be in half precision
+        return 2 * sum(file.stat().st_size for file in unet_folder(folder).iterdir())
+
+    mixed = (stamps(unet_folder(base)), request.strength, request.seed) if base else None
+    return folder, rig.part("model", (stamps(unet_folder(folder)), mixed), size, load)
 
 
 def _noise(request: SampleRequest, canvas: Canvas, levels: int) -> torch.Tensor:

@@ -1,7 +1,9 @@
 """`woodshed sample`."""
 
-import gc
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,22 +18,22 @@ from ...adapters import Adapters
 from ...adapters.layer import swap
 from ...data.songs.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
-from ...modeling.products import quantise_blocks
-from ...modeling.rates import for_sampling
-from ...runtime.hardware import Hardware, release_memory
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..faults import warn_of_sample
+from ..rig import Progress, Rig
+from ..rounding import for_playing
 from ..sample_files import read_noise, tags_of, write_latents
 from . import comfyui
 from .adapter_file import Saved, apply_saved, read_adapter
 from .layout import Layout
-from .load import layer_weights, load_network
+from .load import layer_weights
+from .loaded import Loaded
 from .locating import locate
 from .model import Condition, Network
-from .sampling import GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
-from .text import load_text_encoder, prompt_with
-from .vae import load_coder
+from .sampling import DISTILLED_STEPS, GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
+from .text import prompt_with
+from .vae import tiling
 
 
 def _given_noise(path: Path, layout: Layout) -> Tensor:
@@ -57,7 +59,7 @@ def _length(request: SampleRequest, layout: Layout, noise: Tensor | None, watch:
 
 def _sampler(request: SampleRequest, layout: Layout, seconds: float) -> Sampler:
     distilled = layout.objective == "rf_denoiser"
-    steps = request.steps or (8 if distilled else STEPS)
+    steps = request.steps or (DISTILLED_STEPS if distilled else STEPS)
     times = schedule(steps, layout.frames_in(seconds), layout.sampling_shift)
     if request.shift is not None:
         times = shift(torch.linspace(1, 0, steps + 1), request.shift).tolist()
@@ -77,49 +79,72 @@ def _apply(network: Network, saved: Saved | Path, watch: Watch) -> Adapters:
     return Adapters(layers, modules)
 
 
+@contextmanager
+def _playing(network: Network, saved: Saved | Path | None, strength: float, watch: Watch) -> Iterator[None]:
+    """The network stays loaded, so it is left bare even if the adapter is refused half way."""
+    try:
+        if saved:
+            _apply(network, saved, watch).set_strength(strength)
+        yield
+    finally:
+        for layer in network.layers().values():
+            if getattr(layer, "adapter", None):
+                swap(layer, None)
+
+
 def _latents(
-    request: SampleRequest, layout: Layout, saved: Saved | Path | None, hardware: Hardware, watch: Watch
-) -> tuple[Tensor, int, float]:
-    """In the noise's shape, with how many of the frames are not padding, and the duration."""
+    request: SampleRequest, loaded: Loaded, saved: Saved | Path | None, *, undecoded: bool
+) -> tuple[Tensor, int, float, Progress]:
+    """In the noise's shape, with how many of the frames are not padding, the duration, and the take's progress."""
+    layout = loaded.layout
+    hardware = loaded.rig.hardware
+    watch = loaded.rig.watch
     noise = _given_noise(request.noise, layout) if request.noise else None
-    if noise is not None and noise.shape[:-2].numel() > 1 and request.out.suffix.lower() != ".safetensors":
+    if noise is not None and noise.shape[:-2].numel() > 1 and not undecoded:
         raise SettingsError(f"Audio takes one clip, and {request.noise} has several; write .safetensors.", "noise")
     seconds = _length(request, layout, noise, watch)
     generator = torch.Generator().manual_seed(request.seed)
     if noise is None:
         noise = torch.randn(1, layout.channels, generated_frames(layout, seconds), generator=generator)
 
-    watch.phase("load", 0, 2, "text encoder")
-    text = load_text_encoder(layout, hardware)(prompt_with(request.prompt, request.bpm, request.keyscale))
+    text = loaded.text(prompt_with(request.prompt, request.bpm, request.keyscale))
     if text["tokens"] > layout.text_tokens:
         watch.warn(f"The model reads only the first {layout.text_tokens} tokens of the prompt; shorten it.")
-    gc.collect()
-    release_memory()
-    watch.phase("load", 1, 2, "transformer")
-    network = load_network(layout, hardware)
-    if hardware.int8:
-        quantise_blocks(network.transformer.transformer_blocks)
-    if saved:
-        _apply(network, saved, watch).set_strength(request.strength)
-    watch.phase("load", 2, 2, "transformer")
+    network = loaded.network(int8_required=request.precision == "int8")
 
     sampler = _sampler(request, layout, seconds)
     starts = noise.reshape(-1, *noise.shape[-2:]).mT[:, : valid_frames(layout, seconds)]
-    done = itertools.count(1)
-
-    def on_step() -> None:
-        watch.phase("sample", next(done), len(starts) * (len(sampler.times) - 1))
-        watch.check()
-
-    condition = Condition(hardware.put(text["rows"]), seconds)
     valid = starts.shape[1]
-    with hardware.autocast():
-        made = [generate(network, hardware.put(start), condition, sampler, generator, on_step) for start in starts]
+    progress = Progress(
+        loaded.rig,
+        len(starts) * sampler.passes,
+        decoding=0 if undecoded else loaded.decoding_passes(),
+        fast_passes=None if sampler.solver == "renoise" else len(starts) * (request.steps or DISTILLED_STEPS),
+    )
+    condition = Condition(hardware.put(text["rows"]), seconds)
+    with _playing(network, saved, request.strength, watch), hardware.autocast():
+        made = [
+            generate(network, hardware.put(start), condition, sampler, generator, before_pass=progress.before_pass)
+            for start in starts
+        ]
+    progress.after_passes()
     latents = functional.pad(torch.stack(made).cpu().mT, (0, noise.shape[-1] - valid))
-    return latents.reshape(noise.shape), valid, seconds
+    return latents.reshape(noise.shape), valid, seconds, progress
 
 
-def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
+def _sound(latents: Tensor, loaded: Loaded, progress: Progress) -> Tensor:
+    """[frames, channels] as [2, samples]."""
+    layout = loaded.layout
+    length = layout.seconds_in(len(latents))
+    tile, _ = tiling(layout.decoder)
+    tiles = itertools.count(1)
+    return loaded.coder("decoder").decoded(
+        latents, lambda: progress.decoded(layout.seconds_in(next(tiles) * tile), length)
+    )
+
+
+def sample(request: SampleRequest, rig: Rig) -> Written:
+    watch = rig.watch
     out = request.out
     undecoded = request.out.suffix.lower() == ".safetensors"
     if not undecoded:
@@ -131,18 +156,17 @@ def sample(request: SampleRequest, hardware: Hardware, watch: Watch) -> Written:
     saved = read_adapter(file) if file and not comfyui.has_comfyui_keys(file) else file
     layout = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases).layout
     watch.note(layout.sources_note)
-    hardware = for_sampling(hardware, request.precision, layout.transformer["embed_dim"])
-    latents, valid, seconds = _latents(request, layout, saved, hardware, watch)
+    hardware = for_playing(rig.hardware, request.precision, layout.transformer["embed_dim"])
+    loaded = Loaded(layout, replace(rig, hardware=hardware))
+    latents, valid, seconds, progress = _latents(request, loaded, saved, undecoded=undecoded)
     if undecoded:
         warn_of_sample(request, watch, latents)
         write_latents(out, latents)
-        return Written(path=str(out))
-    gc.collect()
-    release_memory()
-    audio = load_coder(layout, "decoder", hardware).decoded(latents.flatten(0, -2).T[:valid], watch.check)
-    warn_of_sample(request, watch, latents, audio.numpy())
-    samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
-    write_audio(
-        out, functional.pad(audio, (0, samples - audio.shape[1])).numpy(), layout.rate, tags_of(request), replace=False
-    )
+    else:
+        audio = _sound(latents.flatten(0, -2).T[:valid], loaded, progress)
+        warn_of_sample(request, watch, latents, audio.numpy())
+        samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
+        padded = functional.pad(audio, (0, samples - audio.shape[1]))
+        write_audio(out, padded.numpy(), layout.rate, tags_of(request), replace=False)
+    progress.finished()
     return Written(path=str(out))

@@ -18,6 +18,7 @@ Solver = Literal["euler", "dpmpp", "renoise"]
 # For a model that is not distilled.
 STEPS = 50
 GUIDANCE = 7
+DISTILLED_STEPS = 8
 _HEADROOM_SECONDS = 5
 
 
@@ -28,6 +29,11 @@ class Sampler:
     solver: Solver
     guidance: float = 1
     projection: float = 1  # how much of the guidance's part along the prediction is removed
+
+    @property
+    def passes(self) -> int:
+        """Guidance asks the model twice at each step."""
+        return (len(self.times) - 1) * (1 if self.guidance == 1 else 2)
 
 
 def valid_frames(layout: Layout, seconds: float) -> int:
@@ -59,14 +65,17 @@ def generate(
     sampler: Sampler,
     generator: torch.Generator,
     on_step: Callable[[], None] = lambda: None,
+    before_pass: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """Euler steps are DDIM steps, which is how they extend to the v objective. 2M is Lu et al. (2022), DPM-Solver++."""
     x = noise
     before = None
     stride = 0.0
     for t, t_next in pairwise(sampler.times):
+        before_pass()
         clean = denoised(x, network(x, t, condition).float(), t, sampler.objective)
         if sampler.guidance != 1:
+            before_pass()
             unprompted = denoised(x, network(x, t, replace(condition, text=None)).float(), t, sampler.objective)
             clean = guided(clean, unprompted, sampler.guidance, sampler.projection)
         on_step()

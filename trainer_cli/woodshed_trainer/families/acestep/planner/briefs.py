@@ -1,27 +1,32 @@
 """Planned sampling: the planner writes a song's codes, and their hints take the place of silence."""
 
-import gc
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from woodshed_schemas.models.acestep import read_json
+from woodshed_schemas.models.weight_files import weight_files
 from woodshed_schemas.protocol.requests import SampleRequest
 
-from ....modeling.products import quantise_blocks
-from ....runtime.hardware import Hardware, release_memory
+from ....runtime.hardware import Hardware
 from ....runtime.watch import Watch
+from ...rig import Rig
+from ...rounding import CHECK_PROMPT, Rounded, rounded
+from ...shelf import stamps
 from ..adapter_file import read_adapter
-from ..codes import fetch_code_weights, open_detokenizer
-from ..layout import Layout
+from ..codes import fetch_code_weights
+from ..loaded import Loaded
 from ..text import prompt_text
 from .adapter_file import playing_planner_adapter
 from .decoding import Drawing
 from .locating import blaming, locate_planner
-from .model import load_planner
+from .model import Planner, load_planner
 from .text import Metadata, Vocabulary
 from .writing import Plan, check_room, plan_tokens, write_plan
 
@@ -61,9 +66,7 @@ class Planned(NamedTuple):
     hints: Tensor
 
 
-def open_planner(folder: Path, brief: Brief, song: str, hardware: Hardware, watch: Watch) -> tuple[Any, Vocabulary]:
-    """The model and its vocabulary, once the song is known to fit."""
-    vocabulary = Vocabulary.read(folder)
+def _check_fit(folder: Path, vocabulary: Vocabulary, brief: Brief, song: str, watch: Watch) -> None:
     tokens = plan_tokens(vocabulary, brief.caption, brief.lyrics, brief.seconds)
     check_room(tokens, read_json(folder / "config.json"), song, "lyrics")
     if tokens > _APP_CONTEXT:
@@ -71,6 +74,12 @@ def open_planner(folder: Path, brief: Brief, song: str, hardware: Hardware, watc
             f"The text and codes of {song} come to {tokens:,} tokens, where the ACE-Step app gives its planner "
             f"{_APP_CONTEXT:,}, so the plan may lose its way; shorten the lyrics or the song."
         )
+
+
+def open_planner(folder: Path, brief: Brief, song: str, hardware: Hardware, watch: Watch) -> tuple[Any, Vocabulary]:
+    """The model and its vocabulary, once the song is known to fit."""
+    vocabulary = Vocabulary.read(folder)
+    _check_fit(folder, vocabulary, brief, song, watch)
     return load_planner(folder, hardware), vocabulary
 
 
@@ -84,30 +93,54 @@ def plan_for(
     return write_plan(model, vocabulary, hardware, brief.caption, brief.lyrics, brief.metadata, drawing, on_code)
 
 
-def _sample_plan(request: SampleRequest, folder: Path, brief: Brief, hardware: Hardware, watch: Watch) -> Plan:
-    model, vocabulary = open_planner(folder, brief, "this sample", hardware, watch)
-    if hardware.int8:
-        quantise_blocks(model.layers)
+def _shelved_planner(folder: Path, vocabulary: Vocabulary, rig: Rig, *, int8_required: bool) -> Rounded[Planner]:
+    identity = stamps(folder)
+
+    def load() -> Rounded[Planner]:
+        model = load_planner(folder, rig.hardware)
+
+        def prepare_check() -> Callable[[], Tensor]:
+            return partial(model, torch.tensor([vocabulary.encode(CHECK_PROMPT)]))
+
+        return rounded(model, model.layers, prepare_check, identity, rig, required=int8_required)
+
+    def size() -> int:
+        return sum(file.stat().st_size for file in weight_files(folder))
+
+    return rig.part("planner", (identity, int8_required), size, load)
+
+
+def _sample_plan(request: SampleRequest, folder: Path, brief: Brief, rig: Rig) -> Plan:
+    """The clips of a comparison share a plan, so it is written once."""
+    vocabulary = rig.shelf.result(("vocabulary", stamps(folder)), partial(Vocabulary.read, folder))
+    _check_fit(folder, vocabulary, brief, "this sample", rig.watch)
     drawing = Drawing(request.planner_temperature, request.planner_guidance, seed=request.seed)
     adapter = request.planner_adapter
-    with playing_planner_adapter(model, adapter, request.planner_strength) if adapter else nullcontext():
-        return plan_for(brief, model, vocabulary, drawing, hardware, watch)
+
+    def write() -> Plan:
+        found = _shelved_planner(folder, vocabulary, rig, int8_required=request.precision == "int8")
+        found.tell("planner", rig.watch)
+        model = found.model
+        with playing_planner_adapter(model, adapter, request.planner_strength) if adapter else nullcontext():
+            return plan_for(brief, model, vocabulary, drawing, rig.hardware, rig.watch)
+
+    # An adapter's file is read with the config that lies beside it.
+    played = (adapter, stamps(adapter if adapter.is_dir() else adapter.parent)) if adapter else None
+    asked = brief, repr(drawing), request.planner_strength, request.precision
+    return rig.shelf.result(("plan", stamps(folder), played, asked, rig.hardware), write)
 
 
-def plan_sample(
-    request: SampleRequest, planner: str, brief: Brief, layout: Layout, hardware: Hardware, watch: Watch
-) -> Planned:
+def plan_sample(request: SampleRequest, planner: str, brief: Brief, loaded: Loaded) -> Planned:
+    watch = loaded.rig.watch
     # What would be refused later is refused before the minutes of planning.
-    fetch_code_weights(request.model, layout, watch)
+    fetch_code_weights(request.model, loaded.layout, watch)
     if request.adapter:
         read_adapter(request.adapter)
     folder = locate_planner(planner, watch, argument="planner").layout
     with blaming("planner"):
-        plan = _sample_plan(request, folder, brief, hardware, watch)
-    gc.collect()  # so that the planner goes before the next part comes
-    release_memory()
+        plan = _sample_plan(request, folder, brief, loaded.rig)
     completed = brief.completed(plan.metadata)
     if completed != brief:
         labels = f"{completed.bpm:g} BPM, {completed.keyscale} and time signature {completed.timesignature}"
         watch.note(f"Planned with {labels}; the planner chose those that were not given.")
-    return Planned(completed.prompt, plan.codes, open_detokenizer(layout, hardware)(plan.codes))
+    return Planned(completed.prompt, plan.codes, loaded.detokenizer()(plan.codes))
