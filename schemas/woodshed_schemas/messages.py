@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
 
-Action = Literal["inspect", "label", "plan", "sample", "export", "resume", "doctor", "best", "adapter"]
+Action = Literal["inspect", "label", "plan", "sample", "evaluate", "export", "resume", "doctor", "best", "adapter"]
 WORDINGS = "wordings"  # the entry of a JSON record that holds the parts of its messages
 
 

@@ -117,6 +117,7 @@ def _show_plan(plan: Plan) -> None:
         *([("Fitted", plan.fitted_because)] if plan.fitted_because else []),
         *([("Guide", f"{default} {guide.sentence}")] if guide else []),
         ("Data", f"{counted(plan.items, 'item')}, {plan.held_out} held out"),
+        ("Verdict", plan.verdict_can_show),
         *([("Clips", plan.clips)] if plan.clips else []),
         *([("Model", plan.sources)] if plan.sources else []),
         ("Trains", f"{plan.trainable_parameters:,} parameters, on {plan.device} in {plan.precision}"),

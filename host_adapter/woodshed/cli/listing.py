@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from woodshed_schemas.display.flags import as_typed
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
-from woodshed_schemas.runs.folder import FINAL_STATES, Overview
+from woodshed_schemas.messages import counted
+from woodshed_schemas.runs.finishing import finishing_changes
+from woodshed_schemas.runs.folder import FINAL_STATES, Overview, RunFolder
 from woodshed_schemas.runs.kept_steps import listed
 
 from ..jobs.overview import describe, find_adapters, find_runs
@@ -39,12 +42,21 @@ def status(run: str, as_json: bool) -> Exit:
         say(f"Steps to sample, compare or export: {listed(found.kept_steps)}")
     if found.report:
         say(f"Report: {near(found.report)}")
+    if found.verdict:
+        offer_finish(folder)
     resumable = {"paused": not found.error, "stopped": True, "interrupted": True, "failed": found.checkpoint}
     if refusal:
         say(f"The last resume was refused: {worded(refusal.message, remedy_of(refusal))}")
     elif resumable.get(state):
         say(f"Carry on with: {command_line('resume', folder)}")
     return Exit.DONE
+
+
+def offer_finish(run: Path) -> None:
+    report = RunFolder(run).read_report()
+    if report and report.finish:
+        command = command_line("resume", run, *as_typed(finishing_changes(run, report.finish)))
+        say(f"To finish on what was held out too, in {counted(report.finish.more_steps, 'more step')}: {command}")
 
 
 def _phase(found: Overview) -> str:

@@ -27,6 +27,7 @@ from ..jobs.job import Job
 from ..jobs.overview import describe
 from ..jobs.refusals import remedy_of
 from ..jobs.result import Result
+from .listing import offer_finish
 from .progress import job_progress
 from .refusals import worded
 from .screen import command_line, complain, near, place, print_json, say
@@ -150,6 +151,7 @@ def _print_result(result: Result) -> None:
         if len(steps) > 1:
             comparing = command_line("compare", result.run, "--out", result.run / "compared")
             say(f"To choose among steps {listed(steps)} yourself: {comparing}")
+        offer_finish(result.run)
     elif result.state == "stopped" or result.checkpoint:
         say(*_stop_message(result))
 

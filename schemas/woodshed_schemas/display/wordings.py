@@ -23,6 +23,7 @@ _IN_STUDIO = {
     "sample": "the Listen screen",
     "export": "the Listen screen",
     "resume": "the Run screen",
+    "evaluate": "`woodshed evaluate` in a terminal",
     "doctor": "`woodshed doctor` in a terminal",
     "best": "the best step",
     "adapter": "the last step",

@@ -1,6 +1,6 @@
 """report.json: the verdict, and every figure that the page shows. Earlier formats lack some of its fields."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -75,6 +75,14 @@ class Bucket(BaseModel):
     draws: int
 
 
+class Finish(BaseModel):
+    """How to carry a run on with what it held out."""
+
+    steps: int  # the new run's setting
+    more_steps: int  # how many of those are still to be made
+    from_best: bool  # whether it starts from best/, because the last step is worse
+
+
 class _Judged(Packed):
     verdict: Kind = "unmeasured"
     verdict_by_loss: Kind = "unmeasured"  # the same, unless a copy outranks it
@@ -88,7 +96,12 @@ class _Judged(Packed):
     best_step: int | None = None  # 0 if nothing beat the base
     best_folder_step: int | None = None  # the best trained step, which best/ holds even then
     last_loss: float | None = None
+    closer_step: int | None = None  # a later step to hear as well: closer to what was trained on, and copying none
     gain: Gain | None = None
+    # Where songs were added to an earlier run: the gain on that run's held-out songs, and on the new ones.
+    gain_on_old: Gain | None = None
+    gain_on_new: Gain | None = None
+    finish: Finish | None = None
     file_agrees: bool | None = None  # the closing check; None until it has run
     copies_checked: bool = False  # whether any trained step's preview was searched for them
     copies: list[Copy] = []
@@ -111,6 +124,8 @@ class Report(_Judged):
     total_steps: int = 0
     needed_less: bool = False  # than the hours given
     precision: str = ""
+    recipe: dict[str, Any] = {}  # the main settings, and all that are not at their defaults
+    finish_command: str = ""
     summary: Summary = Summary()
     reloaded_loss: float | None = None
     held_out_loss: list[tuple[int, float | None]] = []

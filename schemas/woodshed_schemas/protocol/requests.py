@@ -305,6 +305,7 @@ class Plan(BaseModel):
     sources: str = ""  # where the model's parts lie, or will once they are downloaded
     items: int
     held_out: int
+    verdict_can_show: Text = ""
     suggestions: list[Suggestion] = []  # of what to leave out
     steps: int
     epochs: float

@@ -40,6 +40,8 @@ ADDED_SINCE_2: dict[str, dict[str, Any]] = {
     "stable_audio": {**_SONGS_2},
     "ddpm": _COMMON_2,
 }
+# By family: defaults that changed although every format stores the setting.
+_REPLACED_DEFAULTS: dict[str, dict[str, Any]] = {"stable_audio": {"adapter": "dora-rows"}}
 # Settings of format 2, each with the value that asked for a rule.
 _RULES_2 = {"empty_lyrics": (True, "empty lyrics"), "measure_precision": (False, "unmeasured precision")}
 
@@ -57,7 +59,7 @@ def migrated(stored: Mapping[str, Any], format_version: int) -> dict[str, Any]:
 def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The former defaults that a run still has. Whoever carries it on never gave them, and need not now."""
     family = stored.get("family", "")
-    former = ADDED_SINCE_2.get(family, {}) | FORMAT_1.get(family, {})
+    former = ADDED_SINCE_2.get(family, {}) | FORMAT_1.get(family, {}) | _REPLACED_DEFAULTS.get(family, {})
     kept = {name: value for name, value in former.items() if stored.get(name) == value}
     return kept | {"kept_rules": stored.get("kept_rules", [])}
 

@@ -1,6 +1,7 @@
 """From what a person gave to checked settings, refusing what can be refused without loading a model."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -300,6 +301,25 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
         return after
     if not run.has_saved():  # so the new run begins where that one would have
         return after
+    if "init_adapter" in changed and _starts_within(after, run):
+        return after.model_copy(update={"resume_from": None, "completed_epochs": None, "accept_changed_data": False})
+    if given.get("accept_changed_data") and not given.keys() & set(LENGTHS):
+        after = _extended(after, run)
     # Changed data was accepted for one continuation, not for those that follow it.
     accepted = after.accept_changed_data and "accept_changed_data" in given
     return after.model_copy(update={"resume_from": run.path, "completed_epochs": None, "accept_changed_data": accepted})
+
+
+def _starts_within(settings: Settings, run: RunFolder) -> bool:
+    """Whether it asks for one of the run's own steps, whose weights the last checkpoint would replace."""
+    start = settings.init_adapter if isinstance(settings, SongSettings) else None
+    return start is not None and start.is_relative_to(run.path)
+
+
+def _extended(settings: Settings, run: RunFolder) -> Settings:
+    """A finished run has no steps left for the songs that join it, so it gets half as many again."""
+    report = run.read_report()
+    has_only_hours = settings.hours and not (settings.steps or settings.epochs)  # which it is given again
+    if not (report and report.state == "done" and report.step) or has_only_hours:
+        return settings
+    return settings.model_copy(update={"steps": math.ceil(1.5 * report.step), "epochs": None})

@@ -197,7 +197,7 @@ class Settings(Checked):
         None,
         ge=0,
         le=10**6,
-        description="Items set aside to measure learning. Default: a few, given at least five (three for the planner).",
+        description="Items set aside to measure learning. Default: two of five songs, three of eight, or a tenth.",
     )
     validate_every: Training[int | None] = Field(
         None,

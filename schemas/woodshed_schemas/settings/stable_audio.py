@@ -17,7 +17,7 @@ from ..models.stable_audio import CONFIG, holds_whole_model, is_model_file, obje
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
 from .players import COMFYUI, Player
-from .songs import WINDOW_SECONDS, AdapterKind, ConditionDropout, Dropout, FlowSettings, Guide, Rank
+from .songs import WINDOW_SECONDS, ConditionDropout, Dropout, FlowSettings, Guide, Rank
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
 _SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more
@@ -109,7 +109,6 @@ class StableAudioSettings(FlowSettings):
     clip_seconds: float = Field(
         WINDOW_SECONDS, ge=0.2, le=380, description="Length of a training window; a shorter song is used whole."
     )
-    adapter: AdapterKind = "dora-rows"
     rank: Rank = 16
     dropout: Dropout = 0
     cfg_dropout_prob: ConditionDropout = 0.1

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.trainer.report.accounts import account
+from tests.trainer.report.accounts import account, item
+from woodshed_trainer.data.order import choose_held_out
 from woodshed_trainer.report.verdict import judge
 from woodshed_trainer.state.history import LEVELS, Measurement
 
@@ -30,6 +31,11 @@ def rising_gain(gain, spread):
         return _RAMP * gain * random.normal(1, spread, (songs, 1)).clip(max=2) + wander
 
     return draw
+
+
+def held_out_of(album):
+    """How many of so many songs are held out by default."""
+    return len(choose_held_out([item(f"{number}.flac") for number in range(album)], None, 42))
 
 
 def claimed(falls, songs, runs):

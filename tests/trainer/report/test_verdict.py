@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import as_printed
 from tests.trainer.report.accounts import account
-from tests.trainer.report.simulation import NOISES, claimed, rising_gain
+from tests.trainer.report.simulation import NOISES, claimed, held_out_of, rising_gain
 from woodshed_schemas.protocol.report import Copy
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_trainer.report import write_report
@@ -45,15 +45,47 @@ def test_a_steady_gain_is_learned_with_its_size_and_margin(songs, windows):
 def test_one_song_is_too_few_to_tell_however_much_it_gains():
     verdict = judge(account([0.2, 0.4], songs=1, windows=2))
     assert (verdict.verdict, verdict.keep, verdict.gain.margin) == ("too_few_to_tell", "best", None)
-    assert "too few songs to tell" in verdict.headline and "--holdout 3" in as_printed(verdict.advice)
+    assert verdict.headline == "It measured 40% better, on too few songs to tell for sure."
+    assert "woodshed evaluate" in as_printed(verdict.advice) and "--holdout" not in as_printed(verdict.advice)
 
 
-def test_more_songs_are_asked_for_where_holding_out_three_would_leave_too_few():
-    one = account([0.2, 0.4], songs=1, windows=2)
-    few, many = (judge(one.model_copy(update={"trained": count * one.held_out})).advice for count in (2, 5))
-    assert "verdict, add songs and train with --holdout 3" in as_printed(
-        few
-    ) and "verdict, train with --holdout 3" in as_printed(many)
+@pytest.mark.parametrize("album", [8, 12])
+def test_an_album_usually_proves_an_uneven_gain(album):
+    assert claimed(rising_gain(0.03, 0.3), held_out_of(album), runs=150) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("previews", "copying", "closer"),
+    [
+        ((20, 40, 60, 80), (), 60),
+        ((20, 80), (), 80),
+        ((20, 40, 60, 80), (60,), 40),
+        ((20, 40, 60), (40,), None),
+        ((10, 20), (), None),
+    ],
+)
+def test_a_later_step_is_offered_if_its_preview_copies_nothing(previews, copying, closer):
+    run = account([0.02, 0.04, 0.03, 0.02, 0.02, 0.01, 0.01, 0.01], songs=3, kept_steps=list(previews))
+    verdict = judge(previewed(run, 0, *previews, copying=copying))
+    assert (verdict.best_step, verdict.closer_step) == (20, closer)
+    assert (f"Step {closer} is closer" in verdict.advice) == (closer is not None)
+    assert ("not adapter/" in verdict.advice) == (closer != 80)
+
+
+def test_a_run_finishes_from_its_last_step_unless_that_is_worse():
+    learned = judge(account([0.01, 0.02, 0.03, 0.04], songs=3)).finish
+    assert (learned.steps, learned.from_best) == (50, False)
+    overfit = judge(account([0.02, 0.04, 0.02, -0.01], songs=3)).finish
+    assert (overfit.steps, overfit.from_best) == (8, True)  # one epoch of the eight songs
+    assert judge(account([0, 0], noise=0)).finish is None
+
+
+def test_the_gain_on_added_songs_is_told_from_that_on_the_old():
+    run = with_one_step(np.repeat([1.01, 1.01, 0.9], 5), songs=3)
+    run.history.added = ["held 2.flac", "song 0.flac"]
+    verdict = judge(run)
+    assert (verdict.gain_on_old.share, verdict.gain_on_new.share) == pytest.approx((-0.01, 0.1))
+    assert "raised the error on 2 old songs by 1%. This run lowered the error on 1 new song by 10%" in verdict.finding
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def songs(count, seconds=180, group=str):
     return [Item(path=f"/{n}", name=f"{n}", digest=f"{n}", group=group(n), seconds=seconds) for n in range(count)]
 
 
-@pytest.mark.parametrize(("count", "held"), [(1, 0), (4, 0), (5, 1), (8, 2), (40, 4), (1000, 8)])
+@pytest.mark.parametrize(("count", "held"), [(1, 0), (4, 0), (5, 2), (7, 2), (8, 3), (12, 3), (40, 4), (1000, 8)])
 def test_songs_are_held_out_by_default_from_five(count, held):
     assert len(choose_held_out(songs(count), None, 42)) == held
 

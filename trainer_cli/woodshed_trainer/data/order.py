@@ -73,9 +73,23 @@ def choose_held_out(
 
 
 def _usual_count(songs: int, fewest: int, kind: str) -> int:
-    """Two are the fewest that show how much songs differ; beyond that, a tenth is enough to measure by."""
-    most = 32 if kind == "picture" else 8
-    return 0 if songs < fewest else 1 if songs < 8 else min(max(2, songs // 10), most)
+    """Two are the fewest that can prove a gain, and three usually do; beyond that, a tenth is enough to measure by."""
+    if songs < fewest:
+        return 0
+    if kind == "picture":
+        return 1 if songs < 8 else min(max(2, songs // 10), 32)
+    if songs < 5:
+        return 1
+    return 2 if songs < 8 else min(max(3, songs // 10), 8)
+
+
+def held_out_of_added(added: Sequence[Item], settings: Settings) -> set[str]:
+    """Of songs that join a run: up to half, so that its verdict can speak of them and it still learns from them."""
+    if all(item.use == "held out" for item in added):
+        return {item.name for item in added}
+    songs = len({item.group for item in added if item.use != "yes" and not item.looks_like})
+    most = _usual_count(max(songs, 8), 0, "audio") if settings.holdout is None else settings.holdout
+    return choose_held_out(added, min(songs // 2, most), settings.seed)
 
 
 def _seconds(versions: Sequence[Item]) -> float:

@@ -10,6 +10,7 @@ from woodshed_schemas.runs.folder import RunFolder
 
 from ..state.history import Account
 from .figures import figures
+from .offers import finish_command
 from .page import render
 from .verdict import judge
 
@@ -20,6 +21,8 @@ def write_report(run: RunFolder, account: Account) -> Verdict:
     """Cheap enough to call all through the run. Only a finished run's report is synced to the disk."""
     verdict = judge(account)
     report = figures(account, verdict)
+    if verdict.finish:
+        report.finish_command = finish_command(run.path, verdict.finish)
     durable = account.state == "done"
     write_text(run.report_json, _as_json(report), durable=durable)
     write_text(run.report_html, render(run, worded(account, in_terminal), worded(report, in_terminal)), durable=durable)

@@ -29,6 +29,7 @@ def figures(account: Account, verdict: Verdict) -> Report:
         total_steps=account.total_steps,
         needed_less=bool(account.needed_less),
         precision=account.precision,
+        recipe=account.recipe,
         summary=account.summary,
         reloaded_loss=account.reloaded.loss if account.reloaded else None,
         held_out_loss=[(m.step, m.loss) for m in history.measurements],

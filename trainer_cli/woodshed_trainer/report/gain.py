@@ -1,6 +1,6 @@
 """How much lower the held-out loss is, and how sure that is. Each item counts once, however many probes it has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..state.history import Measurement, Probe
 
 ENOUGH_ITEMS = 6  # with fewer, luck alone improves all of them too often to rule it out
 _REDRAWS = 4096
+_SHARE_ALONE = 0.6  # of the chance, for rotations alone; the rest allows for noise that is not normal
 
 
 class Evidence:
@@ -29,18 +30,25 @@ class Evidence:
         shares = np.array([np.bincount(self._items, row) for row in falls]) / losses  # [steps, items]
         items = len(losses)
         margin = stdtrit(items - 1, 0.975) * shares[best].std(ddof=1) / items**0.5 if items > 1 else None
-        # Signs see a gain that is uneven, but need six items; rotations need two. Each gets half of the chance.
-        chance = 2 * min(_luck(shares, _signs(items)), _luck(shares, _rotations(items)))
         return Gain(
             share=falls[best].sum() / losses.sum(),
             margin=margin,
-            chance=min(1, chance),
+            chance=min(1, _chance(shares)),
             least=shares[best].min(),
             items=items,
             items_better=(shares[best] > 0).sum(),
             probes=len(before.losses),
             probes_better=(falls[best] > 0).sum(),
         )
+
+
+def _chance(shares: np.ndarray) -> float:
+    """Signs see a gain that is uneven, but need six items; rotations need two. Where both can tell, each gets half."""
+    items = shares.shape[1]
+    by_rotations = _luck(shares, _rotations(items))
+    if items < ENOUGH_ITEMS:
+        return by_rotations / _SHARE_ALONE
+    return 2 * min(_luck(shares, _signs(items)), by_rotations)
 
 
 def _luck(shares: np.ndarray, redraws: np.ndarray) -> float:
@@ -70,6 +78,20 @@ def _rotations(items: int) -> np.ndarray:
     """The rotation test (Langsrud, 2005), exact where the items' noise is normal."""
     directions = np.random.default_rng(0).normal(size=(_REDRAWS, items))
     return directions * items**0.5 / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def gain_on(
+    names: Collection[str], probes: Sequence[Probe], groups: Mapping[str, str], before: Measurement, after: Measurement
+) -> Gain | None:
+    """On these items alone. None if no probe is of them."""
+    chosen = [index for index, probe in enumerate(probes) if probe.item in names]
+    if not chosen:
+        return None
+
+    def narrowed(measurement: Measurement) -> Measurement:
+        return Measurement(step=measurement.step, losses=[measurement.losses[index] for index in chosen])
+
+    return Evidence([probes[index] for index in chosen], groups).gain(narrowed(before), [narrowed(after)])
 
 
 def fell(curve: Sequence[tuple[int, float]]) -> bool:

@@ -9,17 +9,20 @@ import jinja2
 
 from woodshed_schemas import display
 from woodshed_schemas.display.chart import averaged, chart_for, trend
+from woodshed_schemas.display.flags import flag
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.units import clock, duration
 from woodshed_schemas.messages import counted
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.protocol.report import Report
 from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.settings.recipe import value_in_words
 from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..families.export_files import model_name
 from ..state.history import Account
 from . import words
+from .offers import finish_command
 from .players import comparisons
 from .privacy import Privacy
 
@@ -63,6 +66,8 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
         account=account,
         report=report,
         verdict=report,
+        finish_command=finish_command(run.path, report.finish, private=True) if report.finish else "",
+        recipe={flag(name): value_in_words(value) for name, value in report.recipe.items()},
         noun=words.noun(account.medium),
         held_chart=chart_for(held_out_loss, account.total_steps) if len(held_out_loss) > 1 else None,
         training_chart=chart_for(training, account.total_steps) if len(training) > 1 else None,

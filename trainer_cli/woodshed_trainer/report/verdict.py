@@ -10,8 +10,9 @@ from woodshed_schemas.messages import action, counted, setting
 from woodshed_schemas.protocol.report import FLOOR, Folder, Gain, Kind, Verdict
 
 from ..state.history import Account, Measurement
+from . import offers
 from .flaws import flaw_findings
-from .gain import ENOUGH_ITEMS, Evidence, fell
+from .gain import ENOUGH_ITEMS, Evidence, fell, gain_on
 from .words import noun, percent
 
 Words = tuple[Kind, str, str, str]  # with the headline, the finding and the advice
@@ -78,6 +79,7 @@ def judge(account: Account) -> Verdict:
     if account.history.copies:
         verdict = _copying(account, verdict)
     if found:
+        _tell_old_from_new(account, found, verdict)
         verdict.finding += _unfairness(account)
     searched = {preview.step for preview in account.history.previews if preview.step and preview.searched}
     verdict.copies_checked = bool(searched)
@@ -109,9 +111,40 @@ def judge(account: Account) -> Verdict:
             + action("adapter")
             + ", and please report that as a bug. The checkpoint holds what was learned."
         )
+    _offer_closer_step(account, verdict)
+    verdict.finish = offers.finish(account, verdict)
     if account.needed_less:
         verdict.finding += " " + account.needed_less
     return verdict
+
+
+def _tell_old_from_new(account: Account, found: Measured, verdict: Verdict) -> None:
+    """A run that took in more songs may have gained on those at the cost of the others."""
+    history = account.history
+    if not history.added:
+        return
+    groups = {item.name: item.group for item in account.held_out}
+    verdict.gain_on_old = gain_on(groups.keys() - history.added, history.probes, groups, found.base, found.best)
+    verdict.gain_on_new = gain_on(history.added, history.probes, groups, found.base, found.best)
+    for age, gain in (("old", verdict.gain_on_old), ("new", verdict.gain_on_new)):
+        if gain:
+            change = "lowered" if gain.share > 0 else "raised"
+            songs = counted(gain.items, f"{age} song")
+            verdict.finding += f" This run {change} the error on {songs} by {percent(gain.share)}."
+        else:
+            verdict.finding += f" No {age} song was held out, so those were not measured."
+
+
+def _offer_closer_step(account: Account, verdict: Verdict) -> None:
+    """The held-out loss finds the safer step, but adapters that people like are often trained past it."""
+    if verdict.keep != "best" or not verdict.best_folder_step or verdict.file_agrees is False:
+        return
+    verdict.closer_step = offers.closer_step(account, verdict.best_folder_step)
+    if verdict.closer_step:
+        verdict.advice += (
+            f" Step {verdict.best_folder_step:,} is the safer choice. Step {verdict.closer_step:,} is closer to your "
+            f"{account.medium}, and its preview copies none of them, so try both."
+        )
 
 
 def _unfairness(account: Account) -> str:
@@ -158,6 +191,8 @@ def _unmeasured(account: Account) -> Verdict:
             + setting("holdout")
             + f"{unseen}."
         )
+        if account.carries_on and done:
+            advice = "Keep " + action("adapter") + ", and compare it yourself with the adapter that it began from."
     elif done:
         finding = f"Its error on the held-out {account.medium} was not a finite number."
         advice = "Keep neither folder, and train again with a lower " + setting("lr") + "."
@@ -225,25 +260,21 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
     keep = "Keep " + action("best") + f" (step {best.step:,})"
     if last.loss - best.loss > min(_GIVEN_BACK * (base.loss - best.loss), _RISEN * best.loss):
         rise = evidence.gain(last, found.trained)
+        last_is_offered = offers.closer_step(account, best.step) == last.step
         risen = f"{finding} By step {last.step:,} that error had risen again by {percent(last.loss / best.loss - 1)}."
         if rise.real or (gain.real and rise.least > 0):
             unproven = "" if gain.real else f" The gain itself could be chance, with so few {account.medium}."
+            not_last = "" if last_is_offered else ", not " + action("adapter")
+            next_time = f". Next time use more {account.medium}, a lower " + setting("lr")
             return (
                 "overfit",
                 f"It overfit: step {best.step:,} is better than the last.",
                 risen + unproven,
-                keep
-                + ", not "
-                + action("adapter")
-                + f". Next time use more {account.medium}, a lower "
-                + setting("lr")
-                + f","
-                f" or about {counted(best.step, 'step')}.",
+                keep + not_last + next_time + f", or about {counted(best.step, 'step')}.",
             )
         if not gain.real:
-            return _too_few(
-                account, gain, risen, keep + " rather than " + action("adapter") + ", and judge it yourself."
-            )
+            not_last = "" if last_is_offered else " rather than " + action("adapter")
+            return _too_few(account, gain, risen, keep + not_last + ", and judge it yourself.")
     if not gain.real:
         return _too_few(account, gain, finding, keep + ", and judge it yourself.")
     if gain.share < _SLIGHT:
@@ -261,14 +292,10 @@ def _gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -
 
 def _too_few(account: Account, gain: Gain, finding: str, advice: str) -> Words:
     doubt = "One can't speak for others." if gain.items == 1 else "With so few, that could be chance."
-    enough = min(ENOUGH_ITEMS, max(_FEWEST_TO_HOLD, 2 * gain.items))
-    more = f"add {account.medium} and " if len(account.trained) + len(account.held_out) < 2 * enough else ""
-    return (
-        "too_few_to_tell",
-        f"There are too few {account.medium} to tell.",
-        f"{finding} {doubt}",
-        advice + f" For a firm verdict, {more}train with " + setting("holdout", enough) + " or more.",
-    )
+    direction = "better" if gain.share > 0 else "worse"
+    headline = f"It measured {percent(gain.share)} {direction}, on too few {account.medium} to tell for sure."
+    firmer = f" For a firmer verdict without training again, give other {account.medium} like these to "
+    return "too_few_to_tell", headline, f"{finding} {doubt}", advice + firmer + action("evaluate") + "."
 
 
 def _not_gained(account: Account, found: Measured, evidence: Evidence, gain: Gain) -> Words:

@@ -6,6 +6,7 @@ from woodshed_schemas.messages import counted, joined, setting
 from woodshed_schemas.protocol.requests import Plan
 from woodshed_schemas.settings import Settings, SongSettings
 
+from ..report.outlook import outlook
 from ..runtime import hardware, torchrun
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch, now
@@ -36,8 +37,9 @@ def plan(setup: Setup, watch: Watch) -> Plan:
     chosen = setup.chosen
     fit = setup.fit
     startup = now()  # a run pays for the same imports, scan and choices
+    verdict = outlook(chosen.held_out, settings.medium)
     for note in setup.notes:
-        if note not in setup.choice.reasons:
+        if note not in (*setup.choice.reasons, verdict):  # The plan itself has these.
             watch.note(note)
     clips = review(setup, watch)
     listening = _listening(setup, watch)
@@ -68,6 +70,7 @@ def plan(setup: Setup, watch: Watch) -> Plan:
         sources=setup.assignment.located.sources,
         items=len(setup.assignment.items),
         held_out=len(chosen.held_out),
+        verdict_can_show=verdict,
         suggestions=setup.start.selection.inspection.suggestions,
         steps=steps,
         epochs=steps / chosen.order.steps_per_epoch,

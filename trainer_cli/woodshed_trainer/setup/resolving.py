@@ -17,6 +17,7 @@ from ..data.order import split
 from ..families import family_named
 from ..families.assignment import Assignment
 from ..families.base import Family
+from ..report.outlook import outlook
 from ..runtime import hardware
 from ..runtime.hardware import Hardware
 from ..runtime.ranks import Ranks
@@ -138,8 +139,10 @@ def fit_to_machine(
         notes.append(
             f"To stay within {size(fit.budget)}, {fit.checkpointed} of {fit.needs.blocks} blocks are recomputed."
         )
-    if held_out and not start.saved.found:
-        notes.append(_split_in_words(main_versions(trained), main_versions(held_out)))
+    if not record.history.measurements and not start.saved.is_own:
+        if held_out:
+            notes.append(_split_in_words(main_versions(trained), main_versions(held_out)))
+        notes.append(outlook(held_out, settings.medium))
     return Setup(start, unfitted, chosen, choice, fit, record, fitter.timed, [], notes)
 
 

@@ -7,7 +7,7 @@ from woodshed_schemas.protocol.items import Inspection, Item
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import Change
 
-from ..data.order import held_out_for
+from ..data.order import held_out_for, held_out_of_added
 from ..data.scan import usable
 from ..runtime.ranks import Ranks
 from ..runtime.watch import Watch
@@ -63,6 +63,18 @@ def _carried_on(
     inspection = ranks.first(watch, lambda: usable(settings, watch, before.data.items if keeping.files else ()))
     carried = carrying.carry(inspection, before.data, keeping, watch)
     fresh = _beginning(settings, inspection, carried.items, before, devices)
-    record = continuing.resumed(before, fresh, carried, settings, watch, accepts=accepts)
+    songs = _added_songs(carried.items, before, settings)
+    added = continuing.Added([song.name for song in songs], held_out_of_added(songs, settings))
+    record = continuing.resumed(before, fresh, carried, added, settings, watch, accepts=accepts)
     heard_before = continuing.heard_before(before, carried, settings)
     return Selection(inspection, carried.items, record, heard_before, continuing.changes_since(before, settings))
+
+
+def _added_songs(items: list[Item], before: RunRecord, settings: Settings) -> list[Item]:
+    """Another version of a song that the run knows is no new song, and nor is a file that was renamed or edited."""
+    if settings.medium != "songs" or not before.settings:
+        return []
+    known = before.data.digests
+    digests = set(known.values())
+    old = {item.group for item in items if item.name in known or item.digest in digests}
+    return [item for item in items if item.group not in old]

@@ -23,13 +23,21 @@ def inherited(settings: Settings, items: Sequence[Item], saved: RunRecord | None
     if saved:
         return saved.inherited
     path = _path(settings)
-    source = _run_of(path) if path else None
+    return trained_digests(path, items, settings.data) if path else None
+
+
+def trained_digests(adapter: Path, items: Sequence[Item], data: Path) -> list[str] | None:
+    """Of what the adapter is known to have trained on, or None if it lies in no run. `items` are those of `data`."""
+    source = _run_of(adapter)
     if source is None:
         return None
     names = {name for name in source.data.items if name not in source.held_out or source.history.uses.get(name)}
     digests = {source.data.items[name].digest for name in names}
-    if source.settings.get("data") == str(settings.data):  # a song that was tagged or remastered since is still known
-        digests |= {item.digest for item in items if item.name in names}
+    # Of a song that was trained on and later left out, the record has only the name.
+    known_by_name = source.history.uses.keys() - source.data.items.keys()
+    if source.settings.get("data") == str(data):  # a song that was tagged or remastered since is still known
+        known_by_name |= names
+    digests |= {item.digest for item in items if item.name in known_by_name}
     return sorted(digests.union(source.inherited or ()))
 
 
@@ -61,11 +69,15 @@ def set_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], w
     history = record.history
     path = _path(settings)
     if not history.measurements:
-        history.from_adapter = path is not None
+        history.from_adapter = path is not None or bool(history.added)
     if path is None:
         return
     seen = trained_before(items, record.inherited)
-    if record.inherited is None or (not record.progress.position and _has_unknown_past(_run_of(path))):
+    source = None if record.progress.position else _run_of(path)
+    if source:
+        known = seen | trained_before(items, list(source.data.digests.values()))
+        history.added = [item.name for item in items if item.name not in known]
+    if record.inherited is None or (not record.progress.position and _has_unknown_past(source)):
         history.unknown_past = True
     if not history.from_adapter:  # an earlier release began these measurements
         watch.warn("This run is measured against the base model, so its gain includes the starting adapter's.")

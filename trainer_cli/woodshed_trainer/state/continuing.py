@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import action, setting
@@ -18,6 +18,13 @@ from ..runtime.watch import Watch
 from .carrying import Carried, Keeping
 from .checkpoints import RunRecord
 from .stored_data import StoredData
+
+
+class Added(NamedTuple):
+    """The names of the songs that join a run, and of those among them to hold out."""
+
+    names: list[str]
+    held_out: set[str]
 
 
 def _as_stored(settings: Settings) -> dict[str, Any]:
@@ -69,7 +76,14 @@ def heard_before(saved: RunRecord, carried: Carried, settings: Settings) -> set[
 
 
 def resumed(
-    saved: RunRecord, fresh: RunRecord, carried: Carried, settings: Settings, watch: Watch, *, accepts: bool
+    saved: RunRecord,
+    fresh: RunRecord,
+    carried: Carried,
+    added: Added,
+    settings: Settings,
+    watch: Watch,
+    *,
+    accepts: bool,
 ) -> RunRecord:
     """The record to continue with. If nothing has changed, it equals the saved one.
 
@@ -101,7 +115,7 @@ def resumed(
     record.timings = {name: timing for name, timing in saved.timings.items() if name in heard}
     # The split stays, so that the measure is never of songs that it has already trained on.
     if Change.HOLDOUT not in changes and not other_uses:
-        record.held_out = _with_versions(saved.held_out, carried.items)
+        record.held_out = _with_versions(added.held_out.union(saved.held_out), carried.items)
     _check_split(saved, record, watch)
     if data or record.held_out != saved.held_out:
         progress.offset = 0
@@ -112,6 +126,8 @@ def resumed(
         watch.warn("What is held out has other labels now, so its history and " + action("best") + " start afresh.")
     if data or reread_held_out or changes & REMEASURED:
         record.history.forget_measurements()
+    if added.names and progress.step:  # It is then judged by what it adds to the weights that it has now.
+        record.history.added = added.names
     if data or changes & {*REMEASURED, Change.PREVIEWS}:
         record.history.forget_previews()
 

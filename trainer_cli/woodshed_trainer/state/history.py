@@ -1,6 +1,6 @@
 """What a run has measured so far. It is saved in every checkpoint, and the report is drawn from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -63,6 +63,7 @@ class History(BaseModel):
     from_adapter: bool = (
         False  # the first measurement is of the adapter that the run started from, not of the base model
     )
+    added: list[str] = []  # the songs that are new since the run which that adapter came from
     exact_start: Measurement | None = None  # of that adapter without int8, in a run that has int8
     best_files: dict[str, int] = {}  # checksums of best/ as it was then; a run may go on to replace it
     best_checksum: int | None = None  # format 1 has this instead, of the weights alone
@@ -80,6 +81,7 @@ class History(BaseModel):
     def forget_measurements(self) -> None:
         self.probes = []
         self.measurements = []
+        self.added = []
         self.exact_start = None
         self.lost_through = 0
 
@@ -133,6 +135,10 @@ class Account(BaseModel):
     trained: list[Item]
     held_out: list[Item]
     trained_before: list[str] = []  # the held-out items that the starting adapter trained on
+    carries_on: bool = False  # whether it began with trained weights
+    recipe: dict[str, Any] = {}
+    draws_per_step: int = 1
+    kept_steps: list[int] = []  # those in kept/
     skipped: list[Skipped]
     warnings: list[Text]
     file_warnings: list[Text] = []  # those of them that the page may fold away

@@ -14,6 +14,7 @@ from woodshed_schemas.files import new_folder
 from woodshed_schemas.messages import counted, setting
 from woodshed_schemas.protocol.report import Summary, Verdict
 from woodshed_schemas.runs.folder import STEP_FILE, RunFolder, State
+from woodshed_schemas.settings.recipe import stated_recipe
 
 from ..report import write_report
 from ..runtime.shortage import out_of_memory
@@ -251,6 +252,10 @@ class Saver:
             trained=list(state.trained),
             held_out=list(state.held_out),
             trained_before=sorted(trained_before(state.held_out, state.record.inherited)),
+            carries_on=bool(state.settings.resume_from or state.record.history.from_adapter),
+            recipe=stated_recipe(state.settings),
+            draws_per_step=state.order.per_step,
+            kept_steps=state.run.kept_steps(),
             skipped=state.skipped,
             warnings=state.watch.warnings,
             file_warnings=state.watch.file_warnings,
