@@ -107,7 +107,8 @@ class Bench:
 
     def stable(self) -> None:
         settings = self.common | {"model": self.model("stable", "make_stable_audio.py", self.layers)}
-        settings |= {"short_window_prob": 0, "adapt_duration": True}  # the same work as the baseline's
+        # The same work as the baseline's.
+        settings |= {"short_window_prob": 0, "adapt_duration": True, "adapter": "dora-rows"}
         woodshed.prepare(**settings)
         ours = self.planned_run("Stable Audio 3", steps=self.steps + 1, **settings)
         self.results.speed(table.STABLE_AUDIO, self.kind, self.baseline("stable_audio", *_depth(self.layers)), ours)

@@ -13,6 +13,7 @@ from tests.trainer.families.loading import costs_of
 from tests.trainer.families.stable_audio.cases import MODEL, adapter, prepared, write_songs
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.draw import Draw
+from woodshed_trainer.families.stable_audio import previews
 from woodshed_trainer.families.trainee import trainable
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
