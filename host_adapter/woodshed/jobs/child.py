@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.events import PREFIX, Event, parse_event
 from woodshed_schemas.scratch import scratch_environment
 
 from ..guard.sentry import DISMISSAL
@@ -21,7 +22,7 @@ from .launch import guard_argv, guard_environment
 _CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast its trainer
 
 
-def _tell(process: "subprocess.Popen[bytes]", message: bytes, *, last: bool = False) -> None:
+def tell(process: "subprocess.Popen[bytes]", message: bytes, *, last: bool = False) -> None:
     """A process that has gone is found out by its exit code."""
     assert process.stdin
     with suppress(OSError):
@@ -40,24 +41,24 @@ def _line(value: object) -> bytes:
 def _sentry(scratch: Path) -> Iterator["subprocess.Popen[bytes]"]:
     with spawn_apart(guard_argv("sentry"), guard_environment()) as sentry:
         try:
-            _tell(sentry, _line({"host": os.getpid(), "scratch": str(scratch)}))
+            tell(sentry, _line({"host": os.getpid(), "scratch": str(scratch)}))
             yield sentry
         finally:
-            _tell(sentry, DISMISSAL, last=True)
+            tell(sentry, DISMISSAL, last=True)
 
 
 @contextmanager
 def child_process(
     argv: list[str],
     environment: Mapping[str, str],
-    spec: bytes,
+    spec: bytes | None,
     *,
     log: IO[bytes],
     scratch: Path,
     grace: float,
     cancel: threading.Event | None,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run a trainer with `spec` as its input. On leaving, it and its workers have gone."""
+    """Run a trainer with `spec` as its input, or with its input left open. On leaving, it and its workers have gone."""
     environment = {**environment, **scratch_environment(scratch)}
     with _sentry(scratch) as sentry:
         try:
@@ -66,14 +67,29 @@ def child_process(
             raise SettingsError(f"{argv[0]} can't be run ({error.strerror}); name a Python.", "python") from None
         with child:
             try:
-                _tell(sentry, _line(child.pid))
+                tell(sentry, _line(child.pid))
                 if cancel:
                     threading.Thread(target=_end_on, args=(cancel, child, grace), daemon=True).start()
                 # The trainer does nothing until it has its input, so it is never at work without its sentry.
-                _tell(child, spec, last=True)
+                if spec is not None:
+                    tell(child, spec, last=True)
                 yield child
             finally:
                 _end(child, grace)
+                tell(child, b"", last=True)
+
+
+def events_of(child: "subprocess.Popen[bytes]") -> Iterator[Event]:
+    for line in child.stdout or ():
+        _, marked, text = line.partition(PREFIX.encode())
+        event = parse_event(text) if marked else None
+        if event:
+            yield event
+
+
+def last_line(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 500))
+    return (log.read().decode("utf-8", "replace").strip().splitlines() or [""])[-1]
 
 
 def _end_on(cancel: threading.Event, child: "subprocess.Popen[bytes]", grace: float) -> None:

@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..runtime.hardware import Hardware, release_memory
 from ..runtime.watch import now
+
+if TYPE_CHECKING:  # a player makes its shelf at once, and refuses what it can before it waits for torch
+    from ..runtime.hardware import Hardware
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class Shelf:
     def begin_take(self) -> None:
         self._take += 1
 
-    def part(self, key: Hashable, hardware: Hardware, size: Callable[[], float], load: Callable[[], T]) -> T:
+    def part(self, key: Hashable, hardware: "Hardware", size: Callable[[], float], load: Callable[[], T]) -> T:
         """`size` gives the bytes that it takes once it is in use."""
         key = key, hardware
         if key not in self._held:
@@ -71,7 +73,7 @@ class Shelf:
     def clear(self) -> None:
         self._let_go(list(self._held))
 
-    def _make_room(self, needed: int, hardware: Hardware) -> None:
+    def _make_room(self, needed: int, hardware: "Hardware") -> None:
         """What the last take did without goes first, and then what is quickest to load again."""
         if not self.keeps:
             self.clear()
@@ -98,5 +100,7 @@ class Shelf:
         for key in keys:
             del self._held[key]
         if keys:
+            from ..runtime.hardware import release_memory
+
             gc.collect()
             release_memory()

@@ -15,6 +15,7 @@ from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import SongSettings
 
 from ..data.scan import layer_hints, scan
+from ..families.shelf import Shelf
 from ..listening.words import with_words_read
 from ..runtime.watch import Stop, Watch, now
 
@@ -73,19 +74,19 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     )
 
 
-def sample(values: Values, watch: Watch) -> BaseModel:
+def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     request = with_words_read(resolve_sample(values, hub_files), watch)
     from ..listening import sampling
 
-    return sampling.sample(request, watch)
+    return sampling.sample(request, watch, shelf)
 
 
-def compare(values: Values, watch: Watch) -> BaseModel:
+def compare(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     asked = resolve_compare(values, hub_files)
     shared = with_words_read(asked.sample, watch)
     from ..listening import comparing
 
-    return comparing.compare(asked.request, asked.steps, shared, watch)
+    return comparing.compare(asked.request, asked.steps, shared, watch, shelf)
 
 
 def export(values: Values, watch: Watch) -> BaseModel:
@@ -115,6 +116,10 @@ COMMANDS: dict[str, Command] = {
 }
 
 
-def run(name: str, values: Values, watch: Watch) -> Done:
-    answer = COMMANDS[name](values, watch)
+_PLAYING = {"sample": sample, "compare": compare}
+
+
+def run(name: str, values: Values, watch: Watch, shelf: Shelf | None = None) -> Done:
+    """`shelf` is a warm player's."""
+    answer = _PLAYING[name](values, watch, shelf) if name in _PLAYING else COMMANDS[name](values, watch)
     return Done(answer=packed(answer.model_dump(mode="json"), answer))

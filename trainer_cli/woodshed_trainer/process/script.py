@@ -90,6 +90,10 @@ def main(argv: list[str]) -> NoReturn:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     write = take_stdout()
+    if argv[:1] == ["--serve"]:
+        from .serving import serve
+
+        serve(write, idle_seconds=float(argv[1]))
     watch = Watch()
     hosted = "--supervised" in argv or "--command" in argv
     stop_on_signals(watch, second_interrupt_forces=not hosted)
