@@ -8,13 +8,15 @@
 It installs the build of PyTorch that suits an NVIDIA card, and keeps one that already works. To name another, put
 `--torch BUILD` before the command: xpu for Intel, a ROCm release such as rocm7.2 for AMD, cu126, cu130, cpu, or pypi.
 
-This runs before anything is installed, so it uses the standard library alone.
+This runs before anything is installed, so it uses the standard library alone. It is also shipped within the package,
+where `woodshed.install_trainer` runs it with `--trainer FOLDER` to build an environment for the trainer alone.
 """
 
 from __future__ import annotations
 
 import ctypes
 import hashlib
+import json
 import os
 import platform
 import re
@@ -24,7 +26,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 TORCH = "torch==2.13.0"  # the release that the tests and the measurements ran on
 OLDEST_TORCH = (2, 11)
@@ -33,13 +35,12 @@ BUILDS = "https://download.pytorch.org/whl"
 VISUAL_CPP = "https://aka.ms/vs/17/release/vc_redist.x64.exe"
 OLDEST_PYTHON = (3, 11)
 NEWEST_PYTHON = (3, 14)
-LONGEST_ROOT = 60  # Windows allows 259 characters, and torch's deepest file lies 198 below this folder
+LONGEST_VENV = 66  # Windows allows 259 characters, and torch's deepest file lies 192 below the environment
 ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"  # the tested version of everything but PyTorch
-VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-STAMP = VENV / "woodshed-installed"  # written last, so an interrupted install is taken up again
-NAMED_BUILD = VENV / "woodshed-torch"  # what --torch last said, so that a later install doesn't undo it
+STAGES = ("venv", "pip", "torch", "libraries", "import")
+BUILD_NAMES = "a build of PyTorch: xpu, a ROCm release such as rocm7.2, cu126, cu130, cpu or pypi"
+RETRY = "check the connection and the free disk space"
 
 # Prints the installed release, then a second word if a GPU can really compute with it.
 TRY_TORCH = """
@@ -50,15 +51,94 @@ print((ones @ ones).sum().item())
 """
 
 
-def wanted() -> str:
-    """A digest of what an install depends on. It is editable, so the checkout's place is part of that."""
-    parts = [(ROOT / "pyproject.toml").read_bytes(), CONSTRAINTS.read_bytes(), TORCH.encode(), os.fsencode(ROOT)]
+class Environment:
+    """The checkout's .venv, with all of Woodshed and its tools, installed while a person watches a terminal."""
+
+    again = "run this again"
+    naming_pypi = "use --torch pypi"
+    naming_none = "leave --torch out"
+    pip_options: tuple[str, ...] = ()
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+        self.stamp = folder / "woodshed-installed"  # written last, so an interrupted install is taken up again
+        self.named_build = folder / "woodshed-torch"  # the one last named, so that a later install doesn't undo it
+        self.stage = STAGES[0]
+
+    def wanted(self) -> str:
+        """A digest of what an install depends on. It is editable, so the checkout's place is part of that."""
+        return digest(os.fsencode(ROOT))
+
+    def libraries(self) -> tuple[str, list[str]]:
+        """What to call them, and pip's words for them."""
+        extras = ",".join(project()["optional-dependencies"])
+        return "Woodshed", ["--editable", f"{ROOT}[{extras}]"]
+
+    def say(self, text: str) -> None:
+        """On stderr, because stdout may be carrying JSON or MCP."""
+        print(text, file=sys.stderr, flush=True)
+
+    def run(self, what: str, command: list[str]) -> int:
+        self.say(f"{what}...")
+        return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
+
+    def step(self, what: str, remedy: str, *command: object) -> None:
+        if self.run(what, [str(word) for word in command]):
+            sys.exit(f"{what} failed; {remedy}, then {self.again}.")
+
+    def remembered_build(self) -> str | None:
+        return self.named_build.read_text() if self.named_build.exists() else None
+
+    def is_current(self) -> bool:
+        installed = self.python.exists() and self.stamp.exists() and self.stamp.read_text() == self.wanted()
+        return installed and not made_by_another_python(self)
+
+
+class TrainerEnvironment(Environment):
+    """The libraries alone, since a host brings the trainer's code. It reports as a trainer does, in events."""
+
+    again = "call install_trainer again"
+    naming_pypi = "give torch='pypi'"
+    naming_none = "leave torch out"
+    pip_options = ("--progress-bar", "raw")
+
+    def wanted(self) -> str:
+        return digest(b"")
+
+    def libraries(self) -> tuple[str, list[str]]:
+        return "the trainer's libraries", project()["dependencies"]
+
+    def emit(self, event: str, **fields: object) -> None:
+        print("PROGRESS_JSON:" + json.dumps({"event": event, **fields}), flush=True)
+
+    def say(self, text: str) -> None:
+        self.emit("note", message=text)
+
+    def report(self, detail: str) -> None:
+        self.emit("phase", phase="install", done=STAGES.index(self.stage), total=len(STAGES), detail=detail)
+
+    def run(self, what: str, command: list[str]) -> int:
+        self.report(what)
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace") as process:
+            for line in filter(str.strip, process.stdout or ()):
+                download = re.fullmatch(r"Progress (\d+) of (\d+)\s*", line)
+                if download:
+                    self.emit("phase", phase="download", done=int(download[1]), total=int(download[2]), detail=what)
+                else:
+                    self.report(f"{what}: {line.strip()[:200]}")
+        return process.returncode
+
+
+def project() -> dict[str, Any]:
+    import tomllib  # not at the top, where an older Python would fail before it could be told why
+
+    return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
+def digest(place: bytes) -> str:
+    parts = [(ROOT / "pyproject.toml").read_bytes(), CONSTRAINTS.read_bytes(), TORCH.encode(), place]
     return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-def say(text: str) -> None:
-    """On stderr, because stdout may be carrying JSON or MCP."""
-    print(text, file=sys.stderr, flush=True)
 
 
 def output_of(*command: object) -> str:
@@ -79,7 +159,7 @@ def allows_long_paths() -> bool:
     return "0x1" in output_of("reg", "query", key, "/v", "LongPathsEnabled")
 
 
-def obstacle(build: str | None) -> str | None:
+def obstacle(venv: Environment, build: str | None) -> str | None:
     """Why no install can work here. pip would find out after a long download, or say only that it found nothing."""
     system = platform.system()
     if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
@@ -93,51 +173,53 @@ def obstacle(build: str | None) -> str | None:
         return "PyTorch needs macOS 14 or newer; update macOS."
     if system == "Windows" and sysconfig.get_platform() != "win-amd64":
         return "PyTorch is not built for Windows on ARM, nor for a 32-bit Python; use a 64-bit Python on an x64 PC."
-    if system == "Windows" and len(str(ROOT)) > LONGEST_ROOT and not allows_long_paths():
+    if system == "Windows" and len(str(venv.folder)) > LONGEST_VENV and not allows_long_paths():
         return (
-            f"This folder's path has {len(str(ROOT))} characters, and past {LONGEST_ROOT} some of PyTorch's files "
-            "overflow Windows' limit; move it somewhere short, such as C:\\woodshed, or turn on long paths."
+            f"The path of {venv.folder.parent} is too long by {len(str(venv.folder)) - LONGEST_VENV} characters, so "
+            "some of PyTorch's files would overflow Windows' limit; move it somewhere short, such as C:\\woodshed, "
+            "or turn on long paths."
         )
     if system == "Darwin" and build not in (None, "pypi"):
-        return "A Mac has only one build of PyTorch, which uses its GPU too; leave --torch out."
+        return f"A Mac has only one build of PyTorch, which uses its GPU too; {venv.naming_none}."
     if system == "Windows" and build and build.startswith("rocm"):
-        return "PyTorch's ROCm builds are for Linux; leave --torch out, or install AMD's own PyTorch into .venv."
+        return f"PyTorch's ROCm builds are for Linux; {venv.naming_none}, or install AMD's own into {venv.folder}."
     return None
 
 
-def build_for_cards() -> str | None:
+def build_for_cards(venv: Environment) -> str | None:
     """None where there is no NVIDIA card that PyTorch serves. uv's own choice looks only at the driver."""
     listing = output_of("nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader")
     cards = re.findall(r", (\d+\.\d+), (\d+)", listing)
     capabilities = [float(capability) for capability, _ in cards]
     if not cards or max(capabilities) < 5:
         if shutil.which("nvidia-smi"):
-            say("The NVIDIA card or its driver is too old for PyTorch, or doesn't answer, so the CPU will train.")
+            venv.say("The NVIDIA card or its driver is too old for PyTorch, or doesn't answer, so the CPU will train.")
         return None
     driver = int(cards[0][1])
     needs_13 = max(capabilities) >= 10
     build = "cu130" if needs_13 or (min(capabilities) >= 7.5 and driver >= 580) else "cu126"
     oldest_driver = 580 if build == "cu130" else 528
     if driver < oldest_driver:
-        say(f"The NVIDIA driver is {driver}; update it to {oldest_driver} or newer, or the card will go unused.")
+        venv.say(f"The NVIDIA driver is {driver}; update it to {oldest_driver} or newer, or the card will go unused.")
     return build
 
 
-def install_torch(pip: tuple[object, ...], named: str | None, remembered: str | None) -> str:
+def install_torch(venv: Environment, pip: tuple[object, ...], named: str | None) -> str:
     """Returns the requirement that keeps pip from replacing it."""
-    version, *on_gpu = output_of(PYTHON, "-c", TRY_TORCH).split() or [""]
-    build = named or remembered or build_for_cards()
+    version, *on_gpu = output_of(venv.python, "-c", TRY_TORCH).split() or [""]
+    build = named or venv.remembered_build() or build_for_cards(venv)
     suits = on_gpu or not build or build == "pypi" or version.endswith(f"+{build}")
     if not named and OLDEST_TORCH <= release(version) <= NEWEST_TORCH and suits:
-        say(f"Keeping PyTorch {version}.")
+        venv.say(f"Keeping PyTorch {version}.")
         return f"torch=={version}"
     if build in (None, "pypi"):
         if build and "+" in version:  # pip would take any other build of this release for the one that is wanted
-            step("Removing PyTorch", "close what uses it", PYTHON, "-m", "pip", "uninstall", "--yes", "torch")
-        step("Installing PyTorch", "check the connection and the free disk space", *pip, TORCH)
+            venv.step("Removing PyTorch", "close what uses it", venv.python, "-m", "pip", "uninstall", "--yes", "torch")
+        venv.step("Installing PyTorch", RETRY, *pip, TORCH)
         return TORCH
-    remedy = f"check the connection, the free disk space and that {BUILDS}/{build} has {TORCH} (or use --torch pypi)"
-    step(f"Installing PyTorch for {build}", remedy, *pip, f"{TORCH}+{build}", "--index-url", f"{BUILDS}/{build}")
+    index = f"{BUILDS}/{build}"
+    remedy = f"check the connection, the free disk space and that {index} has {TORCH} (or {venv.naming_pypi})"
+    venv.step(f"Installing PyTorch for {build}", remedy, *pip, f"{TORCH}+{build}", "--index-url", index)
     return TORCH
 
 
@@ -151,17 +233,17 @@ def lacks_visual_cpp() -> bool:
     return False
 
 
-def import_torch() -> None:
+def import_torch(venv: Environment) -> None:
     """pip only copies files, so it succeeds where they can't be loaded."""
-    remedy = "mend what the error above names, or delete .venv"
+    remedy = f"mend what the error above names, or delete {venv.folder}"
     if platform.system() == "Windows" and lacks_visual_cpp():
         remedy = f"it needs Microsoft's Visual C++ runtime, which is missing, so install {VISUAL_CPP}"
-    step("Importing PyTorch", remedy, PYTHON, "-c", "import torch")
+    venv.step("Importing PyTorch", remedy, venv.python, "-c", "import torch")
 
 
-def made_by_another_python() -> bool:
+def made_by_another_python(venv: Environment) -> bool:
     """By another release, or by one that has gone: on Windows that leaves a launcher with nothing to launch."""
-    config = VENV / "pyvenv.cfg"
+    config = venv.folder / "pyvenv.cfg"
     text = config.read_text(encoding="utf-8", errors="replace") if config.exists() else ""
     home = re.search(r"^home = (.+)", text, re.MULTILINE)
     if home and not os.path.isdir(home[1]):
@@ -170,63 +252,86 @@ def made_by_another_python() -> bool:
     return found is not None and release(found[1]) != sys.version_info[:2]
 
 
-def step(what: str, remedy: str, *command: object) -> None:
-    say(f"{what}...")
-    if subprocess.run([str(word) for word in command], stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
-        sys.exit(f"{what} failed; {remedy}, then run this again.")
-
-
-def has_pip() -> bool:
+def has_pip(venv: Environment) -> bool:
     try:
-        return subprocess.run([str(PYTHON), "-m", "pip", "--version"], capture_output=True).returncode == 0
+        return subprocess.run([str(venv.python), "-m", "pip", "--version"], capture_output=True).returncode == 0
     except OSError:
         return False
 
 
-def forget_unfinished_packages() -> None:
+def forget_unfinished_packages(venv: Environment) -> None:
     """pip trusts any .dist-info folder, even one that it was killed while filling."""
     for pattern in ("lib/*/site-packages/*.dist-info", "Lib/site-packages/*.dist-info"):
-        for record in VENV.glob(pattern):
+        for record in venv.folder.glob(pattern):
             if not ((record / "INSTALLER").exists() and (record / "RECORD").exists()):
                 shutil.rmtree(record)
 
 
-def install(named_build: str | None) -> None:
-    import tomllib  # not at the top, where an older Python would fail before it could be told why
-
-    STAMP.unlink(missing_ok=True)
-    forget_unfinished_packages()
-    remembered = NAMED_BUILD.read_text() if NAMED_BUILD.exists() else None
-    foreign = made_by_another_python()
+def create(venv: Environment) -> None:
+    remembered = venv.remembered_build()
+    foreign = made_by_another_python(venv)
     if foreign:
-        say(".venv was made by another Python, so it is made again.")
-    if foreign or not has_pip():
+        venv.say(f"{venv.folder.name} was made by another Python, so it is made again.")
+    if foreign or not has_pip(venv):
         remedy = "install Python's venv module (python3-venv on Debian and Ubuntu)"
-        afresh = ["--clear"] if foreign or not PYTHON.exists() else []  # the old interpreter's links would be kept
-        step("Creating .venv", remedy, sys.executable, "-m", "venv", *afresh, VENV)
+        afresh = ["--clear"] if foreign or not venv.python.exists() else []  # the old interpreter's links would be kept
+        venv.step(f"Creating {venv.folder.name}", remedy, sys.executable, "-m", "venv", *afresh, venv.folder)
         if remembered:
-            NAMED_BUILD.write_text(remembered)
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = ",".join(project["optional-dependencies"])
-    pip = (PYTHON, "-m", "pip", "install", "--disable-pip-version-check")
-    remedy = "check the connection and the free disk space"
+            venv.named_build.write_text(remembered)
+
+
+def install(venv: Environment, named_build: str | None) -> None:
+    reason = obstacle(venv, named_build)
+    if reason:
+        sys.exit(reason)
+    venv.stamp.unlink(missing_ok=True)
+    forget_unfinished_packages(venv)
+    create(venv)
+
+    # The pip that comes with Python may be too old for PyTorch's index, and for the options that follow.
+    venv.stage = "pip"
+    pip: tuple[object, ...] = (venv.python, "-m", "pip", "install", "--disable-pip-version-check")
     tested = ("--constraint", CONSTRAINTS)
-    # The pip that comes with Python may be too old for PyTorch's index, and for --build-constraint.
-    step("Upgrading pip", remedy, *pip, *tested, "--upgrade", "pip")
-    torch = install_torch(pip, named_build, remembered)
+    venv.step("Upgrading pip", RETRY, *pip, *tested, "--upgrade", "pip")
+    pip += venv.pip_options
+
+    venv.stage = "torch"
+    torch = install_torch(venv, pip, named_build)
     if named_build:
-        NAMED_BUILD.write_text(named_build)
-    woodshed = ("--editable", f"{ROOT}[{extras}]")
-    step("Installing Woodshed", remedy, *pip, *tested, "--build-constraint", CONSTRAINTS, torch, *woodshed)
-    import_torch()
-    STAMP.write_text(wanted())
+        venv.named_build.write_text(named_build)
+
+    venv.stage = "libraries"
+    title, libraries = venv.libraries()
+    venv.step(f"Installing {title}", RETRY, *pip, *tested, "--build-constraint", CONSTRAINTS, torch, *libraries)
+
+    venv.stage = "import"
+    import_torch(venv)
+    venv.stamp.write_text(venv.wanted())
 
 
-def become(*arguments: str) -> NoReturn:
+def is_build(word: str) -> bool:
+    return bool(re.fullmatch(r"cpu|xpu|pypi|cu\d+|rocm[\d.]+", word))
+
+
+def install_trainer(folder: str, build: str | None = None) -> None:
+    """An app names its build at every start, so only another one than last time is a reason to install."""
+    venv = TrainerEnvironment(Path(folder))
+    if build is not None and not is_build(build):
+        venv.emit("error", message=f"torch takes {BUILD_NAMES}.", refused=True, argument="torch")
+        return
+    if build == venv.remembered_build():
+        build = None
+    if build or not venv.is_current():
+        install(venv, build)
+        venv.emit("phase", phase="install", done=len(STAGES), total=len(STAGES), detail="The trainer is installed")
+    venv.emit("done", answer={"python": str(venv.python)})
+
+
+def become(python: Path, *arguments: str) -> NoReturn:
     """Hand over to .venv's Python, so that signals and the exit code are its own."""
-    command = [str(PYTHON), *arguments]
+    command = [str(python), *arguments]
     if os.name != "nt":
-        os.execv(PYTHON, command)
+        os.execv(python, command)
     signal.signal(signal.SIGINT, lambda *_: None)  # the console gives Ctrl-C to the child as well
     sys.exit(subprocess.run(command).returncode)
 
@@ -236,8 +341,8 @@ def take_build(arguments: list[str]) -> tuple[str | None, list[str]]:
     if arguments[0].partition("=")[0] != "--torch":
         return None, arguments
     words = [*arguments[0].split("=", 1)[1:], *arguments[1:]]
-    if not words or not re.fullmatch(r"cpu|xpu|pypi|cu\d+|rocm[\d.]+", words[0]):
-        sys.exit("--torch takes a build of PyTorch: xpu, a ROCm release such as rocm7.2, cu126, cu130, cpu or pypi.")
+    if not words or not is_build(words[0]):
+        sys.exit(f"--torch takes {BUILD_NAMES}.")
     return words[0], words[1:] or ["doctor"]
 
 
@@ -245,20 +350,21 @@ def main(arguments: list[str]) -> None:
     if not arguments:
         print(__doc__)
         return
+    if arguments[0] == "--trainer":
+        sys.stdin.read()  # The host closes it once this process can no longer outlive the host.
+        install_trainer(*arguments[1:])
+        return
     named_build, arguments = take_build(arguments)
-    installed = PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted()
-    if named_build or not installed or made_by_another_python():
-        reason = obstacle(named_build)
-        if reason:
-            sys.exit(reason)
+    venv = Environment(ROOT / ".venv")
+    if named_build or not venv.is_current():
         try:
-            install(named_build)
+            install(venv, named_build)
         except KeyboardInterrupt:
             sys.exit("The install was interrupted; run this again to finish it.")
     if arguments[0] == "test":
         os.chdir(ROOT)
-        become("-m", "pytest", "-n", "2", *arguments[1:])
-    become("-P", "-m", "woodshed", *arguments)
+        become(venv.python, "-m", "pytest", "-n", "2", *arguments[1:])
+    become(venv.python, "-P", "-m", "woodshed", *arguments)
 
 
 if __name__ == "__main__":

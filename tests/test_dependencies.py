@@ -76,3 +76,29 @@ def test_bootstrap_keeps_just_the_torch_releases_that_the_project_allows():
     for minor in range(30):
         kept = BOOTSTRAP["OLDEST_TORCH"] <= (2, minor) <= BOOTSTRAP["NEWEST_TORCH"]
         assert kept == (f"2.{minor}.0" in allowed)
+
+
+THIN = tomllib.loads((ROOT / "host_adapter" / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def test_the_thin_host_is_the_same_release_with_the_same_bounds():
+    for key in ("name", "version", "description", "license", "requires-python", "scripts"):
+        assert THIN["project"][key] == PYPROJECT["project"][key]
+    extras = [line for lines in THIN["project"]["optional-dependencies"].values() for line in lines]
+    assert by_name([*THIN["project"]["dependencies"], *extras]).items() <= declared(dev=False).items()
+
+
+def test_the_thin_host_declares_just_what_the_host_imports():
+    folders = (ROOT / "host_adapter" / "woodshed", ROOT / "schemas" / "woodshed_schemas")
+    imported = {module.partition(".")[0] for folder in folders for module in imported_modules(folder)}
+    libraries = imported - sys.stdlib_module_names - {folder.name for folder in folders}
+    extras = [line for lines in THIN["project"]["optional-dependencies"].values() for line in lines]
+    assert set(map(canonicalize_name, libraries)) == by_name([*THIN["project"]["dependencies"], *extras]).keys()
+
+
+def test_both_wheels_hold_the_same_code_and_the_installer():
+    whole, thin = (project["tool"]["hatch"]["build"]["targets"]["wheel"] for project in (PYPROJECT, THIN))
+    wanted = {f"../{source}": place for source, place in whole["force-include"].items()}
+    wanted |= {f"../{folder}": folder.split("/")[1] for folder in whole["packages"] if "host_adapter" not in folder}
+    assert wanted.items() <= thin["force-include"].items()
+    assert all((ROOT / "host_adapter" / source).exists() for source in thin["force-include"])

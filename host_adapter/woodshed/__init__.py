@@ -6,30 +6,112 @@ from typing import TYPE_CHECKING, Any
 from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
-    from .jobs.commands import CommandStopped, inspect, label, plan, prepare
+    from woodshed_schemas.events import Event
+    from woodshed_schemas.protocol.items import Inspection, Item
+    from woodshed_schemas.protocol.report import Report, Summary
+    from woodshed_schemas.protocol.requests import (
+        CacheListing,
+        Checkup,
+        Comparison,
+        KeptStep,
+        LabelsWritten,
+        Plan,
+        Prepared,
+        Target,
+        Written,
+    )
+    from woodshed_schemas.runs.folder import Overview, State, Status
+
+    from .jobs.checkup import doctor
+    from .jobs.commands import CommandStopped, cache, inspect, label, plan, prepare
+    from .jobs.installing import install_trainer
     from .jobs.job import Job
     from .jobs.listening import compare, export, kept_steps, sample
+    from .jobs.overview import ListedRun, UnreadableRun, report, runs, status
     from .jobs.result import Result
     from .jobs.starting import attach, resume, start, train
-    from .jobs.status import status
 
-__all__ = ["Job", "Result", "SettingsError", "WoodshedError", "attach", "resume", "start", "status", "train"]
-__all__ += ["CommandStopped", "inspect", "label", "plan", "prepare"]
-__all__ += ["compare", "export", "kept_steps", "sample"]
+# Where each public name lies. They are loaded on first use, because the guard lives in this package and Pydantic would
+# add half to its size.
+_MODULES = {
+    "woodshed_schemas.events": ["Event"],
+    "woodshed_schemas.protocol.items": ["Inspection", "Item"],
+    "woodshed_schemas.protocol.report": ["Report", "Summary"],
+    "woodshed_schemas.protocol.requests": [
+        "CacheListing",
+        "Checkup",
+        "Comparison",
+        "KeptStep",
+        "LabelsWritten",
+        "Plan",
+        "Prepared",
+        "Target",
+        "Written",
+    ],
+    "woodshed_schemas.runs.folder": ["Overview", "State", "Status"],
+    ".jobs.checkup": ["doctor"],
+    ".jobs.commands": ["CommandStopped", "cache", "inspect", "label", "plan", "prepare"],
+    ".jobs.installing": ["install_trainer"],
+    ".jobs.job": ["Job"],
+    ".jobs.listening": ["compare", "export", "kept_steps", "sample"],
+    ".jobs.overview": ["ListedRun", "UnreadableRun", "report", "runs", "status"],
+    ".jobs.result": ["Result"],
+    ".jobs.starting": ["attach", "resume", "start", "train"],
+}
 
-_MODULES = {"Job": "job", "Result": "result", "status": "status"}
-_MODULES |= dict.fromkeys(("CommandStopped", "inspect", "label", "plan", "prepare"), "commands")
-_MODULES |= dict.fromkeys(("compare", "export", "kept_steps", "sample"), "listening")
+__all__ = [
+    "CacheListing",
+    "Checkup",
+    "CommandStopped",
+    "Comparison",
+    "Event",
+    "Inspection",
+    "Item",
+    "Job",
+    "KeptStep",
+    "LabelsWritten",
+    "ListedRun",
+    "Overview",
+    "Plan",
+    "Prepared",
+    "Report",
+    "Result",
+    "SettingsError",
+    "State",
+    "Status",
+    "Summary",
+    "Target",
+    "UnreadableRun",
+    "WoodshedError",
+    "Written",
+    "attach",
+    "cache",
+    "compare",
+    "doctor",
+    "export",
+    "inspect",
+    "install_trainer",
+    "kept_steps",
+    "label",
+    "plan",
+    "prepare",
+    "report",
+    "resume",
+    "runs",
+    "sample",
+    "start",
+    "status",
+    "train",
+]
 
 if not TYPE_CHECKING:
-    # Loaded on first use, because the guard lives in this package and Pydantic would add half to its size.
+
     def __getattr__(name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module 'woodshed' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            importlib.import_module(f".jobs.{_MODULES.get(name, 'starting')}", __name__), name
-        )
-        return value
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(module, __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module 'woodshed' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -7,13 +7,14 @@ from typing import Any, Literal, get_args
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from .messages import packed
-from .protocol.report import Summary
+from .protocol.report import Kind, Summary
 from .protocol.text import Packed, Text
 from .runs.migrations import with_cause
 
 PREFIX = "PROGRESS_JSON:"
 REQUESTED = "a stop was requested"  # the usual `reason` of `stopped`
 _PHASE_TITLES = {
+    "install": "Installing",
     "download": "Downloading",
     "scan": "Reading",
     "listen": "Listening",
@@ -135,7 +136,7 @@ class Done(BaseEvent):
     best: str | None = None
     checkpoint: str | None = None
     report: str | None = None
-    verdict: str | None = None
+    verdict: Kind | None = None
     message: Text = ""  # the verdict in plain words
     summary: Summary | None = None
     answer: dict[str, Any] | None = None  # from a command other than `train`

@@ -1,6 +1,7 @@
 """Starts the trainer under any interpreter that has its libraries, whether or not Woodshed is installed there."""
 
 import importlib.util
+import json
 import os
 import sys
 from pathlib import Path
@@ -44,10 +45,27 @@ def _import_own_packages() -> None:
             spec.loader.exec_module(sys.modules[folder.name])
 
 
+def _refuse_old_python() -> None:
+    """Nothing else of Woodshed's could even be imported there."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        message = f"{sys.executable} is older than Python 3.11; `woodshed.install_trainer(folder)` returns one to use."
+        print(
+            "PROGRESS_JSON:" + json.dumps({"event": "error", "message": message, "refused": True, "argument": "python"})
+        )
+        sys.exit(2)
+
+
 if __name__ == "__main__":
+    _refuse_old_python()
     _restart_with_a_tidy_heap()
     _limit_spinning()
     _import_own_packages()
-    from woodshed_trainer.process.script import main
+    from woodshed_trainer.runtime import libraries
 
+    if sys.argv[1:] == ["--check-libraries"]:
+        sys.exit(libraries.check())
+    try:
+        from woodshed_trainer.process.script import main
+    except ModuleNotFoundError as error:
+        sys.exit(libraries.refuse(str(error)))
     main(sys.argv[1:])

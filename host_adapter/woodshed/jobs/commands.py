@@ -7,8 +7,9 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, Unpack
 
 from pydantic import BaseModel
 
@@ -16,17 +17,18 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.messages import action, unpacked
 from woodshed_schemas.protocol.items import Inspection
-from woodshed_schemas.protocol.requests import HubListing, LabelsWritten, Plan, Prepared
-from woodshed_schemas.runs.resolve import resolve_label, resolve_settings
+from woodshed_schemas.protocol.requests import CacheListing, CacheRequest, HubListing, LabelsWritten, Plan, Prepared
+from woodshed_schemas.runs.resolve import HubFiles, resolve_label, resolve_settings
 from woodshed_schemas.scratch import temporary_folder
+from woodshed_schemas.settings import validated
 
 from .child import child_process
+from .keywords import LabelKeywords, Place, Recipe
 from .launch import trainer_argv, trainer_environment
-from .options import check_callback
+from .options import Cancel, check_callback
 
 Answer = TypeVar("Answer", bound=BaseModel)
 OnEvent = Callable[[Event], object] | None
-Place = str | os.PathLike[str]
 
 _GRACE_SECONDS = 3  # for a trainer to end by itself; nothing here is lost by a kill
 
@@ -42,39 +44,87 @@ class TrainerDied(WoodshedError):
 
 
 def inspect(
-    data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+    data: Place | None = None,
+    *,
+    out: Place | None = None,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+    **settings: Unpack[Recipe],
 ) -> Inspection:
     """What would be used from each file, and why any is skipped. Downloads no model."""
-    return ask("inspect", _checked(data, settings), Inspection, python=python, on_event=on_event)
+    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    return ask("inspect", values, Inspection, python=python, on_event=on_event, cancel=cancel)
 
 
 def label(
-    data: Place | None = None, *, out: Place, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+    data: Place | None = None,
+    *,
+    out: Place,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+    **settings: Unpack[LabelKeywords],
 ) -> LabelsWritten:
     """Write what is known of each song into the folder `out`, to be corrected there and given back as `labels`."""
-    request, scanning = resolve_label({**settings, "data": data, "out": out}, hub_files)
-    return ask("label", _given(scanning) | _given(request), LabelsWritten, python=python, on_event=on_event)
+    request, scanning = resolve_label({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    values = _given(scanning) | _given(request)
+    return ask("label", values, LabelsWritten, python=python, on_event=on_event, cancel=cancel)
 
 
-def plan(data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any) -> Plan:
+def plan(
+    data: Place | None = None,
+    *,
+    out: Place | None = None,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+    **settings: Unpack[Recipe],
+) -> Plan:
     """A run's time, memory, disk and download, from a short probe of this machine."""
-    return ask("plan", _checked(data, settings), Plan, python=python, on_event=on_event)
+    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    return ask("plan", values, Plan, python=python, on_event=on_event, cancel=cancel)
 
 
 def prepare(
-    data: Place | None = None, *, python: Place | None = None, on_event: OnEvent = None, **settings: Any
+    data: Place | None = None,
+    *,
+    out: Place | None = None,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+    **settings: Unpack[Recipe],
 ) -> Prepared:
     """Fill the cache without training."""
-    return ask("prepare", _checked(data, settings), Prepared, python=python, on_event=on_event)
+    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    return ask("prepare", values, Prepared, python=python, on_event=on_event, cancel=cancel)
 
 
-def hub_files(repo: str) -> list[str]:
+def cache(
+    cache: Place | None = None,
+    *,
+    clear: bool = False,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+) -> CacheListing:
+    """What the cache holds, by default the user's. With `clear`, that is removed."""
+    request = validated(CacheRequest, {"cache": cache, "clear": clear})
+    return ask("cache", request.model_dump(), CacheListing, python=python, on_event=on_event, cancel=cancel)
+
+
+def hub_files(repo: str, python: Place | None = None, cancel: Cancel = None) -> list[str]:
     """The files of a hub repository. A trainer asks, since it knows how to outlast the hub, and when to give up."""
-    return ask("hub-files", {"repo": repo}, HubListing).files
+    return ask("hub-files", {"repo": repo}, HubListing, python=python, cancel=cancel).files
 
 
-def _checked(data: Place | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return _given(resolve_settings({**settings, "data": data}, hub_files))
+def hub_lister(python: Place | None, cancel: Cancel = None) -> HubFiles:
+    """`hub_files` on the trainer's interpreter, since the host's own may lack the hub's library."""
+    return partial(hub_files, python=python, cancel=cancel)
+
+
+def _checked(values: Mapping[str, Any], hub: HubFiles) -> dict[str, Any]:
+    return _given(resolve_settings(values, hub))
 
 
 def _given(request: BaseModel) -> dict[str, Any]:
@@ -105,7 +155,7 @@ def ask(
         folder = scratch or stack.enter_context(temporary_folder())
         trainer = child_process(argv, environment, spec, log=log, scratch=folder, grace=_GRACE_SECONDS, cancel=cancel)
         with trainer as child:
-            ending = _read_events(child, on_event)
+            ending = read_events(child, on_event)
         if isinstance(ending, Done):
             return answer.model_validate(unpacked(ending.answer))
         if isinstance(ending, Error):
@@ -116,7 +166,7 @@ def ask(
         raise TrainerDied(f"The trainer ended with code {child.returncode} ({cause})")
 
 
-def _read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
+def read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
     for line in child.stdout or ():
         _, marked, text = line.partition(PREFIX.encode())
         event = parse_event(text) if marked else None

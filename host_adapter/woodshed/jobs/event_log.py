@@ -71,7 +71,8 @@ def final_event(run: RunFolder, start: int, end: int) -> FinalEvent | None:
 def ended_by(final: FinalEvent, status: Status) -> Status:
     if isinstance(final, Error):
         return status.model_copy(update={"state": "failed", "error": final.message, "cause": final.cause})
-    return status.model_copy(update={"state": final.event, "error": None, "global_step": final.global_step})
+    ended = {"state": final.event, "error": None, "global_step": final.global_step}
+    return status.model_copy(update=ended | {"progress": 1.0 if isinstance(final, Done) else status.progress})
 
 
 def ending_on_disk(run: RunFolder, status: Status, end: int) -> Ending:

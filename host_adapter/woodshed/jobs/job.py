@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, Unpack
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import FINAL, Event, parse_event
@@ -14,13 +15,15 @@ from woodshed_schemas.runs.folder import RunFolder, State, Status
 
 from . import event_log
 from .connection import Connection
-from .options import NOT_AWAITED, OnEvent
+from .keywords import Place
+from .options import NOT_AWAITED, Cancel, JobKeywords, OnEvent
 from .result import Result, result_of
+from .saving import save_now
 
 _SLICE_SECONDS = 0.25  # waits are short, because Windows delivers no Ctrl-C during one
 _CALLBACK_SECONDS = 3.0  # how long `close` waits for one call of `on_event`
 # Adjusting starts another job, so whoever started or found this one says how.
-Adjust = Callable[["Job", Any, dict[str, Any]], "Job"]
+Adjust = Callable[["Job", Place, dict[str, Any], Cancel], "Job"]
 
 
 class Job:
@@ -54,6 +57,11 @@ class Job:
         return self.status.state
 
     @property
+    def progress(self) -> float:
+        """Of the whole job, from 0 to 1."""
+        return self.status.progress
+
+    @property
     def pid(self) -> int | None:
         """The trainer's. A pause that gives the memory back ends in a new one."""
         return self.status.pid
@@ -66,6 +74,14 @@ class Job:
         """Carry on after either kind of pause. A job that has ended needs `woodshed.resume`."""
         self._connection.order("resume")
 
+    def save(self, timeout: float | None = None) -> Path | None:
+        """Write a checkpoint after the current clip, and return it. The job carries on. Raises TimeoutError.
+
+        A job that is still preparing answers as its steps begin, and a paused one wakes for as long as it takes.
+        One that has ended gives its newest checkpoint, or None.
+        """
+        return save_now(self._connection, timeout)
+
     def stop(self, after_epoch: bool = False, force: bool = False) -> None:
         """Ask the trainer to save and leave, and return without waiting for it.
 
@@ -74,12 +90,12 @@ class Job:
         """
         self._connection.order("force" if force else "after_epoch" if after_epoch else "stop")
 
-    def adjust(self, out: Any, **changes: Any) -> "Job":
+    def adjust(self, out: Place, *, cancel: Cancel = None, **changes: Unpack[JobKeywords]) -> "Job":
         """Finish the epoch, save, and continue in `out` with the changes. Returns the new job once it has started.
 
         The new job keeps this one's host options, such as `python` and `env`, unless they are among the changes.
         """
-        return self._adjust(self, out, changes)
+        return self._adjust(self, out, dict(changes), cancel)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return when no process of the job is left. Raises TimeoutError, or whatever `on_event` raised."""

@@ -4,19 +4,18 @@ Setting `cancel`, from any thread, ends a call with CommandStopped.
 """
 
 import os
-import threading
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from woodshed_schemas.protocol.requests import Comparison, KeptStep, Written
+from woodshed_schemas.protocol.requests import Comparison, KeptStep, Target, Written
 from woodshed_schemas.runs import kept_steps as steps
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample
 
-from .commands import OnEvent, Place, ask, hub_files
-
-Cancel = threading.Event | None
+from .commands import OnEvent, ask, hub_lister
+from .keywords import CompareKeywords, Place, SampleKeywords
+from .options import Cancel
 
 
 def kept_steps(run: Place | RunFolder) -> list[KeptStep]:
@@ -26,16 +25,18 @@ def kept_steps(run: Place | RunFolder) -> list[KeptStep]:
     return steps.kept_steps(folder)
 
 
-def sample(*, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Any) -> Written:
+def sample(
+    *, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Unpack[SampleKeywords]
+) -> Written:
     """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
-    values = resolve_sample(request, hub_files).model_dump(exclude_unset=True)
+    values = resolve_sample(request, hub_lister(python, cancel)).model_dump(exclude_unset=True)
     return ask("sample", values, Written, python=python, on_event=on_event, cancel=cancel)
 
 
 def export(
     run: Place,
     *,
-    target: str,
+    target: Target,
     out: Place,
     step: int | None = None,
     compact: bool = False,
@@ -55,13 +56,13 @@ def compare(
     python: Place | None = None,
     on_event: OnEvent = None,
     cancel: Cancel = None,
-    **request: Any,
+    **request: Unpack[CompareKeywords],
 ) -> Comparison:
     """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields.
 
     If any clip can't be made, this raises WoodshedError, and `out` holds the rest.
     """
-    asked = resolve_compare({**request, "run": run, "out": out}, hub_files)
+    asked = resolve_compare({**request, "run": run, "out": out}, hub_lister(python, cancel))
     comparison = ask(
         "compare",
         asked.request.model_dump(exclude_unset=True),

@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 import os
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -19,14 +20,30 @@ from woodshed_schemas.runs.folder import Status
 
 from ..guard.config import Timeouts
 from ..guard.tree import find
+from .keywords import Place, Recipe
 from .launch import checked_path, trainer_argv
 
 OnEvent = Callable[[Event], object]
+Cancel = threading.Event | None  # setting it, from any thread, ends a call that waits
 
 # A guard carries its job's options in its environment, where only the same user can read them. On disk, `env`
 # would give secrets away, and `python` would let a downloaded run name a program.
 _VARIABLE = "WOODSHED_HOST_OPTIONS"
 NOT_AWAITED = "on_event is called and never awaited; give a plain function, or read `job.aevents()`."
+
+
+class JobKeywords(Recipe, total=False):
+    """A run's settings and the host's options. `out` is left to each call, since one takes it by position."""
+
+    data: Place | None
+    detach: bool | None
+    python: Place | None
+    output_root: Place | None
+    on_event: OnEvent | None
+    grace: float | None
+    silence_warning: float | None
+    silence_limit: float | None
+    env: Mapping[str, Place] | None
 
 
 @dataclass(frozen=True)

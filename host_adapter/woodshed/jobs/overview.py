@@ -5,18 +5,75 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import woodshed
-from woodshed_schemas.errors import SettingsError
+from pydantic import BaseModel
+
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import is_shortage, read_text
 from woodshed_schemas.models.stable_audio import read_adapter_header
+from woodshed_schemas.protocol.report import Report
+from woodshed_schemas.protocol.text import Text
 from woodshed_schemas.runs.folder import Overview, RunFolder
 from woodshed_schemas.runs.kept_steps import kept_steps
 
+from .keywords import Place
+from .launch import checked_path
 from .result import newest_checkpoint
+from .status import Run, out_of_reach, run_folder
+from .status import status as true_status
 
 RUN_DEPTH = 6  # how far below a folder runs are looked for
+
+
+class ListedRun(Overview):
+    path: Path
+
+
+class UnreadableRun(BaseModel):
+    """One damaged run must not hide the others."""
+
+    path: Path
+    state: Literal["unreadable"] = "unreadable"
+    error: Text
+
+
+def status(run: Run) -> Overview:
+    """The state of any run, from any process, with its verdict, kept steps and warnings.
+
+    Raises SettingsError if `run` is not a run folder, and WoodshedError if its state can't be read just now.
+    """
+    folder = run_folder(run)
+    try:
+        return describe(folder.path)
+    except OSError as error:
+        raise out_of_reach(folder, error) from error
+
+
+def runs(root: Place) -> list[ListedRun | UnreadableRun]:
+    """Every run under a folder, by name, each with its `path` and its status."""
+    given = checked_path(root, "root")
+    if not given.strip() or not os.path.isdir(given):
+        raise SettingsError(f"{given!r} is not a folder; check the path.", "root")
+    return [_listed(run) for run in find_runs(Path(os.path.abspath(given)))]
+
+
+def _listed(run: Path) -> ListedRun | UnreadableRun:
+    try:
+        return ListedRun(**vars(status(run)), path=run)
+    except WoodshedError as error:
+        return UnreadableRun(path=run, error=str(error))
+
+
+def report(run: Run) -> Report:
+    """The verdict so far and both curves, over all the run's starts. Before the first step the curves are empty."""
+    folder = run_folder(run)
+    now = true_status(folder)
+    written = folder.read_report()
+    if written is None and (now.state == "done" or os.path.lexists(folder.report_json)):
+        raise WoodshedError(f"{folder.report_json} is missing or damaged; report.html may still give the verdict.")
+    # The file can't know that its run was since paused or killed.
+    return (written or Report()).model_copy(update={"state": now.state})
 
 
 def is_run(folder: Path) -> bool:
@@ -73,7 +130,7 @@ def _rank(file: Path) -> int | None:
 
 def describe(path: Path, may_read: Callable[[Path], bool] = lambda path: True) -> Overview:
     run = RunFolder(path)
-    status = woodshed.status(path)
+    status = true_status(path)
     checkpoint = newest_checkpoint(run, status.cause)
     files = {"adapter": run.adapter, "best": run.best, "report": run.report_html}
     damage = []

@@ -20,6 +20,7 @@ from .limits import Limits
 from .options import options_of
 from .overview import describe, find_runs, is_run
 from .queue_file import Entries, QueuedJob, last_change, locked_queue, queue_warnings, read_queue
+from .status import status as true_status
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
 
@@ -118,7 +119,7 @@ class JobQueue:
 
     def _is_live(self, job_id: str) -> bool:
         try:
-            return is_run(self.root / job_id) and woodshed.status(self.root / job_id).state not in FINAL_STATES
+            return is_run(self.root / job_id) and true_status(self.root / job_id).state not in FINAL_STATES
         except SettingsError:
             return False
         except WoodshedError:  # it can't be read just now, which is no sign that it has ended
@@ -191,7 +192,7 @@ class JobQueue:
     def _check_paused(self, job_id: str) -> None:
         """A released job gets a new trainer, which reads the run afresh but keeps the confinement of the old."""
         settings = self._check(job_id, QueuedJob(settings=None))
-        status = woodshed.status(self.root / job_id)
+        status = true_status(self.root / job_id)
         environment = (options_of(status) or {}).get("env", {})
         # Only a dataset JSON names files that no look at the folders finds.
         if status.released and settings.data.is_file() and not self.limits.environment.items() <= environment.items():

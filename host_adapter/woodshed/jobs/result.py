@@ -6,7 +6,7 @@ from pathlib import Path
 
 from woodshed_schemas.errors import NO_CHECKPOINT, Exit
 from woodshed_schemas.events import Done, Error, Stopped
-from woodshed_schemas.protocol.report import Summary
+from woodshed_schemas.protocol.report import Kind, Summary
 from woodshed_schemas.runs.folder import RunFolder, State, Status
 from woodshed_schemas.runs.remedies import in_python
 
@@ -23,7 +23,7 @@ class Result:
     adapter: Path | None = None  # the last step's; only when done
     best: Path | None = None
     report: Path | None = None
-    verdict: str | None = None
+    verdict: Kind | None = None
     message: str = ""  # the verdict in plain words, or the reason for a stop
     summary: Summary | None = None
     error: str | None = None  # the cause in words; after a crash, the log's tail follows on further lines

@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from woodshed_schemas.display.flags import as_flags
 from woodshed_schemas.errors import SettingsError, WoodshedError
@@ -13,23 +13,25 @@ from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
 from woodshed_schemas.runs.remedies import ResumeRefused
-from woodshed_schemas.runs.resolve import check_inside, check_output, continuation, resolve_settings
+from woodshed_schemas.runs.resolve import HubFiles, check_inside, check_output, continuation, resolve_settings
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import changed_in_place
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
 from .apart import detaching_warning
-from .commands import hub_files
+from .commands import CommandStopped, hub_lister
 from .connection import Connection
 from .guard_connection import GuardConnection
 from .job import Job
-from .launch import Interpreter, guard_environment, trainer_argv, trainer_environment
-from .options import HostOptions, OnEvent, check_callback, options_of, split_options
+from .keywords import Place
+from .launch import guard_environment, trainer_argv, trainer_environment
+from .options import Cancel, HostOptions, JobKeywords, OnEvent, check_callback, options_of, split_options
+from .readiness import LibrariesMissing, require_libraries
 from .refusals import remedy_of
 from .result import Result
 from .status import Run, run_folder, status
 
-Place = str | os.PathLike[str] | None
+_CANCEL_SECONDS = 0.1  # how soon a call that waits for a job sees its `cancel`
 
 
 class Resuming(NamedTuple):
@@ -40,17 +42,7 @@ class Resuming(NamedTuple):
 
 
 def start(
-    *,
-    detach: bool = False,
-    python: Interpreter = None,
-    output_root: Place = None,
-    on_event: OnEvent | None = None,
-    grace: float = Timeouts.grace,
-    silence_warning: float = Timeouts.silence_warning,
-    silence_limit: float | None = None,
-    env: Mapping[str, str | os.PathLike[str]] | None = None,
-    config: Place = None,
-    **settings: Any,
+    *, out: Place | None = None, config: Place | None = None, cancel: Cancel = None, **keywords: Unpack[JobKeywords]
 ) -> Job:
     """Start training, and return once the trainer's process exists. Other keywords are the flags' names.
 
@@ -62,18 +54,32 @@ def start(
     silence_warning, silence_limit: seconds with no sign of life before a warning, and before failure.
     env: more environment variables for the trainer.
     config: a TOML or JSON file of settings, which keywords override.
+    cancel: ends this call with CommandStopped while it asks the hub about a model. It does not stop the job.
     """
-    timeouts = {"grace": grace, "silence_warning": silence_warning, "silence_limit": silence_limit}
-    host = HostOptions.checked(
-        detach=detach, python=python, output_root=output_root, on_event=on_event, env=env, **timeouts
-    )
-    return _begin(host, resolve_settings(host.values(config, settings), hub_files))
+    options, settings = split_options({**keywords, "out": out})
+    host = HostOptions.checked(**options)
+    return _begin(host, resolve_settings(host.values(config, settings), hub_lister(host.python, cancel)))
 
 
-def train(**keywords: Any) -> Result:
-    """Start and wait. Ctrl-C stops the job, a second one forces it, and the interrupt is raised once it is gone."""
-    with start(**keywords) as job:
+def train(
+    *, out: Place | None = None, config: Place | None = None, cancel: Cancel = None, **keywords: Unpack[JobKeywords]
+) -> Result:
+    """Start and wait. Ctrl-C stops the job, a second one forces it, and the interrupt is raised once it is gone.
+
+    Setting `cancel` stops it too, and the result then says `stopped`.
+    """
+    with start(out=out, config=config, cancel=cancel, **keywords) as job:
+        if _cancelled_first(job, cancel):
+            job.stop()
         return job.wait()
+
+
+def _cancelled_first(job: Job, cancel: Cancel) -> bool:
+    """Wait for the job's end or for `cancel`. With none, there is no need to."""
+    while cancel and job.state not in FINAL_STATES:
+        if cancel.wait(_CANCEL_SECONDS):
+            return True
+    return False
 
 
 def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
@@ -84,19 +90,28 @@ def attach(run: Run, *, on_event: OnEvent | None = None) -> Job:
     return Job(Connection(folder, status(folder)), owned=False, on_event=on_event, adjust=adjust)
 
 
-def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
+def resume(
+    run: Run,
+    *,
+    out: Place | None = None,
+    config: Place | None = None,
+    cancel: Cancel = None,
+    **keywords: Unpack[JobKeywords],
+) -> Job:
     """Wake a paused run, or restart one that stopped, failed or was interrupted. Takes `start`'s keywords.
 
     `memory`, `device`, `threads`, `cache` and the place of `data` may change in place. Other changes, or more steps
     for a finished run, go to a new folder named by `out`. A refusal ends with a call that works.
     """
     folder = run_folder(run)
-    options, changes = split_options(keywords)
+    options, changes = split_options({**keywords} if out is None else {**keywords, "out": out})
     host = None
     try:
         host = HostOptions.checked(**options)
         changes = host.values(config, changes)
-        return _resume(folder, host, options.keys(), changes)
+        return _resume(folder, host, options.keys(), changes, hub_lister(host.python, cancel))
+    except LibrariesMissing:
+        raise
     except SettingsError as error:
         at_fault = {name: value for name, value in {**options, "config": config}.items() if name == error.argument}
         refusal = Refusal(argument=error.argument, run=str(folder.path), changes=changes | at_fault)
@@ -106,7 +121,9 @@ def resume(run: Run, *, config: Place = None, **keywords: Any) -> Job:
         raise
 
 
-def _resume(folder: RunFolder, host: HostOptions, options: Iterable[str], changes: dict[str, Any]) -> Job:
+def _resume(
+    folder: RunFolder, host: HostOptions, options: Iterable[str], changes: dict[str, Any], hub_files: HubFiles
+) -> Job:
     seen, now = _status_and_its_text(folder)
     state = now.state
     settings = continuation(folder, changes, hub_files) if changes or state in FINAL_STATES else None
@@ -136,6 +153,7 @@ def _resume(folder: RunFolder, host: HostOptions, options: Iterable[str], change
             + ".",
             "out",
         )
+    require_libraries(host.python, host.env)
     return _launch(host, folder, [], seen, resuming, as_flags(moved))
 
 
@@ -160,7 +178,7 @@ def _refuse_other_options(run: RunFolder, now: Status, asked: dict[str, Any]) ->
             raise _only_paused(run, name)
 
 
-def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: dict[str, Any]) -> Job:
+def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: dict[str, Any], cancel: Cancel) -> Job:
     """The new job gets the options of the old, which only its guard knows."""
     now = job.status
     options = options_of(now)
@@ -169,13 +187,14 @@ def _adjust_attached(on_event: OnEvent | None, job: Job, out: Place, changes: di
             if changes.get(name) is None:
                 message = f"That job was started with its own {name}, which ended with it; give {name} again."
                 raise SettingsError(message, name)
-    return _adjust({**(options or {}), "detach": True, "on_event": on_event}, job, out, changes)
+    return _adjust({**(options or {}), "detach": True, "on_event": on_event}, job, out, changes, cancel)
 
 
-def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str, Any]) -> Job:
+def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str, Any], cancel: Cancel) -> Job:
     options, changes = split_options(keywords)
     host = HostOptions.checked(**inherited | options)
     values = host.values(None, {**changes, "out": out})
+    hub_files = hub_lister(host.python, cancel)
     # Checked now as well as afterwards, because a mistake must not cost the run.
     settings = continuation(job.run, values, hub_files)
     now = job.status
@@ -183,7 +202,10 @@ def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str,
     under_way = now.state not in FINAL_STATES
     if under_way and values.get("steps") and (settings.steps or 0) <= now.global_step:
         raise SettingsError(f"That run has already done {now.global_step} steps; give a greater total.", "steps")
+    require_libraries(host.python, host.env)
     job.stop(after_epoch=True)
+    if _cancelled_first(job, cancel):
+        raise CommandStopped(f"The settings were not changed; {job.run.path} still stops after this epoch.")
     result = job.wait()
     if under_way and result.state not in ("done", "stopped"):
         raise WoodshedError(f"The settings were not changed, because the run ended first: {result.error}")
@@ -201,6 +223,7 @@ def _adjust(inherited: dict[str, Any], job: Job, out: Place, keywords: dict[str,
 
 def _begin(host: HostOptions, settings: Settings, resuming: Resuming | None = None) -> Job:
     run = RunFolder(check_output(settings.out, host.root))
+    require_libraries(host.python, host.env)
     created = [str(path) for path in (run.path, *run.path.parents) if not os.path.lexists(path)]
     try:
         run.claim(settings)

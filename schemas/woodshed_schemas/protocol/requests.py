@@ -15,6 +15,7 @@ StepNumber = Annotated[
     int | None,
     Field(ge=1, le=10**9, description="One of the run's kept steps. Default: the one that its verdict keeps."),
 ]
+Target = Literal["acestep", "diffusers", "comfyui", "stable-audio"]
 Strength = Annotated[float, Field(ge=-10, le=10, description="How strongly the adapter applies.")]
 
 
@@ -82,9 +83,7 @@ class SampleRequest(Checked):
 class ExportRequest(Checked):
     run: Location = Field(description="A run, or one of its checkpoints or adapter folders.")
     step: StepNumber = None
-    target: Literal["acestep", "diffusers", "comfyui", "stable-audio"] = Field(
-        description="The program that will load the result."
-    )
+    target: Target = Field(description="The program that will load the result.")
     out: Location = Field(description="The file or folder to create.")
     compact: bool = Field(
         False,
@@ -283,6 +282,12 @@ class Checkup(BaseModel):
 
     findings: list[Finding]
     model: ModelCheckup | None = None
+
+    @property
+    def ok(self) -> bool:
+        checks = self.model.checks if self.model else []
+        passed = all(check.status in ("ok", "warning", "skipped") for check in checks)
+        return passed and all(finding.level != "problem" for finding in self.findings)
 
 
 class DemoRequest(Checked):

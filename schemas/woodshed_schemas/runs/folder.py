@@ -7,17 +7,18 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ..errors import SettingsError
 from ..files import check_unused, is_shortage, read_text, write_text
-from ..protocol.report import Report
+from ..protocol.report import Kind, Report
 from ..protocol.text import Packed, Text
 from ..settings import FAMILIES, Settings, validated
 from ..settings.paths import model_settings, path_settings
 from .migrations import migrated, with_cause
+from .progress import after_steps
 
 FORMAT_VERSION = 3
 AFTER_EPOCH = "after_epoch"  # the stop file's text; an empty one means after this clip
@@ -52,6 +53,7 @@ class Status(Packed):
     state: State = "starting"
     global_step: int = 0
     total_steps: int = 0
+    progress: float = 0  # of the whole job, from 0 to 1, which never falls
     loss: float | None = None
     phase: str | None = None
     phase_done: int = 0  # of `phase_total`, which is 0 during the steps and where the amount is unknown
@@ -80,6 +82,13 @@ class Status(Packed):
     def _migrated(cls, fields: Any) -> Any:
         return with_cause(fields, "error")
 
+    @model_validator(mode="after")
+    def _with_progress(self) -> Self:
+        """A status that was lost, or never had it, has only the state and the steps to go by."""
+        reached = max(self.progress, after_steps(self.global_step, self.total_steps))
+        self.progress = 1.0 if self.state == "done" else reached
+        return self
+
 
 class Overview(Status):
     """A run's true status, with the files and the verdict that it has so far."""
@@ -90,7 +99,7 @@ class Overview(Status):
     checkpoint: str | None = None
     kept_steps: list[int] = []
     model: str | None = None
-    verdict: str | None = None
+    verdict: Kind | None = None
     message: Text | None = None
     damage: list[Text] = []  # its damaged records, which are also the first of its warnings
 
@@ -158,6 +167,13 @@ class RunFolder:
     @property
     def report_html(self) -> Path:
         return self.path / "report.html"
+
+    def save_request(self, name: str) -> Path:
+        """An empty file that asks the trainer for a checkpoint. Each who asks has a name of their own."""
+        return self.path / f".save-{name}"
+
+    def save_requests(self) -> list[Path]:
+        return list(self.path.glob(self.save_request("*").name))
 
     def checkpoint(self, step: int) -> Path:
         return self.path / f"checkpoint-{step}"

@@ -10,6 +10,7 @@ from typing import Any
 from ..messages import packed, unpacked
 from .events_file import EventsFile
 from .held_folder import HeldFolder
+from .progress import after_phase, after_steps
 from .run_warnings import RunWarnings
 
 Fields = dict[str, Any]  # an event or a status, as JSON holds it
@@ -50,6 +51,9 @@ class Recorder:
         with suppress(ValueError, TypeError, RecursionError):
             self._earlier = unpacked({**json.loads(earlier_status)})
         # Until its first step, a resumed run stands where it stood.
+        self.status["progress"] = (
+            0.0 if self._earlier.get("state") == "done" else number(self._earlier, "progress") or 0.0
+        )
         self._update_status(self._earlier | {"event": "step", "seconds_left": None})
         self.status |= {"phase": None, "folder": str(status_file.parent), "folder_inode": self.folder.identity.st_ino}
 
@@ -72,6 +76,14 @@ class Recorder:
             self.status["phase"] = fields["phase"][:100]
             self.status |= {f"phase_{name}": int(number(fields, name) or 0) for name in ("done", "total")}
             self.status["phase_seconds_left"] = number(fields, "seconds_left")
+        self._update_progress()
+
+    def _update_progress(self) -> None:
+        """Phases repeat, and a time limit may lengthen the run, but a bar must not go back."""
+        status = self.status
+        prepared = after_phase(status.get("phase", ""), status["phase_done"], status["phase_total"])
+        trained = after_steps(status["global_step"], status["total_steps"])
+        status["progress"] = max(status["progress"], prepared, trained)
 
     def add(self, fields: Fields) -> None:
         self._update_status(fields)

@@ -12,6 +12,7 @@ from woodshed_schemas.errors import NO_CHECKPOINT, Exit, NoCheckpointError, Sett
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped
 from woodshed_schemas.messages import action, setting
 
+from .libraries import lacking
 from .shortage import out_of_memory, page_file_full
 from .watch import Watch
 
@@ -58,6 +59,8 @@ def describe(error: Exception) -> Error:
             message="Windows' page file is too small for this model; close other programs, or enlarge it under "
             "Advanced system settings, Performance, Virtual memory."
         )
+    if isinstance(error, ModuleNotFoundError):
+        return describe(lacking(text))
     if isinstance(error, ImportError):
         return Error(message=f"The trainer can't import what it needs ({text}); try " + action("doctor") + ".")
     if out_of_memory(error):

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.events import Done, EpochEnd, Pace, Step, Stopped, Validation
+from woodshed_schemas.files import remove_file
 from woodshed_schemas.messages import setting
 
 from ..data.draw import Draw
@@ -87,6 +88,7 @@ class Loop:
         timed = len(passes) - progress.passes
         for mine in passes[progress.passes :]:
             self.watch.check()
+            self._save_if_requested()
             self.saver.save_if_overdue(state.times.longest_pass)
             self._emit_pace(min(len(draws), progress.passes * self.settings.batch_size * state.ranks.size), len(draws))
             self._pass(mine, draws)
@@ -120,6 +122,15 @@ class Loop:
             self._emit_step(update, lr, epoch)
         if not self._finished():
             self._rest(seconds * (100 / self.settings.training_intensity - 1))
+
+    def _save_if_requested(self) -> None:
+        """A request is answered by removing it."""
+        ranks = self.state.ranks
+        requests = self.state.run.save_requests() if ranks.leads else []
+        if ranks.any(bool(requests)):
+            self.saver.save()
+        for request in requests:
+            remove_file(request)
 
     def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
         times = self.state.times
