@@ -25,6 +25,8 @@ _CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast it
 def tell(process: "subprocess.Popen[bytes]", message: bytes, *, last: bool = False) -> None:
     """A process that has gone is found out by its exit code."""
     assert process.stdin
+    if process.stdin.closed:
+        return
     with suppress(OSError):
         process.stdin.write(message)
         process.stdin.flush()
