@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .jobs.job import Job
     from .jobs.listening import compare, export, kept_steps, sample
     from .jobs.overview import ListedRun, UnreadableRun, report, runs, status
+    from .jobs.player import Player
     from .jobs.result import Result
     from .jobs.starting import attach, resume, start, train
 
@@ -55,6 +56,7 @@ _MODULES = {
     ".jobs.job": ["Job"],
     ".jobs.listening": ["compare", "export", "kept_steps", "sample"],
     ".jobs.overview": ["ListedRun", "UnreadableRun", "report", "runs", "status"],
+    ".jobs.player": ["Player"],
     ".jobs.result": ["Result"],
     ".jobs.starting": ["attach", "resume", "start", "train"],
 }
@@ -73,6 +75,7 @@ __all__ = [
     "ListedRun",
     "Overview",
     "Plan",
+    "Player",
     "Prepared",
     "Report",
     "Result",

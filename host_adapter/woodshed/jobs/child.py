@@ -8,10 +8,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.events import PREFIX, Event, parse_event
+from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
 from woodshed_schemas.scratch import scratch_environment
 
 from ..guard.sentry import DISMISSAL
@@ -19,7 +19,14 @@ from ..guard.tree import Tree, living
 from .apart import spawn_apart
 from .launch import guard_argv, guard_environment
 
+Ending = Done | Stopped | Error
+
 _CANCEL_SECONDS = 0.5  # how long the thread that awaits a cancel may outlast its trainer
+
+
+class Exited(NamedTuple):
+    code: int | None = None
+    last_words: str = ""  # of its log
 
 
 def tell(process: "subprocess.Popen[bytes]", message: bytes, *, last: bool = False) -> None:

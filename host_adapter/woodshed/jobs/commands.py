@@ -1,7 +1,6 @@
 """The short commands, as Python calls. Each refuses what it can at once, then asks a trainer and waits for it."""
 
 import json
-import os
 import subprocess
 import tempfile
 import threading
@@ -9,12 +8,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from pydantic import BaseModel
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped, parse_event
+from woodshed_schemas.events import Done, Error, Event, Stopped
 from woodshed_schemas.messages import action, unpacked
 from woodshed_schemas.protocol.items import Inspection
 from woodshed_schemas.protocol.requests import CacheListing, CacheRequest, HubListing, LabelsWritten, Plan, Prepared
@@ -22,7 +21,7 @@ from woodshed_schemas.runs.resolve import HubFiles, resolve_label, resolve_setti
 from woodshed_schemas.scratch import temporary_folder
 from woodshed_schemas.settings import validated
 
-from .child import child_process
+from .child import Ending, Exited, child_process, events_of, last_line
 from .keywords import LabelKeywords, Place, Recipe
 from .launch import trainer_argv, trainer_environment
 from .options import Cancel, check_callback
@@ -35,6 +34,10 @@ _GRACE_SECONDS = 3  # for a trainer to end by itself; nothing here is lost by a 
 
 class CommandStopped(WoodshedError):
     """The trainer was told to stop before it had an answer."""
+
+    @classmethod
+    def before(cls, command: str) -> "CommandStopped":
+        return cls(f"Stopped before `{command}` had finished; run it again to carry on.")
 
 
 class TrainerDied(WoodshedError):
@@ -156,31 +159,30 @@ def ask(
         trainer = child_process(argv, environment, spec, log=log, scratch=folder, grace=_GRACE_SECONDS, cancel=cancel)
         with trainer as child:
             ending = read_events(child, on_event)
-        if isinstance(ending, Done):
-            return answer.model_validate(unpacked(ending.answer))
-        if isinstance(ending, Error):
-            raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
-        if isinstance(ending, Stopped) or (cancel and cancel.is_set()):
-            raise CommandStopped(f"Stopped before `{command}` had finished; run it again to carry on.")
-        cause = _last_line(log) or "it said nothing, so it may have been killed for memory"
-        raise TrainerDied(f"The trainer ended with code {child.returncode} ({cause})")
+        cancelled = bool(cancel and cancel.is_set())
+        return answer_of(command, ending, answer, cancelled, Exited(child.returncode, last_line(log)))
 
 
-def read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Done | Stopped | Error | None:
-    for line in child.stdout or ():
-        _, marked, text = line.partition(PREFIX.encode())
-        event = parse_event(text) if marked else None
-        if isinstance(event, Done | Stopped | Error):
+def answer_of(command: str, ending: Ending | None, answer: type[Answer], cancelled: bool, exited: Exited) -> Answer:
+    """What a trainer's last event means for its caller. `exited` explains why there was none."""
+    if isinstance(ending, Done):
+        return answer.model_validate(unpacked(ending.answer))
+    if isinstance(ending, Error):
+        raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
+    if isinstance(ending, Stopped) or cancelled:
+        raise CommandStopped.before(command)
+    cause = exited.last_words or "it said nothing, so it may have been killed for memory"
+    raise TrainerDied(f"The trainer ended with code {exited.code} ({cause})")
+
+
+def read_events(child: "subprocess.Popen[bytes]", on_event: OnEvent) -> Ending | None:
+    for event in events_of(child):
+        if isinstance(event, Ending):
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_GRACE_SECONDS)
             return event
-        if event and on_event:
+        if on_event:
             on_event(event)
     with suppress(subprocess.TimeoutExpired):
         child.wait(_GRACE_SECONDS)
     return None
-
-
-def _last_line(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 500))
-    return (log.read().decode("utf-8", "replace").strip().splitlines() or [""])[-1]

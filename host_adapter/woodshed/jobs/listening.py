@@ -4,8 +4,9 @@ Setting `cancel`, from any thread, ends a call with CommandStopped.
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from woodshed_schemas.protocol.requests import Comparison, KeptStep, Target, Written
 from woodshed_schemas.runs import kept_steps as steps
@@ -29,8 +30,13 @@ def sample(
     *, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Unpack[SampleKeywords]
 ) -> Written:
     """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
-    values = resolve_sample(request, hub_lister(python, cancel)).model_dump(exclude_unset=True)
+    values = sample_values(request, python, cancel)
     return ask("sample", values, Written, python=python, on_event=on_event, cancel=cancel)
+
+
+def sample_values(request: Mapping[str, Any], python: Place | None, cancel: Cancel) -> dict[str, Any]:
+    """What a trainer is asked, once all that needs no trainer has been refused."""
+    return resolve_sample(request, hub_lister(python, cancel)).model_dump(exclude_unset=True)
 
 
 def export(

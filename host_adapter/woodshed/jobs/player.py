@@ -4,35 +4,19 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.events import Done, Error, Stopped
-from woodshed_schemas.messages import unpacked
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import Written
-from woodshed_schemas.runs.resolve import resolve_sample
 
-from .commands import Answer, CommandStopped, OnEvent, Place, TrainerDied, hub_files
+from .commands import Answer, CommandStopped, OnEvent, answer_of
+from .keywords import Place, SampleKeywords
 from .launch import trainer_argv, trainer_environment
-from .options import check_callback
-from .warm_child import Ending, WarmChild
-
-Cancel = threading.Event | None
+from .listening import sample_values
+from .options import Cancel, check_callback
+from .warm_child import WarmChild
 
 _LOOK_SECONDS = 0.1
-
-
-def answer_of(
-    command: str, ending: Ending | None, answer: type[Answer], cancelled: bool, code: int | None, last_words: str
-) -> Answer:
-    if isinstance(ending, Done):
-        return answer.model_validate(unpacked(ending.answer))
-    if isinstance(ending, Error):
-        raise SettingsError(ending.message, ending.argument) if ending.refused else WoodshedError(ending.message)
-    if isinstance(ending, Stopped) or cancelled:
-        raise CommandStopped(f"Stopped before `{command}` had finished; run it again to carry on.")
-    cause = last_words or "it said nothing, so it may have been killed for memory"
-    raise TrainerDied(f"The trainer ended with code {code} ({cause})")
 
 
 def _read_once(environment: Mapping[str, str]) -> dict[str, str]:
@@ -69,9 +53,9 @@ class Player:
         child = self._child
         return child.process.pid if child and child.alive else None
 
-    def sample(self, *, on_event: OnEvent = None, cancel: Cancel = None, **request: Any) -> Written:
+    def sample(self, *, on_event: OnEvent = None, cancel: Cancel = None, **request: Unpack[SampleKeywords]) -> Written:
         """As `woodshed.sample`."""
-        values = resolve_sample(request, hub_files).model_dump(exclude_unset=True)
+        values = sample_values(request, self._python, cancel)
         return self.ask("sample", values, Written, on_event=on_event, cancel=cancel)
 
     def close(self) -> None:
@@ -98,7 +82,7 @@ class Player:
         def stopped() -> bool:
             return self._closings != closings or bool(cancel and cancel.is_set())
 
-        with self._taking_turn(stopped):
+        with self._taking_turn(command, stopped):
             environment = {**trainer_environment(self._python), **(env or {})}
             while not stopped():
                 kept = self._child
@@ -108,15 +92,14 @@ class Player:
                 ending = child.ask(command, values, on_event, cancel)
                 # One that was kept may have left just as the request was sent, and then a new one is asked.
                 if ending or child.heard or child is not kept:
-                    code = child.process.returncode
-                    return answer_of(command, ending, answer, stopped(), code, child.last_words)
-        return answer_of(command, Stopped(), answer, True, None, "")
+                    return answer_of(command, ending, answer, stopped(), child.exited)
+        raise CommandStopped.before(command)
 
     @contextmanager
-    def _taking_turn(self, stopped: Callable[[], bool]) -> Iterator[None]:
+    def _taking_turn(self, command: str, stopped: Callable[[], bool]) -> Iterator[None]:
         while not self._turn.acquire(timeout=_LOOK_SECONDS):
             if stopped():
-                raise CommandStopped("Stopped while waiting for an earlier take.")
+                raise CommandStopped.before(command)
         try:
             yield
         finally:

@@ -11,13 +11,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from woodshed_schemas.events import Done, Error, Event, Stopped
+from woodshed_schemas.events import Event
 from woodshed_schemas.scratch import temporary_folder
 
-from .child import child_process, events_of, last_line, tell
+from .child import Ending, Exited, child_process, events_of, last_line, tell
 from .commands import OnEvent
-
-Ending = Done | Stopped | Error
 
 _LOOK_SECONDS = 0.1
 _GRACE_SECONDS = 3  # for it to end by itself; nothing is lost by a kill
@@ -29,7 +27,7 @@ class WarmChild:
 
     def __init__(self, argv: list[str], environment: Mapping[str, str]) -> None:
         self.environment = environment
-        self.last_words = ""  # of its log, once it has gone
+        self.exited = Exited()  # known once it has gone
         self.heard = False  # whether it has said anything of the latest request
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._ending = threading.Event()
@@ -52,7 +50,7 @@ class WarmChild:
                     self._events.put(event)
                 with suppress(subprocess.TimeoutExpired):
                     self.process.wait(_GRACE_SECONDS)
-                self.last_words = last_line(self._log)
+                self.exited = Exited(self.process.returncode, last_line(self._log))
         finally:
             self._events.put(None)
 

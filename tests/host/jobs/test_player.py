@@ -8,10 +8,9 @@ import psutil
 import pytest
 
 from tests.support import REFERENCE
-from woodshed import CommandStopped, SettingsError
+from woodshed import CommandStopped, Player, SettingsError
 from woodshed.guard.tree import alive
 from woodshed.jobs.commands import TrainerDied
-from woodshed.jobs.player import Player
 from woodshed_schemas.protocol.requests import CacheListing
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
@@ -77,7 +76,7 @@ def test_it_lets_go_when_it_is_idle_or_a_run_begins():
 @pytest.mark.slow
 def test_it_goes_with_a_host_that_is_killed():
     program = (
-        "from woodshed.jobs.player import Player; from woodshed_schemas.protocol.requests import CacheListing;"
+        "from woodshed import CacheListing, Player;"
         "player = Player(); player.ask('cache', {}, CacheListing); print(player.pid, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
