@@ -41,9 +41,9 @@ def learn(name: str, steps: int) -> dict[str, Any]:
 
 
 def learn_without_vnni(steps: int, scratch: Path) -> dict[str, Any]:
-    """oneDNN reads its cap once, so this takes a process of its own."""
+    """The libraries read their caps once, so this takes a process of its own."""
     command = [sys.executable, __file__, "--steps", str(steps), "--capped-into", str(scratch / "learned.pt")]
-    subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
+    subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}, check=True)
     return torch.load(scratch / "learned.pt", weights_only=True)
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from woodshed_trainer.modeling import frozen, int8_kernels
 from woodshed_trainer.modeling.fused import swiglu
-from woodshed_trainer.modeling.int8 import Int8Weight
+from woodshed_trainer.modeling.int8 import LibraryWeight
 from woodshed_trainer.modeling.products import quantise, unquantised
 
 pytestmark = pytest.mark.skipif(not int8_kernels.available(), reason="this build of torch has no int8 kernels")
@@ -99,7 +99,7 @@ import torch
 from woodshed_trainer.modeling import int8, int8_kernels
 weight, x = torch.zeros(64, 256), torch.zeros(4, 256)
 weight[0, ::64] = x[:, ::64] = 1  # turned, every one of these is at the top of its range
-print(int8_kernels.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(weight))[0, 0].item(), 2))
+print(int8_kernels.weight_levels(), round(int8.int8_product(x, int8.LibraryWeight(weight))[0, 0].item(), 2))
 """
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     assert subprocess.check_output([sys.executable, "-c", program], env=capped, text=True).split() == ["63", "4.0"]
@@ -108,15 +108,15 @@ print(int8_kernels.weight_levels(), round(int8.int8_product(x, int8.Int8Weight(w
 def test_rounding_a_weight_makes_no_wide_copy_of_all_of_it():
     weight = torch.randn(2048, 64, dtype=torch.bfloat16)
     with torch.profiler.profile(profile_memory=True) as profile:
-        Int8Weight(weight)
+        LibraryWeight(weight)
     assert weight.numel() <= max(event.self_cpu_memory_usage for event in profile.events()) < 4 * weight.numel()
 
 
 def test_a_rounded_weight_holds_one_byte_for_each_value(kernels):
     weight = torch.randn(512, 512)
-    Int8Weight(weight)  # what is made once and cached does not count
+    LibraryWeight(weight)  # what is made once and cached does not count
     with torch.profiler.profile(profile_memory=True) as profile:
-        rounded = Int8Weight(weight)
+        rounded = LibraryWeight(weight)
     held = sum(event.self_cpu_memory_usage for event in profile.events())
     assert weight.numel() <= held < 1.1 * weight.numel(), rounded
 

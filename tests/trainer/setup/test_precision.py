@@ -46,6 +46,7 @@ def cpu(monkeypatch):
     def measure(bf16, int8):
         monkeypatch.setattr("woodshed_trainer.families.acestep.estimates.NARROWEST_MODEL", 1)
         monkeypatch.setattr(rates, "speedups", lambda: rates.Speedups(bf16, int8))
+        monkeypatch.setattr(rates, "kernel_gain", lambda: 0)
 
     return measure
 
@@ -56,8 +57,8 @@ def spoil(monkeypatch):
     real = products.quantise
 
     def install(shapes):
-        def quantise(layer):
-            real(layer)
+        def quantise(layer, *how):
+            real(layer, *how)
             if tuple(layer.weight.shape) in shapes:
                 layer.int8.scales *= -3
 
@@ -81,7 +82,7 @@ def test_a_cpu_that_lacks_a_kernel_is_measured_as_having_no_int8(monkeypatch):
     def lacking(self, x):
         raise RuntimeError("could not create a primitive descriptor")
 
-    monkeypatch.setattr("woodshed_trainer.modeling.int8.Int8Weight.forward", lacking)
+    monkeypatch.setattr("woodshed_trainer.modeling.int8.LibraryWeight.forward", lacking)
     monkeypatch.setattr(rates, "speedups", rates.speedups.__wrapped__)
     assert not rates.speedups().int8_pays
     with pytest.raises(SettingsError, match="no int8 kernels"):
@@ -218,3 +219,20 @@ def test_int8_is_refused_for_a_model_with_no_frozen_weights(tmp_path):
     (tmp_path / "picture.png").touch()
     with pytest.raises(SettingsError, match="trains all of its own"):
         commands.plan({"data": tmp_path, "precision": "int8"}, Watch())
+
+
+@pytest.mark.slow
+def test_layers_that_drift_on_the_held_out_songs_are_widened_and_stay_so(job, cpu, spoil, monkeypatch, tmp_path):
+    cpu(0.1, 2.1)
+    spoil({(64, 128)})
+    monkeypatch.setattr(quantising, "LEAST_COSINE", -1)  # as if its one short clip had shown nothing
+    events = train_here(**job | {"steps": 2}, out=tmp_path / "whole")
+    saved = state(tmp_path / "whole")
+    assert "19 of 22 layers stay in int8" in said(named(events, "note"), "from the exact one")
+    assert not any("down_proj" in name for name in saved["dtypes"]["int8_layers"])
+    exact = saved["history"]["exact_start"]["losses"]
+    assert saved["history"]["measurements"][0]["losses"] == pytest.approx(exact, rel=0.01)
+
+    train_here(stop_at(out := tmp_path / "broken", 1), **job | {"steps": 2}, out=out)
+    train_here(out=out)
+    assert largest_difference(out, tmp_path / "whole") == 0

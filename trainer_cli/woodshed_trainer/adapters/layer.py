@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..modeling.constants import once
 from ..modeling.frozen import recomputed
 from ..modeling.products import FrozenLinear, product
 from .dropout import dropped_product
@@ -71,9 +72,7 @@ class Adapter(nn.Module):
         rate = self.dropout * self.training
         if "lokr_w1" in own and not _MAGNITUDES & own.keys():
             return multiply(x, bias) + self._kronecker(own, x, rate)
-        with torch.autocast(x.device.type, enabled=False):  # a norm is a small difference of large sums
-            up, down = self.factors()
-            rows, columns = self._gains(own, weight, up, down)
+        up, down, rows, columns = once(self._parts, weight)
         if columns is not None:
             x = x * columns
         y = multiply(x, bias if rows is None else None)
@@ -83,6 +82,11 @@ class Adapter(nn.Module):
         # A gain near 1 would be rounded to 1 in bf16, so only its excess is, at the cost of a slower gradient.
         y = y * rows if y.dtype == rows.dtype else torch.addcmul(y, y, (rows - 1).to(y.dtype))
         return y if bias is None else y.add_(bias.to(y.dtype))
+
+    def _parts(self, weight: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        with torch.autocast(weight.device.type, enabled=False):  # a norm is a small difference of large sums
+            up, down = self.factors()
+            return up, down, *self._gains(self.tensors(), weight, up, down)
 
     def _kronecker(self, own: Tensors, x: Tensor, rate: float) -> Tensor:
         """kron(w1, w2) x: w2 acts within each group of inputs, and w1 mixes the groups where they are thinnest."""

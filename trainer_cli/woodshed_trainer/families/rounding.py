@@ -28,7 +28,7 @@ def for_playing(hardware: Hardware, precision: str, width: int) -> Hardware:
     """On a CPU, auto takes int8 where it measures faster. `rounded` then checks it."""
     chosen = rates.for_sampling(hardware, precision, width)
     measured = precision == "auto" and hardware.device.type == "cpu" and width >= rates.NARROWEST_MODEL
-    return replace(chosen, int8=True) if measured and rates.speedups().int8_pays else chosen
+    return replace(chosen, int8=True) if measured and rates.at_full_width().int8_pays else chosen
 
 
 def decoding_passes(decoder_flops: float, pass_flops: float, hardware: Hardware) -> float:
@@ -76,7 +76,9 @@ def rounded(
     if not hardware.int8:
         return Rounded(model)
     layers = products.frozen_layers(blocks)
-    entry = Cache(None, watch).entry("int8-checks", repr(identity), repr(hardware), torch.__version__)
+    cache = Cache(None, watch)
+    compiled = products.suits_kernel(layers.values())
+    entry = cache.entry("int8-checks", repr(identity), repr(hardware), compiled, torch.__version__)
     error = entry.read("error").item() if entry.is_whole() else None
     if error is not None and error > MOST_ERROR and not required:
         return Rounded(model, error)
@@ -87,7 +89,7 @@ def rounded(
     for done, layer in enumerate(layers.values()):
         watch.phase("load", done, len(layers), "rounding the weights to int8")
         watch.check()
-        products.quantise(layer)
+        products.quantise(layer, compiled, cache)
     if error is None:
         assert output
         error = _error(layers, output, hardware, watch)

@@ -4,7 +4,8 @@ import ctypes
 import mmap
 import sys
 from pathlib import Path
-from weakref import WeakSet
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from safetensors import SafetensorError
@@ -17,7 +18,7 @@ from woodshed_schemas.models.weight_files import REMEDY, weight_files
 
 from ..runtime.shortage import out_of_memory
 
-_MAPPED: "WeakSet[torch.UntypedStorage]" = WeakSet()
+_MAPPED: "WeakKeyDictionary[torch.UntypedStorage, tuple[Path, str]]" = WeakKeyDictionary()  # its file, and a key in it
 _ROWS_AT_ONCE = 64
 
 
@@ -26,13 +27,27 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     weights: dict[str, Tensor] = {}
     for file in weight_files(path):
         try:
-            weights |= load_file(file, backend="mmap")
+            own = load_file(file, backend="mmap")
         except (OSError, SafetensorError) as error:
             if out_of_memory(error):
                 raise
             raise SettingsError(f"{file} is damaged or can't be read; {REMEDY}", "model") from None
-    _MAPPED.update(tensor.untyped_storage() for tensor in weights.values())
+        _MAPPED.update({tensor.untyped_storage(): (file, key) for key, tensor in own.items()})
+        weights |= own
     return weights
+
+
+class Origin(NamedTuple):
+    file: Path
+    place: str  # which tells it from any other view of that file
+
+
+def origin(tensor: Tensor) -> Origin | None:
+    """None unless the tensor is mapped."""
+    if tensor.untyped_storage() not in _MAPPED:
+        return None
+    file, key = _MAPPED[tensor.untyped_storage()]
+    return Origin(file, f"{key} {tensor.storage_offset()} {tensor.dtype} {tuple(tensor.shape)} {tensor.stride()}")
 
 
 def read_rows(table: Tensor, indices: Tensor) -> Tensor:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from statistics import median
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..runtime.hardware import release_memory
-from .int8 import Int8Weight, int8_product
+from ..storage.cache import Cache
+from . import rates
+from .int8 import Int8Weight, int8_product, int8_weight
 from .mapped import release_pages
 
 _TILE = 2**18  # numbers
@@ -93,17 +96,25 @@ def frozen_layers(blocks: Iterable[nn.Module]) -> dict[str, FrozenLinear]:
     return {name: layer for name, layer in nn.ModuleList(blocks).named_modules() if isinstance(layer, FrozenLinear)}
 
 
-def quantise(layer: FrozenLinear) -> None:
+def quantise(layer: FrozenLinear, compiled: bool = False, cache: Cache | None = None) -> None:
     """From now on its products are in int8. Its weight stays as it is, for `unquantised`."""
-    layer.int8 = Int8Weight(layer.weight.detach())
+    layer.int8 = int8_weight(layer.weight.detach(), compiled, cache)
     layer.resident = False
     release_pages(layer.weight)
     release_memory()  # glibc often can't reuse what the rounding freed, which at true size came to gigabytes
 
 
+def suits_kernel(layers: Iterable[FrozenLinear]) -> bool:
+    """Whether a model of these layers is faster here on our own product. A miniature loads no compiler to find out."""
+    width = median(min(layer.weight.shape) for layer in layers)
+    return width >= rates.NARROWEST_MODEL and rates.kernel_is_faster()
+
+
 def quantise_blocks(blocks: Iterable[nn.Module]) -> None:
-    for layer in frozen_layers(blocks).values():
-        quantise(layer)
+    layers = frozen_layers(blocks).values()
+    compiled = suits_kernel(layers)
+    for layer in layers:
+        quantise(layer, compiled)
 
 
 @contextmanager

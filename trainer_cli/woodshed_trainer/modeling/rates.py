@@ -4,23 +4,26 @@ It is measured, because a CPU's flags say little: the same call can be four time
 as slow, depending on which kernel the library has for it.
 """
 
+import platform
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
 
+from ..data.songs.facts import FactCache
 from ..runtime.hardware import Hardware
-from . import int8, int8_kernels
+from . import int8, int8_kernels, kernels
+from .kernels import NARROWEST_MODEL
 
-NARROWEST_MODEL = 512  # in a narrower model, rounding the inputs costs more than the products save
 _WORTHWHILE = 1.25  # times as fast as the next wider arithmetic
 _WORTHWHILE_OVER_FP32 = 1.05  # for int8, which halves the weights' memory and gains more in a model than when timed
 _HOPELESS = 0.2  # on a small product, which is tried first so that a slow kernel is found out quickly
@@ -51,8 +54,8 @@ def _in_floats(dtype: torch.dtype, x: Tensor, weight: Tensor) -> Callable[[], Te
     return partial(torch.mm, x.to(dtype), weight.to(dtype).T)
 
 
-def _in_int8(dtype: torch.dtype, x: Tensor, weight: Tensor) -> Callable[[], Tensor]:
-    return partial(int8.Int8Weight(weight).forward, x.to(dtype))
+def _in_int8(dtype: torch.dtype, compiled: bool, x: Tensor, weight: Tensor) -> Callable[[], Tensor]:
+    return partial(int8.int8_weight(weight, compiled).forward, x.to(dtype))
 
 
 def _least_seconds(product: Product, rows: int, width: int) -> float:
@@ -76,19 +79,59 @@ def _speedup(product: Product) -> float:
     return small if small < _HOPELESS else _fp32_seconds(384, 2048) / _least_seconds(product, 384, 2048)
 
 
-@cache
-def speedups() -> Speedups:
-    """On one thread, so that a busy computer gives the same answer as an idle one."""
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """So that a busy computer gives the same answer as an idle one."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        found = Speedups(bf16=_speedup(partial(_in_floats, torch.bfloat16)), int8=0)
-        if int8_kernels.available():
-            with suppress(RuntimeError):  # oneDNN may still lack a kernel for these shapes and types on this CPU
-                found = replace(found, int8=_speedup(partial(_in_int8, found.floats)))
-        return found
+        yield
     finally:
         torch.set_num_threads(threads)
+
+
+@cache
+@_one_thread()
+def speedups() -> Speedups:
+    """With the library's int8 product. It loads no compiler."""
+    found = Speedups(bf16=_speedup(partial(_in_floats, torch.bfloat16)), int8=0)
+    if int8_kernels.available():
+        with suppress(RuntimeError):  # oneDNN may still lack a kernel for these shapes and types on this CPU
+            found = replace(found, int8=_speedup(partial(_in_int8, found.floats, False)))
+    return found
+
+
+class _KernelGain(BaseModel):
+    over_library: float
+
+
+@_one_thread()
+def _time_kernel() -> _KernelGain:
+    library, own = (_least_seconds(partial(_in_int8, speedups().floats, each), 384, 2048) for each in (False, True))
+    return _KernelGain(over_library=library / own)
+
+
+@cache
+def kernel_gain() -> float:
+    """How many times as fast as the library's int8 product ours is, or 0 where either can't run.
+
+    The first answer is kept, since near a tie two processes would otherwise play the same seed differently.
+    """
+    if not (kernels.instructions() and speedups().int8):
+        return 0
+    machine = "int8 kernel", platform.node(), kernels.instructions(), torch.__version__
+    return (
+        FactCache(kernels.kept_in().parent, lambda: None).get_or_make(_KernelGain, machine, _time_kernel).over_library
+    )
+
+
+def kernel_is_faster() -> bool:
+    return kernel_gain() > 1
+
+
+def at_full_width() -> Speedups:
+    """With the faster of the two int8 products, for a model that is wide enough for ours."""
+    return replace(speedups(), int8=speedups().int8 * max(1, kernel_gain()))
 
 
 def in_int8(hardware: Hardware) -> Hardware:

@@ -37,6 +37,7 @@ def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch)
         floats=chosen.float_precision,
         encoding=chosen.without_fp16().float_precision if measures else "fp32",
         int8=chosen.int8,
+        compiled=chosen.int8 and narrowest() == "int8" and rates.kernel_is_faster(),
         reason=reason,
     )
 
@@ -52,7 +53,7 @@ def widened(dtypes: Dtypes) -> Dtypes:
 def _fastest(narrowest: Narrowest, settings: Settings) -> tuple[Hardware, str]:
     if narrowest == "fp32":
         return hardware.CPU, "since a model this small gains nothing from narrower arithmetic"
-    found = rates.speedups()
+    found = rates.at_full_width() if narrowest == "int8" else rates.speedups()
     int8 = narrowest == "int8" and found.int8_pays and settings.strategy != "fsdp"
     return replace(hardware.CPU, dtype=found.floats, int8=int8), f"since {found}"
 

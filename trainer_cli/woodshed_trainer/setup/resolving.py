@@ -17,6 +17,7 @@ from ..data.order import split
 from ..families import family_named
 from ..families.assignment import Assignment
 from ..families.base import Family
+from ..modeling import kernels
 from ..report.outlook import outlook
 from ..runtime import hardware
 from ..runtime.hardware import Hardware
@@ -86,6 +87,7 @@ def resolve(
     used = Devices(devices, devices) if devices else Devices(ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     selection = select(settings, saved, used.ranks, ranks, watch)
     watch.phase("load", 0, 1, "libraries")
+    kernels.keep_in(settings.cache)
     family = family_named(settings.family)
     watch.phase("load", 1, 1, "libraries")
     parts = selection.record.parts

@@ -55,6 +55,7 @@ class Dtypes(BaseModel):
     floats: Floats
     encoding: Floats  # of ACE-Step's VAE
     int8: bool = False
+    compiled: bool = False  # whether its products are by our kernel, which rounds otherwise than the library
     int8_layers: list[str] | None = None  # those that passed the check of the gradient; None until it is made
     reason: str = ""
 

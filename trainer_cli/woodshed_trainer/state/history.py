@@ -64,7 +64,7 @@ class History(BaseModel):
         False  # the first measurement is of the adapter that the run started from, not of the base model
     )
     added: list[str] = []  # the songs that are new since the run which that adapter came from
-    exact_start: Measurement | None = None  # of that adapter without int8, in a run that has int8
+    exact_start: Measurement | None = None  # the first measurement without int8, in a run that has int8
     best_files: dict[str, int] = {}  # checksums of best/ as it was then; a run may go on to replace it
     best_checksum: int | None = None  # format 1 has this instead, of the weights alone
     lost_through: int = 0  # best/ was lost, so the weights of no step up to this one are kept

@@ -19,12 +19,6 @@ def check_exported(state: RunState) -> Reloaded:
         return Reloaded(adapter_agrees=_compare_with_memory(state))
 
 
-def measure_exact_start(state: RunState) -> Measurement:
-    """The starting adapter without int8. The closing check needs it, and by then those weights are gone."""
-    with unquantised(frozen_layers(state.trainee.blocks())), state.trainee.evaluating():
-        return _measure(state, 0)
-
-
 def _measure(state: RunState, step: int) -> Measurement:
     probes = state.record.history.probes
     return Measurement(
@@ -39,7 +33,7 @@ def _measure_best(state: RunState, best_step: int) -> Reloaded:
         file = _measure(state, best_step)
     if not trainee.hardware.int8:
         return Reloaded(file)
-    if history.from_adapter:
+    if history.exact_start or history.from_adapter:
         return Reloaded(file, base=history.exact_start)
     with trainee.evaluating(base=True):
         return Reloaded(file, base=_measure(state, 0))

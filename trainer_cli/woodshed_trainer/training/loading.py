@@ -44,7 +44,7 @@ def load(opened: Opened, fit: Fit, watch: Watch, ranks: Ranks) -> tuple[Stepper,
     _restore(stepper, setup, watch)
     if setup.start.dtypes.int8:
         ranks.independently(watch, lambda: _quantise(trainee, stepper.parameters, setup))
-        fit = _with_room_for_wide_layers(trainee, setup, fit)
+        fit = with_room_for_wide_layers(trainee, setup, fit)
     hardware.release_memory()
     if device.type == "cpu" and fit.needs.kept_block >= _LARGE_BLOCK:
         heap.pad_small_bins()
@@ -71,13 +71,13 @@ def _restore(stepper: Stepper, setup: Setup, watch: Watch) -> None:
 def _quantise(trainee: Trainee[Any, Any], parameters: Sequence[torch.Tensor], setup: Setup) -> None:
     """Every rank checks the same clip, and so keeps the same layers."""
     dtypes = setup.start.dtypes
-    quantising.quantise(trainee, dtypes.int8_layers)
+    quantising.quantise(trainee, dtypes)
     if dtypes.int8_layers is None:
         required = setup.settings.precision == "int8"
         dtypes.int8_layers = quantising.check(trainee, parameters, setup.assignment.trained, required=required)
 
 
-def _with_room_for_wide_layers(trainee: Trainee[Any, Any], setup: Setup, fit: Fit) -> Fit:
+def with_room_for_wide_layers(trainee: Trainee[Any, Any], setup: Setup, fit: Fit) -> Fit:
     """The memory was planned before the check, and a block with a layer that is not in int8 may keep more."""
     blocks = trainee.blocks()[-fit.needs.blocks :]
     widened = sum(not all(map(is_int8, frozen_layers([block]).values())) for block in blocks)

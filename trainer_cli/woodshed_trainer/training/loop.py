@@ -17,7 +17,7 @@ from ..runtime.watch import Stop, now
 from ..setup import lengths
 from ..setup.from_settings import schedule_of
 from ..state.history import Measurement
-from . import closing, previewing, scaling, validation
+from . import closing, drift, previewing, scaling, validation
 from .run_state import RunState
 from .saving import Saver
 from .stepping import Stepper, Update
@@ -313,8 +313,8 @@ class Loop:
                 raise scaling.Overflow
             self.watch.warn(f"The held-out loss at step {step} was not finite.")
             return
-        if base and history.from_adapter and state.trainee.hardware.int8:
-            history.exact_start = closing.measure_exact_start(state)
+        if base and state.dtypes.name == "int8":
+            measured = drift.checked(state, measured)
         kept = history.best_kept()
         best = not base and (kept is None or measured.loss < kept.loss)
         if best:

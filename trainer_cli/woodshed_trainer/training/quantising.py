@@ -1,7 +1,7 @@
 """Putting a loaded model's frozen products in int8, as far as its own gradient allows."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -18,6 +18,8 @@ from ..modeling import products
 from ..modeling.int8 import Int8Weight
 from ..modeling.products import FrozenLinear
 from ..modeling.timing import CHECK_SECONDS
+from ..state.checkpoints import Dtypes
+from ..storage.cache import Cache
 
 LEAST_COSINE = 0.98
 _LEVEL = 0.7
@@ -26,16 +28,17 @@ _WIDE_SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the layers, tried in turn
 Layers = Mapping[str, FrozenLinear]
 
 
-def quantise(trainee: Trainee[Any, Any], names: Sequence[str] | None) -> None:
-    """The layers named, or all. The rest take no more memory, being mapped in for each use."""
+def quantise(trainee: Trainee[Any, Any], dtypes: Dtypes) -> None:
+    """The layers that passed the check, or all. The rest take no more memory, being mapped in for each use."""
     layers = products.frozen_layers(trainee.blocks())
     for layer in layers.values():
         layer.resident = False
-    chosen = list(layers) if names is None else names
+    chosen = list(layers) if dtypes.int8_layers is None else dtypes.int8_layers
+    cache = Cache(trainee.settings.cache, trainee.watch)
     for done, name in enumerate(chosen):
         trainee.watch.phase("load", done, len(chosen), "rounding the weights to int8")
         trainee.watch.check()
-        products.quantise(layers[name])
+        products.quantise(layers[name], dtypes.compiled, cache)
 
 
 def check(
@@ -54,12 +57,7 @@ def check(
         exact = gradient()
     cosine = _cosine(gradient(), exact)
     if cosine < LEAST_COSINE:
-        with _recording_errors(layers) as errors, trainee.in_fp32(), products.unquantised(layers):
-            gradient()
-        worst_first = sorted(layers, key=lambda name: -sum(errors[name].values()))
-        for share in _WIDE_SHARES:
-            for name in worst_first[: math.ceil(share * len(layers))]:
-                layers[name].int8 = None
+        for _ in widening(trainee, gradient):
             cosine = _cosine(gradient(), exact)
             if cosine >= LEAST_COSINE:
                 break
@@ -84,6 +82,18 @@ def check(
             layer.int8 = None
         return []
     return kept
+
+
+def widening(trainee: Trainee[Any, Any], work: Callable[[], object]) -> Iterator[None]:
+    """Take ever more layers out of int8, beginning with those that round worst in `work`. Yields after each share."""
+    layers = {name: layer for name, layer in products.frozen_layers(trainee.blocks()).items() if layer.int8}
+    with _recording_errors(layers) as errors, trainee.in_fp32(), products.unquantised(layers):
+        work()
+    worst_first = sorted(layers, key=lambda name: -sum(errors[name].values()))
+    for share in _WIDE_SHARES:
+        for name in worst_first[: math.ceil(share * len(layers))]:
+            layers[name].int8 = None
+        yield
 
 
 def _gradient(trainee: Trainee[Any, Any], parameters: Sequence[Tensor], draw: Draw) -> Tensor:

@@ -22,6 +22,7 @@ class RunState:
         self, setup: Setup, trainee: Trainee[Any, Any], fit: Fit, run: RunFolder, ranks: Ranks, began: float
     ) -> None:
         """`fit` is the setup's, or a tighter one that loading called for."""
+        self.setup = setup
         self.settings = setup.settings
         self.record = setup.record
         self.dtypes = setup.start.dtypes  # the same object as the record's

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...modeling.attention import Band, attend
+from ...modeling.constants import once
 from ...modeling.frozen import recomputed
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
 from ...modeling.products import compute_dtype, is_int8
@@ -22,15 +23,32 @@ def _normed(norm: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | Non
 
 
 def _heads(projection: Any, norm: Any, x: Tensor, rotary: Rotary | None) -> Tensor:
-    heads = rms_norm(projection(x).unflatten(-1, (-1, len(norm.weight))), norm.weight, norm.eps)
+    heads = projection(x).unflatten(-1, (-1, len(norm.weight)))
+    heads = rms_norm(heads, norm.weight, norm.eps, heads=heads.shape[-2])
     return rotate(heads, rotary) if rotary else heads
 
 
-def _attention(own: Any, x: Tensor, source: Tensor, mix: Attend, rotary: Rotary | None = None) -> Tensor:
+def _keys_and_values(own: Any, source: Tensor, rotary: Rotary | None = None) -> tuple[Tensor, Tensor]:
+    return _heads(own.to_k, own.norm_k, source, rotary), own.to_v(source).unflatten(-1, (-1, own.head_dim))
+
+
+def _self_attention(own: Any, x: Tensor, mix: Attend, rotary: Rotary) -> Tensor:
     query = _heads(own.to_q, own.norm_q, x, rotary)
-    key = _heads(own.to_k, own.norm_k, source, rotary)
-    value = own.to_v(source).unflatten(-1, (-1, own.head_dim))
-    return own.to_out[0](mix(query, key, value).flatten(2))
+    return own.to_out[0](mix(query, *_keys_and_values(own, x, rotary)).flatten(2))
+
+
+def _attention_to_one_row(own: Any, condition: Tensor) -> Tensor:
+    """A lone key, such as that of guidance's null condition, gets all the attention whatever the query is."""
+    value = own.to_v(condition).unflatten(-1, (-1, own.head_dim))
+    sharing = own.to_q.out_features // own.to_v.out_features
+    return own.to_out[0](value.repeat_interleave(sharing, 2).flatten(2))
+
+
+def _cross_attention(own: Any, norm: Any, x: Tensor, condition: Tensor) -> Tensor:
+    if condition.shape[1] == 1 and not torch.is_grad_enabled():  # in training, dropout differs from row to row
+        return once(_attention_to_one_row, own, condition)
+    query = _heads(own.to_q, own.norm_q, _normed(norm, x), None)
+    return own.to_out[0](attend(query, *once(_keys_and_values, own, condition)).flatten(2))
 
 
 class Block(AceStepTransformerBlock):
@@ -48,8 +66,8 @@ class Block(AceStepTransformerBlock):
     ) -> tuple[Tensor, Tensor]:
         shift, scale, gate, mlp_shift, mlp_scale = modulation
         normed = _normed(self.self_attn_norm, x, scale, shift)
-        x = torch.addcmul(x, _attention(self.self_attn, normed, normed, mix, rotary), gate)
-        x = x + _attention(self.cross_attn, _normed(self.cross_attn_norm, x), condition, attend)
+        x = torch.addcmul(x, _self_attention(self.self_attn, normed, mix, rotary), gate)
+        x = x + _cross_attention(self.cross_attn, self.cross_attn_norm, x, condition)
         normed = _normed(self.mlp_norm, x, mlp_scale, mlp_shift)
         mlp = self.mlp
         return x, swiglu(mlp.gate_proj(normed), mlp.up_proj(normed), from_int8=is_int8(mlp.up_proj))
@@ -57,6 +75,9 @@ class Block(AceStepTransformerBlock):
 
 class Network(AceStepTransformer1DModel):
     """Takes one clip at a time: the model has no padding mask, so padding would change the result."""
+
+    def _embedded(self, condition: Tensor) -> Tensor:
+        return self.condition_embedder(condition[None])
 
     def forward(self, noisy: Tensor, t: Tensor, condition: Tensor, context: Tensor) -> Tensor:
         """The velocity of `noisy`, [frames, channels], at the level `t`, a float32 scalar on the device."""
@@ -72,7 +93,7 @@ class Network(AceStepTransformer1DModel):
         frames = functional.pad(torch.cat([context, noisy], 1), (0, 0, 0, -len(noisy) % patch))
         patches = frames.view(1, -1, patch * frames.shape[1])
         x = functional.linear(patches, into.weight.mT.flatten(1), into.bias).float()  # the residual stays float32
-        condition = self.condition_embedder(condition[None])
+        condition = once(self._embedded, condition)
         length = x.shape[1]
 
         rotary = rotary_positions(length, self.head_dim, self.head_dim, self.rope_theta, x.device)

@@ -10,6 +10,7 @@ from diffusers.guiders.adaptive_projected_guidance import MomentumBuffer, normal
 from torch import Tensor
 from torch.nn import functional
 
+from ...modeling import constants
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from .conditioning import context_latents
@@ -36,7 +37,7 @@ def dcw(x: Tensor, denoised: Tensor, t: Tensor, low: float = 0.05, high: float =
     return x + t * low * slow + (1 - t) * high * (difference - slow)
 
 
-@torch.no_grad()
+@constants.sampling()
 def generate(
     network: Network,
     layout: Layout,

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from ...adapters import Layer, adaptable
 from ...modeling.attention import attend
+from ...modeling.constants import once
 from ...modeling.frozen import empty
 from ...modeling.fused import Rotary, rms_norm, rotary_positions, rotate, swiglu
 from ...modeling.products import compute_dtype, is_int8
@@ -42,7 +43,13 @@ def _attend(attention: Any, queries: list[Tensor], keys: list[Tensor], v: Tensor
 
 
 def _norm(module: Any, x: Tensor, scale: Tensor | float = 0, shift: Tensor | None = None) -> Tensor:
-    return rms_norm(x, module.gamma * (1 + scale), module.eps, shift).to(compute_dtype(x))
+    heads = x.shape[1] if x.ndim == 3 else 1
+    return rms_norm(x, module.gamma * (1 + scale), module.eps, shift, heads=heads).to(compute_dtype(x))
+
+
+def _keys_and_values(cross: Any, context: Tensor) -> tuple[list[Tensor], Tensor]:
+    *keys, v = _heads(cross, cross.to_kv(context))
+    return [_norm(cross.k_norm, k) for k in keys], v
 
 
 class Block(StableAudio3DiTBlock):
@@ -61,8 +68,7 @@ class Block(StableAudio3DiTBlock):
 
         cross = self.cross_attn
         queries = [_norm(cross.q_norm, q) for q in _heads(cross, cross.to_q(_norm(self.cross_attend_norm, x)))]
-        *keys, v = _heads(cross, cross.to_kv(context))
-        x = x + _attend(cross, queries, [_norm(cross.k_norm, k) for k in keys], v, bias)
+        x = x + _attend(cross, queries, *once(_keys_and_values, cross, context), bias)
         x = torch.addcmul(x, self.to_local_embed(local), audio)
 
         up, switch = self.ff.proj_in(_norm(self.ff_norm, x, ff_scale, ff_shift)).chunk(2, -1)
@@ -102,13 +108,16 @@ class Network(nn.Module):
         bias[:, len(text) : -1].fill_(math.log(max(padding, 1)))
         return rows, bias
 
+    def _embedded(self, text: Tensor | None, seconds: float) -> tuple[Tensor, Tensor, Tensor]:
+        duration = self.duration_token(seconds, self.duration.bias)
+        rows, bias = self.context(text, duration)
+        return duration, self.transformer.to_cond_embed(rows), bias
+
     def forward(self, noised: Tensor, t: float, condition: Condition) -> Tensor:
         """[frames, channels] in and out. Fourier features and rotary angles stay float32 under autocast."""
         dit = self.transformer
         config = self.transformer.config
-        duration = self.duration_token(condition.seconds, noised)
-        rows, bias = self.context(condition.text, duration)
-        context = dit.to_cond_embed(rows)
+        duration, context, bias = once(self._embedded, condition.text, condition.seconds)
         time = dit.to_timestep_embed(dit.timestep_features(noised.new_full((1,), t)))
         modulation = dit.global_cond_embedder(dit.to_global_embed(duration) + time)[0]
 

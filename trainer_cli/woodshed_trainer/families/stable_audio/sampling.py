@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...diffusion.objectives import Objective, alpha_sigma, denoised
 from ...diffusion.shifts import shift_by_length
+from ...modeling import constants
 from .layout import Layout
 from .model import Condition, Network
 
@@ -57,7 +58,7 @@ def guided(wanted: Tensor, unprompted: Tensor, guidance: float, projection: floa
     return wanted + (guidance - 1) * (push - projection * (push * direction).sum() * direction)
 
 
-@torch.no_grad()
+@constants.sampling()
 def generate(
     network: Network,
     noise: Tensor,

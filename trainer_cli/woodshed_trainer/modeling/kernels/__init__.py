@@ -12,6 +12,10 @@ from ...storage.cache_folder import KERNELS, cache_folder
 
 Instructions = Literal["avx2", "avx512 vnni"]
 
+NARROWEST_MODEL = 512  # in a narrower model, neither rounding the inputs nor loading a compiler pays
+_FEWEST_CHANNELS = 1024  # which even the widest layer of a miniature lacks
+_FEWEST_NUMBERS = 2**16  # that repay a launch
+
 _cache: Path | None = None
 
 
@@ -24,6 +28,12 @@ def instructions() -> Instructions | None:
     if capability == "AVX512" and torch.cpu._is_vnni_supported():
         return "avx512 vnni"
     return "avx2" if capability in ("AVX2", "AVX512") else None
+
+
+def suit(x: torch.Tensor, channels: int) -> bool:
+    """Whether a step on `x`, which has so many channels for each token, goes to a kernel."""
+    plain = type(x) is torch.Tensor and x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
+    return plain and channels >= _FEWEST_CHANNELS and x.numel() >= _FEWEST_NUMBERS and instructions() is not None
 
 
 def keep_in(folder: Path | None) -> None:
