@@ -26,8 +26,11 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings.songs import AdapterKind
 from woodshed_trainer.data.draw import Draw
-from woodshed_trainer.families.acestep import encoding
+from woodshed_trainer.families.acestep import conditioning, encoding
+from woodshed_trainer.families.acestep.locating import locate
+from woodshed_trainer.families.acestep.text import Text
 from woodshed_trainer.process import commands
+from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
@@ -115,6 +118,19 @@ def test_the_cache_redoes_only_what_depends_on_a_change(tmp_path, monkeypatch):
     assert redone("turbo") == (2, ["open_conditioner"])
     write_tunes(songs, [0.3], pitch=330)
     assert redone() == (1, ["load_vae_encoder"])
+
+
+def test_the_timbre_of_silence_is_made_once_for_each_model(tmp_path, monkeypatch):
+    made = []
+    real = conditioning._timbre_row
+    monkeypatch.setattr(conditioning, "_timbre_row", lambda *given: made.append(given) or real(*given))
+    cache = Cache(tmp_path, Watch())
+    for count, name in enumerate(("base", "turbo"), 1):
+        layout = locate(str(variant(name)), Watch()).layout
+        encoded = conditioning.open_text_encoder(layout, CPU)(Text("folk", "la"))
+        fresh, kept = (conditioning.open_conditioner(layout, CPU, cache)(encoded) for _ in range(2))
+        assert torch.equal(fresh, kept)
+        assert len(made) == count
 
 
 def test_a_starting_adapter_that_does_not_fit_is_refused_before_anything_is_encoded(tmp_path):

@@ -1,17 +1,19 @@
 """From text to the rows that the network attends to. Training and sampling both come through here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 
 from ...data.lyrics.review import some_of
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
-from ...storage.cache import Tensors
+from ...storage.cache import Cache, Tensors
+from ..shelf import stamps
 from .layout import Layout
 from .load import load_conditioner, load_text_encoder, read_silence
 from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
@@ -79,9 +81,23 @@ def _timbre_row(layout: Layout, hardware: Hardware) -> Tensor:
     return rows[0].float()
 
 
-def open_conditioner(layout: Layout, hardware: Hardware) -> Callable[[Tensors], Tensor]:
+def _kept_timbre_row(layout: Layout, hardware: Hardware, cache: Cache) -> Tensor:
+    """It is known by the files' stamps, since reading them for a digest would take longer than making it."""
+    folders = layout.folders
+    files = stamps(folders.transformer, folders.conditioner, layout.sources.conditioner.path)
+    entry = cache.entry("acestep-timbre", files, hardware.device.type, hardware.float_precision)
+    if entry.is_whole():
+        return entry.read("row").to(hardware.device)
+    row = _timbre_row(layout, hardware)
+    with suppress(OSError, WoodshedError):  # only the next start is slower
+        entry.path.parent.mkdir(parents=True, exist_ok=True)
+        entry.write({"row": row}, "the timbre of silence")
+    return row
+
+
+def open_conditioner(layout: Layout, hardware: Hardware, cache: Cache | None = None) -> Callable[[Tensors], Tensor]:
     """From what the text encoder gave: the lyrics' rows, the timbre's, then the prompt's, with no padding."""
-    timbre = _timbre_row(layout, hardware)
+    timbre = _kept_timbre_row(layout, hardware, cache) if cache else _timbre_row(layout, hardware)
     model = load_conditioner(layout, hardware)
 
     @torch.no_grad()

@@ -82,7 +82,7 @@ class Encodings:
             return lambda text, advance: encode(text)
 
         def conditioner() -> Callable[[Entry, Advance], Tensors]:
-            condition = open_conditioner(self.layout, self.hardware)
+            condition = open_conditioner(self.layout, self.hardware, self.cache)
             return lambda entry, advance: {"rows": condition({key: entry.read(key) for key in Text._fields})}
 
         named = [(text, f"the labels of {source}") for text, source in texts.items()]

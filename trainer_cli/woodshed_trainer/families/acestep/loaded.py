@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...modeling.frozen import held_as, resident_bytes
 from ...modeling.timing import CHECK_SECONDS
-from ...storage.cache import Tensors
+from ...storage.cache import Cache, Tensors
 from ..rig import Rig
 from ..rounding import CHECK_PROMPT, CHECK_TIMESTEP, Rounded, decoding_passes, rounded
 from ..shelf import stamps
@@ -97,7 +97,7 @@ class Loaded:
             model = outline(AceStepConditionEncoder, self.layout.conditioner)
             return self._weight_bytes() * parameter_count(model.lyric_encoder)
 
-        load = partial(open_conditioner, self.layout, self.rig.hardware)
+        load = partial(open_conditioner, self.layout, self.rig.hardware, Cache(None, self.rig.watch))
         return self.rig.part("lyrics encoder", self.identity, size, load)
 
     def _load_network(self, int8_required: bool) -> Rounded[Network]:
