@@ -5,7 +5,6 @@
 
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,7 @@ def assistant(messages: list[dict[str, Any]], tools: list[dict[str, Any]]) -> di
     result = json.loads(last["content"])
     if result.get("is_error") or result["state"] in ("done", "stopped", "failed", "interrupted"):
         return {"role": "assistant", "content": result.get("error") or result.get("message") or result["state"]}
-    time.sleep(2)
-    return {"role": "assistant", "tool": "job_status", "arguments": {"job_id": run.name}}
+    return {"role": "assistant", "tool": "job_status", "arguments": {"job_id": run.name, "wait_seconds": 30}}
 
 
 with Toolbox(output_root=run.parent, allow=[songs], models=[model]) as toolbox:

@@ -116,6 +116,15 @@ class Preview(BaseEvent):
     inpainted: bool = False  # parts of it were given, not generated
 
 
+class Songs(BaseEvent):
+    """What a run of songs has settled on, at each start. A song's versions count as one."""
+
+    event: Literal["songs"] = "songs"
+    songs: int = 0  # with those that are held out
+    held_out: int = 0
+    trigger: str | None = None
+
+
 class Note(BaseEvent):
     """A choice that the trainer made for the user, such as the run's length."""
 
@@ -164,7 +173,9 @@ class Error(BaseEvent):
         return with_cause(fields, "message")
 
 
-Event = Phase | Pace | Step | EpochEnd | Validation | Checkpoint | Preview | Note | Warn | Done | Stopped | Error
+Event = (
+    Phase | Pace | Step | EpochEnd | Validation | Checkpoint | Preview | Songs | Note | Warn | Done | Stopped | Error
+)
 FINAL = ("done", "stopped", "error")
 _KINDS: dict[str, Any] = {kind.model_fields["event"].default: kind for kind in get_args(Event)}
 

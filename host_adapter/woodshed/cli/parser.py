@@ -1,13 +1,12 @@
 """The commands and their flags. Every setting's flag and help come from its Pydantic model."""
 
 import argparse
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 from woodshed_schemas.display.descriptions import Setting, sample_sections, training_sections
-from woodshed_schemas.display.flags import Parser, add_flags, fields_of, read_settings_file, with_file
+from woodshed_schemas.display.flags import Parser, add_flags, fields_of, read_settings_file, unknown, with_file
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import (
     PER_CLIP,
@@ -18,6 +17,7 @@ from woodshed_schemas.protocol.requests import (
     LabelRequest,
 )
 from woodshed_schemas.settings import FAMILIES
+from woodshed_schemas.settings.names import nearest_name
 
 COMMANDS = {
     "studio": "Open a local page for the whole job: label, train, listen and download.",
@@ -65,7 +65,7 @@ def overview() -> Parser:
 def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     """One command's arguments. A setting that was not given is absent."""
     if command not in COMMANDS:
-        raise _unknown("command", command, COMMANDS, "woodshed")
+        raise unknown("command", command, COMMANDS, "woodshed")
     parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
     if command not in ("mcp", "studio"):
         parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
@@ -79,12 +79,7 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         _add_label(parser)
     else:
         _add_own(parser, command)
-    values, extra = parser.parse_known_args(arguments)
-    if extra and extra[0].startswith("-"):
-        raise _unknown("flag", extra[0].partition("=")[0], parser._option_string_actions, parser.prog)
-    if extra:
-        raise SettingsError(f"There is no place for {extra[0]!r}; put quotes around a value that holds spaces.")
-    given = vars(values)
+    given = vars(parser.parse_args(arguments))
     config = given.pop("config", None)
     return _under(config, given) if config else given
 
@@ -94,16 +89,10 @@ def _under(config: Path, flags: dict[str, Any]) -> dict[str, Any]:
     known = fields_of(FAMILIES.values())
     for name in read_settings_file(config):
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1, 0.75)
-            remedy = f"did you mean {close[0]}?" if close else "settings go at the top level, named as the flags are."
+            close = nearest_name(name, known)
+            remedy = f"did you mean {close}?" if close else "settings go at the top level, named as the flags are."
             raise SettingsError(f"{config} has {name[:80]!r}, which is no setting; {remedy}", name)
     return with_file(config, flags)
-
-
-def _unknown(what: str, word: str, known: Collection[str], prog: str) -> SettingsError:
-    close = difflib.get_close_matches(word, known, 1, 0.7)
-    remedy = f"did you mean {close[0]}?" if close else f"see `{prog} --help`."
-    return SettingsError(f"`{prog}` has no {what} {word[:80]}; {remedy}")
 
 
 def _add_training(parser: Parser, command: str) -> None:

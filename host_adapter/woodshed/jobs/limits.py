@@ -15,6 +15,8 @@ from .commands import Place
 from .links import MAX_FILES, TooManyFiles, way_out
 from .overview import RUN_DEPTH, is_run
 
+SAMPLES = "samples"  # the folder of a run in which the tools keep what they play
+
 
 def _real(path: Place) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
@@ -85,7 +87,13 @@ class Limits:
         return relative.as_posix()
 
     def source(self, name: str, argument: str) -> str:
-        """A file or folder to read. A relative name is looked for in each readable folder."""
+        """A file or folder to read, with all that is in it."""
+        path = self.place(name, argument)
+        _check_links(path, self.may_read, argument)
+        return str(path)
+
+    def place(self, name: str, argument: str) -> Path:
+        """Its insides are not looked at. A relative name is looked for in each readable folder."""
         given = os.path.expanduser(name)
         places = [Path(os.path.abspath(folder / given)) for folder in self.readable]
         inside = [path for path in places if self.may_read(path)]
@@ -94,8 +102,7 @@ class Limits:
         path = next((path for path in inside if os.path.exists(path)), None)
         if path is None:
             raise SettingsError(f"There is nothing at {inside[0]}; change {argument}. {self.describe()}", argument)
-        _check_links(path, self.may_read, argument)
-        return str(path)
+        return path
 
     def model(self, name: str, argument: str = "model") -> str:
         """No hub id passes unless the host listed it, since that is a download of the model's choosing."""
@@ -170,6 +177,14 @@ class Limits:
         elif self.model(value, name) != value and not os.path.isabs(value):
             # The trainer would take it from its working folder, or from the hub.
             raise SettingsError(f"Its {name} {value} is neither a listed model nor a whole path.", name)
+
+    def is_rendering(self, path: Place) -> bool:
+        """Whether this is really a preview or a sample of a run under the root."""
+        real = _real(path)
+        run = real.parent.parent
+        if self.root not in run.parents or real.parent not in (RunFolder(run).previews, run / SAMPLES):
+            return False
+        return os.path.isfile(real) and is_run(run)
 
     def may_read(self, path: Path) -> bool:
         real = _real(path)

@@ -35,6 +35,15 @@ class Task:
     def active(self) -> bool:
         return self.state in ("waiting", "running")
 
+    def outcome(self) -> Any:
+        """Wait for its end, and return its result or raise its error."""
+        self.ended.wait()
+        if self.state == "cancelled":
+            raise WoodshedError(f"{self.title} was cancelled; ask for it again.")
+        if self.error:
+            raise self.error
+        return self.result
+
     def note(self, event: Event) -> None:
         if isinstance(event, Phase):
             self.phase = event
@@ -56,6 +65,11 @@ class Tasks:
     def active(self, lane: Lane | None = None) -> list[Task]:
         with self._changed:
             return [task for task in self._line if lane in (None, task.lane)]
+
+    def blocking_run(self) -> str | None:
+        """The run that the heavy tasks are waiting for."""
+        heavy = self.active("heavy")
+        return heavy[0].blocking_run if heavy else None
 
     def start(
         self, key: str, title: str, lane: Lane, work: Callable[[Task], object], typed: dict[str, str] | None = None

@@ -17,6 +17,7 @@ from woodshed_schemas.events import (
     Event,
     Note,
     Preview,
+    Songs,
     Stopped,
     Validation,
     Warn,
@@ -46,6 +47,7 @@ class Timeline:
         self.held_out: dict[int, float] = {}
         self.base_loss: float | None = None
         self.previews: dict[str, Preview] = {}  # by file name
+        self.songs: Songs | None = None
         self.warnings: dict[str, None] = {}  # each once, though every start gives the scan's again
         self.history: list[LogLine] = []
         self._progress = b""
@@ -79,6 +81,8 @@ class Timeline:
                 self.base_loss = event.base_loss
             case Preview():
                 self.previews[os.path.basename(event.path)] = event
+            case Songs():
+                self.songs = event
             case Warn():
                 self.warnings[event.message] = None
             case Note() | Error():

@@ -10,15 +10,19 @@ from woodshed_schemas.runs.resolve import continuation
 
 from .commands import Answer, Place, ask, hub_files
 from .limits import Limits
+from .player import Player
 from .queue import JobQueue
 from .queue_file import locked_queue, read_queue
 from .tasks import Task, Tasks
+
+_PLAYED = ("sample",)  # by the warm player, in tasks that are heavy and so come one at a time
 
 
 class Workbench:
     def __init__(self, limits: Limits, max_jobs: int, python: Place | None) -> None:
         self.limits = limits
         self.python = os.fspath(python) if python else None
+        self._player: Player | None = None
         self.tasks = Tasks(self._blocking_run)
         self.queue = JobQueue(limits, max_jobs, self.python, busy=lambda: bool(self.tasks.active("heavy")))
 
@@ -26,11 +30,16 @@ class Workbench:
         """Runs go on, and whoever next opens this root takes up those that wait."""
         self.queue.close()
         self.tasks.close()
+        if self._player:
+            self._player.close()
 
     def ask(self, task: Task, command: str, values: Mapping[str, Any], answer: type[Answer]) -> Answer:
         """Run one of the trainer's commands for a task, confined to the allowed folders."""
-        environment = self.limits.environment
-        return ask(command, values, answer, python=self.python, on_event=task.note, env=environment, cancel=task.cancel)
+        how: dict[str, Any] = {"on_event": task.note, "env": self.limits.environment, "cancel": task.cancel}
+        if command not in _PLAYED:
+            return ask(command, values, answer, python=self.python, **how)
+        self._player = self._player or Player(self.python)
+        return self._player.ask(command, values, answer, **how)
 
     def training(self) -> str | None:
         """A run that holds a model in memory."""

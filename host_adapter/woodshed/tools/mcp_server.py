@@ -10,6 +10,7 @@ from mcp import stdio_server, types
 from mcp.server.lowlevel import Server
 
 from .definitions import TOOLS
+from .mcp_media import media_of, read_media
 from .slow_calls import SlowCalls
 from .toolbox import Toolbox
 
@@ -25,6 +26,7 @@ def serve(toolbox: Toolbox) -> None:
                     name=schema["name"],
                     description=schema["description"],
                     input_schema=schema["parameters"],
+                    output_schema=TOOLS[schema["name"]].output_schema(),
                     annotations=types.ToolAnnotations(read_only_hint=TOOLS[schema["name"]].read_only),
                 )
                 for schema in toolbox.schemas()
@@ -35,7 +37,15 @@ def serve(toolbox: Toolbox) -> None:
         # On a thread, so that a slow plan holds up no other call.
         result = await anyio.to_thread.run_sync(calls.call, params.name, params.arguments, abandon_on_cancel=True)
         text = types.TextContent(text=json.dumps(result, ensure_ascii=False))
-        return types.CallToolResult(content=[text], structured_content=result, is_error=result.get("is_error", False))
+        content = [text, *media_of(params.name, result)]
+        return types.CallToolResult(content=content, structured_content=result, is_error=result.get("is_error", False))
+
+    async def list_resources(context: Any, params: Any) -> types.ListResourcesResult:
+        """The tools' answers link to them, so none is listed."""
+        return types.ListResourcesResult(resources=[])
+
+    async def read_resource(context: Any, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        return await anyio.to_thread.run_sync(read_media, toolbox.limits, params.uri)
 
     server = Server(
         "woodshed",
@@ -43,6 +53,8 @@ def serve(toolbox: Toolbox) -> None:
         instructions=toolbox.instructions(),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        on_list_resources=list_resources,
+        on_read_resource=read_resource,
     )
 
     async def run() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .toolbox import Result
 
-SLOW_TOOLS = ("inspect_data", "plan_training")
+SLOW_TOOLS = ("inspect_data", "plan_training", "set_labels", "make_sample", "export_adapter")
 _FRESH_SECONDS = 300  # an answer that waited longer may be about files that have changed since
 
 
@@ -30,6 +30,9 @@ class SlowCalls:
         self._lock = threading.Lock()
 
     def call(self, name: str, arguments: Mapping[str, Any] | None) -> Result:
+        waiting = (arguments or {}).get("wait_seconds")
+        if arguments and isinstance(waiting, int | float) and waiting > self._patience:
+            arguments = {**arguments, "wait_seconds": self._patience}
         if name not in SLOW_TOOLS:
             return self._call(name, arguments)
         key = json.dumps([name, arguments], sort_keys=True)
@@ -54,4 +57,5 @@ class SlowCalls:
             work.answer.set_result(self._call(name, arguments))
         except Exception as error:
             work.answer.set_exception(error)
-        work.ended = time.monotonic()
+        if name != "make_sample":  # which may have taken minutes to make, and is not outdated by waiting
+            work.ended = time.monotonic()

@@ -16,6 +16,7 @@ from ..errors import SettingsError
 from ..runs.folder import stored_values
 from ..settings import FAMILIES
 from ..settings.common import LENGTHS, NOT_OFFERED, Repeated
+from ..settings.names import nearest_name
 from ..settings.paths import model_settings, path_settings
 from ..userfiles.labels.decoding import decoded
 
@@ -49,12 +50,26 @@ class Parser(argparse.ArgumentParser):
         self.given: set[str] = set()
         self.register("action", None, _Once)
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        values, extra = self.parse_known_args(args, namespace)
+        if extra and extra[0].startswith("-"):
+            raise unknown("flag", extra[0].partition("=")[0], self._option_string_actions, self.prog)
+        if extra:
+            raise SettingsError(f"There is no place for {extra[0]!r}; put quotes around a value that holds spaces.")
+        return values
+
     def print_help(self, file: Any = None) -> None:
         """argparse would hide a closed pipe."""
         print(self.format_help(), end="", file=file, flush=True)
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def unknown(what: str, word: str, known: Collection[str], prog: str) -> SettingsError:
+    close = nearest_name(word, known)
+    remedy = f"did you mean {close}?" if close else f"see `{prog} --help`."
+    return SettingsError(f"`{prog}` has no {what} {word[:80]}; {remedy}")
 
 
 def flag(name: str) -> str:

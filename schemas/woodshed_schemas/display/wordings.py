@@ -28,7 +28,13 @@ _IN_STUDIO = {
     "best": "the best step",
     "adapter": "the last step",
 }
-_TOOLS = {"inspect": "inspect_data", "plan": "plan_training", "resume": "resume_job"}
+_TOOLS = {
+    "inspect": "inspect_data",
+    "plan": "plan_training",
+    "resume": "resume_job",
+    "sample": "make_sample",
+    "export": "export_adapter",
+}
 
 
 def title_of(name: str) -> str:

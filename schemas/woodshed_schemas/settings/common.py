@@ -1,6 +1,5 @@
 """The settings of the one loop, which every family inherits."""
 
-import difflib
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -36,6 +35,7 @@ from .changes import (
     Selection,
     Training,
 )
+from .names import nearest_name
 from .players import Player
 
 
@@ -290,8 +290,8 @@ def validated(kind: type[_M], values: Mapping[str, Any]) -> _M:
     if isinstance(cause, SettingsError):
         raise cause
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, kind.model_fields, 1, 0.75)
-        remedy = "did you mean " + setting(close[0]) + "?" if close else "leave it out."
+        close = nearest_name(name, kind.model_fields)
+        remedy = "did you mean " + setting(close) + "?" if close else "leave it out."
         owner = f" for {values['family']} models" if "family" in values else ""
         raise SettingsError(f"There is no setting called {name[:80]!r}{owner}; " + remedy, name)
     if problem["type"] == "missing" and len(problem["loc"]) == 1:

@@ -11,7 +11,7 @@ def answer_of(calls, name, arguments):
     return result
 
 
-@pytest.mark.parametrize("tool", ["inspect_data", "plan_training"])
+@pytest.mark.parametrize("tool", ["inspect_data", "plan_training", "set_labels", "make_sample", "export_adapter"])
 def test_a_slow_question_is_answered_when_asked_again_without_starting_over(tool):
     may_finish, asked = threading.Event(), []
 
@@ -30,3 +30,8 @@ def test_a_slow_question_is_answered_when_asked_again_without_starting_over(tool
 def test_an_unforeseen_failure_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         answer_of(SlowCalls(lambda name, arguments: 1 / 0), "plan_training", {})
+
+
+def test_a_wait_ends_before_the_client_gives_up():
+    calls = SlowCalls(lambda name, arguments: arguments, patience=45)
+    assert [calls.call("job_status", {"wait_seconds": wait})["wait_seconds"] for wait in (5, 600)] == [5, 45]

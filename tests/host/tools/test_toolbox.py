@@ -11,20 +11,45 @@ from tests.host.cli.scripted import REFUSING
 from tests.host.cli.support import call, reaches, until
 from tests.host.scripted import posix
 from tests.host.tools.support import start, state
+from woodshed.tools.definitions import TOOLS
+from woodshed.tools.statuses import whole
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.settings.paths import path_settings
 
 
-def test_the_schemas_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):
-    schemas = {schema["name"]: schema["parameters"] for schema in open_box().schemas()}
-    names = "inspect_data plan_training start_training job_status pause_job resume_job stop_job list_jobs"
-    assert list(schemas) == names.split()
-    for schema in schemas.values():
+def test_the_schemas_are_short_and_carry_the_settings_own_bounds_and_nothing_dangerous(open_box):
+    offered = open_box().schemas()
+    schemas = {schema["name"]: schema["parameters"] for schema in offered}
+    names = "inspect_data set_labels plan_training start_training job_status pause_job resume_job stop_job"
+    assert list(schemas) == [*names.split(), "extend_job", "make_sample", "export_adapter", "list_jobs"]
+    assert len(json.dumps(offered)) < 7500
+    for name, schema in schemas.items():
         jsonschema.Draft202012Validator.check_schema(schema)
-        assert schema["additionalProperties"] is False
         assert all(field["description"] for field in schema["properties"].values())
-        paths = {name for name, field in schema["properties"].items() if field.get("format") == "path"}
-        assert not paths and not {"python", "optimizer", "config"} & schema["properties"].keys()
+        assert set(schema.get("required", ())) <= schema["properties"].keys()
+        accepted = TOOLS[name].arguments
+        assert not path_settings(accepted) and not {"python", "optimizer", "config"} & accepted.model_fields.keys()
+        lists_all = accepted.model_fields.keys() == schema["properties"].keys()
+        assert schema.get("additionalProperties", True) is not lists_all
     assert schemas["start_training"]["required"] == ["data", "out"]
     assert schemas["start_training"]["properties"]["rank"]["maximum"] == 4096
+
+
+def test_a_setting_that_is_not_listed_is_still_taken(open_box, root, songs):
+    start(open_box(), songs, "a", accumulate=3, seed=7)
+    stored = RunFolder(root / "a").read_settings()
+    assert (stored.accumulate, stored.seed) == (3, 7)
+
+
+def test_folders_are_listed_with_no_trainer(open_box, songs, tmp_path):
+    for folder in ("Live/1999", "demos", ".hidden"):
+        (songs / folder).mkdir(parents=True)
+    if os.name == "posix":
+        (songs / "way-out").symlink_to(tmp_path)
+    box = open_box(python=tmp_path / "no such interpreter")
+    assert box.call("inspect_data")["folders"] == [str(songs), str(songs / "demos"), str(songs / "Live")]
+    assert box.call("inspect_data", {"data": "Live", "folders": True})["folders"] == [str(songs / "Live" / "1999")]
+    assert box.call("inspect_data", {"data": str(tmp_path), "folders": True})["argument"] == "data"
 
 
 @posix
@@ -94,6 +119,9 @@ def test_only_the_listed_models_pass_and_the_first_is_the_default(open_box, song
     box = open_box(models=["stable-audio"])
     assert start(box, songs, "a", model="acestep")["argument"] == "model"
     assert start(box, songs, "a")["job_id"] == "a"
+    choices = [schema["parameters"]["properties"].get("model") for schema in box.schemas()]
+    assert [choice["enum"] for choice in choices if choice] == [["stable-audio"]] * 2
+    assert "acestep" not in json.dumps(choices)
 
 
 @posix
@@ -119,13 +147,35 @@ def test_arguments_may_be_json_text_with_nulls(open_box, songs):
     assert box.call("list_jobs", "[1")["is_error"] and box.call("close")["is_error"]
 
 
-def test_job_status_answers_as_the_command_line_does_and_keeps_a_late_refusal(open_box, root, songs, capsys):
+def test_job_status_details_are_as_the_command_line_gives_and_it_keeps_a_late_refusal(open_box, root, songs, capsys):
     box = open_box()
     start(box, songs, "a", seed=REFUSING)
     until(lambda: state(box, "a") == "failed")
-    answer = box.call("job_status", {"job_id": "a"})
-    assert answer == json.loads(call(capsys, "status", root / "a", "--json").out)
-    assert answer["error"] == "It went wrong; mend it."
+    answer = box.call("job_status", {"job_id": "a", "details": True})
+    assert answer.items() >= json.loads(call(capsys, "status", root / "a", "--json").out).items()
+    short = box.call("job_status", {"job_id": "a"})
+    assert short["error"] == "It went wrong; mend it." and not {"guard_pid", "folder_inode"} & short.keys()
+
+
+def test_a_status_waits_for_news_and_not_for_a_job_that_has_ended(open_box, root, songs, monkeypatch):
+    box = open_box()
+    start(box, songs, "a")
+    reaches(root / "a", 4)
+    waiting = {"job_id": "a", "wait_seconds": 3600}
+    assert box.call("job_status", waiting | {"wait_seconds": 0.01})["state"] == "running"
+    looks = []
+
+    def look(*arguments):
+        looks.append(whole(*arguments))
+        if len(looks) == 3:
+            (songs / "finish").touch()
+        return looks[-1]
+
+    monkeypatch.setattr("woodshed.tools.statuses._LOOK_SECONDS", 0.01)
+    monkeypatch.setattr("woodshed.tools.statuses.whole", look)
+    assert box.call("job_status", waiting)["state"] == "done" and len(looks) > 3
+    looks.clear()
+    assert box.call("job_status", waiting)["state"] == "done" and len(looks) == 1
 
 
 @pytest.mark.slow

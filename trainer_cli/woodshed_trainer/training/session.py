@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import torch
 
-from woodshed_schemas.events import Done, Stopped
+from woodshed_schemas.events import Done, Songs, Stopped
 from woodshed_schemas.files import recover
 from woodshed_schemas.protocol.items import main_versions
 from woodshed_schemas.runs.folder import SPENT, RunFolder
-from woodshed_schemas.settings import Settings
+from woodshed_schemas.settings import Settings, SongSettings
 
 from ..runtime import hardware
 from ..runtime.ranks import Ranks, join, warn_of_slow_links
@@ -60,6 +60,7 @@ def _start(
     try:
         setup = resolve(settings, watch, ranks, Saved(found, run.saved_mark.exists()), fp32=given_up.fp32)
         ranks.lead(lambda: continuing.record_settings(run, settings))
+        _tell_songs(setup, watch)
         state, stepper = _opened(setup, run, watch, ranks, began, given_up)
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
@@ -95,6 +96,13 @@ def _opened(
     stepper, fit = load(opened, fit, watch, ranks)
     record.history.probes = record.history.probes or stepper.trainee.costs.probes(main_versions(setup.chosen.held_out))
     return RunState(setup, stepper.trainee, fit, run, ranks, began), stepper
+
+
+def _tell_songs(setup: Setup, watch: Watch) -> None:
+    if isinstance(setup.settings, SongSettings):
+        songs = len(main_versions(setup.assignment.items))
+        held_out = len(main_versions(setup.chosen.held_out))
+        watch.emit(Songs(songs=songs, held_out=held_out, trigger=setup.settings.trigger))
 
 
 def _note_machine(setup: Setup, ranks: Ranks, watch: Watch) -> None:
