@@ -128,7 +128,7 @@ def _variant(file: ModelFile, kind: str, name: str) -> str:
 def variant_of(file: ModelFile) -> str:
     """The shapes tell XL and no more, so the file's name must tell the rest, or else a config beside it."""
     for name in names_of(file.path):
-        kinds = set(re.findall("turbo|sft|base", name))
+        kinds = set(re.findall(r"(?<![a-z])(?:xl)?(turbo|sft|base)(?![a-z])", name))
         if len(kinds) == 1:
             return _variant(file, kinds.pop(), name)
     beside = file.path.parent

@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
 from ..errors import SettingsError
+from .adapter_keys import unwrapped
 from .adapters import Kind
 from .model_file import ModelFile, names_of, read_header
 
@@ -18,6 +20,7 @@ BASES = "svd_bases.pt"
 MARKER = "conditioner.conditioners.prompt.padding_embedding"  # a key that Stable Audio Open lacks
 DIFFUSERS_PARTS = ("transformer", "duration_embedder", "vae", "text_encoder")
 _SIZES = {"medium": "medium", "sfx": "small-sfx", "small": "small-music"}  # by the first word that a name has
+_BASE = re.compile(r"(?<![a-z])base(?![a-z])")
 JOINT = ".parametrizations.weight.0."  # in an adapter's keys, between the layer's name and the tensor's
 
 
@@ -71,7 +74,7 @@ def repo_of(file: Path) -> str | None:
     for name in names_of(file):
         size = next((size for word, size in _SIZES.items() if word in name), None)
         if size:
-            return f"stabilityai/stable-audio-3-{size}{'-base' if 'base' in name else ''}"
+            return f"stabilityai/stable-audio-3-{size}{'-base' if _BASE.search(name) else ''}"
     if (file.parent / CONFIG).is_file():
         return None
     raise SettingsError(
@@ -113,7 +116,7 @@ def describe_adapter(config: Mapping[str, Any], shapes: Mapping[str, Sequence[in
     known = kind != "lokr" and kind in get_args(Kind)
     if not (known and rank > 0 and math.isfinite(alpha) and shapes and all(JOINT in key for key in shapes)):
         raise ValueError("not an adapter")
-    layers = tuple(dict.fromkeys(key.partition(JOINT)[0] for key in shapes))
+    layers = tuple(dict.fromkeys(unwrapped(key).partition(JOINT)[0] for key in shapes))
     return AdapterHeader(kind, rank, alpha, layers, bool(config.get("include") or config.get("exclude")))
 
 

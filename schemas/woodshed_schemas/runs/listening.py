@@ -9,34 +9,29 @@ from ..files import check_unused
 from ..messages import setting
 from ..models.adapters import is_single_file
 from ..protocol.requests import PER_CLIP, CompareRequest, ExportRequest, KeptStep, SampleRequest
-from ..settings import Settings, validated
+from ..settings import FAMILIES, Settings, validated
 from ..settings.players import PROGRAMS
+from .any_adapter import Found, find_adapter
 from .folder import RunFolder
-from .kept_steps import Choice, choose, find_step, kept_steps, nothing_kept
+from .kept_steps import find_step, kept_steps, nothing_kept
 from .resolve import HubFiles, resolve_sample
 
 _USUAL_STEPS = 6
 MOST_CLIPS = 200
 
 
-def resolve_export(values: Mapping[str, Any]) -> tuple[ExportRequest, Choice]:
+def resolve_export(values: Mapping[str, Any]) -> tuple[ExportRequest, Found]:
     request = validated(ExportRequest, values)
-    if not request.run.exists():
-        raise SettingsError(f"{request.run} does not exist; check the path.", "run")
-    choice = choose(request.run, request.step, "run")
-    if choice is None:
-        RunFolder(request.run).read_settings()  # which says what is wrong with it
-    if choice is None or not choice.words or not choice.path.is_dir():
-        raise SettingsError(f"{request.run} is no run, checkpoint or adapter folder; give the run's folder.", "run")
-    _check_player(request, choice.run.read_settings())
+    found = find_adapter(request.run, request.step, "run")
+    _check_player(request, FAMILIES[found.family])
     check_unused(request.out)
-    return request, choice
+    return request, found
 
 
-def _check_player(request: ExportRequest, settings: Settings) -> None:
-    players = {player.name: player for player in settings.players}
+def _check_player(request: ExportRequest, kind: type[Settings]) -> None:
+    players = {player.name: player for player in kind.players}
     if request.target not in players:
-        problem = f"This run trains {settings.family_title}, whose export {PROGRAMS[request.target]} can't load"
+        problem = f"It trains {kind.family_title}, whose export {PROGRAMS[request.target]} can't load"
         raise SettingsError(f"{problem}; export it for {' or '.join(players)}.", "target")
     player = players[request.target]
     if player.needs_folder and is_single_file(request.out):

@@ -22,11 +22,13 @@ from ..settings.paths import path_settings
 from ..userfiles.folders import media_in
 from ..userfiles.formats import PLAYLISTS, SUFFIXES
 from ..userfiles.labels.values import parse_label
+from .any_adapter import Found, find_adapter
 from .folder import OR_RESUME, RunFolder, stored_values
 from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
 from .migrations import former_defaults
 from .planned_sample import trained_codes_model, with_planner
+from .starting_shape import LAYER_SETTINGS, SHAPE_SETTINGS, starting_shape
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -40,6 +42,7 @@ class _Sources(Checked):
     model: Model | None = None
     out: Location | None = None
     resume_from: Location | None = None
+    init_adapter: Location | None = None
     codes_model: Model | None = None
 
 
@@ -90,6 +93,17 @@ def codes_model_name(model: str, hub_files: HubFiles) -> str:
     return name
 
 
+def model_for(adapter: Found, model: str | None, hub_files: HubFiles) -> str | None:
+    """The name of a model that was given with an adapter, which must be of that adapter's family."""
+    if model is None:
+        return None
+    family, name = detect_family(model, hub_files)
+    if family != adapter.family:
+        problem = f"{adapter.path} is for {FAMILIES[adapter.family].family_title}, which {model} is not"
+        raise SettingsError(f"{problem}; name the model that it was trained on.", "model")
+    return name
+
+
 def _media_in(data: Path) -> list[str]:
     if not os.path.exists(data):
         raise SettingsError(f"The data folder {data} does not exist; check the path.", "data")
@@ -100,13 +114,25 @@ def _media_in(data: Path) -> list[str]:
     return media_in(data)
 
 
-def _inherited(family: str, *folders: Path | None) -> dict[str, Any]:
-    """The former defaults of the run that a job carries on: the first of `folders` to be a run or a checkpoint."""
+def _carried_on(family: str, *folders: Path | None) -> dict[str, Any]:
+    """The stored settings of the run that a job carries on: the first of `folders` to be a run or a checkpoint."""
     for file in (folder / name for folder in folders if folder for name in ("settings.json", "state.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):  # whoever opens the run says what is wrong with it
             stored = stored_values(json.loads(file.read_bytes()), file)
-            return former_defaults(stored) if stored["family"] == family else {}
+            return stored if stored["family"] == family else {}
     return {}
+
+
+def _starting_shape(start: Path, family: str, given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that has begun keeps the shape that it has, and needs the file no more."""
+    if given.keys() >= {"adapter", "rank", "include", "exclude"}:
+        return {}
+    if stored.get("init_adapter") == str(start):
+        shape = {name: stored[name] for name in SHAPE_SETTINGS if name in stored}
+    else:
+        shape = starting_shape(start, family)
+    own = LAYER_SETTINGS if given.keys() & {"targets", "include"} else ()
+    return {name: value for name, value in shape.items() if name not in own and name in FAMILIES[family].model_fields}
 
 
 def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings:
@@ -121,7 +147,10 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
         raise SettingsError(f"{model} is of the {family} family, not {given['family']}; leave family out.", "family")
     if sources.codes_model:
         given["codes_model"] = codes_model_name(sources.codes_model, hub_files)
-    inherited = _inherited(family, sources.out, sources.resume_from)
+    stored = _carried_on(family, sources.out, sources.resume_from)
+    inherited = former_defaults(stored) if stored else {}
+    if sources.init_adapter and family in ("acestep", "acestep_planner"):  # Stable Audio's settings see to their own
+        inherited = inherited | _starting_shape(sources.init_adapter, family, given, stored)
     settings = validated(FAMILIES[family], {**inherited, **given, "family": family, "model": model})
     if settings.medium not in media:
         what = "audio" if settings.medium == "songs" else "pictures"
@@ -137,10 +166,13 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
 
 
 def _played_model(sources: _Played, hub_files: HubFiles) -> tuple[str, str]:
-    """An adapter that lies in its run says which model it needs, which spares downloading the wrong one."""
+    """An adapter's run, or else its file, says which model it needs, which spares downloading the wrong one."""
     run = run_around(sources.adapter) if sources.adapter else None
     if run is None:
-        return detect_family(sources.model or trained_codes_model(sources.planner_adapter) or "acestep", hub_files)
+        model = sources.model or trained_codes_model(sources.planner_adapter)
+        if not model and sources.adapter and os.path.exists(sources.adapter):
+            model = find_adapter(sources.adapter, None, "adapter").model
+        return detect_family(model or "acestep", hub_files)
     trained = run.read_settings()
     if trained.medium == "pictures" and sources.model in (None, trained.model):
         return trained.family, trained.model  # such a run holds every weight, so it plays even if its base is gone
@@ -183,7 +215,10 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
         if name != "out" and (path := getattr(request, name)) and not os.path.exists(path):
             raise SettingsError(f"The {name.replace('_', ' ')} {path} does not exist; check the path.", name)
     for name, (path, step) in request.adapters.items():
-        choose(path, step, name)
+        if FAMILIES[family].medium == "songs":
+            find_adapter(path, step, name)
+        else:
+            choose(path, step, name)
     if request.step and not request.adapters:
         raise SettingsError(
             setting("step") + " chooses among a run's adapters; name the run with " + setting("adapter") + ".", "step"

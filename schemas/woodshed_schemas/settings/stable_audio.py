@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import SettingsError
+from ..models.adapter_header import describe
 from ..models.adapters import adapter_file
 from ..models.model_file import ModelFile
 from ..models.stable_audio import CONFIG, holds_whole_model, is_model_file, objective_of, read_adapter_header, repo_of
@@ -80,6 +81,11 @@ def _shape_of(adapter: Path) -> dict[str, Any]:
     file = adapter_file(adapter, "init_adapter")
     if file.suffix != ".safetensors":  # only torch reads a .ckpt
         return {}
+    with suppress(SettingsError):  # the official reader says why it is no adapter
+        described = describe(file, "init_adapter")
+        if described.family == "stable_audio" and not described.is_official_stable_audio:
+            layers = tuple(layer.replace("diffusion_model.", "model.", 1) for layer in described.layers)
+            return {"adapter": "lora", "rank": described.rank or 1, "include": layers}
     header = read_adapter_header(file, "init_adapter")
     include = header.layers if header.selective else ()
     return {"adapter": header.kind, "rank": header.rank, "alpha": header.alpha, "include": include}

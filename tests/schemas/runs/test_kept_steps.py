@@ -85,8 +85,8 @@ def test_a_step_that_cannot_be_had_is_refused_with_those_that_can(run, tmp_path)
     for path, step, words in [
         (run.path, 25, "choose from 15, 20, 30, 40"),
         (run.best, 20, "is not step 20"),
-        (run.kept_folder, None, "is no run, checkpoint or adapter folder"),
-        (tmp_path, None, "not a run folder"),
+        (run.kept_folder, None, "There is no adapter at"),
+        (tmp_path, None, "There is no adapter at"),
     ]:
         with pytest.raises(SettingsError, match=words):
             export(path, step)

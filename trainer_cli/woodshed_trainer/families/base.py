@@ -14,7 +14,7 @@ from ..storage.locating import Located
 from .assignment import Assignment, L, S
 from .costs import Costs
 from .doctor_hooks import DoctorHooks
-from .exporting import Converted, Export
+from .exporting import Converted, Export, Terms
 from .rig import Rig
 from .trainee import Trainee
 
@@ -46,3 +46,5 @@ class Family(Generic[S, L, E]):
     # By the name of each of its settings' `players`.
     converters: Mapping[str, Callable[[Export[S]], Converted]]
     doctor: type[DoctorHooks[S, L]]
+    # Fills an empty folder with the sum of these adapters at these strengths. None where a run makes no adapter.
+    blend: Callable[[Terms[S], Export[S], Path], None] | None = None

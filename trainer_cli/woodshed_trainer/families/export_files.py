@@ -8,16 +8,15 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from safetensors import safe_open
 from safetensors.torch import save_file
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.messages import setting
+from woodshed_schemas.models.adapter_header import NOTES
 from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import SongSettings
 
 from ..adapters import Tensors
-from ..data.labels.trigger import NOTES
 
 _ORIGINS = ("_name_or_path", "name_or_path")
 
@@ -49,20 +48,6 @@ def settings_notes(settings: SongSettings) -> dict[str, Any]:
         "trigger": settings.trigger,
         "tag_position": settings.tag_position,
     }
-
-
-def read_notes(file: Path) -> dict[str, Any]:
-    """What Woodshed wrote into the file about how to play it, if it did."""
-    with safe_open(file, "pt") as opened:
-        return json.loads((opened.metadata() or {}).get(NOTES, "{}"))
-
-
-def notes_to_pass_on(file: Path, settings: SongSettings) -> dict[str, Any]:
-    """As they are written today. Earlier releases noted a training song's caption, and not always the trigger."""
-    notes = {name: value for name, value in read_notes(file).items() if name != "caption"}
-    if not notes:
-        raise SettingsError(f"The adapter in {file.parent} was not written by Woodshed; give one of its runs.", "run")
-    return settings_notes(settings) | notes | settings.model_dump(include={"trigger", "tag_position"})
 
 
 def copy_without_paths(source: str | Path, target: str | Path) -> None:

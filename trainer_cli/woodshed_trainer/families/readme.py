@@ -1,5 +1,7 @@
 """The README beside an adapter, which says what to set in each player."""
 
+import json
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +11,21 @@ from typing import Any
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.messages import worded
+from woodshed_schemas.models.names import HUB_ID
+from woodshed_schemas.runs.any_adapter import short_name
+from woodshed_schemas.settings import FAMILIES, SongSettings
 from woodshed_schemas.settings.players import Player
 
 Notes = Mapping[str, Any]  # what an adapter's file says about itself
+_RECIPE = ("lr", "optimizer", "schedule", "batch_size", "accumulate", "dropout", "seed")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model card says beyond the notes, where the run is at hand."""
+
+    settings: SongSettings
+    verdict: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,12 @@ class Advice:
 
 
 def write_readme(
-    folder: Path, advice: Advice, players: Sequence[Player], direct: Sequence[str], remarks: Sequence[str] = ()
+    folder: Path,
+    advice: Advice,
+    players: Sequence[Player],
+    direct: Sequence[str],
+    remarks: Sequence[str] = (),
+    card: Card | None = None,
 ) -> None:
     """`direct` names the players that load this folder as it is."""
     notes = advice.notes
@@ -42,6 +61,7 @@ def write_readme(
         lines.append(advice.for_player(player, "" if player.name in direct else first))
     lines.append(f"In Woodshed, run `woodshed sample {advice.hearing} --prompt TEXT --out song.wav`.")
     paragraphs = [
+        _card_header(notes, card),
         f"# An adapter for {advice.title}",
         f"A {notes['kind']} adapter of rank {notes['rank']}, {made}.",
         *advice.about,
@@ -53,6 +73,34 @@ def write_readme(
         *worded(list(remarks), in_terminal),
     ]
     save_readme(folder, paragraphs)
+
+
+def _card_header(notes: Notes, card: Card | None) -> str:
+    """The hub's model card header. Each value is JSON, which is YAML too and keeps a user's text as text."""
+    recipe = {name: notes[name] for name in ("kind", "rank", "step", "blend") if name in notes}
+    if card:
+        recipe |= {"alpha": card.settings.effective_alpha, **card.settings.model_dump(mode="json", include={*_RECIPE})}
+    fields = {
+        "base_model": _hub_name(str(notes["model"])),
+        "pipeline_tag": "text-to-audio",
+        "tags": ["lora", "woodshed"],
+        "instance_prompt": notes["trigger"],
+        "trained_on": notes["model"],
+        "recipe": recipe,
+        "verdict": card and card.verdict,
+    }
+    rows = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value]
+    # YAML reads 1e-05 as text, since its numbers need a point.
+    return re.sub(r'(?<="lr": \d)e', ".0e", "\n".join(["---", *rows, "---"]))
+
+
+def _hub_name(model: str) -> str | None:
+    """The hub refuses a card whose base is not one of its ids, and a local folder's name may be an official one."""
+    for kind in FAMILIES.values():
+        short = short_name(model, kind)
+        if short:
+            return kind.short_names[short] or None
+    return model if HUB_ID.fullmatch(model) else None
 
 
 def _quoted(texts: Mapping[str, str | None]) -> list[str]:

@@ -135,12 +135,16 @@ class Trainee(ABC, Generic[S, L]):
 
 @torch.no_grad()
 def restore_trainable(model: torch.nn.Module, checkpoint: Path) -> None:
-    saved = load_file(checkpoint / _WEIGHTS)
+    saved = saved_weights(checkpoint)
     wanted = trainable(model)
     if {name: t.shape for name, t in saved.items()} != {name: p.shape for name, p in wanted.items()}:
         raise WoodshedError(f"The weights in {checkpoint} do not fit this model and adapter; train a new run.")
     for name, parameter in wanted.items():
         parameter.copy_(saved[name])
+
+
+def saved_weights(checkpoint: Path) -> dict[str, torch.Tensor]:
+    return load_file(checkpoint / _WEIGHTS)
 
 
 def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from woodshed_schemas.errors import NameTakenError
 from woodshed_schemas.protocol.requests import SampleRequest, Written
+from woodshed_schemas.runs.any_adapter import find_adapter
 from woodshed_schemas.runs.kept_steps import choose
+from woodshed_schemas.settings import FAMILIES
 
 from ..data.labels.trigger import adapter_trigger, with_trigger
 from ..families.shelf import Shelf
 from ..runtime.watch import Watch
 from .batch import Batch, sample_hardware
-from .chosen import adapter_of
+from .chosen import playable
 from .length import fitted_to_lyrics
 
 
@@ -40,13 +42,14 @@ def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[Sample
     (prompt,), added = triggered(request, [request.prompt])
     with ExitStack() as stack:
         for index, (name, (path, step)) in enumerate(request.adapters.items()):
-            choice = choose(path, step, name)
-            if choice:
-                remarks.append(choice.words)
-                if choice.doubt:
-                    watch.warn(choice.doubt)
-                folder = stack.enter_context(adapter_of(choice, watch, name))
-                request = request.model_copy(update={name: folder, "step": request.step if index else choice.step})
+            if FAMILIES[request.family].medium == "pictures" and choose(path, step, name) is None:
+                continue  # a whole model's folder
+            found = find_adapter(path, step, name)
+            model = request.planner if name == "planner_adapter" else request.model
+            request = request.model_copy(update={name: stack.enter_context(playable(found, watch, name, model))})
+            if found.choice:
+                remarks.append(found.choice.words)
+                request = request.model_copy(update={"step": request.step if index else found.choice.step})
         remarks += [f"Added the trigger {word!r}, so the prompt is {prompt!r}." for word in added]
         yield request.model_copy(update={"prompt": prompt}), remarks
 

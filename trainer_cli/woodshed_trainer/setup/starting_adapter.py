@@ -4,9 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from woodshed_schemas.models.adapter_header import describe
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import Settings, SongSettings
 
+from ..families.song_settings import starting_adapter
 from ..runtime.watch import Watch
 from ..state.checkpoints import RunRecord
 from ..state.looking_back import latest_record
@@ -72,6 +74,11 @@ def set_baseline(record: RunRecord, settings: Settings, items: Sequence[Item], w
         history.from_adapter = path is not None or bool(history.added)
     if path is None:
         return
+    assert isinstance(settings, SongSettings)
+    if not record.progress.position and starting_adapter(settings):
+        doubt = describe(path, "init_adapter").doubt
+        if doubt:
+            watch.warn(doubt)
     seen = trained_before(items, record.inherited)
     source = None if record.progress.position else _run_of(path)
     if source:

@@ -15,6 +15,7 @@ from torch import nn
 from tests.support import REFERENCE, as_printed, no_hub
 from tests.trainer.adapters import comfyui
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.adapter_header import describe
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings.songs import AdapterKind
@@ -22,7 +23,6 @@ from woodshed_trainer import adapters
 from woodshed_trainer.families.acestep import adapter_file, export, load
 from woodshed_trainer.families.acestep.keys import to_diffusers
 from woodshed_trainer.families.acestep.locating import locate
-from woodshed_trainer.families.export_files import read_notes
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU
 from woodshed_trainer.runtime.watch import Watch
@@ -251,7 +251,7 @@ A, B = f"{Q}.lora_A.weight", f"{Q}.lora_B.weight"
         ({A: torch.ones(32), B: torch.ones(32, 2)}, "misshapen"),
         ({A: torch.ones(2, 32), B: torch.full((32, 2), torch.inf)}, "not finite"),
         ({A.replace("0", "9"): torch.ones(2, 32)}, "this model lacks, layers.9"),
-        ({f"{Q}.hada_w1_a": torch.ones(2, 32)}, "no part of a LoRA"),
+        ({f"{Q}.hada_w1_a": torch.ones(2, 32)}, "LoHa"),
         (b"not an adapter", "damaged"),
         (None, "There is no adapter"),
     ],
@@ -293,7 +293,7 @@ def test_playback_settings_travel_with_the_adapter(tmp_path):
     assert "Turn `generate_audio_codes` off" in (run.adapter / "README.md").read_text(encoding="utf-8")
     told = commands.export({"run": run.path, "target": "acestep", "out": tmp_path / "again"}, Watch()).message
     assert 'On a Mac, untick "MLX DiT"' in told and "DCW off" in told
-    assert read_notes(exported(run, "comfyui", tmp_path / "c.safetensors"))["trigger"] == "# 夜 <b>"
+    assert describe(exported(run, "comfyui", tmp_path / "c.safetensors")).notes["trigger"] == "# 夜 <b>"
 
 
 def test_only_the_apps_own_folder_must_have_no_dot(tmp_path):
@@ -305,7 +305,7 @@ def test_only_the_apps_own_folder_must_have_no_dot(tmp_path):
 def test_an_adapter_of_format_1_is_exported_with_todays_advice(tmp_path):
     run, _ = trained(tmp_path, "lora")
     file = run.adapter / "adapter_model.safetensors"
-    notes = read_notes(file) | {"model": "ACE-Step/acestep-v15-turbo-shift1", "steps": 8, "guidance": 1, "shift": 3}
+    notes = describe(file).notes | {"model": "ACE-Step/acestep-v15-turbo-shift1", "steps": 8, "guidance": 1, "shift": 3}
     del notes["dcw"]
     tensors = {key: tensor.clone() for key, tensor in load_file(file).items()}
     save_file(tensors, file, {"woodshed": json.dumps(notes)})

@@ -114,7 +114,7 @@ def test_a_plain_lora_needs_no_model_and_a_dora_says_when_its_model_is_another(t
         ({"transformer.layers.9.self_attn.to_out.diff": torch.ones(128, 128)}, "a layer that this model lacks"),
         ({"transformer.layers.0.self_attn.to_out.lora_A.weight": torch.ones(2, 128)}, "lacks a part of it"),
         ({"transformer.layers.0.self_attn.to_out.diff": torch.full((128, 128), torch.nan)}, "not finite"),
-        ({"transformer.layers.0.self_attn.to_out.hada_w1_a": torch.ones(2, 128)}, "no part of a LoRA"),
+        ({"transformer.layers.0.self_attn.to_out.hada_w1_a": torch.ones(2, 128)}, "LoHa"),
     ],
 )
 def test_a_comfyui_file_that_can_not_be_played_exactly_is_refused(tmp_path, tensors, said):

@@ -1,14 +1,14 @@
 """The trigger: adding it to a prompt, and finding the one that a run or an adapter was trained with."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
+from woodshed_schemas.models.adapter_header import read_description
 from woodshed_schemas.models.adapters import adapter_file
-from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.kept_steps import run_around
 from woodshed_schemas.settings import Settings, SongSettings
@@ -17,16 +17,19 @@ from woodshed_schemas.userfiles.walking import is_readable
 
 from ...state.looking_back import DAMAGED, latest_record, trained_songs
 
-NOTES = "woodshed"  # the entry of a file's metadata that says how to play it
-
 
 class Trigger(NamedTuple):
     word: str
     last: bool = False  # whether it follows the caption
+    parts: tuple["Trigger", ...] = ()  # of a blend, whose word names them all
 
 
 def with_trigger(prompt: str, trigger: Trigger | None) -> str:
     """A prompt that holds the trigger anywhere, as a word of its own, stays as it is."""
+    if trigger and trigger.parts:
+        first = [part for part in trigger.parts if not part.last]
+        last = [part for part in trigger.parts if part.last]
+        return reduce(with_trigger, [*reversed(first), *last], prompt)
     if trigger is None or re.search(rf"(?<!\w){re.escape(trigger.word)}(?!\w)", prompt):
         return prompt
     parts = (prompt, trigger.word) if trigger.last else (trigger.word, prompt)
@@ -59,20 +62,33 @@ def settings_with_trigger(settings: Settings, trigger: Trigger | None) -> Settin
 
 def adapter_trigger(path: Path) -> Trigger | None:
     """Of a run, or an adapter's folder or file. The run is asked first, since earlier releases' files may lack it."""
+    noted = _noted_trigger(path)
     run = run_around(path)
-    if run:
-        settings = run.read_settings()
-        if not isinstance(settings, SongSettings):
+    if run is None or (noted and noted.parts):  # a blend may have been put in a run's folder
+        return noted
+    settings = run.read_settings()
+    if not isinstance(settings, SongSettings):
+        return None
+    record = latest_record(run.path)
+    return shared_trigger(settings, trained_songs(record) if record else []) or noted
+
+
+def _noted_trigger(path: Path) -> Trigger | None:
+    with suppress(*DAMAGED):  # whoever loads the file says what is wrong with it
+        if not is_readable(adapter_file(path)):
             return None
-        record = latest_record(run.path)
-        trigger = shared_trigger(settings, trained_songs(record) if record else [])
-        if trigger:
-            return trigger
-    with suppress(*DAMAGED, RecursionError):  # whoever loads the file says what is wrong with it
-        file = adapter_file(path)
-        notes = json.loads(read_header(file)["__metadata__"][NOTES]) if is_readable(file) else {}
-        return _named(notes.get("trigger"), notes.get("tag_position"))
+        described = read_description(path)
+        notes = described.notes
+        named = (_named(*part) for part in notes.get("triggers", ()))
+        word = notes.get("trigger") or described.metadata.get("modelspec.trigger_phrase")
+        return all_of(filter(None, named)) or _named(word, notes.get("tag_position"))
     return None
+
+
+def all_of(triggers: Iterable[Trigger]) -> Trigger | None:
+    """One trigger that stands for several, each once."""
+    parts = {part.word: part for trigger in triggers for part in trigger.parts or [trigger]}
+    return Trigger(", ".join(parts), parts=tuple(parts.values())) if parts else None
 
 
 def inherited_trigger(settings: SongSettings) -> Trigger | None:

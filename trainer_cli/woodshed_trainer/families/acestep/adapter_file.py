@@ -1,6 +1,5 @@
 """Reading an ACE-Step adapter, whichever program wrote it. Whatever can't be played exactly is refused."""
 
-import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -8,17 +7,21 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from woodshed_schemas.models.adapters import adapter_file
-from woodshed_schemas.models.stable_audio import JOINT
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import action, given, setting
+from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, Described, describe, owner
+from woodshed_schemas.models.adapter_keys import acestep_layer
+from woodshed_schemas.models.adapters import FILLER
+from woodshed_schemas.runs.starting_shape import starting_shape
 
-from ...adapters import Adapter, Adapters, Layer, adaptable, playing
-from ..adapter_reading import AdapterFile, peft_settings, read_layers
-from ..export_files import read_notes
-from .adapter_owners import HOW_TO_PLAY, PLANNER_PREFIX, TRANSFORMER, owner
-from .export_formats import FILLER, lycoris_name
+from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, playing
+from ..adapter_reading import AdapterFile, read_layers
 from .keys import to_diffusers, to_official
 
-_PREFIX = re.compile(rf"^(?:{PLANNER_PREFIX}|base_model\.model\.|transformer\.|diffusion_model\.)?(?:decoder\.)?")
+_HOW_TO_PLAY = {
+    TRANSFORMER: "give it to " + action("sample") + " as " + setting("adapter"),
+    PLANNER: "give it to " + action("sample") + " as " + setting("planner_adapter") + ", with " + setting("planner"),
+}
 
 
 def network_layers(network: nn.Module) -> dict[str, Layer]:
@@ -30,28 +33,24 @@ def read_adapter(
     path: Path, weights: Mapping[str, torch.Tensor] | None = None, argument: str = "adapter", model: str = TRANSFORMER
 ) -> dict[str, Adapter]:
     """The adapter of each layer, by official name. With the `model`'s `weights` by that name, it must fit them."""
-    file = AdapterFile(adapter_file(path, argument), argument, "ACE-Step")
-    _check_owner(file, model)
-    lycoris = {lycoris_name(name): name for name in weights or ()}
+    file = AdapterFile.read(describe(path, argument), argument, "ACE-Step")
+    _check_owner(file, file.described, model)
 
-    def spellings(layer: str) -> tuple[str, str]:
-        bare = _PREFIX.sub("", layer, count=1)
-        official = lycoris.get(bare) or to_official(bare)
-        return official, to_diffusers(official)
+    def spellings(layer: str) -> tuple[str, str, str]:
+        official = acestep_layer(layer)
+        return official, to_diffusers(official), layer.removeprefix("base_model.model.")
 
     return read_layers(file, spellings, weights)
 
 
-def _check_owner(file: AdapterFile, model: str) -> None:
-    with file.opened() as opened:
-        keys = opened.keys()
-        notes = read_notes(file.path)
-        made_for = owner(keys, notes, peft_settings(file.path, opened.metadata() or {}))
-    if any(JOINT in key for key in keys):
+def _check_owner(file: AdapterFile, described: Described, model: str) -> None:
+    if described.family == "stable_audio":
         raise file.refusal(f"is for Stable Audio 3, not for ACE-Step's {model}")
+    notes = described.notes
+    made_for = owner(file.tensors, notes, described.config)
     if made_for != model:
-        trained_on = f" ({str(notes['model'])[:200]})" if "model" in notes else ""
-        raise file.refusal(f"is for ACE-Step's {made_for}{trained_on}, not its {model}", HOW_TO_PLAY[made_for])
+        trained_on = f" ({str(notes['model'])[:200]})" if notes.get("model") else ""
+        raise file.refusal(f"is for ACE-Step's {made_for}{trained_on}, not its {model}", _HOW_TO_PLAY[made_for])
 
 
 def playing_adapter(network: nn.Module, path: Path, strength: float = 1) -> AbstractContextManager[None]:
@@ -65,8 +64,13 @@ def start_from(path: Path, network: nn.Module, adapters: Adapters, model: str = 
     """Give new `adapters` the change that the adapter at `path` makes, whatever their alpha: `init_adapter`."""
     weights = {name: layer.weight for name, layer in network_layers(network).items()}
     tensors = {}
-    for name, read in read_adapter(path, weights, "init_adapter", model).items():
+    modules = read_adapter(path, weights, "init_adapter", model)
+    rank = max(len(read.tensors().get("lora_A", ())) for read in modules.values())
+    for name, read in modules.items():
         own = tensors[name] = read.tensors()
+        if not name.startswith("layers."):
+            problem = f"The adapter {path} changes {name}, and only the blocks' layers can be trained"
+            raise SettingsError(f"{problem}; start from one that leaves it alone.", "init_adapter")
         if name not in adapters.modules:
             if name == FILLER and not read.factors()[0].any():
                 del tensors[name]
@@ -81,4 +85,22 @@ def start_from(path: Path, network: nn.Module, adapters: Adapters, model: str = 
             if torch.allclose(core.square().sum(), ((up.T @ up) * (down @ down.T)).sum(), rtol=1e-3, atol=0):
                 own["M_xs"] = core
                 del own["lora_A"], own["lora_B"]
-    adapters.load(tensors, path, "init_adapter")
+        elif "lora_A" in own and len(target.get("lora_A", ())) == rank:
+            own |= _widened(own, target)
+    try:
+        adapters.load(tensors, path, "init_adapter")
+    except SettingsError as error:
+        retry = starting_shape(path, "acestep_planner" if model == PLANNER else "acestep")
+        retry |= {"rank": rank} if rank else {}
+        remedy = given({name: value for name, value in retry.items() if name in ("adapter", "rank")})
+        message = str(error) + " It has " + remedy + "; leave its kind, rank and layers out, and they are the file's."
+        raise SettingsError(message, "init_adapter", retry) from None
+
+
+def _widened(own: Tensors, fresh: Tensors) -> Tensors:
+    """A layer of lower rank than the others gains the rest as they are in a new adapter, where they change nothing."""
+    rank = len(own["lora_A"])
+    return {
+        "lora_A": torch.cat([own["lora_A"], fresh["lora_A"][rank:].cpu()]),
+        "lora_B": torch.cat([own["lora_B"], fresh["lora_B"][:, rank:].cpu()], 1),
+    }

@@ -10,20 +10,23 @@ from typing import Any
 import torch
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.models.adapters import LYCORIS_FILE, PEFT_FILE, adapter_file
+from woodshed_schemas.models.adapter_header import ADAPTS, TRANSFORMER, describe
+from woodshed_schemas.models.adapters import LYCORIS_FILE, PEFT_CONFIG, PEFT_FILE
 from woodshed_schemas.settings.acestep import AceStepSettings
 
-from ...adapters import Adapter, Adapters, Tensors, fits
-from ..export_files import comfyui_remarks, notes_to_pass_on, save_tensors, settings_notes
-from ..exporting import Converted, Export
+from ...adapters import Adapter, Adapters, Tensors, fits, shapes
+from ...adapters.summing import rank_of, summed
+from ..export_files import comfyui_remarks, save_tensors, settings_notes
+from ..exporting import Converted, Export, Terms
 from ..part_weights import read_part
-from ..readme import Notes, write_readme
+from ..readme import Card, Notes, write_readme
+from ..song_settings import adapter_recipe
 from . import export_formats as formats
 from .adapter_file import read_adapter
-from .adapter_owners import ADAPTS, TRANSFORMER
 from .keys import to_official
 from .layout import Layout
 from .locating import locate
+from .playback import named_playback
 from .readme import advice, trained_playback
 
 # What each program can't take from a run's own adapter folder.
@@ -47,31 +50,62 @@ def _base_weights(layout: Layout) -> Tensors:
 def _save_peft(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
     save_tensors(formats.peft_keys(layers), folder / PEFT_FILE, notes)
     config = formats.peft_config(layers, settings.rank, settings.lokr_factor)
-    (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / PEFT_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 @torch.no_grad()
-def write_adapter(folder: Path, adapters: Adapters, settings: AceStepSettings, layout: Layout, step: int) -> None:
+def write_adapter(
+    folder: Path, adapters: Adapters, settings: AceStepSettings, layout: Layout | None, step: int
+) -> None:
     """Fill the empty `folder`. `adapters` go by official names."""
-    layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
-    parts = {key for own in layers.values() for key in own}
     notes = {
         ADAPTS: TRANSFORMER,
         **settings_notes(settings),
         "step": step,
-        **asdict(layout.playback),
+        **asdict(layout.playback if layout else named_playback(settings.model)),
         **({"hint_prob": settings.hint_prob} if settings.hint_prob else {}),
     }
+    direct = _write_layers(folder, adapters.modules, settings, layout, notes)
+    write_readme(folder, advice(notes), settings.players, direct, card=Card(settings))
+
+
+def _write_layers(
+    folder: Path, modules: Mapping[str, Adapter], settings: AceStepSettings, layout: Layout | None, notes: Notes
+) -> list[str]:
+    """Returns the programs that can load the folder as it is."""
+    layers = {name: formats.folded(module) for name, module in modules.items()}
+    parts = {key for own in layers.values() for key in own}
     direct = [target for target, lacking in _LACKS.items() if not parts & lacking]
-    if direct:
+    if direct and layout:
         layers = formats.with_filler(layers, lambda name: _base_weights(layout)[name])
     _save_peft(layers, folder, settings, notes)
-    write_readme(folder, advice(notes), settings.players, direct)
+    return [target for target in direct if target != "diffusers" or not formats.lacks_filler(layers)]
+
+
+def _layout(export: Export[AceStepSettings]) -> Layout:
+    return locate(export.settings.model, export.watch, parts=export.parts).layout
+
+
+def _read(export: Export[AceStepSettings]) -> dict[str, Adapter]:
+    """The lengths in a compact file for ComfyUI are relative to the model's, so only that one needs it."""
+    described = describe(export.source, "run")
+    is_compact = described.notes.get("for") == "comfyui" and described.kind == "dora"
+    return read_adapter(export.source, _base_weights(_layout(export)) if is_compact else None, "run")
+
+
+def blend(terms: Terms[AceStepSettings], into: Export[AceStepSettings], folder: Path) -> None:
+    layout = None if into.without_base else _layout(into)
+    weights = _base_weights(layout) if layout else None
+    modules = summed([(read_adapter(term.source, weights, "adapters"), strength) for term, strength in terms])
+    playback = layout.playback if layout else trained_playback(terms[0][0].notes())
+    notes = {ADAPTS: TRANSFORMER, **into.known, "rank": rank_of(modules), **asdict(playback)}
+    direct = _write_layers(folder, modules, into.settings, layout, notes)
+    write_readme(folder, advice(notes), into.settings.players, direct)
 
 
 def _base_weight(export: Export[AceStepSettings], modules: Mapping[str, Adapter]) -> formats.BaseWeight:
     """The model is looked for only once a weight is asked for, since most conversions need none."""
-    stored = cache(lambda: _base_weights(locate(export.settings.model, export.watch, parts=export.parts).layout))
+    stored = cache(lambda: _base_weights(_layout(export)))
 
     def weight(name: str) -> torch.Tensor:
         if name not in stored() or (name in modules and not fits(modules[name].tensors(), stored()[name].shape)):
@@ -86,8 +120,8 @@ def _converted(
     export: Export[AceStepSettings], target: str, form: Callable[[str, Adapter, formats.BaseWeight], Tensors]
 ) -> tuple[formats.Folded, Notes]:
     """Each layer in that `form`, so that the target makes the same changes, and the notes for its file."""
-    modules = read_adapter(export.source, argument="run")
-    notes = notes_to_pass_on(adapter_file(export.source), export.settings)
+    modules = _read(export)
+    notes = {ADAPTS: TRANSFORMER, **export.notes()}
     notes |= {"for": target, **asdict(trained_playback(notes))}
     weight = _base_weight(export, modules)
     layers = {}
@@ -107,8 +141,21 @@ def for_app(export: Export[AceStepSettings]) -> Converted:
         problem = "The ACE-Step app can't load a folder with a dot in its name"
         raise SettingsError(f"{problem}; give a name such as {suggestion}.", "out")
     layers, notes = _converted(export, "acestep", formats.for_peft)
-    layers = formats.with_filler(layers, _base_weight(export, {}))
+    _check_lokr(layers, export.settings)
     return Converted(lambda folder: _save_for_app(layers, folder, export.settings, notes), advice(notes))
+
+
+def _check_lokr(layers: formats.Folded, settings: AceStepSettings) -> None:
+    """The app builds a LoKr's layers from one rank and one factor, which another trainer's need not follow."""
+    for name, own in layers.items():
+        if "lokr_w1" not in own:
+            continue
+        found = {part: tuple(tensor.shape) for part, tensor in own.items()}
+        rows = len(own["lokr_w1"]) * len(own.get("lokr_w2_a", own.get("lokr_w2", ())))
+        columns = found["lokr_w1"][1] * found.get("lokr_w2_b", found.get("lokr_w2", (0, 0)))[1]
+        if found != shapes(adapter_recipe(settings), (rows, columns)):
+            problem = f"The ACE-Step app can't build this LoKr's {name}"
+            raise SettingsError(f"{problem}; export it for diffusers, and that LoRA for acestep.", "target")
 
 
 def for_diffusers(export: Export[AceStepSettings]) -> Converted:

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from woodshed_schemas.models.adapters import FILLER
+
 from ...adapters import Adapter, Tensors
 from ...adapters.comfyui import needs_weight, whole_change, with_lengths
 from .keys import to_diffusers
 
-CONFIG = "adapter_config.json"
 DIFFUSERS_FILE = "pytorch_lora_weights.safetensors"
-FILLER = "layers.0.self_attn.q_proj"
 
 Folded = dict[str, Tensors]  # by official layer name, at a scale of 1
 BaseWeight = Callable[[str], Tensor]
@@ -39,11 +39,17 @@ def for_peft(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
     return whole_change(adapter.change(weight(name))) if "magnitude_c" in adapter.tensors() else folded(adapter)
 
 
+def lacks_filler(layers: Folded) -> bool:
+    """Diffusers takes official keys only if one names q_proj or k_proj."""
+    is_lora = "lora_A" in next(iter(layers.values()))
+    return is_lora and not any(name.endswith(("q_proj", "k_proj")) for name in layers)
+
+
 def with_filler(layers: Folded, weight: BaseWeight) -> Folded:
-    """Diffusers takes official keys only if one names q_proj or k_proj. Else, add one that changes nothing."""
-    first = next(iter(layers.values()))
-    if "lora_A" not in first or any(name.endswith(("q_proj", "k_proj")) for name in layers):
+    """With a layer that changes nothing, if diffusers needs one."""
+    if not lacks_filler(layers):
         return layers
+    first = next(iter(layers.values()))
     base = weight(FILLER).float()
     rank = len(first["lora_A"])
     filler = {"lora_A": torch.zeros(rank, base.shape[1]), "lora_B": torch.zeros(len(base), rank)}

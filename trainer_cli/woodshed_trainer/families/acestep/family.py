@@ -9,7 +9,7 @@ from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..base import Family
 from ..exporting import Export
-from ..song_settings import starting_adapter
+from ..song_settings import adapter_recipe, starting_adapter
 from ..trainee import restore_trainable
 from . import export, sample
 from .codes import fetch_code_weights
@@ -18,6 +18,7 @@ from .doctor_hooks import AceStepHooks
 from .encoding import Digests
 from .estimates import AceStepCosts
 from .hints import SongHints
+from .keys import to_official
 from .load import check_weights
 from .locating import locate
 from .models import AceStepAssignment, locate_models
@@ -59,6 +60,10 @@ def encode(assignment: AceStepAssignment, cache: Cache) -> Encoded:
 
 
 def export_checkpoint(source: Export[AceStepSettings], folder: Path, step: int) -> None:
+    recipe = adapter_recipe(source.settings)
+    if source.without_base and not recipe.needs_bases:
+        export.write_adapter(folder, source.checkpoint_adapters(recipe.scale, to_official), source.settings, None, step)
+        return
     layout = locate(source.settings.model, source.watch, parts=source.parts).layout
     loaded = adapted(layout, source.settings, CPU, source.watch, None)
     restore_trainable(loaded.model, source.source)
@@ -74,5 +79,6 @@ FAMILY = Family(
     sample=sample.sample,
     export_checkpoint=export_checkpoint,
     converters={"acestep": export.for_app, "comfyui": export.for_comfyui, "diffusers": export.for_diffusers},
+    blend=export.blend,
     doctor=AceStepHooks,
 )

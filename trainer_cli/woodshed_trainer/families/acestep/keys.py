@@ -3,29 +3,16 @@
 import re
 from collections.abc import Collection
 
-_NAMES = {
-    "q_proj": "to_q",
-    "k_proj": "to_k",
-    "v_proj": "to_v",
-    "o_proj": "to_out.0",
-    "q_norm": "norm_q",
-    "k_norm": "norm_k",
-    "proj_in.1": "proj_in_conv",
-    "proj_out.1": "proj_out_conv",
-}
+from woodshed_schemas.models.adapter_keys import DIFFUSERS_NAMES, OFFICIAL_NAMES, respelled
 
 
 def to_diffusers(name: str) -> str:
     """A layer's or a weight's name: `layers.0.self_attn.o_proj` becomes `layers.0.self_attn.to_out.0`."""
-    for official, stock in _NAMES.items():
-        name = f".{name}.".replace(f".{official}.", f".{stock}.")[1:-1]
-    return name
+    return respelled(name, DIFFUSERS_NAMES)
 
 
 def to_official(name: str) -> str:
-    for official, stock in _NAMES.items():
-        name = f".{name}.".replace(f".{stock}.", f".{official}.")[1:-1]
-    return name
+    return respelled(name, OFFICIAL_NAMES)
 
 
 # ComfyUI numbers the VAE's layers in the order that they run. Here is what each number means, at each depth.

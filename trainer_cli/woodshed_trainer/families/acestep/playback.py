@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from woodshed_schemas.models.acestep import MAIN_REPO
+
 from ...diffusion.shifts import shift
 from ..export_files import model_name
 
@@ -43,4 +45,10 @@ def variant_playback(model: str, turbo: bool, version: str | None = None) -> Pla
     name = Path(model_name(model)).name.lower()
     if turbo:
         return TURBO_SHIFT1 if re.search(r"shift[-_ ]?1(?!\d)", name) else TURBO
-    return SFT if version == "sft" or "sft" in name else BASE
+    return SFT if version == "sft" or re.search(r"(?<![a-z])(xl)?sft(?![a-z])", name) else BASE
+
+
+def named_playback(model: str) -> Playback:
+    """Where the model itself is not at hand."""
+    name = model_name(model)
+    return variant_playback(name, turbo=name == MAIN_REPO or "turbo" in name.lower())

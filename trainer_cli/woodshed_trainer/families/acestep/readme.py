@@ -1,7 +1,7 @@
 """What to set in each player, as the README beside an adapter and the answer to `woodshed export` say it."""
 
 from ..readme import Advice, Notes, bullets
-from .playback import BASE, SFT, TURBO, Playback, variant_playback
+from .playback import BASE, SFT, TURBO, Playback, named_playback, variant_playback
 
 _PLAYERS = {
     "acestep": "Turn Think off, and keep DCW, its wavelet correction, off for base and SFT, which "
@@ -16,8 +16,10 @@ _PLAYERS = {
 
 def trained_playback(notes: Notes) -> Playback:
     """Notes of format 1 lack DCW, and give turbo-shift1 the shift of the other turbo models."""
+    if "guidance" not in notes:  # only the model's name can tell
+        return named_playback(notes["model"] or "")
     if notes["guidance"] <= 1:
-        return variant_playback(notes["model"], turbo=True)
+        return variant_playback(notes["model"] or "", turbo=True)
     return Playback(notes["steps"], notes["guidance"], notes["shift"])
 
 
@@ -39,7 +41,8 @@ def _planner_advice(notes: Notes) -> str:
 def advice(notes: Notes) -> Advice:
     own = trained_playback(notes)
     target = notes.get("for")  # a run's own adapter has none
-    in_brief = [f"Play it at strength 1: {_settings(own, target)}."]
+    where = "" if notes["model"] else " on the base model"
+    in_brief = [f"Play it at strength 1{where}: {_settings(own, target)}."]
     if own != TURBO:
         in_brief.append(f"On the usual turbo model: {_settings(TURBO, target)}.")
     if "hint_prob" in notes:
@@ -47,9 +50,9 @@ def advice(notes: Notes) -> Advice:
     variants = {"Turbo, which is the app's default model": TURBO, "Base": BASE, "SFT": SFT}
     playback = [
         "Play it at strength 1; its alpha is already folded into the weights. "
-        f"On the model that it was trained on: {_settings(own, target)}.",
+        f"On the {'model that it was trained on' if notes['model'] else 'base model'}: {_settings(own, target)}.",
         "It also loads on the other variants of the same size (XL or not). Use the settings of the one that plays it:",
         bullets(f"{name}: {_settings(variant, target)}." for name, variant in variants.items()),
-        _planner_advice(notes),
+        *([_planner_advice(notes)] if "step" in notes else []),
     ]
     return Advice("ACE-Step 1.5", notes, playback, in_brief, _PLAYERS)

@@ -12,27 +12,29 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.acestep import read_json
-from woodshed_schemas.models.adapters import PEFT_FILE, adapter_file
+from woodshed_schemas.models.adapter_header import ADAPTS, PLANNER
+from woodshed_schemas.models.adapters import PEFT_CONFIG, PEFT_FILE
 from woodshed_schemas.models.planner import PREFIX
 from woodshed_schemas.settings import PlannerSettings
 
 from ...adapters import Adapter, Adapters
+from ...adapters.comfyui import needs_weight
+from ...adapters.summing import rank_of, summed
 from ...modeling.mapped import read_weights, release_pages
 from ...runtime.watch import Watch
 from ..acestep import export_formats as formats
-from ..acestep.adapter_owners import ADAPTS, PLANNER
+from ..acestep.adapter_file import read_adapter
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
 from ..export_files import (
     copy_without_paths,
-    notes_to_pass_on,
     save_tensors,
     save_with_notes,
     settings_notes,
 )
-from ..exporting import Converted, Export
-from ..readme import write_readme
+from ..exporting import Converted, Export, Terms
+from ..readme import Card, Notes, write_readme
 from .readme import advice
 
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B"}  # by width
@@ -42,19 +44,23 @@ _SHARD_BYTES = 2 * 10**9  # one is in memory at a time
 @torch.no_grad()
 def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, step: int) -> None:
     """Fill the empty `folder`, as PEFT would around `Qwen3ForCausalLM`."""
-    layers = {name: formats.folded(module) for name, module in adapters.modules.items()}
     notes = {ADAPTS: PLANNER, **settings_notes(settings), "step": step}
+    _save_peft(folder, adapters.modules, notes)
+    write_readme(folder, advice(notes), settings.players, direct=(), card=Card(settings))
+
+
+def _save_peft(folder: Path, modules: Mapping[str, Adapter], notes: Notes) -> None:
+    layers = {name: formats.folded(module) for name, module in modules.items()}
     save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "r": settings.rank,
-        "lora_alpha": settings.rank,
+        "r": notes["rank"],
+        "lora_alpha": notes["rank"],
         "target_modules": sorted(layers),
         "inference_mode": True,
     }
-    (folder / formats.CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    write_readme(folder, advice(notes), settings.players, direct=())
+    (folder / PEFT_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 @torch.no_grad()
@@ -107,24 +113,42 @@ def _comfyui_prefix(size: str) -> str:
     return f"text_encoders.{'qwen3_4b' if size == '4B' else 'qwen3_2b'}.transformer.model."
 
 
-def _read(export: Export[PlannerSettings], *, weights: bool) -> tuple[Path, dict[str, Adapter], str]:
+def _read(export: Export[PlannerSettings]) -> tuple[Path, dict[str, Adapter], str]:
     """The planner's folder, the adapter, and the planner's size."""
-    base = locate_planner(export.settings.model, export.watch, weights=weights, argument="run").layout
+    base = locate_planner(export.settings.model, export.watch, weights=True, argument="run").layout
     model = empty_planner(read_json(base / "config.json"))
     return base, read_planner_adapter(export.source, model, "run"), _SIZES.get(model.config.hidden_size, "")
 
 
 def for_app(export: Export[PlannerSettings]) -> Converted:
-    base, modules, size = _read(export, weights=True)
-    notes = notes_to_pass_on(adapter_file(export.source), export.settings)
+    base, modules, size = _read(export)
+    notes = {ADAPTS: PLANNER, **export.notes()}
     save = partial(_write_merged, base, modules, notes, watch=export.watch, compact=export.compact)
     return Converted(save, advice(notes), _naming_advice(export.out, size))
 
 
 @torch.no_grad()
 def for_comfyui(export: Export[PlannerSettings]) -> Converted:
-    _, modules, size = _read(export, weights=False)
-    notes = notes_to_pass_on(adapter_file(export.source), export.settings) | {"for": "comfyui"}
-    prefix = _comfyui_prefix(size)
+    modules = read_adapter(export.source, argument="run", model=PLANNER)
+    if any(map(needs_weight, modules.values())):
+        raise SettingsError("ComfyUI's versions disagree about a planner's DoRA; export it for acestep.", "target")
+    notes = {ADAPTS: PLANNER, **export.notes(), "for": "comfyui"}
+    name, module = next(iter(modules.items()))
+    up, down = module.factors()
+    width = len(up) if name.endswith(("o_proj", "down_proj")) else down.shape[1]
+    prefix = _comfyui_prefix(_SIZES.get(width, ""))
     layers = {prefix + name: formats.folded(module) for name, module in modules.items()}
     return Converted(export.one_file(formats.peft_keys(layers, str), notes), advice(notes))
+
+
+def blend(terms: Terms[PlannerSettings], into: Export[PlannerSettings], folder: Path) -> None:
+    def read(term: Export[PlannerSettings]) -> dict[str, Adapter]:
+        if into.without_base:
+            return read_adapter(term.source, argument="adapters", model=PLANNER)
+        base = locate_planner(into.settings.model, into.watch, weights=False).layout
+        return read_planner_adapter(term.source, empty_planner(read_json(base / "config.json")), "adapters")
+
+    modules = summed([(read(term), strength) for term, strength in terms])
+    notes = {ADAPTS: PLANNER, **into.known, "rank": rank_of(modules)}
+    _save_peft(folder, modules, notes)
+    write_readme(folder, advice(notes), into.settings.players, direct=())

@@ -18,6 +18,7 @@ from ..exporting import Export
 from ..song_settings import starting_adapter
 from ..trainee import restore_trainable
 from . import export, sample
+from .choices import adapter_recipe
 from .doctor_hooks import PlannerHooks
 from .estimates import PlannerAssignment, PlannerCosts, song_codes
 from .layout import locate
@@ -47,6 +48,10 @@ def encode(assignment: PlannerAssignment, cache: Cache) -> SongCodes:
 
 
 def export_checkpoint(source: Export[PlannerSettings], folder: Path, step: int) -> None:
+    if source.without_base:
+        adapters = source.checkpoint_adapters(adapter_recipe(source.settings).scale, str)
+        export.write_adapter(folder, adapters, source.settings, step)
+        return
     loaded = adapted(locate_planner(source.settings.model, source.watch).layout, source.settings, CPU, None)
     restore_trainable(loaded.model, source.source)
     export.write_adapter(folder, loaded.adapters, source.settings, step)
@@ -61,5 +66,6 @@ FAMILY = Family(
     sample=sample.sample,
     export_checkpoint=export_checkpoint,
     converters={"acestep": export.for_app, "comfyui": export.for_comfyui},
+    blend=export.blend,
     doctor=PlannerHooks,
 )

@@ -9,6 +9,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from woodshed_schemas.models.adapter_header import PLANNER
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import PlannerSettings
 
@@ -17,7 +18,6 @@ from ...data.draw import Draw
 from ...runtime.hardware import Hardware
 from ...runtime.watch import Watch
 from ..acestep.adapter_file import start_from
-from ..acestep.adapter_owners import PLANNER
 from ..acestep.choices import block_of
 from ..acestep.codes import SongCodes
 from ..acestep.planner.adapter_file import playing_planner_adapter

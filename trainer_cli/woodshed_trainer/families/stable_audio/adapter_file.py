@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.models.adapter_header import check_summable, describe
+from woodshed_schemas.models.adapter_keys import unwrapped
 from woodshed_schemas.models.adapters import adapter_file
 from woodshed_schemas.models.stable_audio import (
     BASES,
@@ -26,10 +28,11 @@ from woodshed_schemas.models.stable_audio import (
 )
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...adapters import Adapters, Recipe, Tensors, Weights, attach, leading_bases
+from ...adapters import Adapter, Adapters, Recipe, Tensors, Weights, attach, leading_bases
+from ...adapters.summing import rank_of, summed
 from ...storage.cache import Cache
 from ..export_files import save_with_notes, settings_notes
-from . import keys
+from . import comfyui, keys
 from .layout import Layout
 from .load import layer_weights
 from .model import Network
@@ -86,13 +89,24 @@ def write_adapter(file: Path, adapters: Adapters, settings: StableAudioSettings,
         "include": include or None,  # an empty list would match nothing
         "exclude": exclude or None,
     }
-    both = "bora" in settings.adapter
-    tensors = {
-        layer + JOINT + (name if both else re.sub("^magnitude_.", "magnitude", name)): _as_fp16(tensor)
-        for layer, own in adapters.weights().items()
+    rounded = {layer: {name: _as_fp16(t) for name, t in own.items()} for layer, own in adapters.weights().items()}
+    tensors = official_keys(rounded, settings.adapter)
+    save_with_notes(tensors, file, settings_notes(settings), lora_config=json.dumps(config))
+
+
+def official_keys(weights: Weights, kind: str) -> Tensors:
+    return {
+        layer + JOINT + (name if "bora" in kind else re.sub("^magnitude_.", "magnitude", name)): tensor
+        for layer, own in weights.items()
         for name, tensor in own.items()
     }
-    save_with_notes(tensors, file, settings_notes(settings), lora_config=json.dumps(config))
+
+
+def official_config(header: AdapterHeader) -> str:
+    """The `lora_config` of an adapter that no run's settings describe."""
+    return json.dumps(
+        {"rank": header.rank, "alpha": header.alpha, "adapter_type": header.kind, "include": header.layers}
+    )
 
 
 @dataclass(frozen=True)
@@ -114,8 +128,22 @@ class Saved:
         }
 
 
+def as_saved(file: Path, modules: Mapping[str, Adapter]) -> Saved:
+    """Plain LoRAs of one rank, with their scale folded in."""
+    weights = {name: module.tensors() for name, module in modules.items()}
+    rank = rank_of(modules)
+    return Saved(file, AdapterHeader("lora", rank, rank, tuple(weights), selective=True), weights)
+
+
+def _from_comfyui(file: Path, argument: str) -> Saved:
+    check_summable(describe(file, argument), argument, "put back into the official format")
+    return as_saved(file, summed([(comfyui.read_modules(file, None), 1)]))
+
+
 def read_adapter(path: Path, argument: str = "adapter") -> Saved:
     file = adapter_file(path, argument)
+    if comfyui.has_comfyui_keys(file):
+        return _from_comfyui(file, argument)
     weights: dict[str, Tensors] = {}
     try:
         if file.suffix == ".safetensors":
@@ -128,7 +156,7 @@ def read_adapter(path: Path, argument: str = "adapter") -> Saved:
     except _UNREADABLE + _MISSHAPEN:
         raise not_an_adapter(file, argument) from None
     for key, tensor in tensors.items():
-        layer, _, name = key.partition(JOINT)
+        layer, _, name = unwrapped(key).partition(JOINT)
         if name == "magnitude":
             name += "_c" if "cols" in header.kind else "_r"
         weights.setdefault(layer, {})[name] = tensor.flatten().float() if "magnitude" in name else tensor.float()

@@ -7,6 +7,8 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from woodshed_schemas.models.adapter_header import describe
+
 from ...adapters import Adapter, Tensors
 from ...adapters.comfyui import needs_weight, with_lengths
 from ..adapter_reading import AdapterFile, read_layers
@@ -39,7 +41,7 @@ def has_comfyui_keys(file: Path) -> bool:
     return False
 
 
-def read_modules(file: Path, weights: Mapping[str, Tensor]) -> dict[str, Adapter]:
+def read_modules(file: Path, weights: Mapping[str, Tensor] | None) -> dict[str, Adapter]:
     """The adapter of each layer, by official name."""
-    source = AdapterFile(file, "adapter", "Stable Audio 3")
+    source = AdapterFile.read(describe(file), "adapter", "Stable Audio 3")
     return read_layers(source, lambda layer: [_OFFICIAL + layer.removeprefix(_COMFYUI)], weights)

@@ -1,8 +1,9 @@
 """The adapter that a run leaves, and `woodshed export`."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file
@@ -10,18 +11,20 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
+from woodshed_schemas.models.adapter_header import check_kind_summable, describe
+from woodshed_schemas.models.adapter_keys import unwrapped
 from woodshed_schemas.models.adapters import PEFT_FILE
-from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...adapters import Adapter, Tensors, Weights, shapes
+from ...adapters import Adapter, Adapters, Tensors, Weights, shapes
+from ...adapters.summing import summed
 from ...storage.cache import Cache
 from ..adapter_trainee import Adapted
-from ..export_files import comfyui_remarks, settings_notes
-from ..exporting import Converted, Export
-from ..readme import write_readme
+from ..export_files import comfyui_remarks, save_tensors, settings_notes
+from ..exporting import Converted, Export, Terms
+from ..readme import Card, write_readme
 from . import comfyui
-from .adapter_file import Saved, model_bases, read_adapter, write_adapter
+from .adapter_file import Saved, as_saved, model_bases, official_config, official_keys, read_adapter, write_adapter
 from .load import layer_weights
 from .locating import locate
 from .model import Network
@@ -30,16 +33,34 @@ from .readme import PLAYBACK, advice
 
 def write_folder(folder: Path, adapted: Adapted, settings: StableAudioSettings, step: int) -> None:
     """What a run keeps, which is the official format."""
-    write_adapter(folder / PEFT_FILE, adapted.adapters, settings, list(cast(Network, adapted.model).layers()))
-    write_readme(folder, advice(settings_notes(settings) | {"step": step}), settings.players, ["stable-audio"])
+    write_adapters(folder, adapted.adapters, list(cast(Network, adapted.model).layers()), settings, step)
+
+
+def write_adapters(
+    folder: Path, adapters: Adapters, all_layers: list[str], settings: StableAudioSettings, step: int
+) -> None:
+    write_adapter(folder / PEFT_FILE, adapters, settings, all_layers)
+    notes = settings_notes(settings) | {"step": step}
+    write_readme(folder, advice(notes), settings.players, ["stable-audio"], card=Card(settings))
+
+
+def _notes(export: Export[StableAudioSettings]) -> dict[str, Any]:
+    return {name: value for name, value in export.notes().items() if name not in ("for", "playback")}
 
 
 def for_official(export: Export[StableAudioSettings]) -> Converted:
     """With today's notes. The official loader reads `lora_config` alone."""
-    file = read_adapter(export.source, "run").file
-    config = read_header(file).get("__metadata__", {}).get("lora_config", "{}")
-    notes = settings_notes(export.settings)
-    return Converted(export.one_file(load_file(file), notes, file.name, lora_config=config), advice(notes))
+    saved = read_adapter(export.source, "run")
+    described = describe(saved.file, "run")
+    notes = _notes(export)
+    if described.is_official_stable_audio and not described.is_pickle:
+        tensors = {unwrapped(key): tensor for key, tensor in load_file(saved.file).items()}
+        config = described.metadata.get("lora_config", "{}")
+    else:
+        tensors = official_keys(saved.weights, saved.header.kind)
+        config = official_config(saved.header)
+        notes |= {"kind": saved.header.kind, "rank": saved.header.rank}
+    return Converted(export.one_file(tensors, notes, PEFT_FILE, lora_config=config), advice(notes))
 
 
 def for_comfyui(export: Export[StableAudioSettings]) -> Converted:
@@ -58,17 +79,18 @@ def for_comfyui(export: Export[StableAudioSettings]) -> Converted:
         )
         export.watch.warn(lost[0])
     tensors = _comfyui_tensors(saved, layers, export)
-    notes = {**settings_notes(export.settings), "for": "comfyui", "playback": PLAYBACK}
+    notes = {**_notes(export), "for": "comfyui", "playback": PLAYBACK}
     remarks = [*comfyui_remarks(tensors, saved.header.kind), *lost]
     return Converted(export.one_file(tensors, notes), advice(notes), remarks)
 
 
-@torch.no_grad()
-def _comfyui_tensors(saved: Saved, layers: list[str], export: Export[StableAudioSettings]) -> Tensors:
+def _modules(
+    saved: Saved, layers: list[str], export: Export[StableAudioSettings], *, check: bool = False
+) -> tuple[dict[str, Adapter], Callable[[str], Tensor]]:
+    """These layers' adapters, and a way to their base weights. A plain LoRA needs no model, but for a `check`."""
     recipe = saved.recipe
     settings = export.settings
     watch = export.watch
-    # A plain LoRA needs no model.
     layout = cache(lambda: locate(settings.model, watch, bases=recipe.needs_bases, parts=export.parts).layout)
     stored = cache(lambda: layer_weights(layout()))
 
@@ -78,14 +100,34 @@ def _comfyui_tensors(saved: Saved, layers: list[str], export: Export[StableAudio
             raise export.wrong_model()
         return stored()[layer]
 
-    bases: Weights = {}
-    if recipe.needs_bases:
+    if recipe.needs_bases or check:
         for layer in layers:
             weight(layer)  # a model that lacks it is refused by name
+    bases: Weights = {}
+    if recipe.needs_bases:
         bases = model_bases(layout(), layers, recipe.rank, Cache(settings.cache, watch))
+    return {layer: Adapter(saved.weights[layer] | bases.get(layer, {}), recipe.scale) for layer in layers}, weight
+
+
+@torch.no_grad()
+def _comfyui_tensors(saved: Saved, layers: list[str], export: Export[StableAudioSettings]) -> Tensors:
+    modules, weight = _modules(saved, layers, export)
     tensors: Tensors = {}
-    for layer in layers:
-        watch.check()
-        adapter = Adapter(saved.weights[layer] | bases.get(layer, {}), recipe.scale)
+    for layer, adapter in modules.items():
+        export.watch.check()
         tensors |= comfyui.layer_keys(layer, adapter, weight, compact=export.compact)
     return tensors
+
+
+def blend(terms: Terms[StableAudioSettings], into: Export[StableAudioSettings], folder: Path) -> None:
+    """In the official format, but in float32, since float16 would round the sum."""
+
+    def read(term: Export[StableAudioSettings]) -> dict[str, Adapter]:
+        saved = read_adapter(term.source, "adapters")
+        check_kind_summable(saved.header.kind, saved.file, "adapters", "blended exactly")
+        return _modules(saved, list(saved.weights), term, check=not into.without_base)[0]
+
+    whole = as_saved(folder / PEFT_FILE, summed([(read(term), strength) for term, strength in terms]))
+    notes = {**into.known, "rank": whole.header.rank}
+    save_tensors(official_keys(whole.weights, "lora"), whole.file, notes, lora_config=official_config(whole.header))
+    write_readme(folder, advice(notes), into.settings.players, ["stable-audio"])

@@ -16,7 +16,7 @@ from ..base import Family
 from ..exporting import Export
 from ..song_settings import adapter_recipe, starting_adapter
 from ..trainee import restore_trainable
-from . import export
+from . import export, keys
 from .adapter_file import read_adapter
 from .doctor_hooks import StableAudioHooks
 from .encoding import Encodings
@@ -52,6 +52,11 @@ def encode(assignment: StableAudioAssignment, cache: Cache) -> Encodings:
 
 def export_checkpoint(source: Export[StableAudioSettings], folder: Path, step: int) -> None:
     settings = source.settings
+    recipe = adapter_recipe(settings)
+    if source.without_base and not recipe.needs_bases:
+        adapters = source.checkpoint_adapters(recipe.scale, lambda name: keys.layer_name(keys.network_key(name)))
+        export.write_adapters(folder, adapters, [], settings, step)
+        return
     layout = locate_model(settings, source.watch, weights=True, parts=source.parts).layout
     loaded = adapted(layout, settings, CPU, Cache(settings.cache, source.watch), None)
     restore_trainable(loaded.model, source.source)
@@ -67,5 +72,6 @@ FAMILY = Family(
     sample=sample,
     export_checkpoint=export_checkpoint,
     converters={"stable-audio": export.for_official, "comfyui": export.for_comfyui},
+    blend=export.blend,
     doctor=StableAudioHooks,
 )

@@ -3,9 +3,10 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from woodshed_schemas.models.adapter_header import PLANNER
+
 from ....adapters import Adapter, Layer, adaptable, playing
 from ..adapter_file import read_adapter
-from ..adapter_owners import PLANNER
 from .model import Planner
 
 
