@@ -42,6 +42,8 @@ ADDED_SINCE_2: dict[str, dict[str, Any]] = {
 }
 # By family: defaults that changed although every format stores the setting.
 _REPLACED_DEFAULTS: dict[str, dict[str, Any]] = {"stable_audio": {"adapter": "dora-rows"}}
+# Kinds of label file that a run did not look for, unless it says otherwise.
+_UNSEEN: dict[str, Any] = {"unseen_suffixes": [".ttml"]}
 # Settings of format 2, each with the value that asked for a rule.
 _RULES_2 = {"empty_lyrics": (True, "empty lyrics"), "measure_precision": (False, "unmeasured precision")}
 
@@ -67,14 +69,14 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
 def migrated_record(record: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's state.json as today's format would hold it, other than its settings."""
     if record["format_version"] > 2:
-        return dict(record)
+        return {**record, "data": _UNSEEN | record.get("data", {})}
     progress = dict(record.get("progress", {}))
     progress["passes"] = progress.pop("rounds", 0)
     progress["followed_up"] = progress.pop("settled", False)
     history = dict(record.get("history", {}))
     history["probes"] = [probe | {"timestep": probe["level"]} for probe in history.get("probes", [])]
     renamed = {"progress": progress, "history": history, "dtypes": record.get("arithmetic")}
-    return {**record, **renamed, "data": _stored_data(record), "parts": None}
+    return {**record, **renamed, "data": _UNSEEN | _stored_data(record), "parts": None}
 
 
 def _stored_data(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from woodshed_schemas.userfiles.labels.text import Unreadable, Warn, read_text, 
 from woodshed_schemas.userfiles.labels.values import read_labels
 from woodshed_schemas.userfiles.walking import is_readable
 
+from ..data.labels.field_text import fields_in
 from ..data.labels.files import MAX_SIDECAR
-from ..data.labels.tagged import is_tagged, tagged_fields
 from ..data.lyrics.reading import read_lyrics
 from ..runtime.watch import Watch
 
@@ -45,4 +45,5 @@ def _file_text(path: Path, warn: Warn) -> str:
     if not is_readable(path):
         raise Unreadable("it lies outside the folders that may be read")
     text = read_text(path, MAX_SIDECAR, warn).strip()
-    return dict(tagged_fields(text, warn)).get("LYRICS", "") if is_tagged(text) else text
+    fields = fields_in(text, "lyrics", warn)
+    return text if fields is None else read_labels(fields, warn).get("lyrics", "")

@@ -65,7 +65,8 @@ def carry(read: Inspection, stored: StoredData, keeping: Keeping, watch: Watch) 
 
 
 def _has_same_label_files(read: Inspection, stored: StoredData) -> bool:
-    now = {name: file.digest for name, file in read.label_files.items()}
+    unseen = tuple(stored.unseen_suffixes)
+    now = {name: file.digest for name, file in read.label_files.items() if not name.lower().endswith(unseen)}
     if stored.passed_over is None:  # it may not have seen the files that it lacks
         now = {name: digest for name, digest in now.items() if name in stored.label_files}
     return now == {name: digest for name, digest in stored.label_files.items() if not lies_hidden(name)}

@@ -38,6 +38,7 @@ class StoredItem(BaseModel):
 class StoredData(BaseModel):
     items: dict[str, StoredItem] = {}  # by name
     label_files: dict[str, str] = {}  # each one's digest
+    unseen_suffixes: list[str] = []  # of the label files that the release which stored it did not read
     # The names of the files that it saw and does not use. None if it is not known what else lay there.
     passed_over: list[str] | None = []
 

@@ -35,6 +35,14 @@ def parse_key(text: str) -> str:
     return f"{match[1].capitalize()} {_MODES[match[2]]}"
 
 
+def with_mode(key: str, mode: str) -> str:
+    """A bare note with the mode that another field gives, where 1 is major and 0 minor. Any other key stays."""
+    if not re.fullmatch(r"[a-h](?:[#b♯♭]|[ -]?(?:sharp|flat))?", key.strip(), re.IGNORECASE):
+        return key
+    numbered = {"1": "major", "0": "minor"}
+    return f"{key.strip()} {numbered.get(mode.removesuffix('.0'), mode)}"
+
+
 def usual_spelling(key: str) -> str:
     """A# major as Bb major: for estimates, since what the user wrote keeps its spelling."""
     note, mode = key.split()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...messages import listed
 from .text import Unreadable, Warn
-from .values import NAMING, label_named
+from .values import NAMING, is_read, label_named
 
 Record = list[tuple[str, object]]
 Row = tuple[int, list[str]]  # its line number and its cells
@@ -93,11 +93,13 @@ def read_table(text: str, warn: Warn) -> Iterator[tuple[int, Record]]:
 
 
 def records(header: Header, rows: Iterable[Row], warn: Warn) -> Iterator[tuple[int, Record]]:
-    unused = [repr(name[:40]) for name in header.names if name and not label_named(name)]
+    labels = header.labels
+    read = {name for name in set(header.names) if is_read(name, labels)}
+    unused = [repr(name[:40]) for name in header.names if name and name not in read]
     if unused:
         warn(f"these columns are not labels and are not used: {listed(unused)}")
     return (
-        (number, [(name, cell) for name, cell in zip(header.names, cells, strict=False) if label_named(name)])
+        (number, [(name, cell) for name, cell in zip(header.names, cells, strict=False) if name in read])
         for number, cells in rows
         if number > header.line and cells != header.names
     )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from .keys import parse_key
+from .keys import parse_key, with_mode
 from .text import Warn, plain
 
 Labels = dict[str, Any]  # by the names of Item's fields, and the other keys of _NAMES
@@ -45,6 +45,11 @@ _NAMES = {
 _LABELS = {name: (label, rank) for label, names in _NAMES.items() for rank, name in enumerate(names.split())}
 # The others are too close to everyday words, such as "user", for a near miss to be a slip.
 _SUGGESTED = [label for label in _NAMES if label not in ("title", "folder", "use", "guessed", "copied", "text")]
+# Fields that are no label by themselves, and the labels beside which they are read.
+_COMPANIONS = {"scale": {"keyscale"}, "mode": {"keyscale"}, "tags": {"caption", "lyrics"}}
+_SECTION_TAG = re.compile(
+    r"^ *\[(?:(?!trigger\])[^\[\]\n]+\] *$|verse|chorus|pre-?chorus|bridge|hook)", re.IGNORECASE | re.MULTILINE
+)
 _YES = ("true", "yes", "y", "t", "1", "✓", "on", "wahr", "ja", "vrai", "oui")
 _NO = ("false", "no", "n", "f", "0", "off", "falsch", "nein", "faux", "non")
 _USES = {
@@ -78,6 +83,40 @@ def label_named(name: str) -> str | None:
     return _LABELS.get(_bare(name), (None,))[0]
 
 
+def is_read(name: str, beside: set[str]) -> bool:
+    """Whether a column of this name counts in a table that has these labels."""
+    return bool(label_named(name) or _COMPANIONS.get(_bare(name), set()) & beside)
+
+
+def is_lyric_sheet(text: str) -> bool:
+    """Whether it has several rows and section tags, as no description does."""
+    rows = text[:MAX_TEXT].strip().replace("\r", "\n").replace("\\n", "\n")
+    return rows.casefold() == INSTRUMENTAL or ("\n" in rows and bool(_SECTION_TAG.search(rows)))
+
+
+def _as_meant(fields: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Some fields mean what they do only beside others.
+
+    Song generators keep the lyrics under `prompt` and the style under `tags`. Analysers give a key's mode apart.
+    """
+    fields = list(fields)
+    given = {_bare(name): value for name, value in fields if value not in (None, "")}
+    mode = str(given.get("scale", given.get("mode", ""))).strip()
+    meant = []
+    for name, value in fields:
+        if _bare(name) == "prompt" and isinstance(value, str) and is_lyric_sheet(value):
+            meant.append(("raw lyrics", value))
+        elif label_named(name) == "keyscale" and isinstance(value, str) and mode.casefold() not in ("", *_NOTHING):
+            meant.append((name, with_mode(value, mode)))
+        else:
+            meant.append((name, value))
+    is_generated = any(_bare(name) == "prompt" or label_named(name) == "lyrics" for name, _ in fields)
+    has_caption = any(label_named(name) == "caption" and value for name, value in meant)
+    if is_generated and "tags" in given and not has_caption:
+        meant.append(("caption", given["tags"]))
+    return meant
+
+
 @lru_cache(1024)
 def _meant(name: str) -> str | None:
     return next(iter(difflib.get_close_matches(_bare(name), _SUGGESTED, 1, 0.8)), None)
@@ -87,7 +126,7 @@ def read_labels(fields: Iterable[tuple[str, Any]], warn: Warn) -> Labels:
     """The labels among a record's fields. A blank counts as absent; a value that makes no sense draws a warning."""
     labels: Labels = {}
     given_by: dict[str, str] = {}
-    for name, value in sorted(fields, key=lambda field: _LABELS.get(_bare(field[0]), ("", 0))[1]):
+    for name, value in sorted(_as_meant(fields), key=lambda field: _LABELS.get(_bare(field[0]), ("", 0))[1]):
         label = label_named(name)
         if label is None:
             if _meant(name):
@@ -117,7 +156,7 @@ def parse_label(label: str, value: Any) -> Any:
     if not isinstance(value, str | int | float):
         raise ValueError("write it as plain text")
     text = str(value).rstrip("\0")  # as fixed-width exports pad it
-    limit = MAX_TIMED if label == "lyrics" and re.search(r"\d:\d\d", text[:MAX_TEXT]) else MAX_TEXT
+    limit = MAX_TIMED if label == "lyrics" and re.search(r"\d[:.]\d\d|\d\t\d", text[:MAX_TEXT]) else MAX_TEXT
     if len(text) > limit:
         raise ValueError(f"it is over the limit of {limit:,} characters; shorten it")
     if _PARSERS[label] is plain:

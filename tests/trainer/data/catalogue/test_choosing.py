@@ -63,7 +63,7 @@ def test_a_pattern_that_does_nothing_is_named_with_its_likely_cause(tmp_path):
     assert warned(found, "--skip stems", "as in Stems/b.wav")
     assert warned(found, r"Old\c.wav", "with / between folders")
     assert warned(found, "!Old/c.wav", "skip folder/*")
-    with pytest.raises(SettingsError, match=r"--skip can't take 'Stems\\\\'"):
+    with pytest.raises(SettingsError, match=r"skip can't take 'Stems\\\\'"):
         scan(tmp_path, skip="Stems\\")
 
 

@@ -32,7 +32,7 @@ def test_a_cell_of_several_lines_is_whole_after_a_stray_quote():
     [
         ("t.json", "[", "{}," * 7, "values and brackets"),
         ("t.jsonl", "", "{}\n" * 7, "lines"),
-        ("t.csv", "File,Caption\n", "," * 70, "cells"),
+        ("t.csv", "Date,Amount\n", "," * 70, "cells"),
     ],
     ids=["json", "jsonl", "csv"],
 )

@@ -103,7 +103,7 @@ def test_a_song_with_no_caption_is_never_prompted_by_its_name(tmp_path):
     found = scan(fill(tmp_path, {"take7.wav": None, "b.wav": None, "b.genre.txt": "soul"}), genre_ratio=50)
     assert [item.prompt for item in found.items] == ["soul", "music"]
     assert warned(found, "no caption", "take7.wav", "song.caption.txt")
-    assert warned(found, "genre_ratio changes no prompt")
+    assert warned(found, "--genre-ratio changes no prompt")
 
 
 def test_genre_ratio_is_exact_and_a_new_song_barely_disturbs_it(tmp_path):

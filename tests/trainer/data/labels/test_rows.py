@@ -7,6 +7,7 @@ from openpyxl import Workbook
 
 from tests.trainer.data.folders import fill, labels_of, scan, warned, write_with_av
 from tests.trainer.data.tunes import tune
+from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.labels import workbooks
 
 
@@ -121,10 +122,16 @@ def test_what_a_workbook_does_not_give_is_named(tmp_path, header, cell, words):
     assert warned(found, "t.xlsx", words)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_TABLE", 1000), ("MAX_CELLS", 3)])
-def test_a_workbook_past_a_limit_is_left_out(tmp_path, monkeypatch, limit, value):
+def test_a_workbook_too_large_to_open_is_named(tmp_path, monkeypatch):
     workbook(["File", "Caption"], ["a.wav", "jazz"]).save(fill(tmp_path, {"a.wav": None}) / "t.xlsx")
+    monkeypatch.setattr(workbooks, "MAX_TABLE", 1000)
+    assert warned(scan(tmp_path), "t.xlsx", "over the limit")
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_CELLS", 5), ("MAX_ROWS", 2), ("MAX_CHARACTERS", 150)])
+def test_a_workbook_of_labels_past_a_limit_is_refused(tmp_path, monkeypatch, limit, value):
+    rows = [["File", "Caption"], *[["a.wav", "jazz " * 20]] * 2]  # the text is stored once, and counts twice
+    workbook(*rows).save(fill(tmp_path, {"a.wav": None}) / "t.xlsx")
     monkeypatch.setattr(workbooks, limit, value)
-    found = scan(tmp_path)
-    assert found.items[0].caption is None
-    assert warned(found, "t.xlsx", "over the limit")
+    with pytest.raises(SettingsError, match=f"over the limit of {value} "):
+        scan(tmp_path)

@@ -24,6 +24,7 @@ class Files:
     songs: list[Path] = field(default_factory=list)
     tensors: list[Path] = field(default_factory=list)
     labels: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)
 
 
 def refuse_beyond(limit: int, count: int, what: str, data: Path) -> None:
@@ -65,6 +66,8 @@ def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Fin
                 files.labels.append(path)
             elif not skips.reason(findings.name(path)):
                 findings.warn(f"{findings.name(path)} is not used: {absence}.")
+        elif not is_in_labels(path, settings):
+            files.others.append(path)
         refuse_beyond(MAX_SONGS, len(files.songs or files.tensors), "songs", folder)
         refuse_beyond(MAX_FILES, count, "files", folder)
         if not count % 256:
@@ -72,9 +75,14 @@ def list_files(folder: Path, settings: SongSettings, skips: Skips, findings: Fin
     return files
 
 
+def is_in_labels(path: Path, settings: SongSettings) -> bool:
+    """LABELS is read by itself, and outranks what lies beside the songs, wherever it lies."""
+    labels = settings.labels
+    return labels is not None and path.is_relative_to(labels) and not settings.data.is_relative_to(labels)
+
+
 def is_label_file(path: Path, settings: SongSettings) -> bool:
-    """LABELS is read by itself, and outranks these, wherever it lies."""
-    if settings.labels and path.is_relative_to(settings.labels) and not settings.data.is_relative_to(settings.labels):
+    if is_in_labels(path, settings):
         return False
     return path.suffix.lower() in LABEL_SUFFIXES and not path.name.endswith(FACTS_SUFFIX)
 

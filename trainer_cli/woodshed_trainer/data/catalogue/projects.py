@@ -8,7 +8,7 @@ from pathlib import Path
 from woodshed_schemas.userfiles.walking import is_readable
 
 _PACKAGES = (".logicx", ".band")
-_PROJECT_FILES = (
+PROJECT_FILES = (
     ".als", ".flp", ".rpp", ".ptx", ".ptf", ".cpr", ".npr", ".song", ".bwproject", ".ardour", ".cwp", *_PACKAGES,
 )  # fmt: skip
 # Pro Tools, Logic, Ableton, Cubase, Reaper, Studio One, FL Studio, Bitwig and Ardour, in a project's own folder.
@@ -41,5 +41,5 @@ class Projects:
             self._known[folder] = folder.name.endswith(" Project")  # as Ableton names them
             with suppress(OSError):
                 names = os.listdir(folder) if is_readable(folder) else []
-                self._known[folder] |= any(name.lower().endswith(_PROJECT_FILES) for name in names)
+                self._known[folder] |= any(name.lower().endswith(PROJECT_FILES) for name in names)
         return self._known[folder]

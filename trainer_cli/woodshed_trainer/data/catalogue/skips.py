@@ -4,11 +4,29 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
 from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
+
+MAX_ANY_DEPTH = 3  # times that one pattern may hold `**/`, since each multiplies the ways to match a path
+# In the library's expression: a star, and what stands between it and the next star in the same name.
+_INNER_STAR = re.compile(r"\[\^/\]\*((?:\[\^/\](?!\*)|[^/])*?)(?=\[\^/\]\*)")
+
+
+class _Pattern(GitIgnoreSpecPattern):
+    """Each star but a name's last takes as little as it can and is never tried again, as in Python's fnmatch.
+
+    That matches the same names, where trying every split of a name among the stars takes exponential time.
+    """
+
+    @classmethod
+    def pattern_to_regex(cls, pattern: Any) -> tuple[Any, bool | None]:
+        expression, include = super().pattern_to_regex(pattern)
+        return expression and _INNER_STAR.sub(r"(?>[^/]*?\1)", expression), include
 
 
 def composed(text: str) -> str:
@@ -22,7 +40,7 @@ def literal(name: str) -> str:
 
 
 def _compiled(patterns: Iterable[str]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines([composed(pattern) for pattern in patterns], backend="simple")
+    return GitIgnoreSpec.from_lines([composed(pattern) for pattern in patterns], _Pattern, backend="simple")
 
 
 class Skips:
@@ -30,6 +48,9 @@ class Skips:
         # The library counts only the lines that are patterns.
         self._patterns = [pattern for pattern in patterns if pattern]
         for pattern in self._patterns:
+            if pattern.count("**/") > MAX_ANY_DEPTH:
+                limit = f" is over the limit of {MAX_ANY_DEPTH} times **/ in one pattern; use fewer."
+                raise SettingsError(setting("skip", pattern) + limit, "skip")
             try:
                 _compiled([pattern])
             except (ValueError, re.error):

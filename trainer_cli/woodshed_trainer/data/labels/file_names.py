@@ -29,6 +29,13 @@ _AFTER_KEY = re.compile(rf"{_START}key{_GAP}(?:of{_GAP})?\0", re.IGNORECASE)
 _BEFORE_AM = re.compile(rf"{_START}(?:i|[1-9]|1[0-2])[ _]\0", re.IGNORECASE)
 _SET_APART = re.compile(r"[(\[]\0[)\]]| - \0$|\d{2,3}_\0(?:_|$)|_\0_\d{2,3}(?:_|$)")
 _PACK_TEMPO = re.compile(r"_([6-9]\d|1\d\d)_\0(?:_|$)|_\0_([6-9]\d|1\d\d)(?:_|$)")  # as in pad_128_Fm
+_WORDLESS = r"(?:official )?inst(?:rumental|\.)?(?: (?:version|ver\.?|mix))?"
+_INSTRUMENTAL = re.compile(rf"(?:[(\[（]{_WORDLESS}[)\]）]| [-–] {_WORDLESS}) *$", re.IGNORECASE)
+
+
+def names_an_instrumental(stem: str) -> bool:
+    """As `Mill (Instrumental)` does. The word elsewhere in a title means nothing."""
+    return bool(_INSTRUMENTAL.search(stem))
 
 
 def labels_in_name(stem: str) -> Labels:

@@ -7,6 +7,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.userfiles.labels.sheet import SHEET, mirrored
 from woodshed_schemas.userfiles.walking import is_readable, walk
 
+from ..catalogue.unread import name_unread
 from ..songs.findings import Findings
 from .files import LABEL_SUFFIXES, LabelReader, TextRules, note_label_file
 from .matching import Names
@@ -30,12 +31,17 @@ def read_label_folder(
     def songs_folder(path: Path) -> Path:
         return folders.get(path.parent) or findings.root / path.parent.relative_to(top)
 
-    reader = LabelReader(Names(songs), label_sources, findings, rules, songs_folder)
+    names = Names(songs)
+    reader = LabelReader(names, label_sources, findings, rules, songs_folder)
     with label_sources.correcting():
         for path in [labels] if single else _files(labels, findings):
             findings.check()
+            if path.suffix.lower() not in LABEL_SUFFIXES:
+                if top != findings.root:  # where they were named already
+                    name_unread([path], names, findings, songs_folder(path))
+                continue
             note_label_file(path, findings)
-            dataset = reader.read(path)
+            dataset = reader.read(path, is_given=single)
             if dataset:
                 reader.add_rows(path, {sample.place: sample.labels for sample in dataset.samples})
 
@@ -53,6 +59,6 @@ def _files(folder: Path, findings: Findings) -> list[Path]:
         if count > MAX_FILES:
             message = f"{folder} holds more than the limit of {MAX_FILES:,} files; give the folder of labels alone."
             raise SettingsError(message, "labels")
-        if path.suffix.lower() in LABEL_SUFFIXES and not (holds_data and path.is_relative_to(findings.root)):
+        if not (holds_data and path.is_relative_to(findings.root)):
             files.append(path)
     return sorted(files, key=lambda path: path != folder / SHEET)

@@ -1,6 +1,7 @@
 """What the model is told about each song."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from ..songs.findings import Findings
 from .trigger import Trigger, with_trigger
 
 Labelled = Sequence[tuple[Item, Labels]]
+
+_PLACEHOLDER = re.compile(r"\[trigger\]", re.IGNORECASE)  # as other trainers mark its place in a caption
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,12 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
         wish = labels.get("prompt_override", "genre" if item.name in by_genre else "caption")
         text = ((item.genre if wish == "genre" else None) or item.caption or item.genre or "").strip()
         item.trigger = trigger or None
-        if trigger:
+        if _PLACEHOLDER.search(text) and not (trigger and position == "replace"):
+            text = " ".join(trigger.join(_PLACEHOLDER.split(text)).split()).strip(" ,")
+            if not trigger:
+                message = "There is no trigger, so [trigger] is left out of these songs' captions: {}; give one with "
+                findings.warn_of(message + setting("trigger") + ".", item.name)
+        elif trigger:
             text = with_trigger("" if position == "replace" else text, Trigger(trigger, last=position == "append"))
         item.prompt = text or ("instrumental music" if item.instrumental else "music")
         if not item.caption and not (trigger and position == "replace"):
@@ -48,7 +56,7 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
             stand_in = "their genre" if item.genre else repr(item.prompt)
             remedy = "describe each by way of " + action("label") + f", or in its own {sidecar}"
             message = f"Songs with no caption are prompted with {stand_in}: {{}}; " + remedy + "."
-            findings.warn_of(message, item.name)
+            findings.warn_of(message, item.name, item.genre)
     if rules.genre_ratio and not by_genre:
         findings.warn(
             setting("genre_ratio") + " changes no prompt, since too few songs have both a genre and a caption."

@@ -10,9 +10,11 @@ from pathlib import Path
 from woodshed_schemas.protocol.items import marks_instrumental
 from woodshed_schemas.userfiles.labels.text import tidy
 from woodshed_schemas.userfiles.labels.values import NAMING, Labels, copy_mark, listed_genres
-from woodshed_schemas.userfiles.lyrics.rows import same_words
+from woodshed_schemas.userfiles.lyrics.rows import letters, same_words
 
 from ..lyrics.labelled import match_lines, with_lines
+from ..lyrics.markup import is_for_a_program
+from ..lyrics.reading import is_timed
 from ..songs.findings import Findings
 from .not_lyrics import what_else
 
@@ -25,14 +27,17 @@ class Rank(IntEnum):
     COPY = -1  # a cell of the sheet that was filled in from another source, and not edited since
     FILE_NAME = 0
     TAG = 1
-    TENSOR = 2
-    FOLDER = 3  # a table's row about a whole folder
-    PLAIN_TEXT = 4
-    NAMED_TEXT = 5
-    TIMED_TEXT = 6
-    SONG_JSON = 7
-    TABLE = 8
-    DATASET = 9
+    VERSION_NAME = 2  # an instrumental's tags are often copied from the sung mix
+    TENSOR = 3
+    FOLDER = 4  # a table's row about a whole folder
+    TRANSCRIPT = 5  # a speech model's, which any words that a person saved outrank
+    PLAIN_TEXT = 6
+    NAMED_TEXT = 7
+    TIMED_IN_A_LANGUAGE = 8  # song.de.lrc, which beside song.lrc is a translation
+    TIMED_TEXT = 9
+    SONG_JSON = 10
+    TABLE = 11
+    DATASET = 12
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,16 @@ class LabelSources:
         finally:
             self.corrects = False
 
-    def add(self, song: Path, rank: Rank, source: str, labels: Labels, depth: int = 0) -> None:
+    def add(
+        self, song: Path, rank: Rank, source: str, labels: Labels, depth: int = 0, *, verbatim: bool = False
+    ) -> None:
+        """Every source's labels come this way, and are cleaned here unless they are to be taken `verbatim`."""
         own = {label: value for label, value in labels.items() if label not in (*NAMING, "guessed", "copied")}
         copied = [label for label, value in own.items() if copy_mark(label, value) in labels.get("copied", ())]
         own = {label: tidy(value) if isinstance(value, str) else value for label, value in own.items()}
-        if own.get("lyrics"):
+        if not verbatim:
+            own = self._with_descriptions(song, source, own)
+        if own.get("lyrics") and not verbatim:
             own = self._with_sung_lyrics(song, with_lines(own, self._findings.about(song, source)))
         if own.get("genre"):
             own["genre"] = listed_genres(own["genre"])
@@ -79,6 +89,19 @@ class LabelSources:
         self._claims[song].append(_Claim(rank, source, own, depth, self.corrects))
         if copies:
             self._claims[song].append(_Claim(Rank.COPY, source, copies, depth, corrects=False))
+
+    def _with_descriptions(self, song: Path, source: str, labels: Labels) -> Labels:
+        """Without a caption that is no description. Timed words are lyrics, whatever they were called."""
+        labels = dict(labels)
+        for label in ("caption", "text"):
+            text = labels.get(label) or ""
+            if is_timed(text) and "\n" in text and "lyrics" not in labels:
+                labels["lyrics"] = labels.pop(label)
+            elif is_for_a_program(text):
+                del labels[label]
+                warn = self._findings.about(song, source)
+                warn("the caption is not used: it is mostly times, markup or JSON; describe the sound in words")
+        return labels
 
     def _with_sung_lyrics(self, song: Path, labels: Labels) -> Labels:
         """Without lyrics that are something else, so that a lower source's are used, or the song is heard."""
@@ -112,12 +135,20 @@ class LabelSources:
         unknown = [label for label in ESTIMATED if label not in labels and label not in self._cleared[song]]
         labels = {label: value for label, value in labels.items() if value is not None}
         if "lyrics" in labels:
+            self._drop_sung_caption(name, labels)
             self._reconcile(name, labels, winners)
         match_lines(labels)
         return labels, {label: winners[label].source for label in labels}, unknown
 
     def _ranked(self, song: Path) -> list[_Claim]:
         return sorted(self._claims.get(song, []), key=lambda claim: claim.order)
+
+    def _drop_sung_caption(self, name: str, labels: Labels) -> None:
+        """A speech model leaves the same words in song.txt as in its timed files."""
+        if "lines" in labels and "caption" in labels and letters(labels["caption"]) == letters(labels["lyrics"]):
+            message = "These songs' captions are only their lyrics, and are not used: {}; describe their sound."
+            self._findings.warn_of(message, name)
+            del labels["caption"]
 
     def _reconcile(self, name: str, labels: Labels, winners: dict[str, _Claim]) -> None:
         """Lyrics say whether a song is instrumental, unless a higher source says otherwise.
@@ -141,7 +172,11 @@ class LabelSources:
 
 def _disagree(label: str, winner: _Claim, loser: _Claim) -> bool:
     """Whether it deserves a warning. A correction, or an exception to what a folder's row says, is meant to differ."""
-    if winner.corrects != loser.corrects or loser.rank <= Rank.TAG:
+    if winner.corrects != loser.corrects or loser.rank <= Rank.VERSION_NAME:
+        return False
+    if label == "lines" and not same_words(winner.labels.get("lyrics", ""), loser.labels.get("lyrics", "")):
+        return False  # it is said of the lyrics
+    if loser.rank is Rank.TRANSCRIPT:  # other words are a correction of it
         return False
     # In the sheet, though, a song's cell may have been filled in before its folder's row was written.
     filled_in = winner.corrects and winner.rank is Rank.TABLE and label != "use"

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from pydantic import BaseModel
 from tinytag import TinyTag, TinyTagException
+from tinytag.tinytag import _ID3
 
 from woodshed_schemas.userfiles.labels.decoding import decoded
 from woodshed_schemas.userfiles.labels.text import plain
@@ -15,6 +16,9 @@ from woodshed_schemas.userfiles.walking import is_readable
 
 from ..lyrics.reading import is_timed
 from ..songs.decoders import open_container
+from .synced_tags import keep_line_breaks
+
+keep_line_breaks()
 
 Fields = dict[str, list[str]]
 
@@ -24,6 +28,13 @@ _NOT_CAPTIONS = ("description", "prompt")
 _LYRICS = re.compile(r"(?:lyrics|uslt)(?:[-:](?:.*[-:])?[a-z]{2,3})?|unsynced[ _]?lyrics(?:-[a-z]{2,3})?", re.I)
 # Western words never hold three accents in a row, nor most of Latin-1's signs. Other code pages and UTF-8 soon do.
 _NOT_LATIN = re.compile(r"[\x80-\xff]{3}|[ÂÃ][\x80-\xbf]|(?![\xa0¡«°´·»¿ªº©®])[\x80-\xbf×÷]")
+# What taggers write for no genre, and the categories that a video site's downloader leaves in its place.
+_NO_GENRES = {
+    "other", "others", "unknown", "unknown genre", "<unknown>", "no genre", "genre", "misc", "default",
+    "music", "people & blogs", "entertainment", "film & animation", "autos & vehicles", "pets & animals", "sports",
+    "travel & events", "gaming", "news & politics", "howto & style", "education", "science & technology",
+    "nonprofits & activism",
+}  # fmt: skip
 
 
 class Tags(BaseModel):
@@ -66,9 +77,19 @@ def _labels(fields: Fields) -> dict[str, str]:
     for name, texts in fields.items():
         label = label_named(name)
         if label in SONG_LABELS and name not in _NOT_CAPTIONS:
-            text = ", ".join(text.strip() for text in texts) if label == "genre" else texts[0].strip()
+            text = ", ".join(filter(None, map(_genre, texts))) if label == "genre" else texts[0].strip()
             found[name] = plain(text[: (MAX_TIMED if label == "lyrics" else MAX_TEXT) + 1])
     return found
+
+
+def _genre(text: str) -> str:
+    """Empty if it says nothing about the music. A number is a place in ID3's list, in any format."""
+    genre = text.strip()
+    numbered = re.fullmatch(r"\((\d{1,9})\)(.*)|(\d{1,9})", genre)
+    if numbered:
+        listed = dict(enumerate(_ID3._ID3V1_GENRES))
+        genre = numbered[2] or listed.get(int(numbered[1] or numbered[3]), "")
+    return "" if genre.casefold().replace(" and ", " & ") in _NO_GENRES else genre
 
 
 def _by_tinytag(file: BinaryIO, encoding: str | None = None) -> Fields:

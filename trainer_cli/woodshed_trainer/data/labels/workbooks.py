@@ -4,6 +4,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,30 @@ from woodshed_schemas.userfiles.labels.text import Unreadable, Warn, plain
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_TOO_MANY = f"it is over the limit of {MAX_CELLS:,} cells; shorten or split it"
+MAX_ROWS = 100_000
+MAX_CHARACTERS = 2**24
+
+
+class LabelsLost(Unreadable):
+    """Of a workbook that had shown itself to be a table of labels."""
+
+
+@dataclass
+class _Tally:
+    """A workbook stores a text once however many cells show it, so its size says little of the work that it makes."""
+
+    rows: int = 0
+    cells: int = 0
+    characters: int = 0
+
+    def add(self, *, rows: int = 0, cells: int, characters: int) -> None:
+        self.rows += rows
+        self.cells += cells
+        self.characters += characters
+        limits = {"rows": MAX_ROWS, "cells": MAX_CELLS, "characters": MAX_CHARACTERS}
+        for what, limit in limits.items():
+            if getattr(self, what) > limit:
+                raise Unreadable(f"it is over the limit of {limit:,} {what}; shorten or split it")
 
 
 def read_workbook(path: Path, warn: Warn, check: Callable[[], None]) -> dict[str, Record]:
@@ -59,28 +83,29 @@ def _sheets(path: Path, warn: Warn, check: Callable[[], None]) -> Iterator[tuple
             raise Unreadable(f"unpacked, it is over the limit of {MAX_TABLE // 2**20} MiB; shorten or split it")
         shown = load_workbook(file, read_only=True, data_only=True)
         typed = load_workbook(file, read_only=True)
+        tally = _Tally()
         for sheet in shown.worksheets:
             if sheet.sheet_state == "visible":
-                rows = _rows(sheet, typed[sheet.title], warn, check)
-                _spread_merged(rows, sheet)
+                rows: dict[int, list[str]] = {}
+                try:
+                    rows.update(_rows(sheet, typed[sheet.title], tally, warn, check))
+                    _spread_merged(rows, sheet, tally)
+                except Unreadable as error:
+                    raise (LabelsLost(error) if find_header(rows.items()) else error) from None
                 yield sheet.title, list(rows.items())
 
 
-def _rows(shown: Any, typed: Any, warn: Warn, check: Callable[[], None]) -> dict[int, list[str]]:
+def _rows(shown: Any, typed: Any, tally: _Tally, warn: Warn, check: Callable[[], None]) -> Iterator[Row]:
     """The rows that are not blank. `shown` has what each formula gave, and `typed` tells which cells hold one."""
     shown.reset_dimensions()  # some programs state them wrongly
     typed.reset_dimensions()
-    rows = {}
-    count = 0
     for number, (results, formulas) in enumerate(zip(shown.iter_rows(), typed.iter_rows(), strict=True), 1):
         check()
-        count += len(results) or 1
-        if count > MAX_CELLS:
-            raise Unreadable(_TOO_MANY)
+        texts = [str(result.value) for result in results if result.value is not None]
+        tally.add(rows=1 if texts else 0, cells=len(results) or 1, characters=sum(map(len, texts)))
         cells = [_text(result, formula, warn) for result, formula in zip(results, formulas, strict=True)]
         if any(cells):
-            rows[number] = cells
-    return rows
+            yield number, cells
 
 
 def _text(result: Any, formula: Any, warn: Warn) -> str:
@@ -92,21 +117,19 @@ def _text(result: Any, formula: Any, warn: Warn) -> str:
     return "" if result.value is None else unescaped(plain(unescape(str(result.value))).strip())
 
 
-def _spread_merged(rows: dict[int, list[str]], sheet: Any) -> None:
+def _spread_merged(rows: dict[int, list[str]], sheet: Any, tally: _Tally) -> None:
     """A cell that is merged down several rows speaks for each, though only the first holds its value."""
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:  # a sheet that is read as a stream does not list them
         merged = _MERGED.findall(source.read())
     last = max(rows, default=0)
-    count = 0
     for reference in merged:
         column, top, _, bottom = range_boundaries(reference.decode())
         below = range(top + 1, min(bottom, last) + 1)
-        count += len(below) * column
-        if count > MAX_CELLS:
-            raise Unreadable(_TOO_MANY)
-        for value, number in product(rows.get(top, [])[column - 1 : column], below):
+        values = rows.get(top, [])[column - 1 : column]
+        tally.add(cells=len(below) * column, characters=len(below) * sum(map(len, values)))
+        for value, number in product(values, below):
             cells = rows.get(number)
             if cells:
                 cells.extend([""] * (column - len(cells)))

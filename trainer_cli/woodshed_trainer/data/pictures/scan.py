@@ -1,6 +1,7 @@
 """Finding out which pictures can be trained on, before any training. Needs no torch."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import listed
 from woodshed_schemas.protocol.canvas import picture_files
 from woodshed_schemas.protocol.items import Inspection, Item, LeftOutBy, Skipped
 from woodshed_schemas.userfiles.formats import read_suffixes, why_not_read
@@ -23,6 +25,7 @@ from ..catalogue.skips import Skips
 from .viewing import BadPicture, read_picture
 
 MAX_PICTURES = 200_000
+_MASK = re.compile(r".+-masklabel\d*\.png", re.IGNORECASE)
 _THUMBNAIL = 16
 _ALIKE = 8  # of 255: how far resizing or recompressing a picture moves any value of its thumbnail
 
@@ -38,7 +41,7 @@ def scan_pictures(
     folder: Path, workers: int | None, watch: Watch, skip: Sequence[str] = (), kept: Collection[str] = ()
 ) -> Inspection:
     """Decode every picture to its end, since nothing less finds one that was cut off."""
-    files, skipped, warnings = _choose(folder, Skips(skip))
+    files, skipped, warnings = _choose(folder, Skips(skip), kept)
     files += hidden_among(kept, folder, files)
     if len(files) > MAX_PICTURES:
         raise SettingsError(f"{folder} holds over {MAX_PICTURES:,} pictures, the limit; choose a part of it.", "data")
@@ -69,7 +72,7 @@ def scan_pictures(
     )
 
 
-def _choose(folder: Path, skips: Skips) -> tuple[list[Path], list[Skipped], list[str]]:
+def _choose(folder: Path, skips: Skips, kept: Collection[str]) -> tuple[list[Path], list[Skipped], list[str]]:
     """The files to decode, those that are skipped by their names alone, and the warnings."""
     offered = set(picture_files(folder))
     files = []
@@ -80,16 +83,22 @@ def _choose(folder: Path, skips: Skips) -> tuple[list[Path], list[Skipped], list
         unread = why_not_read(path.suffix.lower(), "pictures")
         if not unread and path.suffix.lower() not in read_suffixes("pictures"):
             continue
-        reason = skips.reason(path.relative_to(folder).as_posix())
+        name = path.relative_to(folder).as_posix()
+        reason = skips.reason(name)
         if reason:
             skipped.append(_skipped(path, folder, reason, "skip"))
         elif reason := absence or unread:
             skipped.append(_skipped(path, folder, reason))
+        elif _MASK.fullmatch(path.name) and name not in kept:
+            skipped.append(_skipped(path, folder, "it is another trainer's mask for a picture", "looks"))
         elif path in offered:
             files.append(path)
         else:
             rejected += 1
     warnings = skips.warnings()
+    masks = [one.name for one in skipped if one.left_out_by == "looks"]
+    if masks:
+        warnings.append(f"These are another trainer's masks, and are left out: {listed(masks)}.")
     if rejected:
         warnings.append(f"Only the pictures in frames/ are used; the {rejected} outside it count as rejected frames.")
     return files, skipped, warnings

@@ -65,10 +65,11 @@ class Findings:
         found = (message for name in (item.name, *item.sources.values()) for message in self._problems.get(name, ()))
         return [printable(message) for message in dict.fromkeys(found)]
 
-    def warn_of(self, message: str, name: str) -> None:
-        """One warning for all the files that it is true of. They are listed at its last `{}`."""
-        self._warnings.setdefault(message, []).append(name)
-        self.add_problem(name, _filled(message, name))
+    def warn_of(self, message: str, name: str, detail: str | None = None) -> None:
+        """One warning for all the files that it is true of. They are listed at its last `{}`, each with its detail."""
+        entry = f"{name} ({detail[:40]})" if detail else name
+        self._warnings.setdefault(message, []).append(entry)
+        self.add_problem(name, _filled(message, entry))
 
     def about(self, path: Path, place: str = "") -> Callable[[str], None]:
         """Warnings on one file. A fault that runs down a whole table doesn't bury all the others."""

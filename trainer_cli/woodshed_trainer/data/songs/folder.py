@@ -24,6 +24,7 @@ from ..catalogue.listing import (
 )
 from ..catalogue.playlists import read_playlist
 from ..catalogue.skips import Skips
+from ..catalogue.unread import name_unread
 from ..labels.dataset import Dataset, Sample, as_dataset
 from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, TABLES, LabelReader, TextRules, note_label_file, read_json
 from ..labels.matching import Names, folded, located
@@ -44,6 +45,8 @@ def find_songs(settings: SongSettings, rules: TextRules, label_sources: LabelSou
         files = list_files(data, settings, skips, findings)
         files.labels = unskipped_labels(files.labels, files.songs or files.tensors, skips, findings)
         songs = _from_folder(files, rules, label_sources, findings)
+        others = (path for path in files.others if not skips.reason(findings.name(path)))
+        name_unread(others, Names(songs), findings)
         _note_outside([*songs, *files.labels], findings)
     songs = [song for song in songs if not leaves_out(skips, song, findings)]
     for message in skips.warnings():
@@ -100,7 +103,9 @@ def _from_list(settings: SongSettings, rules: TextRules, label_sources: LabelSou
     else:
         _note_outside(songs, findings)
     reader = LabelReader(Names([*songs, *findings.unlisted]), label_sources, findings, rules)
-    for path in _files_in(folders):
+    beside = _files_in(folders)
+    name_unread(beside, Names(songs), findings)
+    for path in beside:
         is_table = is_playlist and path.suffix.lower() in (*TABLES, ".jsonl")
         if path != data and is_label_file(path, settings) and (is_table or reader.is_sidecar(path)):
             note_label_file(path, findings)
@@ -130,8 +135,12 @@ def _read_playlist(settings: SongSettings, findings: Findings) -> Dataset:
     if not entries and not findings.skipped:
         raise SettingsError(f"The playlist {data} names no song; save it again with its songs in it.", "data")
     samples = []
+    seen = set()
     for place, entry in entries:
         path = located(entry, data.parent)
+        if path in seen:  # in another spelling
+            continue
+        seen.add(path)
         files = _songs_below(path, settings, findings) if os.path.isdir(path) else [entry]
         samples += [Sample(place, str(file), {}, labeled=True) for file in files]
         refuse_beyond(MAX_SONGS, len(samples), "songs", data)

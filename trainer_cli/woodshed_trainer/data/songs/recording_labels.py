@@ -5,7 +5,7 @@ from pathlib import Path
 from woodshed_schemas.settings.songs import SongSettings
 from woodshed_schemas.userfiles.labels.values import Labels, read_labels
 
-from ..labels.file_names import labels_in_name
+from ..labels.file_names import labels_in_name, names_an_instrumental
 from ..labels.sources import LabelSources, Rank
 from .analysis import Song
 from .estimates import can_estimate
@@ -19,6 +19,8 @@ def recording_labels(
     tags = song.tags()
     warn = findings.about(path, "its tags")
     label_sources.add(path, Rank.FILE_NAME, "file name", labels_in_name(path.stem))
+    if names_an_instrumental(path.stem):
+        label_sources.add(path, Rank.VERSION_NAME, "file name", {"instrumental": True})
     if tags.guessed_encoding:
         example = next(word for text in tags.labels.values() for word in text.split(" ") if not word.isascii())
         reading = f"they claim Latin-1 but were read as {tags.guessed_encoding}, giving {example[:30]!r}"

@@ -54,7 +54,7 @@ def scan_songs(settings: SongSettings, watch: Watch, kept: Collection[str] = ())
     `kept` names the songs of a run under way, which are read even where a new run would leave them out.
     """
     findings = Findings(settings.data.parent if settings.data.is_file() else settings.data, watch.check)
-    text_rules = TextRules(settings.plain_text, settings.tagged_labels)
+    text_rules = TextRules(settings.plain_text, settings.tagged_labels, needs_tables=not kept)
     label_sources = LabelSources(findings)
     fact_cache = FactCache(settings.cache, watch.check)
     paths = find_songs(settings, text_rules, label_sources, findings)
