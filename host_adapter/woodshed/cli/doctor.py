@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from rich.text import Text
-
-from woodshed_schemas.display.printing import printable
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.protocol.requests import Finding, ModelCheckup
 
 from ..jobs.checkup import examine
+from .plain import Styled
 from .progress import side_progress
 from .screen import print_json, say, table
 
@@ -41,7 +39,7 @@ def doctor(as_json: bool, python: str | None, model: str | None = None, **arithm
 def _show_model(tried: ModelCheckup) -> None:
     say("", f"{tried.model}, on {tried.device} in {tried.precision}", style="bold")
     rows: list[tuple[object, ...]] = [
-        (check.name, Text(check.status, _STYLES[check.status]), duration(check.seconds), check.text)
+        (check.name, Styled(check.status, _STYLES[check.status]), duration(check.seconds), check.text)
         for check in tried.checks
     ]
     if tried.seconds_per_clip is not None:
@@ -53,6 +51,6 @@ def _show_model(tried: ModelCheckup) -> None:
 
 
 def _rows(finding: Finding) -> Iterator[tuple[object, ...]]:
-    yield finding.topic, Text(finding.level, _STYLES[finding.level]), finding.text
+    yield finding.topic, Styled(finding.level, _STYLES[finding.level]), finding.text
     if finding.remedy:
-        yield "", "", Text(printable(finding.remedy), "bold")
+        yield "", "", Styled(finding.remedy, "bold")

@@ -1,30 +1,22 @@
 """Showing events as they come: as bars on a terminal, as occasional lines in a log, or as JSON."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from rich.console import Console, RenderableType
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Column
-from rich.text import Text
 
 from woodshed_schemas.display.printing import printable
 from woodshed_schemas.display.units import duration, size
-from woodshed_schemas.events import Event, Note, Pace, Phase, Preview, Step, Validation, Warn
+from woodshed_schemas.events import Event, Note, Phase, Preview, Step, Validation, Warn
 
+from .plain import Screen
 from .screen import console, near, say, spoken
 
 Show = Callable[[Event], None]
 
-_STATES = {
-    "paused": "Paused. `woodshed resume` wakes it.",
-    "stopping": "Saving and stopping. Ctrl-C forces it, and loses the work since the last checkpoint.",
-}
 _LINE_SECONDS = 15
 
 
-def _describe(event: Phase | Step) -> tuple[str, str, str]:
+def describe(event: Phase | Step) -> tuple[str, str, str]:
     """What is being done, the time left, and the details."""
     left = "" if event.seconds_left is None else f"{duration(event.seconds_left)} left"
     if isinstance(event, Step):
@@ -34,7 +26,7 @@ def _describe(event: Phase | Step) -> tuple[str, str, str]:
     return printable(event.title), left, printable(amount + event.detail)
 
 
-def _print_notable(event: Event, screen: Console) -> None:
+def print_notable(event: Event, screen: Screen) -> None:
     """The events that deserve a line of their own."""
     if isinstance(event, Note):
         say(event.message, on=screen)
@@ -49,53 +41,10 @@ def _print_notable(event: Event, screen: Console) -> None:
         say(f"Step {event.global_step}: held-out loss {event.loss:.4f} ({against})", style="dim", on=screen)
 
 
-class _Bars(Progress):
-    """A bar for the steps, and one for whatever else is going on."""
-
-    def __init__(self, screen: Console, state: Callable[[], str]) -> None:
-        self._state = state
-        super().__init__(
-            TextColumn("{task.description}", markup=False, table_column=Column(width=11, no_wrap=True)),
-            BarColumn(12),
-            TaskProgressColumn(table_column=Column(width=4)),
-            TextColumn("{task.fields[left]}", markup=False, table_column=Column(width=16, no_wrap=True)),
-            TextColumn("{task.fields[detail]}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
-            console=screen,
-            refresh_per_second=2,
-            transient=True,
-            expand=True,
-        )
-        self._steps = self.add_task("Training", visible=False, left="", detail="")
-        self._other = self.add_task("Starting", total=1, left="", detail="")
-
-    def get_renderables(self) -> Iterable[RenderableType]:
-        yield from super().get_renderables()
-        notice = _STATES.get(self._state())
-        if notice:
-            yield Text(notice, "yellow")
-
-    def show(self, event: Event) -> None:
-        if isinstance(event, Step):
-            self.update(self._other, visible=False)
-            self._draw(event, event.global_step, event.total_steps)
-        elif isinstance(event, Phase):
-            self._draw(event, event.done, event.total)
-        elif isinstance(event, Pace) and event.clip_seconds > 1 and event.total:
-            # On a CPU one step can take minutes, so its clips get a bar too.
-            left = (event.total - event.done) * event.clip_seconds
-            self._draw(Phase(phase="this step", seconds_left=left), event.done, event.total)
-        _print_notable(event, self.console)
-
-    def _draw(self, event: Phase | Step, done: int, total: int) -> None:
-        what, left, detail = _describe(event)
-        task = self._steps if isinstance(event, Step) else self._other
-        self.update(task, description=what, completed=done, total=total or 1, visible=True, left=left, detail=detail)
-
-
 class _Lines:
     """A line when a phase first begins, at each tenth of the steps, and otherwise a few times a minute."""
 
-    def __init__(self, screen: Console, announce: bool) -> None:
+    def __init__(self, screen: Screen, announce: bool) -> None:
         self._screen = screen
         self._announce = announce
         self._printed_at = time.monotonic()
@@ -110,10 +59,10 @@ class _Lines:
             if (self._announce and milestone not in self._seen) or time.monotonic() - self._printed_at > _LINE_SECONDS:
                 self._seen.add(milestone)
                 self._printed_at = time.monotonic()
-                what, left, detail = _describe(event)
+                what, left, detail = describe(event)
                 parts = (f"{what} {done / total:.0%}" if total else what, detail, left)
                 say(", ".join(filter(None, parts)), on=self._screen)
-        _print_notable(event, self._screen)
+        print_notable(event, self._screen)
 
 
 @contextmanager
@@ -134,9 +83,11 @@ def side_progress() -> Iterator[Show]:
 
 
 @contextmanager
-def _display(screen: Console, state: Callable[[], str], *, announce: bool) -> Iterator[Show]:
+def _display(screen: Screen, state: Callable[[], str], *, announce: bool) -> Iterator[Show]:
     if screen.is_interactive:
-        with _Bars(screen, state) as bars:
+        from .bars import Bars
+
+        with Bars(screen, state) as bars:
             yield bars.show
     else:
         yield _Lines(screen, announce).show

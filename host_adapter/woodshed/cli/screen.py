@@ -5,26 +5,18 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from woodshed_schemas.display.printing import printable, shell_line
 from woodshed_schemas.display.wordings import in_terminal
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import worded
 
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """rich would exit with a code of its own."""
-        self.quiet = True
-        raise BrokenPipeError
-
+from .plain import Screen, Styled
 
 T = TypeVar("T")
 
@@ -34,18 +26,19 @@ def spoken(value: T) -> T:
     return worded(value, in_terminal)
 
 
-def console(*, stderr: bool = False) -> Console:
-    screen = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not screen.is_terminal:
-        screen.width = 10_000  # a file or a pipe has no edge to fold a path at
-    return screen
+def console(*, stderr: bool = False) -> Screen:
+    """In colour where rich is installed. It would be a third of a thin host, which therefore goes without."""
+    if find_spec("rich") is None:
+        return Screen(stderr)
+    from .colour import ColourScreen
+
+    return ColourScreen(stderr)
 
 
-def say(*lines: object, style: str = "", on: Console | None = None) -> None:
-    """Long lines are left for the terminal to wrap, so that a path can be copied whole."""
+def say(*lines: object, style: str = "", on: Screen | None = None) -> None:
     screen = on or console()
     for line in lines:
-        screen.print(Text(printable(spoken(line)), style), soft_wrap=True)
+        screen.line(Styled(printable(spoken(line)), style))
 
 
 def complain(message: str) -> None:
@@ -53,17 +46,12 @@ def complain(message: str) -> None:
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
-    grid = Table(box=None, show_header=bool(header), pad_edge=False)
-    cells = [[cell if isinstance(cell, Text) else Text(printable(spoken(cell))) for cell in row] for row in rows]
-    for name in header or [""] * max(map(len, cells), default=0):
-        grid.add_column(name, overflow="fold")
-    for row in cells:
-        grid.add_row(*row)
-    screen = console()
-    for segments in screen.render_lines(grid, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()  # cells are padded to the widest, which in a file can be very wide
-        screen.print(line, soft_wrap=True)
+    console().table([[_cell(value) for value in row] for row in rows], header)
+
+
+def _cell(value: object) -> Styled:
+    text, style = value if isinstance(value, Styled) else (value, "")
+    return Styled(printable(spoken(text)), style)
 
 
 def print_json(answer: BaseModel | dict[str, Any]) -> None:

@@ -12,7 +12,6 @@ import pytest
 
 import woodshed
 from tests.host.scripted import LONG, WINDOWS, first, interpreter, posix
-from tests.support import ROOT
 from woodshed import signatures
 from woodshed.jobs.options import HostOptions, JobKeywords
 from woodshed_schemas.runs.folder import Status
@@ -163,11 +162,15 @@ def test_such_an_interpreter_behind_a_script_is_refused_by_the_trainer(running, 
     assert woodshed.status(running.run.path).state == "stopped"
 
 
-def test_the_whole_interface_loads_with_only_the_thin_hosts_libraries():
+def test_the_interface_and_the_command_work_with_only_the_thin_hosts_libraries(running):
     program = """
 import sys
 sys.modules |= dict.fromkeys(["rich", "jinja2", "starlette", "uvicorn", "mcp", "anyio", "numpy", "torch"])
 from woodshed import *
-import woodshed.tools
+import woodshed.cli, woodshed.tools
+sys.exit(woodshed.cli.main(["list", "."]))
 """
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+    listed = subprocess.run([sys.executable, "-c", program], cwd=running.run.path.parent, capture_output=True)
+    assert listed.returncode == 0, listed.stderr
+    header, row = listed.stdout.decode().splitlines()[:2]
+    assert header.startswith("Run  State") and row.startswith("run  running")
