@@ -11,6 +11,7 @@ from typing import Any
 from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
 from woodshed_schemas.events import Error, Stopped
 
+from ..jobs.checkup import version
 from ..jobs.commands import CommandStopped
 from . import answers, demo, doctor, listing, training
 from .parser import overview, parse
@@ -34,8 +35,11 @@ def _serve(**limits: Any) -> Exit:
 
 
 def _open_studio(**options: Any) -> Exit:
-    from ..studio import serve  # the web server's imports would slow every other command
-
+    try:
+        from ..studio import serve  # the web server's imports would slow every other command
+    except ModuleNotFoundError as error:
+        remedy = "run `pip install jinja2 starlette uvicorn`"
+        raise SettingsError(f"`woodshed studio` needs a web server ({error}); {remedy}.") from None
     serve(**options)
     return Exit.DONE
 
@@ -117,7 +121,7 @@ def _dispatch(words: list[str]) -> Exit:
         arguments = parse(words[0], words[1:])
         return _HANDLERS[words[0]](**arguments)
     if overview().parse_args(words).version:
-        print(f"woodshed {doctor.version('woodshed')}", flush=True)
+        print(f"woodshed {version('woodshed')}", flush=True)
     else:
         overview().print_help()
     return Exit.DONE

@@ -152,8 +152,8 @@ def _show_cache(listing: CacheListing) -> None:
     say(f"Removed {amount} from {listing.folder}" if listing.cleared else f"{amount} in {listing.folder}")
 
 
-def _ask_cache(action: str, cache: str | None, on_event: commands.OnEvent) -> CacheListing:
-    return commands.ask("cache", {"cache": cache, "clear": action == "clear"}, CacheListing, on_event=on_event)
+def _ask_cache(action: str, **values: Any) -> CacheListing:
+    return commands.cache(clear=action == "clear", **values)
 
 
 inspect = _command(commands.inspect, _show_inspection)

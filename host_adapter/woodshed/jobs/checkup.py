@@ -27,7 +27,8 @@ Question = Callable[..., Checkup]
 
 _REINSTALL = "Run `python bootstrap.py doctor` in a fresh checkout, or `pip install .` in this one."
 _MEND_TRAINER = "In a checkout, run `python bootstrap.py doctor`. In an app, call `woodshed.install_trainer(folder)`."
-_EXTRAS = {"mcp": "`woodshed mcp`", "tensorboard": "--loggers tensorboard", "wandb": "--loggers wandb"}
+_HOST_EXTRAS = {"mcp": "`woodshed mcp`"}
+_TRAINER_EXTRAS = {"tensorboard": "--loggers tensorboard", "wandb": "--loggers wandb"}
 
 
 def version(distribution: str) -> str | None:
@@ -37,7 +38,7 @@ def version(distribution: str) -> str | None:
         return None
 
 
-def _versions() -> Iterator[Finding]:
+def _versions(python: Place | None) -> Iterator[Finding]:
     yield Finding(topic="System", text=f"{platform.platform()}, Python {platform.python_version()} ({sys.executable})")
     if not version("woodshed"):
         yield Finding(topic="Versions", text="Woodshed is not installed", level="lack", remedy=_REINSTALL)
@@ -49,7 +50,9 @@ def _versions() -> Iterator[Finding]:
     if missing:
         # They may all be in the interpreter that `python` names, so the trainer's own start decides what is fatal.
         yield Finding(topic="Versions", text=f"not installed: {', '.join(missing)}", level="lack", remedy=_REINSTALL)
-    for name, use in _EXTRAS.items():
+    # What is installed here says nothing of another interpreter's loggers.
+    extras = _HOST_EXTRAS if python else _HOST_EXTRAS | _TRAINER_EXTRAS
+    for name, use in extras.items():
         number = version(name)
         if number:
             yield Finding(topic="Extras", text=f"{name} {number}")
@@ -105,7 +108,7 @@ def examine(
         raise
     except (WoodshedError, OSError) as error:
         raise WoodshedError(redact(worded(str(error), wording))) from None
-    checkup.findings[:0] = _versions()
+    checkup.findings[:0] = _versions(python)
     return redacted(worded(checkup, wording), redact)
 
 

@@ -115,7 +115,7 @@ def resume(
     except SettingsError as error:
         at_fault = {name: value for name, value in {**options, "config": config}.items() if name == error.argument}
         refusal = Refusal(argument=error.argument, run=str(folder.path), changes=changes | at_fault)
-        remedy = remedy_of(refusal, host.root if host else None)
+        remedy = remedy_of(refusal, host.root, host.python) if host else remedy_of(refusal)
         if remedy:
             raise ResumeRefused(str(error), error.argument, remedy) from None
         raise
