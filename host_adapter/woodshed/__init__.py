@@ -7,6 +7,7 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
     from woodshed_schemas.events import Event
+    from woodshed_schemas.protocol.evaluation import Evaluation
     from woodshed_schemas.protocol.items import Inspection, Item
     from woodshed_schemas.protocol.report import Report, Summary
     from woodshed_schemas.protocol.requests import (
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
     from .jobs.checkup import doctor
     from .jobs.commands import CommandStopped, cache, inspect, label, plan, prepare
+    from .jobs.evaluating import evaluate
     from .jobs.installing import install_trainer
     from .jobs.job import Job
     from .jobs.listening import compare, export, kept_steps, sample
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 # add half to its size.
 _MODULES = {
     "woodshed_schemas.events": ["Event"],
+    "woodshed_schemas.protocol.evaluation": ["Evaluation"],
     "woodshed_schemas.protocol.items": ["Inspection", "Item"],
     "woodshed_schemas.protocol.report": ["Report", "Summary"],
     "woodshed_schemas.protocol.requests": [
@@ -52,6 +55,7 @@ _MODULES = {
     "woodshed_schemas.runs.folder": ["Overview", "State", "Status"],
     ".jobs.checkup": ["doctor"],
     ".jobs.commands": ["CommandStopped", "cache", "inspect", "label", "plan", "prepare"],
+    ".jobs.evaluating": ["evaluate"],
     ".jobs.installing": ["install_trainer"],
     ".jobs.job": ["Job"],
     ".jobs.listening": ["compare", "export", "kept_steps", "sample"],
@@ -66,6 +70,7 @@ __all__ = [
     "Checkup",
     "CommandStopped",
     "Comparison",
+    "Evaluation",
     "Event",
     "Inspection",
     "Item",
@@ -91,6 +96,7 @@ __all__ = [
     "cache",
     "compare",
     "doctor",
+    "evaluate",
     "export",
     "inspect",
     "install_trainer",

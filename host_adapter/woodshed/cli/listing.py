@@ -1,18 +1,20 @@
 """`woodshed status` and `woodshed list`."""
 
 from pathlib import Path
-from typing import Any
 
-from woodshed_schemas.display.flags import as_typed
+from woodshed_schemas.display.flags import as_typed, flag
 from woodshed_schemas.display.units import duration, size
-from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.errors import Exit, SettingsError
 from woodshed_schemas.messages import counted
 from woodshed_schemas.runs.finishing import finishing_changes
 from woodshed_schemas.runs.folder import FINAL_STATES, Overview, RunFolder
 from woodshed_schemas.runs.kept_steps import listed
+from woodshed_schemas.settings.recipe import value_in_words
 
-from ..jobs.overview import describe, find_adapters, find_runs
+from ..jobs import overview
+from ..jobs.overview import ListedRun, UnreadableRun, describe, find_adapters
 from ..jobs.refusals import remedy_of
+from ..jobs.standings import OTHER_TESTS, gain_in_words, has_several_tests
 from .refusals import worded
 from .screen import command_line, near, place, print_json, say, spoken, table
 
@@ -75,40 +77,44 @@ def _steps(done: int, total: int) -> str:
     return f"{done}/{total or '?'}"
 
 
-def _entry(run: Path) -> dict[str, Any]:
-    """One damaged run must not hide the others."""
-    try:
-        return {"path": str(run), **describe(run).model_dump()}
-    except WoodshedError as error:
-        return {"path": str(run), "state": "unreadable", "error": str(error)}
-
-
-def _row(run: dict[str, Any]) -> tuple[str, ...]:
-    if run["state"] == "unreadable":
-        return near(run["path"]), run["state"], "", "", run["error"]
-    verdict = (run["verdict"] or "").replace("_", " ")
+def _row(run: ListedRun | UnreadableRun, *, name_tests: bool) -> tuple[str, ...]:
+    if isinstance(run, UnreadableRun):
+        return near(run.path), run.state, "", "", "", run.error
+    differs = {name: near(value) if name == "data" else value for name, value in run.differs.items()}
     return (
-        near(run["path"]),
-        run["state"],
-        _steps(run["global_step"], run["total_steps"]),
-        verdict,
-        near(run["model"]) if run["model"] else "",
+        near(run.path),
+        run.state,
+        _steps(run.global_step, run.total_steps),
+        (run.verdict or "").replace("_", " "),
+        gain_in_words(run, name_test=name_tests),
+        near(run.model) if run.model else "",
+        ", ".join(f"{flag(name)} {value_in_words(value)}" for name, value in differs.items()),
     )
+
+
+def _show_runs(runs: list[ListedRun | UnreadableRun]) -> None:
+    readable = [run for run in runs if isinstance(run, ListedRun)]
+    several_tests = has_several_tests(readable)
+    differing = "Settings that differ" if any(run.differs for run in readable) else ""
+    header = ("Run", "State", "Step", "Verdict", "Gain", "Model", differing)
+    table((_row(run, name_tests=several_tests) for run in runs), header)
+    if several_tests:
+        say(OTHER_TESTS)
+    for run in readable:
+        _warn(run.damage)
 
 
 def list_folder(folder: str, as_json: bool) -> Exit:
     top = place(folder, "folder")
     if not top.is_dir():
         raise SettingsError(f"{top} is not a folder; check the path.", "folder")
-    runs = [_entry(run) for run in find_runs(top)]
+    runs = overview.runs(top)
     adapters = find_adapters(top)
     if as_json:
-        print_json({"runs": runs, "adapters": adapters})
+        print_json({"runs": [run.model_dump() for run in runs], "adapters": adapters})
         return Exit.DONE
     if runs:
-        table(map(_row, runs), ("Run", "State", "Step", "Verdict", "Model"))
-    for run in runs:
-        _warn(run.get("damage", []))
+        _show_runs(runs)
     if runs and adapters:
         say("")
     if adapters:

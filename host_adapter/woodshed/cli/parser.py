@@ -8,6 +8,7 @@ from typing import Any, get_args
 from woodshed_schemas.display.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.display.flags import Parser, add_flags, fields_of, read_settings_file, unknown, with_file
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.protocol.evaluation import EvaluateRequest
 from woodshed_schemas.protocol.requests import (
     PER_CLIP,
     CacheRequest,
@@ -33,6 +34,7 @@ COMMANDS = {
     "resume": "Wake a paused run, or carry on a stopped or interrupted one.",
     "sample": "Make a piece of music or a picture, with or without your adapter.",
     "compare": "Hear a run's steps and strengths beside the base model, on one page.",
+    "evaluate": "Rank runs and adapters on the same songs, without training.",
     "export": "Write an adapter for the program that you make music in.",
     "list": "Show the runs and adapters under a folder.",
     "cache": "List or clear the encoded songs and pictures.",
@@ -46,6 +48,7 @@ _CHOICE = ("skip", "min_seconds", "group_versions", "labels")
 _SCAN = (*_CHOICE, "model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
 _ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
 _LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE, "speech_model")}
+_LISTED["evaluate"] = (*_SCAN, "clip_seconds", "validation_levels", "seed", "device", "precision", "memory", "threads")
 
 
 def overview() -> Parser:
@@ -69,7 +72,7 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
     if command not in ("mcp", "studio"):
         parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
-    if command in ("train", "resume", "mcp", "studio", "doctor"):
+    if command in ("train", "resume", "mcp", "studio", "doctor", "evaluate"):
         parser.add_argument("--python", metavar="EXE", help="Another interpreter for the trainer.")
     if command in ("status", "pause", "stop", "resume"):
         parser.add_argument("run", metavar="RUN", help="The run's folder.")
@@ -162,6 +165,12 @@ def _add_own(parser: Parser, command: str) -> None:
             add("--steps-kept", metavar="N,N", help=helps["steps_kept"])
             add("--strengths", metavar="X,X", help=helps["strengths"])
             _add_settings(parser, sample_sections(), None, skip=PER_CLIP)
+        case "evaluate":
+            parser.usage = "%(prog)s ADAPTER... --data DIR [--model MODEL] [settings]"
+            fields = EvaluateRequest.model_fields
+            add("adapters", nargs="+", metavar="ADAPTER", help=fields["adapters"].description)
+            add("--data", required=True, metavar="DIR", help=fields["data"].description)
+            _add_settings(parser, training_sections(), _LISTED[command], skip=("data",))
         case "export":
             run, target, out = (ExportRequest.model_fields[name] for name in ("run", "target", "out"))
             add("run", metavar="RUN", help=run.description)

@@ -20,13 +20,14 @@ from woodshed_schemas.runs.kept_steps import kept_steps
 from .keywords import Place
 from .launch import checked_path
 from .result import newest_checkpoint
+from .standings import Standing, standings
 from .status import Run, out_of_reach, run_folder
 from .status import status as true_status
 
 RUN_DEPTH = 6  # how far below a folder runs are looked for
 
 
-class ListedRun(Overview):
+class ListedRun(Overview, Standing):
     path: Path
 
 
@@ -51,16 +52,17 @@ def status(run: Run) -> Overview:
 
 
 def runs(root: Place) -> list[ListedRun | UnreadableRun]:
-    """Every run under a folder, by name, each with its `path` and its status."""
+    """Every run under a folder, by name, each with its `path`, its status, its gain and the settings that differ."""
     given = checked_path(root, "root")
     if not given.strip() or not os.path.isdir(given):
         raise SettingsError(f"{given!r} is not a folder; check the path.", "root")
-    return [_listed(run) for run in find_runs(Path(os.path.abspath(given)))]
+    found = standings(find_runs(Path(os.path.abspath(given))))
+    return [_listed(run, standing) for run, standing in found.items()]
 
 
-def _listed(run: Path) -> ListedRun | UnreadableRun:
+def _listed(run: Path, standing: Standing) -> ListedRun | UnreadableRun:
     try:
-        return ListedRun(**vars(status(run)), path=run)
+        return ListedRun(**vars(status(run)), **vars(standing), path=run)
     except WoodshedError as error:
         return UnreadableRun(path=run, error=str(error))
 

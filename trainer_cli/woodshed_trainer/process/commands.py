@@ -10,6 +10,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
 from woodshed_schemas.messages import packed
 from woodshed_schemas.protocol.requests import HubListing, Prepared
+from woodshed_schemas.runs.evaluating import resolve_evaluate
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
 from woodshed_schemas.settings import SongSettings
@@ -89,6 +90,13 @@ def compare(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseMod
     return comparing.compare(asked.request, asked.steps, shared, watch, shelf)
 
 
+def evaluate(values: Values, watch: Watch) -> BaseModel:
+    asked = resolve_evaluate(values, hub_files)
+    from ..listening import evaluating
+
+    return evaluating.evaluate(asked, watch)
+
+
 def export(values: Values, watch: Watch) -> BaseModel:
     request, choice = resolve_export(values)
     from ..listening import chosen
@@ -107,6 +115,7 @@ COMMANDS: dict[str, Command] = {
     "prepare": prepare,
     "sample": sample,
     "compare": compare,
+    "evaluate": evaluate,
     "export": export,
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),

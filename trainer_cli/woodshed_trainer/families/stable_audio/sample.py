@@ -1,8 +1,6 @@
 """`woodshed sample`."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.models.adapters import adapter_file
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ...adapters import Adapters
-from ...adapters.layer import swap
 from ...data.songs.audio import check_writable, write_audio
 from ...diffusion.shifts import shift
 from ...runtime.watch import Watch
@@ -24,13 +19,12 @@ from ..faults import warn_of_sample
 from ..rig import Progress, Rig
 from ..rounding import for_playing
 from ..sample_files import read_noise, tags_of, write_latents
-from . import comfyui
-from .adapter_file import Saved, apply_saved, read_adapter
+from .adapter_file import Saved
 from .layout import Layout
-from .load import layer_weights
 from .loaded import Loaded
 from .locating import locate
-from .model import Condition, Network
+from .model import Condition
+from .playing import playing_adapter, read_any
 from .sampling import DISTILLED_STEPS, GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import prompt_with
 from .vae import tiling
@@ -67,31 +61,6 @@ def _sampler(request: SampleRequest, layout: Layout, seconds: float) -> Sampler:
     return Sampler(times, layout.objective, "renoise" if distilled else "euler", guidance)
 
 
-def _apply(network: Network, saved: Saved | Path, watch: Watch) -> Adapters:
-    """An official adapter, or the file of one for ComfyUI."""
-    if isinstance(saved, Saved):
-        return apply_saved(network, saved, Cache(None, watch))
-    layers = network.layers()
-    stored = layer_weights(network.layout)
-    modules = comfyui.read_modules(saved, {name: stored[name] for name in layers})
-    for name, module in modules.items():
-        swap(layers[name], module)
-    return Adapters(layers, modules)
-
-
-@contextmanager
-def _playing(network: Network, saved: Saved | Path | None, strength: float, watch: Watch) -> Iterator[None]:
-    """The network stays loaded, so it is left bare even if the adapter is refused half way."""
-    try:
-        if saved:
-            _apply(network, saved, watch).set_strength(strength)
-        yield
-    finally:
-        for layer in network.layers().values():
-            if getattr(layer, "adapter", None):
-                swap(layer, None)
-
-
 def _latents(
     request: SampleRequest, loaded: Loaded, saved: Saved | Path | None, *, undecoded: bool
 ) -> tuple[Tensor, int, float, Progress]:
@@ -122,7 +91,7 @@ def _latents(
         fast_passes=None if sampler.solver == "renoise" else len(starts) * (request.steps or DISTILLED_STEPS),
     )
     condition = Condition(hardware.put(text["rows"]), seconds)
-    with _playing(network, saved, request.strength, watch), hardware.autocast():
+    with playing_adapter(network, saved, request.strength, Cache(None, watch)), hardware.autocast():
         made = [
             generate(network, hardware.put(start), condition, sampler, generator, before_pass=progress.before_pass)
             for start in starts
@@ -152,8 +121,7 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     unused = [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]
     if unused:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")
-    file = adapter_file(request.adapter) if request.adapter else None
-    saved = read_adapter(file) if file and not comfyui.has_comfyui_keys(file) else file
+    saved = read_any(request.adapter) if request.adapter else None
     layout = locate(request.model, watch, bases=isinstance(saved, Saved) and saved.recipe.needs_bases).layout
     watch.note(layout.sources_note)
     hardware = for_playing(rig.hardware, request.precision, layout.transformer["embed_dim"])

@@ -12,7 +12,7 @@ import torch
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...adapters import choose
+from ...adapters import Weights, choose
 from ...data.draw import Draw
 from ...diffusion.coupling import coupled_noise
 from ...diffusion.shifts import shift_by_length
@@ -24,13 +24,15 @@ from ..adapter_trainee import Adapted, AdapterTrainee
 from ..song_settings import adapter_recipe, level_sampler, starting_adapter
 from ..trainee import Loss, Rendering
 from . import export, previews
-from .adapter_file import adapt, read_adapter, swapped_in
+from .adapter_file import Saved, adapt, read_adapter, swapped_in
 from .encoding import Encodings, drawn_window
 from .estimates import StableAudioAssignment, StableAudioCosts
 from .layout import Layout
 from .load import LOWERED, load_network
+from .locating import locate
 from .loss import Clip, Weighting, clip_loss
 from .model import Network
+from .playing import playing_adapter, read_any
 from .sampling import STEPS, schedule
 
 
@@ -97,8 +99,20 @@ class StableAudio(AdapterTrainee[StableAudioSettings, Layout]):
         return swapped_in(self.adapters)
 
     def _playing(self, folder: Path) -> AbstractContextManager[None]:
-        saved = read_adapter(folder)
-        return swapped_in(self.adapters, saved.rescaled(adapter_recipe(self.settings).scale), saved.file)
+        saved = read_any(folder)
+        own = adapter_recipe(self.settings)
+        # The trained adapters can hold their own file even while the frozen weights are sharded or in int8.
+        if isinstance(saved, Saved) and self._can_hold(saved):
+            return swapped_in(self.adapters, saved.rescaled(own.scale), saved.file)
+        if isinstance(saved, Saved) and saved.recipe.needs_bases:
+            locate(self.settings.model, self.watch, bases=True)
+        return playing_adapter(self.network, saved, 1, self.encodings.cache)
+
+    def _can_hold(self, saved: Saved) -> bool:
+        def shapes(weights: Weights) -> dict[tuple[str, str], torch.Size]:
+            return {(layer, name): tensor.shape for layer, own in weights.items() for name, tensor in own.items()}
+
+        return shapes(saved.weights) == shapes(self.adapters.weights())
 
     def preview(self, *, base: bool) -> Iterator[Rendering]:
         return previews.render(self.network, self.encodings, self.costs.trained, base=base)
