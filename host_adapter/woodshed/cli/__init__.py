@@ -57,6 +57,7 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "prepare": answers.prepare,
     "sample": answers.sample,
     "compare": answers.compare,
+    "evaluate": answers.evaluate,
     "export": answers.export,
     "cache": answers.cache,
     "demo": demo.demo,

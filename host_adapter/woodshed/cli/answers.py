@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from woodshed_schemas.display.units import duration, size
 from woodshed_schemas.errors import Exit
 from woodshed_schemas.messages import counted
+from woodshed_schemas.protocol.evaluation import Evaluated, Evaluation
 from woodshed_schemas.protocol.items import Inspection, Item, main_versions
 from woodshed_schemas.protocol.requests import CacheListing, Comparison, LabelsWritten, Plan, Prepared, Written
 
-from ..jobs import commands, listening
+from ..jobs import commands, evaluating, listening
 from .progress import side_progress
 from .screen import near, print_json, say, spoken, table
 
@@ -143,6 +144,21 @@ def _show_comparison(comparison: Comparison) -> None:
     say(f"Open {near(comparison.page)} in a browser.", style="bold")
 
 
+def _ranking_row(adapter: Evaluated) -> tuple[object, ...]:
+    seen = str(len(adapter.trained_on)) if adapter.past_known else "unknown"
+    if adapter.loss is None:
+        return adapter.rank, adapter.name, "not finite", "", "", seen
+    proven = "yes" if adapter.beats_base else "no"
+    return adapter.rank, adapter.name, f"{adapter.loss:.5f}", f"{adapter.gain:.2%}", proven, seen
+
+
+def _show_evaluation(evaluation: Evaluation) -> None:
+    rows = [_ranking_row(adapter) for adapter in sorted(evaluation.adapters, key=lambda adapter: adapter.rank)]
+    base = ("", "The base model", f"{evaluation.base_loss:.5f}", "", "", "")
+    table([*rows, base], ("Rank", "Adapter", "Loss", "Gain", "Proven gain", "Trained on"))
+    say("", *spoken(evaluation.message).splitlines())
+
+
 def _show_cache(listing: CacheListing) -> None:
     if listing.kinds:
         table(
@@ -162,5 +178,6 @@ plan = _command(commands.plan, _show_plan)
 prepare = _command(commands.prepare, _show_prepared)
 sample = _command(listening.sample, _show_written)
 compare = _command(listening.compare, _show_comparison)
+evaluate = _command(evaluating.evaluate, _show_evaluation)
 export = _command(listening.export, _show_written)
 cache = _command(_ask_cache, _show_cache)
