@@ -25,7 +25,7 @@ _PHASE_TITLES = {
     "plan": "Planning",
     "caption": "Describing",
     "preview": "Previewing",
-    "sample": "Sampling",
+    "sample": "Creating",
     "compare": "Comparing",
     "save": "Saving",
     "check": "Checking",

@@ -151,6 +151,7 @@ class SampleKeywords(TypedDict, total=False):
     step: int | None
     strength: float | None
     prompt: str | None
+    prompts_file: Place | None
     add_trigger: bool | None
     lyrics: str | None
     lyrics_file: Place | None
@@ -159,6 +160,7 @@ class SampleKeywords(TypedDict, total=False):
     timesignature: str | int | None
     language: str | None
     seconds: float | None
+    fast: bool | None
     steps: int | None
     guidance: float | None
     shift: float | None
@@ -189,6 +191,7 @@ class ClipKeywords(TypedDict, total=False):
     timesignature: str | int | None
     language: str | None
     seconds: float | None
+    fast: bool | None
     steps: int | None
     guidance: float | None
     shift: float | None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from woodshed_schemas.errors import WoodshedError, first_line
-from woodshed_schemas.events import Event, Phase, Warn
+from woodshed_schemas.events import Event, Note, Phase, Warn
 
 # Each lane runs one task at a time. A heavy task loads a model, so it also takes turns with training.
 Lane = Literal["heavy", "scan", "short", "convert"]
@@ -25,6 +25,7 @@ class Task:
     state: Literal["waiting", "running", "done", "failed", "cancelled"] = "waiting"
     blocking_run: str | None = None  # the run that it waits for
     phase: Phase | None = None
+    latest_note: str = ""  # such as a download's size, or how long the work will take
     warnings: list[str] = field(default_factory=list)
     result: Any = None
     error: WoodshedError | None = None
@@ -47,6 +48,8 @@ class Task:
     def note(self, event: Event) -> None:
         if isinstance(event, Phase):
             self.phase = event
+        elif isinstance(event, Note):
+            self.latest_note = event.message
         elif isinstance(event, Warn):
             self.warnings.append(event.message)
 

@@ -27,6 +27,9 @@ class SampleRequest(Checked):
     step: StepNumber = None
     strength: Strength = 1
     prompt: str = Field("", max_length=20_000, description="The caption.")
+    prompts_file: Location | None = Field(
+        None, description="A file with a prompt on each line, to make a take of each."
+    )
     add_trigger: bool = Field(True, description="Add the adapter's trigger to a prompt that lacks it.")
     lyrics: str | None = Field(None, max_length=100_000, description="The lyrics. Default: an instrumental.")
     lyrics_file: Location | None = Field(None, description="A file that holds the lyrics.")
@@ -37,6 +40,7 @@ class SampleRequest(Checked):
     )
     language: str | None = Field(None, max_length=20, description="The lyrics' language code.")
     seconds: float | None = Field(None, ge=0.2, le=600, description="Length. Default: 30, or what the lyrics need.")
+    fast: bool = Field(False, description="Play on the few-step model of the same size: turbo, or the distilled one.")
     steps: int | None = Field(None, ge=1, le=1000, description="Sampling steps. Default: the model's own.")
     guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
     shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
@@ -67,13 +71,6 @@ class SampleRequest(Checked):
         if self.planner_adapter:
             found["planner_adapter"] = (self.planner_adapter, None if found else self.step)
         return found
-
-    @property
-    def take_paths(self) -> list[Path]:
-        """Several takes are numbered: try-1.wav, try-2.wav."""
-        if self.takes == 1 or not self.out.name:
-            return [self.out]
-        return [self.out.with_stem(f"{self.out.stem}-{number}") for number in range(1, self.takes + 1)]
 
     @property
     def take_seeds(self) -> list[int]:
@@ -130,7 +127,7 @@ class CompareRequest(Checked):
 
 
 # The settings of `sample` that `compare` decides for each clip.
-PER_CLIP = frozenset({"out", "adapter", "step", "strength", "prompt", "noise"})
+PER_CLIP = frozenset({"out", "adapter", "step", "strength", "prompt", "prompts_file", "noise"})
 
 
 class ComparedClip(BaseModel):

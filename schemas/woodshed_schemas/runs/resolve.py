@@ -12,8 +12,9 @@ from typing import Any
 from ..errors import SettingsError
 from ..files import check_unused
 from ..messages import setting
+from ..models.few_step import few_step_model
 from ..models.names import HUB_ID
-from ..models.planner import planner_name
+from ..models.planner import codes_model_beside, planner_name
 from ..protocol.requests import LabelRequest, SampleRequest
 from ..settings import FAMILIES, PlannerSettings, Settings, SongSettings, validated
 from ..settings.changes import Change, change_of
@@ -29,6 +30,7 @@ from .local_model import model_in_file, model_in_folder
 from .migrations import former_defaults
 from .planned_sample import trained_codes_model, with_planner
 from .starting_shape import LAYER_SETTINGS, SHAPE_SETTINGS, starting_shape
+from .takes import takes_of
 
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
@@ -229,9 +231,23 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
         )
     if request.noise and request.takes > 1:
         raise SettingsError("Takes differ by their seeds, and noise replaces the seed; give one or the other.", "takes")
-    for path in request.take_paths:
-        check_unused(path)
-    return with_planner(request)
+    for take in takes_of(request):
+        check_unused(take.out)
+    return with_planner(_on_few_step_model(request) if request.fast else request)
+
+
+def _on_few_step_model(request: SampleRequest) -> SampleRequest:
+    """A planner makes no sound, so there it is the variant that renders its plan."""
+    name = "model"
+    family = request.family
+    model = request.model
+    if FAMILIES[family] is PlannerSettings:
+        name = "codes_model"
+        family = "acestep"
+        model = request.codes_model or codes_model_beside(Path(model))
+    published = FAMILIES[family].short_names.get(model) or model
+    found = few_step_model(family, published)
+    return request.model_copy(update={name: model if found == published else found})
 
 
 def resolve_label(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[LabelRequest, SongSettings]:

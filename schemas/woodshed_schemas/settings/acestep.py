@@ -11,7 +11,7 @@ from ..models.acestep import MAIN_REPO, SILENCE, VARIANTS, holds_whole_model, is
 from ..models.model_file import ModelFile
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Commas, Model
-from .players import COMFYUI, Player
+from .players import COMFYUI, Program
 from .songs import FlowSettings, Guide, MostSteps, Passes
 
 LONGEST_SECONDS = 600  # that the model generates
@@ -30,13 +30,13 @@ class AceStepSettings(FlowSettings):
     }
     family_title: ClassVar = "ACE-Step"
     players: ClassVar = (
-        Player(
+        Program(
             "acestep",
             "give the folder as the LoRA path, with quantisation off. Keep dots out of its name.",
             needs_folder=True,
         ),
         COMFYUI,
-        Player("diffusers", "pass its path to `AceStepPipeline.load_lora_weights`."),
+        Program("diffusers", "pass its path to `AceStepPipeline.load_lora_weights`."),
     )
     hub_hint: ClassVar = r"^(?!.*(5Hz-lm|planner)).*ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"

@@ -36,7 +36,7 @@ from .changes import (
     Training,
 )
 from .names import nearest_name
-from .players import Player
+from .players import Program
 
 
 def _named(value: Any) -> Any:
@@ -128,7 +128,7 @@ class Settings(Checked):
     fewest_to_hold_out: ClassVar[int] = 5  # with fewer items, none is held out by default
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
-    players: ClassVar[tuple[Player, ...]]
+    players: ClassVar[tuple[Program, ...]]
 
     @classmethod
     def holds_model(cls, folder: Path) -> bool:

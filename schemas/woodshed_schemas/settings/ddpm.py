@@ -11,7 +11,7 @@ from ..errors import SettingsError
 from ..messages import setting
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
-from .players import Player
+from .players import Program
 
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
 ResizeMode = Literal["fit", "fill", "stretch"]
@@ -27,7 +27,7 @@ class DdpmSettings(Settings):
     medium: ClassVar[Literal["songs", "pictures"]] = "pictures"
     short_names: ClassVar = {"ddpm": None}
     family_title: ClassVar = "DDPM"
-    players: ClassVar = (Player("diffusers", "load it with `DDPMPipeline.from_pretrained`.", needs_folder=True),)
+    players: ClassVar = (Program("diffusers", "load it with `DDPMPipeline.from_pretrained`.", needs_folder=True),)
     hub_hint: ClassVar = r"ddpm"
 
     @classmethod

@@ -13,7 +13,7 @@ from ..models.planner import SHORT_NAMES, codes_model_beside, holds_planner, lis
 from .acestep import LONGEST_SECONDS
 from .changes import Measurements, Origin, Training
 from .common import Accumulate, Model, Rate
-from .players import Player
+from .players import Program
 from .songs import ConditionDropout, Dropout, Passes, Rank, SongSettings
 
 
@@ -22,12 +22,12 @@ class PlannerSettings(SongSettings):
     hub_hint: ClassVar = r"5Hz-lm|ace-?step.*planner"
     family_title: ClassVar = "the planner"
     players: ClassVar = (
-        Player(
+        Program(
             "acestep",
             "put the folder under checkpoints/, choose it as the 5Hz LM and turn Think on.",
             needs_folder=True,
         ),
-        Player(
+        Program(
             "comfyui",
             "put the .safetensors file in models/loras, choose it in the Load LoRA node that has a CLIP input, "
             "and keep `generate_audio_codes` on.",

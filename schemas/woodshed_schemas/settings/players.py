@@ -10,7 +10,7 @@ PROGRAMS = {
 }
 
 
-class Player(NamedTuple):
+class Program(NamedTuple):
     name: str  # among PROGRAMS
     loading: str  # how it is given the export, in words that can follow "For ComfyUI,"
     needs_folder: bool = False
@@ -20,4 +20,4 @@ class Player(NamedTuple):
         return PROGRAMS[self.name]
 
 
-COMFYUI = Player("comfyui", "put the .safetensors file in models/loras and choose it in a Load LoRA node.")
+COMFYUI = Program("comfyui", "put the .safetensors file in models/loras and choose it in a Load LoRA node.")

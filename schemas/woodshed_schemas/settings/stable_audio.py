@@ -17,7 +17,7 @@ from ..models.model_file import ModelFile
 from ..models.stable_audio import CONFIG, holds_whole_model, is_model_file, objective_of, read_adapter_header, repo_of
 from .changes import Fixed, Measurements, Previews, Training
 from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
-from .players import COMFYUI, Player
+from .players import COMFYUI, Program
 from .songs import WINDOW_SECONDS, ConditionDropout, Dropout, FlowSettings, Guide, Rank
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
@@ -102,7 +102,7 @@ class StableAudioSettings(FlowSettings):
         "stable-audio-medium": "stabilityai/stable-audio-3-medium-base",
     }
     family_title: ClassVar = "Stable Audio"
-    players: ClassVar = (Player("stable-audio", "give the .safetensors file to `model.load_lora`."), COMFYUI)
+    players: ClassVar = (Program("stable-audio", "give the .safetensors file to `model.load_lora`."), COMFYUI)
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0

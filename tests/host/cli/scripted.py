@@ -65,6 +65,8 @@ def train(run, settings):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if "--serve" in sys.argv:
+        sys.exit(answer(json.loads(sys.stdin.readline())["values"]))
     if "--command" in sys.argv:
         sys.exit(answer(json.load(sys.stdin)))
     spec = Path(sys.argv[sys.argv.index("--spec") + 1])

@@ -14,7 +14,7 @@ from woodshed_schemas.messages import worded
 from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.runs.any_adapter import short_name
 from woodshed_schemas.settings import FAMILIES, SongSettings
-from woodshed_schemas.settings.players import Player
+from woodshed_schemas.settings.players import Program
 
 Notes = Mapping[str, Any]  # what an adapter's file says about itself
 _RECIPE = ("lr", "optimizer", "schedule", "batch_size", "accumulate", "dropout", "seed")
@@ -40,14 +40,14 @@ class Advice:
     about: Sequence[str] = ()
     hearing: str = "--model MODEL --adapter FOLDER"
 
-    def for_player(self, player: Player, first: str = "") -> str:
+    def for_player(self, player: Program, first: str = "") -> str:
         return f"For {player.title}, {first}{player.loading} {self.in_player.get(player.name, '')}".strip()
 
 
 def write_readme(
     folder: Path,
     advice: Advice,
-    players: Sequence[Player],
+    players: Sequence[Program],
     direct: Sequence[str],
     remarks: Sequence[str] = (),
     card: Card | None = None,

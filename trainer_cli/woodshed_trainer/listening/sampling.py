@@ -8,6 +8,7 @@ from woodshed_schemas.errors import NameTakenError
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 from woodshed_schemas.runs.any_adapter import find_adapter
 from woodshed_schemas.runs.kept_steps import choose
+from woodshed_schemas.runs.takes import takes_of
 from woodshed_schemas.settings import FAMILIES
 
 from ..data.labels.trigger import adapter_trigger, with_trigger
@@ -37,9 +38,8 @@ def triggered(request: SampleRequest, prompts: Sequence[str]) -> tuple[list[str]
 
 @contextmanager
 def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[SampleRequest, list[str]]]:
-    """The request with each adapter's exported folder and trigger, and what to say of that."""
+    """The request with each adapter's exported folder, and what to say of that."""
     remarks = []
-    (prompt,), added = triggered(request, [request.prompt])
     with ExitStack() as stack:
         for index, (name, (path, step)) in enumerate(request.adapters.items()):
             if FAMILIES[request.family].medium == "pictures" and choose(path, step, name) is None:
@@ -50,35 +50,40 @@ def with_adapters(request: SampleRequest, watch: Watch) -> Iterator[tuple[Sample
             if found.choice:
                 remarks.append(found.choice.words)
                 request = request.model_copy(update={"step": request.step if index else found.choice.step})
-        remarks += [f"Added the trigger {word!r}, so the prompt is {prompt!r}." for word in added]
-        yield request.model_copy(update={"prompt": prompt}), remarks
+        yield request, remarks
 
 
 def sample(asked: SampleRequest, watch: Watch, shelf: Shelf | None = None) -> Written:
     """`shelf` is a player's, which outlasts the request."""
     asked, of_length = fitted_to_lyrics(asked)
     with with_adapters(asked, watch) as (request, remarks):
-        takes = _takes(request, watch, shelf)
+        takes = takes_of(request, watch.warn)
+        prompts, added = triggered(asked, [take.prompt for take in takes])
+        takes = [take.model_copy(update={"prompt": prompt}) for take, prompt in zip(takes, prompts, strict=True)]
+        written = _made(takes, watch, shelf)
+    where = " to each prompt that lacked it" if request.prompts_file else f", so the prompt is {prompts[0]!r}"
+    remarks += [f"Added the trigger {word!r}{where}." for word in added]
     remarks += of_length
-    remarks += dict.fromkeys(take.message for take in takes)
+    remarks += dict.fromkeys(take.message for take in written)
     if request.takes > 1:
-        remarks.append(f"The takes have the seeds {request.take_seeds[0]} to {request.take_seeds[-1]}, in order.")
-    paths = [take.path for take in takes]
+        whose = "Each prompt's" if request.prompts_file else "The"
+        remarks.append(f"{whose} takes have the seeds {request.take_seeds[0]} to {request.take_seeds[-1]}, in order.")
+    paths = [take.path for take in written]
     return Written(path=paths[0], paths=paths, step=request.step, message="\n".join(filter(None, remarks)))
 
 
-def _takes(request: SampleRequest, watch: Watch, shelf: Shelf | None) -> list[Written]:
-    batch = Batch("sample", request.takes, sample_hardware(request, watch), watch, shelf)
-    if request.takes == 1:
-        return [batch.sample(request, "")]
-    takes = []
+def _made(takes: list[SampleRequest], watch: Watch, shelf: Shelf | None) -> list[Written]:
+    batch = Batch("sample", len(takes), sample_hardware(takes[0], watch), watch, shelf)
+    if len(takes) == 1:
+        return [batch.sample(takes[0], "")]
+    written = []
     refusals = []
-    for out, seed in zip(request.take_paths, request.take_seeds, strict=True):
+    for take in takes:
         try:
-            takes.append(batch.sample(request.model_copy(update={"out": out, "seed": seed, "takes": 1}), out.name))
+            written.append(batch.sample(take, take.out.name))
         except NameTakenError as error:  # one name that is taken must not cost the other takes
             watch.warn(str(error))  # in case a stop comes before the end
             refusals.append(str(error))
     if refusals:
         raise NameTakenError(" ".join(refusals), "out")
-    return takes
+    return written

@@ -10,6 +10,7 @@ from typing import Any
 from woodshed_schemas.display.units import size
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
+from woodshed_schemas.models.model_file import Parts
 from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.settings import Settings
 
@@ -28,6 +29,7 @@ from ..speech.listeners import Guesser
 from ..state.checkpoints import Dtypes, RunRecord
 from ..storage.cache import Cache
 from ..storage.locating import Located
+from ..storage.players import dismiss_players
 from . import budget, lengths, precision
 from .budget import Devices, Fit
 from .candidate import Candidate, Timed
@@ -85,13 +87,14 @@ def resolve(
 ) -> Setup:
     """It downloads only configs, so all that it refuses is refused early. `devices` are the ranks, unless given."""
     used = Devices(devices, devices) if devices else Devices(ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    selection = select(settings, saved, used.ranks, ranks, watch)
-    watch.phase("load", 0, 1, "libraries")
+    dismiss_players()  # before the free memory is measured
     kernels.keep_in(settings.cache)
+    # A hub that is down is found out sooner than a folder of songs is read. A saved run has to name its parts first.
+    is_on_hub = saved.found is None and not os.path.isabs(settings.model)
+    located = _located(settings, {}, watch, ranks) if is_on_hub else None
+    selection = select(settings, saved, used.ranks, ranks, watch)
+    located = located or _located(settings, selection.record.parts, watch, ranks)
     family = family_named(settings.family)
-    watch.phase("load", 1, 1, "libraries")
-    parts = selection.record.parts
-    located = ranks.independently(watch, lambda: family.locate(settings, watch, weights=False, parts=parts))
     on_cpu = Assignment(located, settings, hardware.CPU, selection.items, selection.items)
 
     def choose_dtypes() -> Dtypes:
@@ -106,6 +109,13 @@ def resolve(
     setup = fit_to_machine(start, located, guess, None, watch, ranks)
     _check_disk(setup, watch)
     return replace(setup, unheard=ranks.gather(guess.unheard)[0])
+
+
+def _located(settings: Settings, parts: Parts | None, watch: Watch, ranks: Ranks) -> Located[Any]:
+    watch.phase("load", 0, 1, "libraries")
+    family = family_named(settings.family)
+    watch.phase("load", 1, 1, "libraries")
+    return ranks.independently(watch, lambda: family.locate(settings, watch, weights=False, parts=parts))
 
 
 def fit_to_machine(

@@ -33,7 +33,7 @@ from ..work.limits import Absent
 from ..work.studio import Studio
 from .run import to_latest_run
 
-_TYPED = ("prompt", "lyrics", "seconds", "seed", "strengths")
+_TYPED = ("prompt", "lyrics", "bpm", "keyscale", "language", "seconds", "seed", "strengths", "fast")
 
 
 class Compared(BaseModel):
