@@ -4,7 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from woodshed_schemas.errors import Exit, SettingsError
+from woodshed_schemas.errors import Exit, SettingsError, why_unwritten
 from woodshed_schemas.protocol.requests import Demo
 from woodshed_schemas.runs.resolve import check_output
 
@@ -32,7 +32,9 @@ def _claim(out: str | None, kind: str) -> Path:
     try:
         folder.mkdir(parents=True)
     except OSError as error:
-        raise SettingsError(f"{folder} can't be created ({error.strerror}); name another with --out.", "out") from None
+        raise SettingsError(
+            f"{folder} can't be created {why_unwritten(error, 'name another with --out')}", "out"
+        ) from None
     return folder
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from woodshed_schemas.errors import why_unwritten
 from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.messages import unpacked
 from woodshed_schemas.runs.recorder import Fields, Recorder
@@ -55,7 +56,10 @@ def supervise(config: GuardConfig, host: HostPipe) -> Fields:
     except OSError as error:
         culprit = error.filename or config.argv[0]
         argument = "python" if culprit == config.argv[0] else "out"
-        return {"refusal": f"The job can't start with {culprit} ({error.strerror}); check it.", "argument": argument}
+        return {
+            "refusal": f"The job can't start with {culprit} {why_unwritten(error, 'check it')}",
+            "argument": argument,
+        }
     try:
         guard.publish()
         guard.run()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import WoodshedError, why_unwritten
 from woodshed_schemas.files import is_shortage
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 
@@ -121,7 +121,7 @@ class Connection:
             elif isinstance(error, FileNotFoundError) and alive(guard):
                 raise WoodshedError(f"{self.run.path} was moved or deleted; put it back, or stop the job.") from None
             elif alive(guard):
-                raise WoodshedError(f"{self.run.path} can't be written to ({error.strerror}); free it.") from None
+                raise WoodshedError(f"{self.run.path} can't be written to {why_unwritten(error)}") from None
             return
         if path is None:
             if order not in ("leave", "force"):  # even a plain stop, since moving the folder back would let it save

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ..errors import SettingsError
+from ..errors import SettingsError, why_unwritten
 from ..files import check_unused, is_shortage, read_text, write_text
 from ..protocol.report import Kind, Report
 from ..protocol.text import Packed, Text
@@ -231,7 +231,7 @@ class RunFolder:
         except OSError as error:
             check_unused(self.path, OR_RESUME)
             raise SettingsError(
-                f"{self.path} can't be created ({error.strerror}); choose another output folder.", "out"
+                f"{self.path} can't be created {why_unwritten(error, 'choose another output folder')}", "out"
             ) from None
         self.write_settings(settings)
 

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import soundfile
-
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.files import check_unused, new_output
 from woodshed_schemas.protocol.requests import ConvertRequest, Written
@@ -29,8 +27,9 @@ def command(values: dict[str, Any], watch: Watch) -> Written:
 
 def _write_sound(source: Path, out: Path, watch: Watch) -> None:
     from .songs.audio import read_blocks
+    from .songs.sound_files import new_sound
 
-    with soundfile.SoundFile(out, "w", _RATE, 2, "PCM_16") as sound:
+    with new_sound(out, _RATE, 2, "FLAC", "PCM_16") as sound:
         for block in read_blocks(source, _RATE):
             watch.check()
             sound.write(block.T.clip(-1, 1))

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from safetensors import SafetensorError
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import joined, setting
 from woodshed_schemas.models.adapter_header import describe
@@ -83,8 +83,7 @@ def writing(out: Path) -> Iterator[Path]:
         with new_output(out, folder=not is_single_file(out)) as scratch:
             yield scratch
     except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise WoodshedError(f"{out} can't be written ({cause}); free some space or choose another place.") from None
+        raise WoodshedError(f"{out} can't be written {why_unwritten(error)}") from None
 
 
 def write(converted: Converted, export: Export[S], target: str) -> Written:

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from woodshed_schemas.display.printing import printable
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_output
 from woodshed_schemas.protocol.requests import SampleRequest
 
@@ -63,5 +63,4 @@ def write_latents(path: Path, latents: Tensor, codes: Tensor | None = None) -> N
         with new_output(path) as scratch:
             save_file({"latents": latents.contiguous(), **plan}, scratch)
     except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise WoodshedError(f"{path} can't be written ({cause}); check the folder and its free space.") from None
+        raise WoodshedError(f"{path} can't be written {why_unwritten(error)}") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import soundfile
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import counted, setting
 from woodshed_schemas.protocol.requests import ComparedClip, CompareRequest, Comparison, KeptStep, SampleRequest
@@ -69,7 +69,7 @@ def compare(
         request.out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=request.out.parent).close()
     except OSError as error:
-        raise SettingsError(f"{request.out} can't be created ({error.strerror}); choose another.", "out") from None
+        raise SettingsError(f"{request.out} can't be created {why_unwritten(error, 'choose another')}", "out") from None
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         if shared.planner_adapter and (planner := choose(shared.planner_adapter, None, "planner_adapter")):
@@ -190,7 +190,5 @@ def _publish(out: Path, run: RunFolder, made: list[_Made], watch: Watch) -> Comp
                 one.clip.path = str(out / name)
             write_page(folder, run, comparison)
     except OSError as error:
-        raise WoodshedError(
-            f"{out} can't be written ({error.strerror}); check the folder and its free space."
-        ) from None
+        raise WoodshedError(f"{out} can't be written {why_unwritten(error)}") from None
     return comparison

@@ -1,6 +1,5 @@
 """The process's edges: where events are written, what signals mean, and how a failure is worded."""
 
-import errno
 import os
 import signal
 import sys
@@ -8,7 +7,15 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from woodshed_schemas.errors import NO_CHECKPOINT, Exit, NoCheckpointError, SettingsError, WoodshedError
+from woodshed_schemas.errors import (
+    NO_CHECKPOINT,
+    Exit,
+    NoCheckpointError,
+    SettingsError,
+    WoodshedError,
+    is_disk_full,
+    why_unwritten,
+)
 from woodshed_schemas.events import PREFIX, Done, Error, Event, Stopped
 from woodshed_schemas.messages import action, setting
 
@@ -51,6 +58,8 @@ def describe(error: Exception) -> Error:
         return Error(message=str(error), refused=True, argument=error.argument, retry=error.retry, cause=None)
     if isinstance(error, WoodshedError):
         return Error(message=str(error), cause=NO_CHECKPOINT if isinstance(error, NoCheckpointError) else None)
+    if is_disk_full(error):
+        return Error(message=f"The trainer can't write {why_unwritten(error)}")
     with suppress(OSError):
         traceback.print_exception(error)
     text = (str(error).strip() or "no reason given").splitlines()[0].rstrip(".")
@@ -68,8 +77,6 @@ def describe(error: Exception) -> Error:
             message="The trainer ran out of memory; close other programs, or set a lower memory budget or shorter "
             "clips, or on a GPU try " + setting("device", "cpu") + "."
         )
-    if getattr(error, "errno", None) == errno.ENOSPC or "No space left" in text:
-        return Error(message="The disk is full; free some space and resume, as the last checkpoint stands.")
     return Error(message=f"The trainer failed with {type(error).__name__}: {text}.")
 
 

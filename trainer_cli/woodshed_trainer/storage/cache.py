@@ -4,7 +4,6 @@ import gc
 import hashlib
 import json
 import os
-import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,7 +17,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import WoodshedError, write_cause
 from woodshed_schemas.files import new_file
 from woodshed_schemas.messages import setting
 
@@ -51,8 +50,7 @@ def _writing(entry: Path) -> Iterator[None]:
     except Timeout:  # an OSError, but only another process at work
         raise
     except (OSError, SafetensorError) as error:
-        known = re.search(r"([A-Z][^:]*) \(os error \d+\)", str(error))  # as safetensors words it
-        cause = known[1] if known else getattr(error, "strerror", None) or error
+        cause = write_cause(error)
         raise WoodshedError(
             f"The cache {entry.parent.parent} can't be written to ({cause}); make room there and check its "
             "permissions, or give another folder with " + setting("cache") + ". What is encoded so far is kept."

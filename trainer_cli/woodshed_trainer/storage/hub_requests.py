@@ -12,7 +12,7 @@ from huggingface_hub import constants, get_token
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 from huggingface_hub.utils import parse_ratelimit_headers
 
-from woodshed_schemas.errors import SettingsError, WoodshedError, first_line
+from woodshed_schemas.errors import SettingsError, WoodshedError, first_line, write_cause
 
 from ..runtime.watch import Watch
 
@@ -137,7 +137,7 @@ def _token_remedy() -> str:
 def refusal(repo: str, error: Exception, *, token_refused: bool = False) -> WoodshedError:
     if isinstance(error, OSError) and error.errno in _UNWRITABLE:
         return WoodshedError(
-            f"{repo} could not be written to {constants.HF_HUB_CACHE} ({error.strerror}); "
+            f"{repo} could not be written to {constants.HF_HUB_CACHE} ({write_cause(error)}); "
             "make room there, or set HF_HOME to another folder, and try again."
         )
     token = f" The hub did not accept {_token_name()}; if it is out of date, {_token_remedy()}." * token_refused

@@ -8,7 +8,7 @@ from typing import TypeVar
 from safetensors import SafetensorError
 
 from woodshed_schemas.display.units import size
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import WoodshedError, write_cause
 from woodshed_schemas.events import Checkpoint
 from woodshed_schemas.files import new_folder
 from woodshed_schemas.messages import counted, setting
@@ -49,7 +49,7 @@ def _writing(state: RunState, path: Path, needed: int) -> Iterator[None]:
         if not state.run.path.exists():
             gone = f"{state.run.path} was moved or deleted during the run; resume it where it now lies."
             raise WoodshedError(gone) from error
-        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        cause = write_cause(error)
         if isinstance(error, PermissionError):
             remedy = f"close any program that has it open, check that you may write there, {resume}"
             raise HeldError(f"{path} could not be written ({cause}); {remedy}") from error
@@ -274,6 +274,6 @@ class Saver:
             try:
                 self.report(stage)
             except OSError as error:
-                self.state.watch.warn(f"The report could not be written ({error.strerror}).")
+                self.state.watch.warn(f"The report could not be written ({write_cause(error)}).")
             self._reported_at = now()
             self._report_seconds = now() - began

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
-from ...errors import SettingsError
+from ...errors import SettingsError, why_unwritten
 from ...files import new_file, new_output, sync
 from .tables import MAX_TABLE, escaped, split_table, unescaped
 from .text import Unreadable, Warn, plain, read_text
@@ -201,4 +201,4 @@ def editing(folder: Path, warn: Warn) -> Iterator[Sheet]:
                 raise SheetSavedMeanwhile(f"{path} was saved by another program just now; try again.", "labels")
     except OSError as error:
         remedy = "close it in your spreadsheet, or check the folder, and try again"
-        raise SettingsError(f"{path} can't be written ({error.strerror}); {remedy}.", "labels") from None
+        raise SettingsError(f"{path} can't be written {why_unwritten(error, remedy)}", "labels") from None

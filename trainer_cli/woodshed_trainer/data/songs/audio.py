@@ -9,10 +9,11 @@ import numpy as np
 import soundfile
 import soxr
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_file, new_output
 
 from .decoders import BLOCK, Recording, Unusable, open_recording
+from .sound_files import new_sound
 
 MIN_RATE = 4_000
 MAX_RATE = 384_000
@@ -107,13 +108,12 @@ def write_audio(
         with (new_file if replace else new_output)(path) as scratch:
             (_write_with_av if suffix in _BY_AV else _write_sound)(scratch, samples, rate, tags or {})
     except (OSError, soundfile.SoundFileError) as error:
-        cause = getattr(error, "strerror", None) or getattr(error, "error_string", "").rstrip(".")
-        raise WoodshedError(f"{path} can't be written ({cause}); check the folder and its free space.") from None
+        raise WoodshedError(f"{path} can't be written {why_unwritten(error)}") from None
 
 
 def _write_sound(path: Path, samples: np.ndarray, rate: int, tags: Mapping[str, str]) -> None:
     container, subtype = _BY_SOUNDFILE[path.suffix.lower()]
-    with soundfile.SoundFile(path, "w", rate, samples.shape[1], subtype, format=container) as sound:
+    with new_sound(path, rate, samples.shape[1], container, subtype) as sound:
         for name, text in tags.items():
             setattr(sound, name, text)
         for start in range(0, len(samples), BLOCK):  # Vorbis overflows the stack on one long write
