@@ -3,15 +3,17 @@
 import os
 import stat
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import detect_family
 from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
 from woodshed_schemas.userfiles.walking import confinement
 
-from .commands import Place
+from .commands import Place, hub_files
 from .links import MAX_FILES, TooManyFiles, way_out
 from .overview import RUN_DEPTH, is_run
 
@@ -111,6 +113,8 @@ class Limits:
         for spelling in (name, *(_model_path(folder / name) for folder in self.readable)):
             if spelling in (self.models or ()):
                 return spelling
+        if name in self._listed_as_stored():
+            return name
         # The list is of what may be trained, so a model that only helps may be any that can be read.
         if self.models is not None and (argument == "model" or not os.path.isabs(name)):
             raise SettingsError(f"{argument} must be one of: {', '.join(self.models)}.", argument)
@@ -118,6 +122,15 @@ class Limits:
         for part in filter(os.path.lexists, read_beside(path)):
             self._check_beside(part, argument)
         return str(path)
+
+    def _listed_as_stored(self) -> list[str]:
+        """A listed folder may hold its model further down, and that is the path which a run stores."""
+        found = []
+        for model in filter(os.path.isabs, self.models or ()):
+            with suppress(SettingsError):
+                _, stored = detect_family(model, hub_files)
+                found.append(stored)
+        return found
 
     def _check_beside(self, part: Path, argument: str) -> None:
         """A model's sibling folder may lie outside the readable ones, but a link in its place may not lead there."""

@@ -124,6 +124,15 @@ def test_only_the_listed_models_pass_and_the_first_is_the_default(open_box, song
     assert "acestep" not in json.dumps(choices)
 
 
+@pytest.mark.slow
+def test_a_listed_folder_may_hold_its_model_further_down(open_box, root, songs, tmp_path):
+    from woodshed_trainer.families.acestep.miniature import write_miniature
+
+    variant = write_miniature(tmp_path / "models")
+    assert start(open_box(models=[tmp_path / "models"]), songs, "a")["job_id"] == "a"
+    assert RunFolder(root / "a").read_settings().model == str(variant) != str(tmp_path / "models")
+
+
 @posix
 @pytest.mark.parametrize("tool", ["job_status", "pause_job", "resume_job", "stop_job"])
 def test_a_job_outside_the_root_is_out_of_reach(tool, open_box, root, songs, scripted, tmp_path):
