@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..runtime.hardware import release_memory
 from ..storage.cache import Cache
-from . import rates
+from . import kernels, rates
 from .int8 import Int8Weight, int8_product, int8_weight
 from .mapped import release_pages
 
@@ -54,10 +54,19 @@ class _Widened(torch.autograd.Function):
         return for_x, None, None, None
 
 
-def _is_decoding(x: Tensor, weight: Tensor) -> bool:
+def _is_decoding(x: Tensor) -> bool:
     """A language model draws a token from a row or two, so on a CPU widening the weight is most of the work."""
-    few_rows = x.numel() <= 2 * x.shape[-1]
-    return few_rows and x.is_cpu and x.dtype != weight.dtype and not torch.is_grad_enabled()
+    few_rows = 0 < x.numel() <= 2 * x.shape[-1]
+    return few_rows and x.is_cpu and not torch.is_grad_enabled()
+
+
+def _widened_in_registers(x: Tensor, weight: Tensor) -> Tensor:
+    from .kernels import compiling, few_rows
+
+    rows = x.reshape(-1, weight.shape[1]).float().contiguous()
+    y = rows.new_empty(*x.shape[:-1], len(weight))
+    compiling.launch(few_rows.times_bfloat16, rows, weight, y.view(len(rows), -1))
+    return y.to(x.dtype)
 
 
 def _widened_in_tiles(x: Tensor, weight: Tensor) -> Tensor:
@@ -70,8 +79,11 @@ def _widened_in_tiles(x: Tensor, weight: Tensor) -> Tensor:
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, resident: bool = True) -> Tensor:
     """`functional.linear` for a frozen weight and bias of any precision. It keeps nothing of `x`."""
     x = x.to(compute_dtype(x))
-    if resident and bias is None and _is_decoding(x, weight):
-        return _widened_in_tiles(x, weight)
+    if resident and bias is None and _is_decoding(x):
+        if kernels.takes_stored(weight):
+            return _widened_in_registers(x, weight)
+        if x.dtype != weight.dtype:
+            return _widened_in_tiles(x, weight)
     return _Widened.apply(x, weight, bias, resident)
 
 

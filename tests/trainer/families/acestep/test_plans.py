@@ -113,6 +113,21 @@ def test_top_p_cuts_before_the_temperature_flattens():
     assert shares.tolist() == [0, pytest.approx(0.578, abs=0.04), 0, pytest.approx(0.422, abs=0.04)]
 
 
+@pytest.mark.parametrize(("temperature", "top_p"), [(0.85, 0.9), (10, 0.5), (0.3, 1), (1e-40, 0.9)])
+def test_draws_have_the_chances_that_sorting_gives(temperature, top_p):
+    logits = torch.tensor([0.0, 2, -30, 1, 1, 3, 1, -1, 1, 2.5, 1])  # the nucleus of 0.9 ends among the equals
+    ranked, order = logits.double().sort(descending=True, stable=True)
+    inside = ranked.softmax(0).cumsum(0) - ranked.softmax(0) < top_p
+    expected = torch.zeros(len(logits))
+    expected[order[inside]] = (ranked[inside] / temperature).softmax(0).float()
+    generator = torch.Generator().manual_seed(0)
+    drawn = torch.tensor([draw(logits, Drawing(temperature, top_p=top_p), generator) for _ in range(1000)])
+    shares = drawn.bincount(minlength=len(logits)) / 1000
+    assert not shares[expected == 0].any()
+    assert shares[expected > 0.01].all()
+    torch.testing.assert_close(shares, expected, atol=0.04, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("answer", "caption"),
     [

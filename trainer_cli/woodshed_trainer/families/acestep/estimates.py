@@ -34,7 +34,7 @@ class AceStepCosts(Costs[AceStepSettings, Models]):
     def _extras(self) -> list[planned_costs.Extra]:
         extras = [planned_costs.of_hints(self.transformer, self.items)] if self.settings.hint_prob else []
         if self.planner:
-            extras.append(planned_costs.of_planner(self.planner, self.settings.preview_seconds))
+            extras.append(planned_costs.of_planner(self.planner, self.settings.preview_seconds, self.hardware))
         return extras
 
     def needs(self) -> Needs:

@@ -80,6 +80,8 @@ def time_vae(layout: Layout, hardware: Hardware, dtype: torch.dtype) -> tuple[fl
     loaded: list[vae.Stage] = []
     loading = timing.seconds(hardware, lambda: loaded.append(vae.encoder(stock, hardware.device, dtype)))
     audio = torch.randn(_VAE_TIMED_SECONDS * layout.sample_rate, 2).split(layout.sample_rate)
+    # Kernels are compiled or read from the cache at their first use.
+    loading += timing.seconds(hardware, lambda: list(loaded[0]([audio[0][: layout.sample_rate // 10]])))
     return loading, timing.seconds(hardware, lambda: list(loaded[0](audio))) / _VAE_TIMED_SECONDS
 
 

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...modeling.kernels import instructions
+from ...modeling.kernels import NARROWEST_MODEL, instructions
 from ...modeling.kernels.transforms import FOURIER, LANES, WINOGRAD, Transform
-from ...modeling.rates import NARROWEST_MODEL
 from .convolution import Convolution, Snake, direct, fused, transformed
 
 Stage = Callable[[Iterable[Tensor]], Iterator[Tensor]]

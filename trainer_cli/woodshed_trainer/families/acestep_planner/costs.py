@@ -19,6 +19,7 @@ from ..acestep import vae
 from ..acestep.choices import block_of
 from ..acestep.costs import parameter_count
 from ..acestep.load import outline
+from ..acestep.planner.decoding import has_compiled_steps
 from ..acestep.planner.model import Planner
 from ..acestep.planner.text import CODES
 from ..acestep.planner.writing import code_count
@@ -32,6 +33,7 @@ from .previews import Request
 _TOKENIZER_GROWTH = 8  # a tokenizer's memory, over the size of its file
 # Drawing a code reads every weight, which takes about as long as training on so many tokens.
 _TOKENS_A_CODE_ON_CPU = 25
+_TOKENS_A_COMPILED_CODE = 5
 _TOKENS_A_CODE_ON_GPU = 200
 
 
@@ -127,8 +129,12 @@ def needs(
     )
 
 
-def preview_passes(songs: Sequence[Song], requests: Sequence[Request], hardware: Hardware, batch_size: int) -> float:
+def preview_passes(
+    songs: Sequence[Song], requests: Sequence[Request], width: int, hardware: Hardware, batch_size: int
+) -> float:
     """A preview's time, in training passes. Reading its prompt and then checking it come to about half of one."""
     per_code = _TOKENS_A_CODE_ON_CPU if hardware.device.type == "cpu" else _TOKENS_A_CODE_ON_GPU
+    if has_compiled_steps(width, hardware):
+        per_code = _TOKENS_A_COMPILED_CODE
     tokens = fmean(song.tokens for song in songs)
     return sum(0.5 + per_code * request.codes / tokens for request in requests) / batch_size

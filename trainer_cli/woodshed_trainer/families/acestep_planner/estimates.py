@@ -65,7 +65,9 @@ class PlannerCosts(Costs[PlannerSettings, Layout]):
         return "int8" if self.layout.empty.config.hidden_size >= NARROWEST_MODEL else "fp32"
 
     def preview_passes(self) -> float:
-        return costs.preview_passes(list(self.songs.values()), self.requests(), self.hardware, self.settings.batch_size)
+        songs = list(self.songs.values())
+        width = self.layout.empty.config.hidden_size
+        return costs.preview_passes(songs, self.requests(), width, self.hardware, self.settings.batch_size)
 
     def time_slice(self, cache: Cache) -> Speeds:
         uncached = list({item.digest: item for item in self.items}.values())

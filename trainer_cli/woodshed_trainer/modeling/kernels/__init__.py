@@ -14,6 +14,7 @@ Instructions = Literal["avx2", "avx512 vnni"]
 
 NARROWEST_MODEL = 512  # in a narrower model, neither rounding the inputs nor loading a compiler pays
 _FEWEST_CHANNELS = 1024  # which even the widest layer of a miniature lacks
+FEW_ROWS_STEP = 32  # inputs at once
 _FEWEST_NUMBERS = 2**16  # that repay a launch
 
 _cache: Path | None = None
@@ -34,6 +35,12 @@ def suit(x: torch.Tensor, channels: int) -> bool:
     """Whether a step on `x`, which has so many channels for each token, goes to a kernel."""
     plain = type(x) is torch.Tensor and x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
     return plain and channels >= _FEWEST_CHANNELS and x.numel() >= _FEWEST_NUMBERS and instructions() is not None
+
+
+def takes_stored(weight: torch.Tensor) -> bool:
+    """Whether the kernel for one or two rows reads this weight as it lies."""
+    plain = weight.dtype == torch.bfloat16 and weight.is_contiguous() and weight.shape[1] % FEW_ROWS_STEP == 0
+    return plain and suit(weight.detach(), weight.shape[1])
 
 
 def keep_in(folder: Path | None) -> None:

@@ -52,12 +52,17 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def launch(function: Any, *arguments: Any) -> Any:
-    """Call a kernel on as many threads as torch uses."""
+def share_threads() -> None:
+    """Have this thread's kernels run on as many threads as torch uses."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     if torch.get_num_threads() != threads:  # numba's first launch resets the pool that the two share
         torch.set_num_threads(threads)
+
+
+def launch(function: Any, *arguments: Any) -> Any:
+    """Call a kernel, which sees tensors as arrays."""
+    share_threads()
     return function(*(as_array(each) if isinstance(each, Tensor) else each for each in arguments))
 
 
