@@ -48,19 +48,19 @@ def test_the_product_is_that_of_plain_integers(rows, inputs, outputs, kinds, tra
     weights = filled(kinds[0], outputs, inputs, product.WEIGHT_LEVELS)
     torch.manual_seed(rows)  # so that the signs line up with the weights'
     levels = filled(kinds[1], rows, inputs, 127)
-    levels[:, 0] = 127
+    levels[:, ::128] = 127
     matrix = (weights if transposed else weights.T).to(torch.int8).contiguous()
     longest = product.longest_inputs(matrix)[0 if transposed else 1]
     entering = product.Side(torch.ones(inputs), torch.ones(inputs), longest)
     leaving = product.Side(torch.ones(outputs), torch.ones(outputs), 0)
     found = product.times(int8_rounding.rotated(levels) / 64, matrix, entering, leaving, transposed=transposed)
 
-    scales = torch.ones(rows, 1, dtype=torch.float64)
-    if tiles.NARROW_SUMS:
-        lanes = torch.nn.functional.pad(levels.double(), (0, -inputs % 128)).view(rows, -1, 32, 2, 2)
-        scales = (lanes.square().sum((2, 4)).amax((1, 2)).sqrt()[:, None] / longest).clamp(min=1)
-    exact = (levels / scales).round().long() @ weights.long().T
-    assert torch.allclose(int8_rounding.rotated(found) / 64, (exact * scales).float(), atol=1e-5 * exact.abs().max())
+    exact = 0
+    for run, own in zip(levels.double().split(128, 1), weights.long().split(128, 1), strict=True):
+        lanes = run.view(rows, -1, 2, 2).square().sum((1, 3)).sqrt()
+        scales = (lanes.amax(1, keepdim=True) / longest).clamp(min=1) if tiles.NARROW_SUMS else 1
+        exact += scales * ((run / scales).round().long() @ own.T)
+    assert (int8_rounding.rotated(found) / 64 - exact).abs().max() <= 1e-5 * exact.abs().max()
 
 
 @pytest.mark.parametrize("size", [1e-25, 1, 1e25])

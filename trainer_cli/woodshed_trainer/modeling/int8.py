@@ -3,7 +3,7 @@
 A few channels of a trained model are far larger than the rest, and would leave the others almost no levels. So the
 weight's rows and columns are brought to one length, by r and c, and both sides are turned by a Hadamard matrix H, which
 spreads each channel over 64 (Ashkboos et al., 2024, QuaRot). With W = r H s Q H c, where r, s and c are diagonal, and
-each row of the input rounded on a scale of its own,
+each row of the input, or each run of a row, rounded on a scale of its own,
 
     x Wᵀ = round(x c H) Qᵀ s H r        g W = round(g r H s) Q H c
 

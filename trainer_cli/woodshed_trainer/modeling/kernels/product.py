@@ -15,13 +15,16 @@ from ..int8_rounding import SPREAD
 from .compiling import kernel, launch, narrowed, widened
 from .tiles import (
     COLUMNS,
+    ENTRIES,
     GROUPS,
     NARROW_SUMS,
     OFFSET,
     OFFSETS,
     ROWS,
     RUN,
+    SCALE,
     SQUARE,
+    START,
     USED_BITS,
     add_tile,
     rotate,
@@ -30,7 +33,7 @@ from .tiles import (
 
 WEIGHT_LEVELS = OFFSET - 1
 _INPUT_LEVELS = np.float32(127)
-_TINY = np.float32(1e-30)  # the scale of a row of zeros
+_TINY = np.float32(1e-30)  # the scale of a run of zeros
 _LINE = 64  # bytes
 _ROUNDING = 4.01  # the most that it adds to the length of a lane's 64 inputs
 _IN_FIRST_LANE = np.tile(np.float32([1, 1, 0, 0]), GROUPS)
@@ -45,50 +48,48 @@ class Side(NamedTuple):
 
 
 @kernel()
-def _scale_of(row: Any, longest: Any) -> Any:
-    """A row that is not finite gets such a scale, since without their signs floats sort as their bits do."""
-    bits = row.view(np.int32)
+def _scale_of(run: Any, longest: Any) -> Any:
+    """A run that is not finite gets such a scale, since without their signs floats sort as their bits do."""
     top = np.int32(0)
-    for j in range(len(bits)):
-        top = np.int32(max(top, np.int32(bits[j] & 0x7FFFFFFF)))
+    for j in range(RUN):
+        top = np.int32(max(top, np.int32(np.float32(run[j]).view(np.int32) & 0x7FFFFFFF)))
     scale = np.int32(top).view(np.float32) / _INPUT_LEVELS
     if scale < _TINY:
         return _TINY
     if not NARROW_SUMS:
         return scale
     inverse = np.float32(1) / scale
-    most = np.float32(longest * longest)
-    for start in range(0, len(row), RUN):
-        run = row[start : start + RUN]
-        both = np.float32(0)
-        first = np.float32(0)
-        for j in range(RUN):
-            level = run[j] * inverse
-            both += level * level
-            first += level * level * _IN_FIRST_LANE[j]
-        most = max(most, first, both - first)
-    return scale * np.sqrt(most) / np.float32(longest)
-
-
-@kernel()
-def _starting_sums(levels: Any) -> Any:
-    """Minus what the weights' offset adds to a run, as the 32 bits of a sum."""
     both = np.float32(0)
     first = np.float32(0)
     for j in range(RUN):
-        both += levels[j]
-        first += levels[j] * _IN_FIRST_LANE[j]
+        level = run[j] * inverse
+        both += level * level
+        first += level * level * _IN_FIRST_LANE[j]
+    return scale * max(np.float32(1), np.sqrt(max(first, both - first)) / np.float32(longest))
+
+
+@kernel()
+def _round_run(run: Any, scale: Any, levels: Any) -> Any:
+    """Returns minus what the weights' offset adds to the run, as the 32 bits of a sum."""
+    inverse = np.float32(1) / scale
+    both = np.float32(0)
+    first = np.float32(0)
+    for j in range(RUN):
+        level = np.rint(run[j] * inverse)
+        levels[j] = np.int8(np.int32(level))
+        both += level
+        first += level * _IN_FIRST_LANE[j]
     if not NARROW_SUMS:
         return np.uint32(-OFFSET * np.int64(both))
     return np.uint32(((-OFFSET * np.int64(first)) & 0xFFFF) | ((-OFFSET * np.int64(both - first)) << 16))
 
 
 @kernel(parallel=True)
-def _round_rows(x: Any, before: Any, between: Any, longest: Any, packed: Any, scales: Any) -> None:
-    runs = packed.shape[1]
+def _round_rows(x: Any, before: Any, between: Any, longest: Any, packed: Any) -> None:
+    """The last tile repeats the last row, and the last run ends in zeros."""
     for tile in prange(len(packed)):
-        row = np.zeros(runs * RUN, np.float32)
-        levels = np.empty(runs * RUN, np.int8)
+        row = np.zeros(packed.shape[1] * RUN, np.float32)
+        levels = np.empty(RUN, np.int8)
         groups = levels.view(np.uint32)
         for place in range(ROWS):
             source = x[min(tile * ROWS + place, len(x) - 1)]
@@ -98,18 +99,13 @@ def _round_rows(x: Any, before: Any, between: Any, longest: Any, packed: Any, sc
                 rotate(row[start:])
             for j in range(len(source)):
                 row[j] *= between[j]
-            scale = _scale_of(row, longest)
-            scales[tile * ROWS + place] = scale
-            inverse = np.float32(1) / scale
-            for j in range(len(row)):
-                row[j] = np.rint(row[j] * inverse)
-                levels[j] = np.int8(np.int32(row[j]))
-            for run in range(runs):
-                own = groups[run * GROUPS :]
+            for number in range(packed.shape[1]):
+                run = row[number * RUN :]
+                scale = _scale_of(run, longest)
+                packed[tile, number, SCALE, place] = np.float32(scale).view(np.uint32)
+                packed[tile, number, START, place] = _round_run(run, scale, levels)
                 for group in range(GROUPS):
-                    packed[tile, run, group, place] = own[group]
-                packed[tile, run, GROUPS, place] = _starting_sums(row[run * RUN :])
-            row[len(source) :] = 0  # after a scale that is not finite
+                    packed[tile, number, group, place] = groups[group]
 
 
 @kernel()
@@ -149,7 +145,7 @@ def _empty_panel(groups: Any) -> Any:
 
 
 @kernel(parallel=True)
-def _multiply(packed: Any, row_scales: Any, matrix: Any, transposed: Any, between: Any, after: Any, out: Any) -> None:
+def _multiply(packed: Any, matrix: Any, transposed: Any, between: Any, after: Any, out: Any) -> None:
     for block in prange(out.shape[1] // SPREAD):
         first = block * SPREAD
         panel = _empty_panel(packed.shape[1] * GROUPS)
@@ -157,8 +153,7 @@ def _multiply(packed: Any, row_scales: Any, matrix: Any, transposed: Any, betwee
             _pack_rows(matrix, first, panel)
         else:
             _pack_columns(matrix, first, panel)
-        totals = np.empty(ROWS * SPREAD, np.int32)
-        row = np.empty(SPREAD, np.float32)
+        totals = np.empty(ROWS * SPREAD, np.float32)
         own_between = between[first:]
         own_after = after[first:]
         for tile in range(len(packed)):
@@ -167,14 +162,13 @@ def _multiply(packed: Any, row_scales: Any, matrix: Any, transposed: Any, betwee
             for part in range(len(panel)):
                 add_tile(packed[tile], panel[part], totals[part * COLUMNS :])
             for place in range(min(ROWS, len(out) - tile * ROWS)):
-                sums = totals[place * SPREAD :]
+                row = totals[place * SPREAD :]
                 for j in range(SPREAD):
-                    row[j] = np.float32(sums[j]) * own_between[j]
+                    row[j] *= own_between[j]
                 rotate(row)
-                scale = row_scales[tile * ROWS + place]
                 target = out[tile * ROWS + place, first:]
                 for j in range(SPREAD):
-                    target[j] = narrowed(row[j] * own_after[j] * scale, target)
+                    target[j] = narrowed(row[j] * own_after[j], target)
 
 
 @kernel()
@@ -211,12 +205,9 @@ def times(x: Tensor, matrix: Tensor, entering: Side, leaving: Side, *, transpose
     """The sides of `matrix` are multiples of SPREAD, and its values are within WEIGHT_LEVELS."""
     rows = x.reshape(-1, x.shape[-1]).contiguous()
     tiles = -(-len(rows) // ROWS)
-    packed = np.empty((tiles, -(-rows.shape[1] // RUN), GROUPS + 1, ROWS), np.uint32)
-    row_scales = np.empty(tiles * ROWS, np.float32)
-    launch(_round_rows, rows, entering.lengths, entering.scales, entering.longest, packed, row_scales)
+    packed = np.empty((tiles, -(-rows.shape[1] // RUN), ENTRIES, ROWS), np.uint32)
+    launch(_round_rows, rows, entering.lengths, entering.scales, entering.longest, packed)
     out = x.new_empty(*x.shape[:-1], len(leaving.lengths))
     out_rows = out.view(len(rows), len(leaving.lengths))
-    launch(
-        _multiply, packed, row_scales, matrix.view(torch.uint8), transposed, leaving.scales, leaving.lengths, out_rows
-    )
+    launch(_multiply, packed, matrix.view(torch.uint8), transposed, leaving.scales, leaving.lengths, out_rows)
     return out

@@ -2,7 +2,7 @@
 
 A tile multiplies ROWS rows of signed inputs by COLUMNS columns of weights, which are made unsigned by adding OFFSET.
 Four inputs make a group, which fills 32 bits, and GROUPS groups make a run. A run's sums stay in registers, and start
-from minus what the offset will add.
+from minus what the offset will add. Each run of a row has a scale of its own, so a large channel coarsens only its run.
 
 With VNNI, one instruction adds a group's four products to a sum of 32 bits. AVX2 needs two multiplications for that, so
 there each sum is two lanes of 16 bits, which take one pair of products each and are widened only once a run. They may
@@ -27,6 +27,10 @@ USED_BITS = 0x01010101 * (2 * OFFSET - 1)
 ROWS = 6
 GROUPS = 32
 RUN = 4 * GROUPS
+# After its groups, a run of inputs holds its starting sums and its scale.
+START = GROUPS
+SCALE = GROUPS + 1
+ENTRIES = GROUPS + 2
 SQUARE = 8  # words a side, in a transposition
 
 _WORDS = 8 if NARROW_SUMS else 16  # of 32 bits, in a register
@@ -36,6 +40,7 @@ COLUMNS = _WORDS * _REGISTERS
 _WORD = ir.IntType(32)
 _INDEX = ir.IntType(64)
 _WORD_VECTOR = ir.VectorType(_WORD, _WORDS)
+_FLOATS = ir.VectorType(ir.FloatType(), _WORDS)
 _LANES = ir.VectorType(ir.IntType(16), 2 * _WORDS)
 _BYTES = ir.VectorType(ir.IntType(8), 4 * _WORDS)
 
@@ -85,10 +90,10 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arrays: Any) -> None:
         return builder.gep(pointer, [builder.mul(index, _INDEX(words))])
 
     with cgutils.for_range(builder, builder.extract_value(inputs.shape, 0)) as run:
-        run_inputs = advanced(inputs.data, run.index, (GROUPS + 1) * ROWS)
+        run_inputs = advanced(inputs.data, run.index, ENTRIES * ROWS)
         run_weights = advanced(weights.data, run.index, GROUPS * COLUMNS)
         for row, register in places:
-            builder.store(_broadcast(builder, run_inputs, GROUPS * ROWS + row), sums[row, register])
+            builder.store(_broadcast(builder, run_inputs, START * ROWS + row), sums[row, register])
         with cgutils.for_range(builder, _INDEX(GROUPS)) as group:
             group_inputs = advanced(run_inputs, group.index, ROWS)
             group_weights = advanced(run_weights, group.index, COLUMNS)
@@ -98,16 +103,18 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arrays: Any) -> None:
                 after = _add_group(builder, before, loaded[register], _broadcast(builder, group_inputs, row))
                 builder.store(after, sums[row, register])
         for row, register in places:
-            total = _vector_at(builder, totals.data, SPREAD * row + _WORDS * register)
-            finished = _finish_run(builder, builder.load(sums[row, register]))
-            builder.store(builder.add(builder.load(total, align=4), finished), total, align=4)
+            total = _vector_at(builder, totals.data, SPREAD * row + _WORDS * register, _FLOATS)
+            finished = builder.sitofp(_finish_run(builder, builder.load(sums[row, register])), _FLOATS)
+            scale = builder.bitcast(_broadcast(builder, run_inputs, SCALE * ROWS + row), _FLOATS)
+            added = _call(builder, f"llvm.fma.v{_WORDS}f32", _FLOATS, finished, scale, builder.load(total, align=4))
+            builder.store(added, total, align=4)
 
 
 @intrinsic
 def add_tile(_typing: Any, inputs: Any, weights: Any, totals: Any) -> Any:
-    """Add to the first COLUMNS of ROWS rows of int32 `totals`, which lie SPREAD apart.
+    """Add to the first COLUMNS of ROWS rows of float32 `totals`, which lie SPREAD apart.
 
-    `inputs` is [runs, GROUPS + 1, ROWS], with each run's starting sums last, and `weights` is [groups, COLUMNS].
+    `inputs` is [runs, ENTRIES, ROWS] and `weights` is [groups, COLUMNS].
     """
     return types.void(inputs, weights, totals), _emit_tile
 
