@@ -1,4 +1,7 @@
-"""What the music families' exports share: the file or folder, its tensors, and its README."""
+"""What the music families' exports share: the file or folder, its tensors, and its README.
+
+A plain export comes through here, so torch is imported only where it is needed.
+"""
 
 import json
 import re
@@ -6,9 +9,10 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safetensors.torch import save_file
+import numpy as np
+import safetensors.numpy
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.messages import setting
@@ -16,12 +20,19 @@ from woodshed_schemas.models.adapter_header import NOTES
 from woodshed_schemas.models.model_file import read_header
 from woodshed_schemas.settings import SongSettings
 
-from ..adapters import Tensors
+if TYPE_CHECKING:
+    from ..adapters import Tensors
 
+Arrays = dict[str, np.ndarray]
 _ORIGINS = ("_name_or_path", "name_or_path")
 
 
-def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
+def save_tensors(tensors: Mapping[str, Any], file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
+    """torch's tensors, or numpy's arrays that are known to be finite."""
+    if all(isinstance(tensor, np.ndarray) for tensor in tensors.values()):
+        safetensors.numpy.save_file(dict(tensors), file, {NOTES: json.dumps(notes), **metadata})
+        _sort_metadata(file)
+        return
     stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     broken = [key for key, tensor in stored.items() if not tensor.isfinite().all()]
     if broken:
@@ -29,9 +40,15 @@ def save_tensors(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metad
     save_with_notes(stored, file, notes, **metadata)
 
 
-def save_with_notes(tensors: Tensors, file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
-    """safetensors writes the metadata in a random order, so it is sorted for the same weights to give the same file."""
+def save_with_notes(tensors: "Tensors", file: Path, notes: Mapping[str, Any], **metadata: str) -> None:
+    from safetensors.torch import save_file
+
     save_file(tensors, file, {NOTES: json.dumps(notes), **metadata})
+    _sort_metadata(file)
+
+
+def _sort_metadata(file: Path) -> None:
+    """safetensors writes the metadata in a random order, so it is sorted for the same weights to give the same file."""
     header = read_header(file)
     header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
     with file.open("r+b") as stream:
@@ -67,7 +84,7 @@ def _is_whole_path(value: object) -> bool:
     return isinstance(value, str) and bool(PureWindowsPath(value).root)
 
 
-def comfyui_remarks(tensors: Tensors, kind: str) -> list[str]:
+def comfyui_remarks(tensors: "Tensors", kind: str) -> list[str]:
     """What the form of a file for ComfyUI costs its user."""
     if any(key.endswith(".dora_scale") for key in tensors):
         return [

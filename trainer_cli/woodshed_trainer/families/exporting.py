@@ -1,10 +1,10 @@
 """The one path of `woodshed export`. A family only converts the weights, for each of its players."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from safetensors import SafetensorError
 
@@ -15,14 +15,16 @@ from woodshed_schemas.models.adapter_header import describe
 from woodshed_schemas.models.adapters import is_single_file
 from woodshed_schemas.models.model_file import Parts
 from woodshed_schemas.protocol.requests import Written
-from woodshed_schemas.settings import SongSettings
+from woodshed_schemas.settings import Settings, SongSettings
 
-from ..adapters import Adapter, Adapters, Tensors
 from ..runtime.watch import Watch
-from .assignment import S
 from .export_files import save_tensors, settings_notes
 from .readme import Advice, Card, Notes, write_readme
-from .trainee import saved_weights
+
+if TYPE_CHECKING:  # a plain export does without torch
+    from ..adapters import Adapters, Tensors
+
+S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,11 @@ class Export(Generic[S]):
         trigger = self.settings.model_dump(include={"trigger", "tag_position"})
         return {**settings_notes(self.settings), **noted, **trigger, **self.known}
 
-    def checkpoint_adapters(self, scale: float, official: Callable[[str], str]) -> Adapters:
+    def checkpoint_adapters(self, scale: float, official: Callable[[str], str]) -> "Adapters":
         """From a checkpoint alone, which suffices for all but the -xs kinds. `official` names a layer."""
+        from ..adapters import Adapter, Adapters
+        from .trainee import saved_weights
+
         layers: dict[str, Tensors] = {}
         for key, tensor in saved_weights(self.source).items():
             layer, _, part = key.rpartition(".adapter.")
@@ -56,7 +61,9 @@ class Export(Generic[S]):
         problem = f"{self.settings.model} is not the model that was trained"
         return SettingsError(f"{problem}; put that one back, or name it with " + setting("model") + ".", "run")
 
-    def one_file(self, tensors: Tensors, notes: Notes, name: str = "", **metadata: str) -> Callable[[Path], None]:
+    def one_file(
+        self, tensors: Mapping[str, Any], notes: Notes, name: str = "", **metadata: str
+    ) -> Callable[[Path], None]:
         """A `Converted.save`. Within a folder the file has this `name`, or else the folder's."""
 
         def save(scratch: Path) -> None:

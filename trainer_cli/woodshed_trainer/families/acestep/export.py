@@ -11,7 +11,7 @@ import torch
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.adapter_header import ADAPTS, TRANSFORMER, describe
-from woodshed_schemas.models.adapters import LYCORIS_FILE, PEFT_CONFIG, PEFT_FILE
+from woodshed_schemas.models.adapters import LYCORIS_FILE
 from woodshed_schemas.settings.acestep import AceStepSettings
 
 from ...adapters import Adapter, Adapters, Tensors, fits, shapes
@@ -26,6 +26,7 @@ from .adapter_file import read_adapter
 from .keys import to_official
 from .layout import Layout
 from .locating import locate
+from .peft_layout import DIFFUSERS_FILE, check_name_for_app, notes_for, save_peft
 from .playback import named_playback
 from .readme import advice, trained_playback
 
@@ -45,12 +46,6 @@ def _base_weights(layout: Layout) -> Tensors:
         for key, tensor in read_part(layout.sources.transformer).items()
         if key.startswith(prefix) and key.endswith(".weight")
     }
-
-
-def _save_peft(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
-    save_tensors(formats.peft_keys(layers), folder / PEFT_FILE, notes)
-    config = formats.peft_config(layers, settings.rank, settings.lokr_factor)
-    (folder / PEFT_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 @torch.no_grad()
@@ -78,7 +73,7 @@ def _write_layers(
     direct = [target for target, lacking in _LACKS.items() if not parts & lacking]
     if direct and layout:
         layers = formats.with_filler(layers, lambda name: _base_weights(layout)[name])
-    _save_peft(layers, folder, settings, notes)
+    save_peft(layers, folder, settings, notes)
     return [target for target in direct if target != "diffusers" or not formats.lacks_filler(layers)]
 
 
@@ -121,8 +116,7 @@ def _converted(
 ) -> tuple[formats.Folded, Notes]:
     """Each layer in that `form`, so that the target makes the same changes, and the notes for its file."""
     modules = _read(export)
-    notes = {ADAPTS: TRANSFORMER, **export.notes()}
-    notes |= {"for": target, **asdict(trained_playback(notes))}
+    notes = notes_for(export, target)
     weight = _base_weight(export, modules)
     layers = {}
     for name, module in modules.items():
@@ -136,10 +130,7 @@ def _flat(layers: formats.Folded) -> Tensors:
 
 
 def for_app(export: Export[AceStepSettings]) -> Converted:
-    if "." in export.out.name:  # the app names an adapter after its folder, and PEFT refuses a name with a dot
-        suggestion = export.out.with_name(export.out.name.replace(".", "_"))
-        problem = "The ACE-Step app can't load a folder with a dot in its name"
-        raise SettingsError(f"{problem}; give a name such as {suggestion}.", "out")
+    check_name_for_app(export.out)
     layers, notes = _converted(export, "acestep", formats.for_peft)
     _check_lokr(layers, export.settings)
     return Converted(lambda folder: _save_for_app(layers, folder, export.settings, notes), advice(notes))
@@ -160,7 +151,7 @@ def _check_lokr(layers: formats.Folded, settings: AceStepSettings) -> None:
 
 def for_diffusers(export: Export[AceStepSettings]) -> Converted:
     layers, notes = _converted(export, "diffusers", formats.diffusers_keys)
-    return Converted(export.one_file(_flat(layers), notes, formats.DIFFUSERS_FILE), advice(notes))
+    return Converted(export.one_file(_flat(layers), notes, DIFFUSERS_FILE), advice(notes))
 
 
 def for_comfyui(export: Export[AceStepSettings]) -> Converted:
@@ -170,7 +161,7 @@ def for_comfyui(export: Export[AceStepSettings]) -> Converted:
 
 
 def _save_for_app(layers: formats.Folded, folder: Path, settings: AceStepSettings, notes: Mapping[str, Any]) -> None:
-    _save_peft(layers, folder, settings, notes)
+    save_peft(layers, folder, settings, notes)
     if any("lokr_w1" in own for own in layers.values()):  # versions of the app that know LoKr look for this first
         config = json.dumps(formats.lycoris_config(layers, settings.rank, settings.lokr_factor))
         tensors = formats.lycoris_keys(layers, settings.rank)

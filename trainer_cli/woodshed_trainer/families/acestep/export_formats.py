@@ -10,15 +10,10 @@ from woodshed_schemas.models.adapters import FILLER
 
 from ...adapters import Adapter, Tensors
 from ...adapters.comfyui import needs_weight, whole_change, with_lengths
-from .keys import to_diffusers
-
-DIFFUSERS_FILE = "pytorch_lora_weights.safetensors"
+from .peft_layout import diffusers_name, peft_keys
 
 Folded = dict[str, Tensors]  # by official layer name, at a scale of 1
 BaseWeight = Callable[[str], Tensor]
-
-# magnitude_c keeps a name that diffusers rejects, or it would play the rest without it and say nothing.
-_PEFT_PARTS = {"lora_A": "lora_A.weight", "lora_B": "lora_B.weight", "magnitude_r": "lora_magnitude_vector"}
 
 
 def folded(adapter: Adapter) -> Tensors:
@@ -56,31 +51,6 @@ def with_filler(layers: Folded, weight: BaseWeight) -> Folded:
     return layers | {FILLER: filler | ({"magnitude_r": base.norm(dim=1)} if "magnitude_r" in first else {})}
 
 
-def peft_keys(layers: Folded, rename: Callable[[str], str] = "base_model.model.{}".format) -> Tensors:
-    return {f"{rename(name)}.{_PEFT_PARTS.get(key, key)}": t for name, own in layers.items() for key, t in own.items()}
-
-
-def peft_config(layers: Folded, rank: int, lokr_factor: int) -> dict[str, Any]:
-    """Only the fields that matter, so that the older PEFT in an app reads it without complaint."""
-    parts = {key for own in layers.values() for key in own}
-    common = {"target_modules": sorted(layers), "inference_mode": True}
-    if "lokr_w1" in parts:
-        return {"peft_type": "LOKR", "r": rank, "alpha": rank, "decompose_factor": lokr_factor, **common}
-    ranks = {name: len(own["lora_A"]) for name, own in sorted(layers.items())}
-    usual = max(ranks.values())
-    others = {name: rank for name, rank in ranks.items() if rank != usual}
-    return {
-        # As LORA, PEFT would skip the column magnitudes and play something else.
-        "peft_type": "WOODSHED" if "magnitude_c" in parts else "LORA",
-        "r": usual,
-        "lora_alpha": usual,
-        "rank_pattern": others,
-        "alpha_pattern": others,
-        "use_dora": "magnitude_r" in parts,
-        **common,
-    }
-
-
 def lycoris_name(name: str) -> str:
     return "lycoris_" + name.replace(".", "_")
 
@@ -105,7 +75,7 @@ def lycoris_config(layers: Mapping[str, Any], rank: int, lokr_factor: int) -> di
 def diffusers_keys(name: str, adapter: Adapter, weight: BaseWeight) -> Tensors:
     """Its ACE-Step pipeline refuses LoKr, but kron(w1, B A) is kron(w1, B) kron(I, A): a LoRA of higher rank."""
     own = _as_lora(adapter) if "lokr_w1" in adapter.tensors() else for_peft(name, adapter, weight)
-    return peft_keys({name: own}, lambda name: f"transformer.{to_diffusers(name)}")
+    return peft_keys({name: own}, diffusers_name)
 
 
 def comfyui_keys(name: str, adapter: Adapter, weight: BaseWeight, *, compact: bool) -> Tensors:

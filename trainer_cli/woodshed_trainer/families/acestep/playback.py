@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from woodshed_schemas.models.acestep import MAIN_REPO
 
-from ...diffusion.shifts import shift
 from ..export_files import model_name
+
+if TYPE_CHECKING:  # a plain export says how to play, and does without torch
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,12 @@ class Playback:
         """Guidance asks the model twice at each step."""
         return self.steps * (2 if self.guidance > 1 else 1)
 
-    def schedule(self) -> Tensor:
+    def schedule(self) -> "Tensor":
         """The noise level before each step, from 1 down, and then 0."""
+        import torch
+
+        from ...diffusion.shifts import shift
+
         return shift(torch.linspace(1, 0, self.steps + 1), self.shift)
 
     def levels(self) -> list[float]:

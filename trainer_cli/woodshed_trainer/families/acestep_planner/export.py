@@ -24,6 +24,7 @@ from ...modeling.mapped import read_weights, release_pages
 from ...runtime.watch import Watch
 from ..acestep import export_formats as formats
 from ..acestep.adapter_file import read_adapter
+from ..acestep.peft_layout import peft_keys
 from ..acestep.planner.adapter_file import read_planner_adapter
 from ..acestep.planner.locating import DESCRIPTIONS, locate_planner
 from ..acestep.planner.model import empty_planner, own_name
@@ -51,7 +52,7 @@ def write_adapter(folder: Path, adapters: Adapters, settings: PlannerSettings, s
 
 def _save_peft(folder: Path, modules: Mapping[str, Adapter], notes: Notes) -> None:
     layers = {name: formats.folded(module) for name, module in modules.items()}
-    save_tensors(formats.peft_keys(layers, "base_model.model.model.{}".format), folder / PEFT_FILE, notes)
+    save_tensors(peft_keys(layers, "base_model.model.model.{}".format), folder / PEFT_FILE, notes)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -138,7 +139,7 @@ def for_comfyui(export: Export[PlannerSettings]) -> Converted:
     width = len(up) if name.endswith(("o_proj", "down_proj")) else down.shape[1]
     prefix = _comfyui_prefix(_SIZES.get(width, ""))
     layers = {prefix + name: formats.folded(module) for name, module in modules.items()}
-    return Converted(export.one_file(formats.peft_keys(layers, str), notes), advice(notes))
+    return Converted(export.one_file(peft_keys(layers, str), notes), advice(notes))
 
 
 def blend(terms: Terms[PlannerSettings], into: Export[PlannerSettings], folder: Path) -> None:
