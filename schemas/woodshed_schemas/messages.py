@@ -9,7 +9,9 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
 
-Action = Literal["inspect", "label", "plan", "sample", "evaluate", "export", "resume", "doctor", "best", "adapter"]
+Action = Literal[
+    "inspect", "label", "describe", "plan", "sample", "evaluate", "export", "resume", "doctor", "best", "adapter"
+]
 WORDINGS = "wordings"  # the entry of a JSON record that holds the parts of its messages
 
 
@@ -26,7 +28,7 @@ def in_python(mention: Mention) -> str:
     kind, name, value = mention
     if kind == "setting":
         return name if value is None else f"{name}={value!r}"
-    others = {"doctor": "`woodshed doctor`", "best": "best/", "adapter": "adapter/"}
+    others = {"describe": "`woodshed.label`", "doctor": "`woodshed doctor`", "best": "best/", "adapter": "adapter/"}
     return others.get(name, f"`woodshed.{name}`")
 
 

@@ -12,10 +12,10 @@ from woodshed_schemas.settings import FAMILIES, Checked
 # Never `optimizer`, which can name a class, nor a path that the limits don't check, nor how much hardware to take.
 _TRAINING = (COMMON - {"data", "out", "model", "labels", "cache", "devices"}) | {"max_hours", "estimate"}
 _SCANNING = {"trigger", "estimate", "skip", "min_seconds"}
-# None of these names a file or another model.
+# None of these names a file or a model.
 _PLAYING = {
     "prompt", "lyrics", "seconds", "step", "strength", "seed", "add_trigger", "bpm", "keyscale", "timesignature",
-    "language", "steps", "guidance", "shift",
+    "language", "steps", "guidance", "shift", "fast",
 }  # fmt: skip
 _MOST_RECORDS = 1000
 

@@ -184,6 +184,7 @@ TOOLS = {
             "step": "Of kept_steps. Default: the best.",
             "strength": "Default: 1; 0 is the base model.",
             "seed": "For another take.",
+            "fast": "On the few-step model, which may be a download.",
         },
         {"path": str, "message": str},
     ),

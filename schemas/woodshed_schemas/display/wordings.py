@@ -19,6 +19,7 @@ _TITLES = {
 _IN_STUDIO = {
     "inspect": "the Songs screen",
     "label": "the Songs screen",
+    "describe": "the Songs screen",
     "plan": "the New run screen",
     "sample": "the Listen screen",
     "export": "the Listen screen",
@@ -30,6 +31,7 @@ _IN_STUDIO = {
 }
 _TOOLS = {
     "inspect": "inspect_data",
+    "describe": "set_labels",
     "plan": "plan_training",
     "resume": "resume_job",
     "sample": "make_sample",
@@ -45,6 +47,8 @@ def in_terminal(mention: Mention) -> str:
     kind, name, value = mention
     if kind == "setting":
         return flag(name) if value is None else shell_line(as_typed({name: value}))
+    if name == "describe":
+        return "`woodshed label`"
     return in_python(mention) if name in ("best", "adapter") else f"`woodshed {name}`"
 
 

@@ -42,7 +42,7 @@ def test_a_warning_of_the_scan(visitor, album, root, capsys):
     assert "group_versions=False would count" in warnings and "by way of `woodshed.label`" in warnings
     with Toolbox(root / "tools", [album]) as tools:
         warnings = " ".join(tools.call("inspect_data", {"data": str(album)})["warnings"])
-    assert "group_versions=False would count" in warnings
+    assert "group_versions=False would count" in warnings and "by way of set_labels" in warnings
     page = unescape(visitor.page("/songs", folder=visitor.open_folder(album)))
     assert "“Group versions” turned off would count" in page and "by way of the Songs screen" in page
     assert "--no-group-versions" not in page and "woodshed label" not in page

@@ -96,6 +96,13 @@ def test_no_argument_leads_outside(tool, name, open_box, done, tmp_path, asked):
     assert not asked and not (tmp_path / "elsewhere").exists()
 
 
+def test_a_fast_sample_downloads_no_model_that_the_host_does_not_list(open_box, done, asked):
+    assert (use(open_box(models=["acestep"]), "make_sample", fast=True)["argument"], asked) == ("fast", [])
+    for models in (None, ["acestep", "acestep-turbo"]):
+        assert "path" in use(open_box(models=models), "make_sample", fast=True)
+        assert asked.pop()["model"] == "acestep-turbo"
+
+
 def test_a_run_on_songs_that_may_no_longer_be_read_is_not_extended(open_box, done, root):
     assert "data must lie inside" in use(open_box(allow=[]), "extend_job")["error"]
     assert not (root / "done-2").exists()
@@ -182,6 +189,7 @@ def test_labels_keep_to_the_songs_of_a_readable_folder(open_box, root, songs, tm
     for file in ("../outside/one.wav", str(outside / "one.wav"), "absent.wav", "notes.txt", "a\0.wav", None, 5):
         assert label(box, songs, file=file)["argument"] == "labels"
     assert label(box, songs, bpm="fast")["argument"] == "labels"
+    assert "did you mean genre?" in label(box, songs, gnere="surf")["error"]
     assert label(open_box(allow=[tmp_path]), tmp_path, file="songs/one.wav")["argument"] == "data"
     assert not list(tmp_path.rglob("*.csv"))
     (root / "labels").symlink_to(songs)

@@ -13,6 +13,7 @@ from filelock import FileLock
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder
 from woodshed_schemas.messages import counted
+from woodshed_schemas.settings.names import nearest_name
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET
 from woodshed_schemas.userfiles.labels.values import label_named
 from woodshed_schemas.userfiles.walking import walk
@@ -50,7 +51,9 @@ def _checked(folder: Path, record: Mapping[str, object]) -> tuple[Path, dict[str
             except ValueError as error:
                 raise SettingsError(f"The {EDITABLE[label]} was not saved: {error}.", "labels") from None
         elif field != "file":
-            raise SettingsError(f"{field[:40]!r} is not a label; choose from {', '.join(EDITABLE)}.", "labels")
+            close = nearest_name(field, ["file", *EDITABLE])
+            remedy = f"did you mean {close}?" if close else f"choose from {', '.join(EDITABLE)}."
+            raise SettingsError(f"{field[:40]!r} is not a label; {remedy}", "labels")
     name = record.get("file")
     if not isinstance(name, str) or not name or "\0" in name:
         raise SettingsError("Each record needs a `file`, which is a song's name within the folder.", "labels")

@@ -54,7 +54,7 @@ def write_prompts(songs: Labelled, rules: PromptRules, findings: Findings) -> No
             if item.sources.get("lyrics", "").lower().endswith(f"{PurePath(item.name).stem.lower()}.txt"):
                 sidecar += ", since this model takes a plain song.txt for lyrics"
             stand_in = "their genre" if item.genre else repr(item.prompt)
-            remedy = "describe each by way of " + action("label") + f", or in its own {sidecar}"
+            remedy = "describe each by way of " + action("describe") + f", or in its own {sidecar}"
             message = f"Songs with no caption are prompted with {stand_in}: {{}}; " + remedy + "."
             findings.warn_of(message, item.name, item.genre)
     if rules.genre_ratio and not by_genre:
