@@ -26,7 +26,7 @@ from .options import Cancel, check_callback
 Question = Callable[..., Checkup]
 
 _REINSTALL = "Run `python bootstrap.py doctor` in a fresh checkout, or `pip install .` in this one."
-_MEND_TRAINER = "In a checkout, run `python bootstrap.py doctor`. In an app, call `woodshed.install_trainer(folder)`."
+_MEND_TRAINER = "In a checkout, `python bootstrap.py doctor` installs all that the trainer needs."
 _HOST_EXTRAS = {"mcp": "`woodshed mcp`"}
 _TRAINER_EXTRAS = {"tensorboard": "--loggers tensorboard", "wandb": "--loggers wandb"}
 

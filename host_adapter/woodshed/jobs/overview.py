@@ -23,8 +23,10 @@ from .result import newest_checkpoint
 from .standings import Standing, standings
 from .status import Run, out_of_reach, run_folder
 from .status import status as true_status
+from .timeline import timeline_of
 
 RUN_DEPTH = 6  # how far below a folder runs are looked for
+Curve = list[tuple[int, float | None]]
 
 
 class ListedRun(Overview, Standing):
@@ -74,8 +76,17 @@ def report(run: Run) -> Report:
     written = folder.read_report()
     if written is None and (now.state == "done" or os.path.lexists(folder.report_json)):
         raise WoodshedError(f"{folder.report_json} is missing or damaged; report.html may still give the verdict.")
-    # The file can't know that its run was since paused or killed.
-    return (written or Report()).model_copy(update={"state": now.state})
+    written = written or Report()
+    # The file is written only now and then, and can't know that its run was since paused or killed.
+    with timeline_of(folder) as timeline:
+        training = _brought_up_to_date(written.training_loss, timeline.training)
+        held_out = _brought_up_to_date(written.held_out_loss, timeline.held_out)
+    return written.model_copy(update={"state": now.state, "training_loss": training, "held_out_loss": held_out})
+
+
+def _brought_up_to_date(curve: Curve, reported: dict[int, float]) -> Curve:
+    last = curve[-1][0] if curve else -1
+    return [*curve, *sorted(point for point in reported.items() if point[0] > last)]
 
 
 def is_run(folder: Path) -> bool:

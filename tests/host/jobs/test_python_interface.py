@@ -106,6 +106,20 @@ def test_a_restarted_app_finds_its_runs_with_their_verdicts_and_curves(start, tm
         woodshed.runs(tmp_path / "absent")
 
 
+def test_a_live_runs_curves_go_on_past_its_report(start):
+    job = start("""
+        (RUN / "report.json").write_text(json.dumps({"training_loss": [[1, 0.9], [2, 0.8]]}))
+        emit("step", global_step=2, loss=0.8)
+        emit("step", global_step=3, loss=0.7)
+        emit("validation", global_step=3, loss=0.75)
+        hang()
+    """)
+    first(job, "validation")
+    report = woodshed.report(job.run.path)
+    assert (report.training_loss, report.held_out_loss) == ([(1, 0.9), (2, 0.8), (3, 0.7)], [(3, 0.75)])
+    assert report.state == "running"
+
+
 def test_cancel_stops_a_blocking_run_with_its_work_saved(play):
     cancel = threading.Event()
     result = woodshed.train(**play("train()"), cancel=cancel, on_event=lambda event: cancel.set())
