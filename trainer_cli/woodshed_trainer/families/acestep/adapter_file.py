@@ -8,20 +8,16 @@ import torch
 from torch import nn
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.messages import action, given, setting
-from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, Described, describe, owner
+from woodshed_schemas.messages import given
+from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, describe
 from woodshed_schemas.models.adapter_keys import acestep_layer
 from woodshed_schemas.models.adapters import FILLER
 from woodshed_schemas.runs.starting_shape import starting_shape
 
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, playing
 from ..adapter_reading import AdapterFile, read_layers
+from .adapter_owner import check_owner
 from .keys import to_diffusers, to_official
-
-_HOW_TO_PLAY = {
-    TRANSFORMER: "give it to " + action("sample") + " as " + setting("adapter"),
-    PLANNER: "give it to " + action("sample") + " as " + setting("planner_adapter") + ", with " + setting("planner"),
-}
 
 
 def network_layers(network: nn.Module) -> dict[str, Layer]:
@@ -34,23 +30,13 @@ def read_adapter(
 ) -> dict[str, Adapter]:
     """The adapter of each layer, by official name. With the `model`'s `weights` by that name, it must fit them."""
     file = AdapterFile.read(describe(path, argument), argument, "ACE-Step")
-    _check_owner(file, file.described, model)
+    check_owner(file.described, file.tensors, argument, model)
 
     def spellings(layer: str) -> tuple[str, str, str]:
         official = acestep_layer(layer)
         return official, to_diffusers(official), layer.removeprefix("base_model.model.")
 
     return read_layers(file, spellings, weights)
-
-
-def _check_owner(file: AdapterFile, described: Described, model: str) -> None:
-    if described.family == "stable_audio":
-        raise file.refusal(f"is for Stable Audio 3, not for ACE-Step's {model}")
-    notes = described.notes
-    made_for = owner(file.tensors, notes, described.config)
-    if made_for != model:
-        trained_on = f" ({str(notes['model'])[:200]})" if notes.get("model") else ""
-        raise file.refusal(f"is for ACE-Step's {made_for}{trained_on}, not its {model}", _HOW_TO_PLAY[made_for])
 
 
 def playing_adapter(network: nn.Module, path: Path, strength: float = 1) -> AbstractContextManager[None]:
