@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .jobs.evaluating import evaluate
     from .jobs.installing import install_trainer
     from .jobs.job import Job
-    from .jobs.listening import compare, export, kept_steps, sample
+    from .jobs.listening import blend, compare, export, kept_steps, sample
     from .jobs.overview import ListedRun, UnreadableRun, report, runs, status
     from .jobs.player import Player
     from .jobs.result import Result
@@ -58,7 +58,7 @@ _MODULES = {
     ".jobs.evaluating": ["evaluate"],
     ".jobs.installing": ["install_trainer"],
     ".jobs.job": ["Job"],
-    ".jobs.listening": ["compare", "export", "kept_steps", "sample"],
+    ".jobs.listening": ["blend", "compare", "export", "kept_steps", "sample"],
     ".jobs.overview": ["ListedRun", "UnreadableRun", "report", "runs", "status"],
     ".jobs.player": ["Player"],
     ".jobs.result": ["Result"],
@@ -93,6 +93,7 @@ __all__ = [
     "WoodshedError",
     "Written",
     "attach",
+    "blend",
     "cache",
     "compare",
     "doctor",

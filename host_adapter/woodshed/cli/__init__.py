@@ -58,6 +58,7 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "sample": answers.sample,
     "compare": answers.compare,
     "evaluate": answers.evaluate,
+    "blend": answers.blend,
     "export": answers.export,
     "cache": answers.cache,
     "demo": demo.demo,

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from woodshed_schemas.display.descriptions import Setting, sample_sections, training_sections
 from woodshed_schemas.display.flags import Parser, add_flags, fields_of, read_settings_file, unknown, with_file
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.protocol.blend import BlendRequest
 from woodshed_schemas.protocol.evaluation import EvaluateRequest
 from woodshed_schemas.protocol.requests import (
     PER_CLIP,
@@ -35,6 +36,7 @@ COMMANDS = {
     "sample": "Make a piece of music or a picture, with or without your adapter.",
     "compare": "Hear a run's steps and strengths beside the base model, on one page.",
     "evaluate": "Rank runs and adapters on the same songs, without training.",
+    "blend": "Mix several adapters, each at its strength, into one.",
     "export": "Write an adapter for the program that you make music in.",
     "list": "Show the runs and adapters under a folder.",
     "cache": "List or clear the encoded songs and pictures.",
@@ -171,12 +173,19 @@ def _add_own(parser: Parser, command: str) -> None:
             add("adapters", nargs="+", metavar="ADAPTER", help=fields["adapters"].description)
             add("--data", required=True, metavar="DIR", help=fields["data"].description)
             _add_settings(parser, training_sections(), _LISTED[command], skip=("data",))
+        case "blend":
+            helps = {name: field.description for name, field in BlendRequest.model_fields.items()}
+            add("adapters", nargs="+", metavar="ADAPTER", help=helps["adapters"])
+            add("--strengths", metavar="X,X", help=helps["strengths"])
+            add("--out", required=True, metavar="DIR", help=helps["out"])
+            add("--model", metavar="MODEL", help=helps["model"])
         case "export":
             run, target, out = (ExportRequest.model_fields[name] for name in ("run", "target", "out"))
-            add("run", metavar="RUN", help=run.description)
+            add("run", metavar="ADAPTER", help=run.description)
             add("--for", dest="target", required=True, choices=get_args(target.annotation), help=target.description)
             add("--out", required=True, metavar="PATH", help=out.description)
             add("--step", metavar="N", help=ExportRequest.model_fields["step"].description)
+            add("--model", metavar="MODEL", help=ExportRequest.model_fields["model"].description)
             add("--compact", action="store_true", help=ExportRequest.model_fields["compact"].description)
         case "list":
             add("folder", nargs="?", default=".", metavar="DIR", help="Default: the working folder.")

@@ -22,7 +22,7 @@ from woodshed_schemas.runs.resolve import begun, resolve_settings
 from woodshed_schemas.settings import Settings
 from woodshed_schemas.settings.changes import in_place_values
 
-from ..jobs.commands import hub_lister
+from ..jobs.commands import hub_lister, with_hub_adapters
 from ..jobs.job import Job
 from ..jobs.overview import describe
 from ..jobs.refusals import remedy_of
@@ -38,6 +38,7 @@ _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 def train(
     as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
 ) -> Exit:
+    values = with_hub_adapters(values, python)
     if resume and (run := _begun(asked := resolve_settings(values, hub_lister(python)), python)):
         if woodshed.status(run).state == "done" and not run.lacks_results():
             return _follow(lambda: woodshed.attach(run), as_json, python, last_only=True)

@@ -16,7 +16,16 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import Done, Error, Event, Stopped
 from woodshed_schemas.messages import action, unpacked
 from woodshed_schemas.protocol.items import Inspection
-from woodshed_schemas.protocol.requests import CacheListing, CacheRequest, HubListing, LabelsWritten, Plan, Prepared
+from woodshed_schemas.protocol.requests import (
+    CacheListing,
+    CacheRequest,
+    HubListing,
+    LabelsWritten,
+    Plan,
+    Prepared,
+    Written,
+)
+from woodshed_schemas.runs.any_adapter import with_local_adapters
 from woodshed_schemas.runs.resolve import HubFiles, resolve_label, resolve_settings
 from woodshed_schemas.scratch import temporary_folder
 from woodshed_schemas.settings import validated
@@ -56,7 +65,7 @@ def inspect(
     **settings: Unpack[Recipe],
 ) -> Inspection:
     """What would be used from each file, and why any is skipped. Downloads no model."""
-    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    values = _checked({**settings, "data": data, "out": out}, python, on_event, cancel)
     return ask("inspect", values, Inspection, python=python, on_event=on_event, cancel=cancel)
 
 
@@ -85,7 +94,7 @@ def plan(
     **settings: Unpack[Recipe],
 ) -> Plan:
     """A run's time, memory, disk and download, from a short probe of this machine."""
-    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    values = _checked({**settings, "data": data, "out": out}, python, on_event, cancel)
     return ask("plan", values, Plan, python=python, on_event=on_event, cancel=cancel)
 
 
@@ -99,7 +108,7 @@ def prepare(
     **settings: Unpack[Recipe],
 ) -> Prepared:
     """Fill the cache without training."""
-    values = _checked({**settings, "data": data, "out": out}, hub_lister(python, cancel))
+    values = _checked({**settings, "data": data, "out": out}, python, on_event, cancel)
     return ask("prepare", values, Prepared, python=python, on_event=on_event, cancel=cancel)
 
 
@@ -126,8 +135,19 @@ def hub_lister(python: Place | None, cancel: Cancel = None) -> HubFiles:
     return partial(hub_files, python=python, cancel=cancel)
 
 
-def _checked(values: Mapping[str, Any], hub: HubFiles) -> dict[str, Any]:
-    return _given(resolve_settings(values, hub))
+def with_hub_adapters(
+    values: Mapping[str, Any], python: Place | None, on_event: OnEvent = None, cancel: Cancel = None
+) -> dict[str, Any]:
+    """A request in which each adapter that was a hub id is downloaded, and given by its path."""
+
+    def fetch(name: str) -> str:
+        return ask("hub-adapter", {"name": name}, Written, python=python, on_event=on_event, cancel=cancel).path
+
+    return with_local_adapters(values, fetch)
+
+
+def _checked(values: Mapping[str, Any], python: Place | None, on_event: OnEvent, cancel: Cancel) -> dict[str, Any]:
+    return _given(resolve_settings(with_hub_adapters(values, python, on_event, cancel), hub_lister(python, cancel)))
 
 
 def _given(request: BaseModel) -> dict[str, Any]:

@@ -161,6 +161,10 @@ class SampleKeywords(TypedDict, total=False):
     language: str | None
     seconds: float | None
     fast: bool | None
+    audio: Place | None
+    repaint: Sequence[float] | None
+    extend: float | None
+    cover: bool | None
     steps: int | None
     guidance: float | None
     shift: float | None
@@ -192,6 +196,10 @@ class ClipKeywords(TypedDict, total=False):
     language: str | None
     seconds: float | None
     fast: bool | None
+    audio: Place | None
+    repaint: Sequence[float] | None
+    extend: float | None
+    cover: bool | None
     steps: int | None
     guidance: float | None
     shift: float | None

@@ -4,17 +4,18 @@ Setting `cancel`, from any thread, ends a call with CommandStopped.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from woodshed_schemas.protocol.requests import Comparison, KeptStep, Target, Written
 from woodshed_schemas.runs import kept_steps as steps
+from woodshed_schemas.runs.blending import resolve_blend
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample
 
-from .commands import OnEvent, ask, hub_lister
+from .commands import OnEvent, ask, hub_lister, with_hub_adapters
 from .keywords import CompareKeywords, Place, SampleKeywords
 from .options import Cancel
 
@@ -36,7 +37,8 @@ def sample(
 
 def sample_values(request: Mapping[str, Any], python: Place | None, cancel: Cancel) -> dict[str, Any]:
     """What a trainer is asked, once all that needs no trainer has been refused."""
-    return resolve_sample(request, hub_lister(python, cancel)).model_dump(exclude_unset=True)
+    local = with_hub_adapters(request, python, cancel=cancel)
+    return resolve_sample(local, hub_lister(python, cancel)).model_dump(exclude_unset=True)
 
 
 def export(
@@ -46,13 +48,31 @@ def export(
     out: Place,
     step: int | None = None,
     compact: bool = False,
+    model: Place | None = None,
     python: Place | None = None,
     on_event: OnEvent = None,
     cancel: Cancel = None,
 ) -> Written:
-    """Write a run's adapter for the program `target`: that of `step`, or the one that the verdict keeps."""
-    request, _ = resolve_export({"run": run, "target": target, "out": out, "step": step, "compact": compact})
+    """Write anyone's adapter for the program `target`. A run means its `step`, or the one that its verdict keeps."""
+    values = {"run": run, "target": target, "out": out, "step": step, "compact": compact, "model": model}
+    request, _ = resolve_export(with_hub_adapters(values, python, on_event, cancel), hub_lister(python, cancel))
     return ask("export", request.model_dump(), Written, python=python, on_event=on_event, cancel=cancel)
+
+
+def blend(
+    adapters: Sequence[Place],
+    *,
+    out: Place,
+    strengths: Sequence[float] | None = None,
+    model: Place | None = None,
+    python: Place | None = None,
+    on_event: OnEvent = None,
+    cancel: Cancel = None,
+) -> Written:
+    """Write into the new folder `out` one LoRA that is the exact sum of `adapters`, each at its strength."""
+    values = {"adapters": adapters, "strengths": strengths, "out": out, "model": model}
+    asked = resolve_blend(with_hub_adapters(values, python, on_event, cancel), hub_lister(python, cancel))
+    return ask("blend", asked.request.model_dump(), Written, python=python, on_event=on_event, cancel=cancel)
 
 
 def compare(

@@ -19,7 +19,7 @@ from woodshed_schemas.settings.changes import changed_in_place
 
 from ..guard.config import ALREADY_RUNNING, GuardConfig, Timeouts
 from .apart import detaching_warning
-from .commands import CommandStopped, hub_lister
+from .commands import CommandStopped, hub_lister, with_hub_adapters
 from .connection import Connection
 from .guard_connection import GuardConnection
 from .job import Job
@@ -58,7 +58,8 @@ def start(
     """
     options, settings = split_options({**keywords, "out": out})
     host = HostOptions.checked(**options)
-    return _begin(host, resolve_settings(host.values(config, settings), hub_lister(host.python, cancel)))
+    values = with_hub_adapters(host.values(config, settings), host.python, cancel=cancel)
+    return _begin(host, resolve_settings(values, hub_lister(host.python, cancel)))
 
 
 def train(

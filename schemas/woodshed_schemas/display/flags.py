@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from ..errors import SettingsError
+from ..runs.any_adapter import is_hub_id
 from ..runs.folder import stored_values
 from ..settings import FAMILIES
 from ..settings.common import LENGTHS, NOT_OFFERED, Repeated
@@ -148,7 +149,8 @@ def read_settings_file(path: Path) -> dict[str, Any]:
             raise SettingsError(f"The settings file {path} gives {name} as {value!r}, since {_BACKSLASH}.", name)
         if name in paths | models and isinstance(value, str) and value.strip():
             beside = path.parent / Path(value).expanduser()
-            if name in paths or os.path.exists(beside):
+            on_hub = name == "init_adapter" and is_hub_id(value, path.parent)
+            if (name in paths and not on_hub) or os.path.exists(beside):
                 values[name] = str(beside.absolute())
     return values
 

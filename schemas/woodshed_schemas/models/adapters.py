@@ -39,5 +39,6 @@ def adapter_file(path: Path, argument: str = "adapter") -> Path:
             return folder / name
     several = sorted(path.glob("[!.]*.safetensors"))
     if several and not (path / "state.json").exists():
-        raise SettingsError(f"{path} holds several files; give the adapter's own, such as {several[0]}.", argument)
+        problem = f"There is no adapter at {path} that stands out among its files"
+        raise SettingsError(f"{problem}; give the file itself, such as {several[0]}.", argument)
     raise SettingsError(f"There is no adapter at {path}; give a run's adapter folder or a .safetensors file.", argument)

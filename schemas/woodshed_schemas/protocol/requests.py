@@ -1,5 +1,6 @@
 """The trainer's commands other than `train`: what each is given, and what it answers."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,13 +18,25 @@ StepNumber = Annotated[
 ]
 Target = Literal["acestep", "diffusers", "comfyui", "stable-audio"]
 Strength = Annotated[float, Field(ge=-10, le=10, description="How strongly the adapter applies.")]
+Seconds = Annotated[float, Field(ge=0, le=10**5)]
+_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d(?:\.\d+)?)")
+
+
+def _stretch(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    times = [part.strip() for part in value.split(",")]
+    if len(times) != 2:
+        raise ValueError("it should be a start and an end, such as 30,45")
+    clocks = [_CLOCK.fullmatch(time) for time in times]
+    return [60 * int(clock[1]) + float(clock[2]) if clock else time for clock, time in zip(clocks, times, strict=True)]
 
 
 class SampleRequest(Checked):
     family: str = Field(description="The kind of model; detected from `model`.")
     model: Model
     out: Location = Field(description="The file to write: audio, a picture, or .safetensors for latents.")
-    adapter: Location | None = Field(None, description="A run, a checkpoint, or an adapter's folder or file.")
+    adapter: Location | None = Field(None, description="A run, a checkpoint, or an adapter's folder, file or hub id.")
     step: StepNumber = None
     strength: Strength = 1
     prompt: str = Field("", max_length=20_000, description="The caption.")
@@ -41,6 +54,14 @@ class SampleRequest(Checked):
     language: str | None = Field(None, max_length=20, description="The lyrics' language code.")
     seconds: float | None = Field(None, ge=0.2, le=600, description="Length. Default: 30, or what the lyrics need.")
     fast: bool = Field(False, description="Play on the few-step model of the same size: turbo, or the distilled one.")
+    audio: Location | None = Field(None, description="A recording of yours, to repaint, extend or cover.")
+    repaint: Annotated[tuple[Seconds, Seconds], BeforeValidator(_stretch)] | None = Field(
+        None, description="The stretch of `audio` to make anew, as START,END in seconds or as 1:05,1:20."
+    )
+    extend: float | None = Field(
+        None, ge=0.2, le=600, description="Carry on from the end of `audio` for so many seconds."
+    )
+    cover: bool = Field(False, description="ACE-Step: play all of `audio` anew, in the prompt's style.")
     steps: int | None = Field(None, ge=1, le=1000, description="Sampling steps. Default: the model's own.")
     guidance: float | None = Field(None, ge=0, le=100, description="Guidance scale. Default: the model's own.")
     shift: float | None = Field(None, gt=0, le=100, description="Timestep shift. Default: the model's own.")
@@ -57,7 +78,9 @@ class SampleRequest(Checked):
     codes_model: Model | None = Field(
         None, description="With a planner as the model, the variant that renders its plan. Default: as in its run."
     )
-    codes_strength: float = Field(1, ge=0, le=1, description="The share of the steps that follow the plan.")
+    codes_strength: float = Field(
+        1, ge=0, le=1, description="The share of the steps that follow the plan or a cover's recording."
+    )
     seed: Seed = 42
     takes: int = Field(1, ge=1, le=100, description="How many to make, from `seed` and the seeds that follow it.")
     noise: Location | None = Field(None, description="A safetensors file whose `noise` is the starting point.")
@@ -78,7 +101,8 @@ class SampleRequest(Checked):
 
 
 class ExportRequest(Checked):
-    run: Location = Field(description="A run, or one of its checkpoints or adapter folders.")
+    run: Location = Field(description="A run, a checkpoint, or an adapter's folder, file or hub id.")
+    model: Model | None = Field(None, description="Its base model, where a conversion needs that. Default: as it says.")
     step: StepNumber = None
     target: Target = Field(description="The program that will load the result.")
     out: Location = Field(description="The file or folder to create.")

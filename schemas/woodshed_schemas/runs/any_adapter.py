@@ -23,12 +23,12 @@ _ACESTEP_LAYER = re.compile(r"layers\.\d+\.(self_attn|cross_attn|mlp)\.|time_emb
 _ON_HUB = re.compile(rf"{HUB_ID.pattern}(/.+\.safetensors)?")
 
 
-def is_hub_id(value: object) -> bool:
-    """`owner/name`, which a file's name may follow. Where `owner` is a folder here, it is a path."""
+def is_hub_id(value: object, here: Path = Path()) -> bool:
+    """`owner/name`, which a file's name may follow. Where `owner` is a folder `here`, it is a path."""
     if not isinstance(value, str) or not _ON_HUB.fullmatch(value):
         return False
     owner, name, *_ = value.split("/")
-    return not os.path.lexists(owner) and not name.endswith((".safetensors", ".bin", ".ckpt"))
+    return not os.path.lexists(here / owner) and not name.endswith((".safetensors", ".bin", ".ckpt"))
 
 
 def with_local_adapters(values: Mapping[str, Any], fetch: FetchAdapter) -> dict[str, Any]:

@@ -14,18 +14,18 @@ from ..settings.players import PROGRAMS
 from .any_adapter import Found, find_adapter
 from .folder import RunFolder
 from .kept_steps import find_step, kept_steps, nothing_kept
-from .resolve import HubFiles, resolve_sample
+from .resolve import HubFiles, model_for, resolve_sample
 
 _USUAL_STEPS = 6
 MOST_CLIPS = 200
 
 
-def resolve_export(values: Mapping[str, Any]) -> tuple[ExportRequest, Found]:
+def resolve_export(values: Mapping[str, Any], hub_files: HubFiles) -> tuple[ExportRequest, Found]:
     request = validated(ExportRequest, values)
     found = find_adapter(request.run, request.step, "run")
     _check_player(request, FAMILIES[found.family])
     check_unused(request.out)
-    return request, found
+    return request.model_copy(update={"model": model_for(found, request.model, hub_files)}), found
 
 
 def _check_player(request: ExportRequest, kind: type[Settings]) -> None:

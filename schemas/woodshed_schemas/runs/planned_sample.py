@@ -43,6 +43,8 @@ def with_planner(request: SampleRequest) -> SampleRequest:
             f"{request.model} renders a plan itself; leave " + setting("codes_model") + " out.", "codes_model"
         )
     asked = [name for name in _OPTIONS if getattr(request, name) != SampleRequest.model_fields[name].default]
+    if request.cover and asked == ["codes_strength"]:
+        return request
     if not asked or (request.family == _PLANNER_FAMILY and not request.planner):
         return request
     if request.family not in ("acestep", _PLANNER_FAMILY):

@@ -29,6 +29,7 @@ from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
 from .migrations import former_defaults
 from .planned_sample import trained_codes_model, with_planner
+from .reworking import check_rework
 from .starting_shape import LAYER_SETTINGS, SHAPE_SETTINGS, starting_shape
 from .takes import takes_of
 
@@ -231,6 +232,7 @@ def resolve_sample(values: Mapping[str, Any], hub_files: HubFiles) -> SampleRequ
         )
     if request.noise and request.takes > 1:
         raise SettingsError("Takes differ by their seeds, and noise replaces the seed; give one or the other.", "takes")
+    check_rework(request)
     for take in takes_of(request):
         check_unused(take.out)
     return with_planner(_on_few_step_model(request) if request.fast else request)

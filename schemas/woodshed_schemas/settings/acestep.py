@@ -38,6 +38,7 @@ class AceStepSettings(FlowSettings):
         COMFYUI,
         Program("diffusers", "pass its path to `AceStepPipeline.load_lora_weights`."),
     )
+    reworks: ClassVar = ("repaint", "extend", "cover")
     hub_hint: ClassVar = r"^(?!.*(5Hz-lm|planner)).*ace-?step"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "lyrics"
     alpha_per_rank: ClassVar = 2.0

@@ -128,6 +128,7 @@ class Settings(Checked):
     fewest_to_hold_out: ClassVar[int] = 5  # with fewer items, none is held out by default
     short_names: ClassVar[Mapping[str, str | None]]  # to a hub id; None starts from random weights
     hub_hint: ClassVar[str]  # a pattern that this family's hub ids match
+    reworks: ClassVar[tuple[str, ...]] = ()  # the settings of `sample` by which it can start from a recording
     players: ClassVar[tuple[Program, ...]]
 
     @classmethod

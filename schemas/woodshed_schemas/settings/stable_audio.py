@@ -103,6 +103,7 @@ class StableAudioSettings(FlowSettings):
     }
     family_title: ClassVar = "Stable Audio"
     players: ClassVar = (Program("stable-audio", "give the .safetensors file to `model.load_lora`."), COMFYUI)
+    reworks: ClassVar = ("repaint", "extend")
     hub_hint: ClassVar = r"stable-?audio"
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0

@@ -80,7 +80,7 @@ def test_a_damaged_report_leaves_the_best_step(run, text):
 
 def test_a_step_that_cannot_be_had_is_refused_with_those_that_can(run, tmp_path):
     def export(path, step=None):
-        resolve_export({"run": path, "step": step, "target": "comfyui", "out": tmp_path / "new"})
+        resolve_export({"run": path, "step": step, "target": "comfyui", "out": tmp_path / "new"}, list)
 
     for path, step, words in [
         (run.path, 25, "choose from 15, 20, 30, 40"),

@@ -1,8 +1,10 @@
 """The files of `woodshed sample`: the noise that it may start from, its undecoded result, and a result's tags."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -12,10 +14,12 @@ from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_output
 from woodshed_schemas.protocol.requests import SampleRequest
 
+from ..data.songs.audio import is_lossless, write_audio
+from ..data.songs.reworking import Rework
 from .export_files import model_name
 
 _TAGGED = {"step", "bpm", "keyscale", "timesignature", "language", "seconds", "steps", "guidance", "shift", "dcw"}
-_TAGGED |= {"planner_temperature", "planner_guidance"}
+_TAGGED |= {"planner_temperature", "planner_guidance", "repaint", "extend", "cover", "codes_strength"}
 _TAGGED_PROMPT = 1500  # characters; with a longer comment, libsndfile can't open an AIFF
 
 
@@ -38,9 +42,20 @@ def tags_of(request: SampleRequest) -> dict[str, str]:
     if request.planner:
         facts["planner"] = model_name(request.planner)
         facts |= request.model_dump(include={"planner_temperature", "planner_guidance", "codes_strength"})
+    if request.audio:
+        facts["audio"] = request.audio.name
     facts |= request.model_dump(include=_TAGGED, exclude_defaults=True)
     tags = {"title": printable(request.prompt[:200]), "comment": json.dumps(facts, ensure_ascii=False)}
     return {name: text.encode(errors="backslashreplace").decode() for name, text in tags.items() if text}
+
+
+def write_rework(request: SampleRequest, rework: Rework, made: np.ndarray, rate: int, offset: float = 0) -> None:
+    """The recording with its new stretch, as `Rework.spliced` takes that. A lossy file has the model's `rate`."""
+    joined = rework.spliced(made, rate, offset)
+    if is_lossless(request.out):
+        write_audio(request.out, joined, rework.rate, tags_of(request), replace=False, kept=rework.audio)
+    else:
+        write_audio(request.out, replace(rework, audio=joined).at_rate(rate), rate, tags_of(request), replace=False)
 
 
 def read_noise(path: Path) -> Tensor:

@@ -106,7 +106,7 @@ def _with_no_run(found: Found, model: str | None, watch: Watch) -> Export[Any]:
 
 
 def export(request: ExportRequest, found: Found, watch: Watch) -> Written:
-    with exportable(found, watch, "run", None) as source:
+    with exportable(found, watch, "run", request.model) as source:
         asked = replace(source, out=request.out, compact=request.compact)
         converted = family_named(found.family).converters[request.target](asked)
         written = exporting.write(converted, asked, request.target)

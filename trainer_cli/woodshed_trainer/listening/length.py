@@ -28,9 +28,9 @@ def sings(family: str) -> bool:
 
 
 def fitted_to_lyrics(request: SampleRequest) -> tuple[SampleRequest, list[str]]:
-    """The request with a length, and what to say of that. Given noise has a length of its own."""
+    """The request with a length, and what to say of that. Given noise, or a recording, has a length of its own."""
     lyrics = request.lyrics or ""
-    if request.seconds or request.noise or not sung_rows(lyrics) or not sings(request.family):
+    if request.seconds or request.noise or request.audio or not sung_rows(lyrics) or not sings(request.family):
         return request, []
     needed = seconds_to_sing(lyrics)
     seconds = min(max(needed, _SHORTEST), _LONGEST)

@@ -10,6 +10,8 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
 from woodshed_schemas.messages import packed
 from woodshed_schemas.protocol.requests import HubListing, Prepared
+from woodshed_schemas.runs.any_adapter import with_local_adapters
+from woodshed_schemas.runs.blending import resolve_blend
 from woodshed_schemas.runs.evaluating import resolve_evaluate
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
@@ -36,6 +38,17 @@ def hub_files(repo: str) -> Collection[str]:
     except Stop:
         message = f"The hub was too busy to list {repo} within {_LISTING_SECONDS} s; try again in a few minutes."
         raise SettingsError(message, "model") from None
+
+
+def with_hub_adapters(values: Values, watch: Watch) -> Values:
+    """For the script. A host downloads them before it asks."""
+
+    def fetch(name: str) -> str:
+        from ..storage.hub_adapter import fetch_adapter
+
+        return fetch_adapter(name, watch)
+
+    return with_local_adapters(values, fetch)
 
 
 def inspect(values: Values, watch: Watch) -> BaseModel:
@@ -98,10 +111,17 @@ def evaluate(values: Values, watch: Watch) -> BaseModel:
 
 
 def export(values: Values, watch: Watch) -> BaseModel:
-    request, choice = resolve_export(values)
+    request, found = resolve_export(values, hub_files)
     from ..listening import chosen
 
-    return chosen.export(request, choice, watch)
+    return chosen.export(request, found, watch)
+
+
+def blend(values: Values, watch: Watch) -> BaseModel:
+    asked = resolve_blend(values, hub_files)
+    from ..listening import blending
+
+    return blending.blend(asked, watch)
 
 
 def _in_module(name: str) -> Command:
@@ -117,6 +137,8 @@ COMMANDS: dict[str, Command] = {
     "compare": compare,
     "evaluate": evaluate,
     "export": export,
+    "blend": blend,
+    "hub-adapter": _in_module("..storage.hub_adapter"),
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),
     "convert": _in_module("..data.converting"),
@@ -130,5 +152,6 @@ _PLAYING = {"sample": sample, "compare": compare}
 
 def run(name: str, values: Values, watch: Watch, shelf: Shelf | None = None) -> Done:
     """`shelf` is a warm player's."""
+    values = with_hub_adapters(values, watch)
     answer = _PLAYING[name](values, watch, shelf) if name in _PLAYING else COMMANDS[name](values, watch)
     return Done(answer=packed(answer.model_dump(mode="json"), answer))

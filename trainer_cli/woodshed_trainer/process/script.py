@@ -79,7 +79,7 @@ def _run(argv: list[str], watch: Watch, folder: standalone.StandaloneRun) -> End
         if run.events_file.exists():  # a run's own settings: carry that run on, wherever it now lies
             settings = _settings_of(run, flags)
             return folder.open(settings, resume=True) or _train(settings, watch)
-    settings = resolve_settings(with_file(spec, flags), commands.hub_files)
+    settings = resolve_settings(commands.with_hub_adapters(with_file(spec, flags), watch), commands.hub_files)
     return folder.open(settings, resume=bool(resume)) or _train(settings, watch)
 
 

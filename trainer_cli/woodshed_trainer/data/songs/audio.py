@@ -85,12 +85,34 @@ def check_writable(path: Path) -> None:
         raise SettingsError(f"Audio can't be written as {path.name}; end the name in {', '.join(WRITABLE)}.", "out")
 
 
+def is_lossless(path: Path) -> bool:
+    return path.suffix.lower() in (".wav", ".flac", ".aiff", ".aif")
+
+
+def _subtype_keeping(kept: np.ndarray, path: Path) -> str:
+    """The narrowest that holds these samples exactly. FLAC has nothing wider than 24 bits."""
+    container, usual = _BY_SOUNDFILE[path.suffix.lower()]
+    if container == "FLAC":
+        return usual
+    for bits in (16, 24):
+        steps = kept * 2 ** (bits - 1)
+        if kept.min() >= -1 and kept.max() < 1 and np.array_equal(steps, steps.round()):
+            return f"PCM_{bits}"
+    return "FLOAT"
+
+
 def write_audio(
-    path: str | Path, audio: np.ndarray, rate: int, tags: Mapping[str, str] | None = None, *, replace: bool = True
+    path: str | Path,
+    audio: np.ndarray,
+    rate: int,
+    tags: Mapping[str, str] | None = None,
+    *,
+    replace: bool = True,
+    kept: np.ndarray | None = None,
 ) -> None:
     """Write [channels, samples] by the extension, whole or not at all. Too loud a sound is turned down, not clipped.
 
-    Under a name that a user chose, it must not `replace`.
+    Under a name that a user chose, it must not `replace`. `kept` are samples that a lossless file must not round.
     """
     path = Path(path)
     audio = np.atleast_2d(np.asarray(audio, np.float32))
@@ -98,7 +120,9 @@ def write_audio(
     peak = np.abs(audio).max(initial=0)
     if not np.isfinite(peak):
         raise WoodshedError(f"The sound for {path.name} is not finite; try a lower strength or guidance.")
-    samples = np.ascontiguousarray(audio.T / max(peak, 1))
+    subtype = None if kept is None else _subtype_keeping(kept, path)
+    # A recording's own peaks are not turned down, as that would change all its other samples.
+    samples = np.ascontiguousarray(audio.T if subtype else audio.T / max(peak, 1))
     suffix = path.suffix.lower()
     if suffix == ".opus" and rate != 48_000:  # the only full-band rate that it has
         samples = soxr.resample(samples, rate, 48_000)
@@ -106,14 +130,17 @@ def write_audio(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with (new_file if replace else new_output)(path) as scratch:
-            (_write_with_av if suffix in _BY_AV else _write_sound)(scratch, samples, rate, tags or {})
+            if suffix in _BY_AV:
+                _write_with_av(scratch, samples, rate, tags or {})
+            else:
+                _write_sound(scratch, samples, rate, tags or {}, subtype)
     except (OSError, soundfile.SoundFileError) as error:
         raise WoodshedError(f"{path} can't be written {why_unwritten(error)}") from None
 
 
-def _write_sound(path: Path, samples: np.ndarray, rate: int, tags: Mapping[str, str]) -> None:
-    container, subtype = _BY_SOUNDFILE[path.suffix.lower()]
-    with new_sound(path, rate, samples.shape[1], container, subtype) as sound:
+def _write_sound(path: Path, samples: np.ndarray, rate: int, tags: Mapping[str, str], subtype: str | None) -> None:
+    container, usual = _BY_SOUNDFILE[path.suffix.lower()]
+    with new_sound(path, rate, samples.shape[1], container, subtype or usual) as sound:
         for name, text in tags.items():
             setattr(sound, name, text)
         for start in range(0, len(samples), BLOCK):  # Vorbis overflows the stack on one long write

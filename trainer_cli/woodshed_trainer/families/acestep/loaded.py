@@ -14,11 +14,11 @@ from ..rig import Rig
 from ..rounding import CHECK_PROMPT, CHECK_TIMESTEP, Rounded, decoding_passes, rounded
 from ..shelf import stamps
 from . import vae
-from .codes import open_detokenizer
+from .codes import open_audio_tokenizer, open_detokenizer
 from .conditioning import context_latents, open_conditioner, open_text_encoder
 from .costs import flops_by_frames, parameter_count, stored_dtype, text_encoder_size
 from .layout import Layout
-from .load import load_network, load_vae_decoder, outline, read_silence
+from .load import load_network, load_vae_decoder, load_vae_encoder, outline, read_silence
 from .model import Network
 from .text import INSTRUMENTAL, Text, as_planned, lyrics_text, prompt_text
 
@@ -64,17 +64,29 @@ class Loaded:
         load = partial(load_vae_decoder, self.layout, self.rig.hardware.device)
         return self.rig.part("audio decoder", self._vae_identity, size, load)
 
-    def detokenizer(self) -> Callable[[Tensor], Tensor]:
-        def size() -> float:  # it has two of the conditioner's layers, in float32
-            layer = outline(AceStepConditionEncoder, self.layout.conditioner).lyric_encoder.layers[0]
-            return 2 * 4 * parameter_count(layer)
+    def encoder(self) -> vae.Stage:
+        def size() -> float:
+            return vae.peak_bytes(outline(AutoencoderOobleck, self.layout.vae).encoder)
 
+        load = partial(load_vae_encoder, self.layout, self.rig.hardware.device)
+        return self.rig.part("audio encoder", self._vae_identity, size, load)
+
+    def tokenizer(self) -> Callable[[Tensor], Tensor]:
+        load = partial(open_audio_tokenizer, self.layout, self.rig.hardware)
+        return self.rig.part("audio tokenizer", self.identity, self._code_part_bytes, load)
+
+    def detokenizer(self) -> Callable[[Tensor], Tensor]:
         load = partial(open_detokenizer, self.layout, self.rig.hardware)
-        return self.rig.part("plan reader", self.identity, size, load)
+        return self.rig.part("plan reader", self.identity, self._code_part_bytes, load)
 
     def decoding_passes(self, frames: int) -> float:
         flops = frames * vae.flops_per_frame(outline(AutoencoderOobleck, self.layout.vae).decoder)
         return decoding_passes(flops, flops_by_frames(self.layout)(frames), self.rig.hardware)
+
+    def _code_part_bytes(self) -> float:
+        """Each has two of the conditioner's layers, in float32."""
+        layer = outline(AceStepConditionEncoder, self.layout.conditioner).lyric_encoder.layers[0]
+        return 2 * 4 * parameter_count(layer)
 
     def _weight_bytes(self) -> int:
         return held_as(stored_dtype(self.layout), self.rig.hardware).itemsize

@@ -13,11 +13,12 @@ from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
+from ...data.songs.reworking import read_rework
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
 from ..rig import Progress, Rig
 from ..rounding import for_playing
-from ..sample_files import read_noise, tags_of, write_latents
+from ..sample_files import read_noise, tags_of, write_latents, write_rework
 from .adapter_file import playing_adapter
 from .codes import FRAMES_PER_CODE
 from .conditioning import warn_of_cuts
@@ -28,8 +29,9 @@ from .locating import locate
 from .planner.briefs import Brief, plan_sample
 from .planner.writing import code_count
 from .playback import TURBO, Playback
+from .reworking import Source, cover_hints, encoded
 from .sampling import Hinted, decoded, generate
-from .text import INSTRUMENTAL, Text, lyrics_text, prompt_text, words_of
+from .text import INSTRUMENTAL, Text, as_repainted, lyrics_text, prompt_text, words_of
 
 _FEWEST_FRAMES = 128  # the official app never asks the model for less
 _MOST_SECONDS = 600
@@ -68,6 +70,7 @@ def _latents(
     noise: Tensor,
     text: Text,
     hints: Tensor | None,
+    context: Tensor | None,
 ) -> Tensor:
     layout = loaded.layout
     hardware = loaded.rig.hardware
@@ -80,7 +83,10 @@ def _latents(
 
     with playing_adapter(network, request.adapter, request.strength) if request.adapter else nullcontext():
         clips = noise.view(-1, *noise.shape[-2:])
-        made = [generate(network, layout, hardware, clip, conditions[0], playback, on_step, hinted) for clip in clips]
+        made = [
+            generate(network, layout, hardware, clip, conditions[0], playback, on_step, hinted, context)
+            for clip in clips
+        ]
     progress.after_passes()
     return torch.stack(made).view(noise.shape)
 
@@ -91,27 +97,39 @@ def _sound(latents: Tensor, loaded: Loaded, progress: Progress) -> np.ndarray:
     return decoded(latents, loaded.decoder(), lambda samples: progress.decoded(samples / layout.sample_rate, length))
 
 
+def _start(request: SampleRequest, layout: Layout, source: Source | None, *, undecoded: bool) -> tuple[Tensor, int]:
+    """The noise, and how many of its frames are not padding."""
+    if request.noise:
+        noise = _given_noise(request.noise, layout)
+        if noise.shape[:-2].numel() > 1 and not undecoded:
+            raise SettingsError(f"{request.noise} holds several clips; give one, or write .safetensors.", "noise")
+        frames = len(source.latents) if source else noise.shape[-2]
+        if noise.shape[-2] < frames:
+            raise SettingsError(f"{request.noise} is shorter than the recording; give {frames} frames.", "noise")
+        return noise, frames
+    if source:
+        frames = len(source.latents)
+    elif request.planner:  # a plan is made of whole codes
+        frames = FRAMES_PER_CODE * code_count(request.seconds or 30)
+    else:
+        frames = layout.frames(request.seconds or 30)
+    shape = 1, max(frames, _FEWEST_FRAMES), layout.channels
+    return torch.randn(shape, generator=torch.Generator().manual_seed(request.seed)), frames
+
+
 def sample(request: SampleRequest, rig: Rig) -> Written:
     watch = rig.watch
     undecoded = request.out.suffix.lower() == ".safetensors"
     if not undecoded:
         check_writable(request.out)
+    rework = read_rework(request, _MOST_SECONDS)
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)
     rig = replace(rig, hardware=for_playing(rig.hardware, request.precision, width(layout)))
     loaded = Loaded(layout, rig)
-    if request.noise:
-        noise = _given_noise(request.noise, layout)
-        frames = noise.shape[-2]
-        if noise.numel() > frames * layout.channels and not undecoded:
-            raise SettingsError(f"{request.noise} holds several clips; give one, or write .safetensors.", "noise")
-    else:
-        frames = layout.frames(request.seconds or 30)
-        if request.planner:  # a plan is made of whole codes
-            frames = FRAMES_PER_CODE * code_count(request.seconds or 30)
-        shape = 1, max(frames, _FEWEST_FRAMES), layout.channels
-        noise = torch.randn(shape, generator=torch.Generator().manual_seed(request.seed))
-    seconds = request.seconds or frames / layout.frame_rate
+    source = encoded(request, rework, loaded) if rework else None
+    noise, frames = _start(request, layout, source, undecoded=undecoded)
+    seconds = rework.seconds if rework else request.seconds or frames / layout.frame_rate
     text = Text(
         prompt_text(request.prompt, seconds, request.bpm, request.keyscale, request.timesignature),
         lyrics_text(INSTRUMENTAL if request.lyrics is None else request.lyrics, request.language),
@@ -119,7 +137,15 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     warn_of_cuts({text: "this sample"}, layout, watch)
     codes = None
     hints = None
-    if request.planner:
+    context = None
+    heard = slice(0, frames)
+    if source and request.cover:
+        hints = cover_hints(request, source, loaded)
+    elif source:
+        text = as_repainted(text)
+        context = source.repainting_context(noise.shape[-2])
+        heard = source.decoded
+    elif request.planner:
         brief = Brief(request.prompt, words_of(text), seconds, request.bpm, request.keyscale, request.timesignature)
         prompt, codes, hints = plan_sample(request, request.planner, brief, loaded)
         text = text._replace(prompt=prompt)
@@ -129,16 +155,21 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     progress = Progress(
         rig,
         clips * playback.passes,
-        decoding=0 if undecoded else loaded.decoding_passes(frames),
+        decoding=0 if undecoded else loaded.decoding_passes(frames) * (heard.stop - heard.start) / frames,
         fast_passes=None if layout.turbo else clips * (request.steps or TURBO.steps),
     )
-    latents = _latents(request, loaded, playback, progress, noise, text, hints)[..., :frames, :]
+    latents = _latents(request, loaded, playback, progress, noise, text, hints, context)[..., :frames, :]
     if undecoded:
         warn_of_sample(request, watch, latents)
         write_latents(request.out, latents, codes)
     else:
-        audio = _sound(latents.reshape(frames, -1), loaded, progress)
+        audio = _sound(latents.reshape(frames, -1)[heard], loaded, progress)
         warn_of_sample(request, watch, latents, audio)
-        write_audio(request.out, audio, layout.sample_rate, tags_of(request), replace=False)
+        if rework and not request.cover:
+            write_rework(request, rework, audio, layout.sample_rate, heard.start / layout.frame_rate)
+        else:
+            lacking = max(0, round(seconds * layout.sample_rate) - audio.shape[1]) if rework else 0
+            whole = np.pad(audio, ((0, 0), (0, lacking)))
+            write_audio(request.out, whole, layout.sample_rate, tags_of(request), replace=False)
     progress.finished()
     return Written(path=str(request.out))

@@ -47,10 +47,15 @@ def generate(
     playback: Playback,
     on_step: Callable[[int], None],
     hinted: Hinted | None = None,
+    context: Tensor | None = None,
 ) -> Tensor:
-    """The latents that `noise`, [frames, channels], leads to. `on_step` is called before each pass, and may raise."""
+    """The latents that `noise`, [frames, channels], leads to. `on_step` is called before each pass, and may raise.
+
+    `context` is a source and its mask, in place of silence and a mask that asks for every frame.
+    """
     x, null, silence, levels = map(hardware.put, (noise, read_null(layout), read_silence(layout), playback.schedule()))
-    given = [(hardware.put(condition), context_latents(silence, len(noise)))] * playback.steps
+    plain = context_latents(silence, len(noise)) if context is None else hardware.put(context)
+    given = [(hardware.put(condition), plain)] * playback.steps
     if hinted:
         count = int(playback.steps * hinted.share)
         given[:count] = [(hardware.put(hinted.condition), context_latents(silence, len(noise), hinted.hints))] * count

@@ -9,6 +9,7 @@ from ...data.lyrics.review import is_unlabelled
 from .planner.text import PLANNING
 
 _FILLING = "Fill the audio semantic mask based on the given conditions:"
+_REPAINTING = "Repaint the mask area based on the given conditions:"
 END = "<|endoftext|>"
 INSTRUMENTAL = "[Instrumental]"
 # Where each text is cut.
@@ -50,6 +51,10 @@ def words_of(text: Text) -> str:
 def as_planned(text: Text) -> Text:
     """With the instruction that goes with hints."""
     return text._replace(prompt=text.prompt.replace(_FILLING, PLANNING, 1))
+
+
+def as_repainted(text: Text) -> Text:
+    return text._replace(prompt=text.prompt.replace(_FILLING, _REPAINTING, 1))
 
 
 def opening(lyrics: str, share: float) -> str:

@@ -12,19 +12,21 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ...data.songs.audio import check_writable, write_audio
+from ...data.songs.reworking import Rework, read_rework
 from ...diffusion.shifts import shift
 from ...runtime.watch import Watch
 from ...storage.cache import Cache
 from ..faults import warn_of_sample
 from ..rig import Progress, Rig
 from ..rounding import for_playing
-from ..sample_files import read_noise, tags_of, write_latents
+from ..sample_files import read_noise, tags_of, write_latents, write_rework
 from .adapter_file import Saved
 from .layout import Layout
 from .loaded import Loaded
 from .locating import locate
 from .model import Condition
 from .playing import playing_adapter, read_any
+from .reworking import given_frames
 from .sampling import DISTILLED_STEPS, GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
 from .text import prompt_with
 from .vae import tiling
@@ -62,7 +64,7 @@ def _sampler(request: SampleRequest, layout: Layout, seconds: float) -> Sampler:
 
 
 def _latents(
-    request: SampleRequest, loaded: Loaded, saved: Saved | Path | None, *, undecoded: bool
+    request: SampleRequest, loaded: Loaded, saved: Saved | Path | None, rework: Rework | None, *, undecoded: bool
 ) -> tuple[Tensor, int, float, Progress]:
     """In the noise's shape, with how many of the frames are not padding, the duration, and the take's progress."""
     layout = loaded.layout
@@ -71,10 +73,17 @@ def _latents(
     noise = _given_noise(request.noise, layout) if request.noise else None
     if noise is not None and noise.shape[:-2].numel() > 1 and not undecoded:
         raise SettingsError(f"Audio takes one clip, and {request.noise} has several; write .safetensors.", "noise")
+    if rework:
+        request = request.model_copy(update={"seconds": rework.seconds})
     seconds = _length(request, layout, noise, watch)
     generator = torch.Generator().manual_seed(request.seed)
     if noise is None:
         noise = torch.randn(1, layout.channels, generated_frames(layout, seconds), generator=generator)
+
+    valid = min(noise.shape[-1], valid_frames(layout, seconds))
+    if rework and valid < layout.frames_in(seconds):
+        raise SettingsError(f"{request.noise} is shorter than the recording; give more frames.", "noise")
+    given = hardware.put(given_frames(request, rework, loaded, valid)) if rework else None
 
     text = loaded.text(prompt_with(request.prompt, request.bpm, request.keyscale))
     if text["tokens"] > layout.text_tokens:
@@ -82,15 +91,14 @@ def _latents(
     network = loaded.network(int8_required=request.precision == "int8")
 
     sampler = _sampler(request, layout, seconds)
-    starts = noise.reshape(-1, *noise.shape[-2:]).mT[:, : valid_frames(layout, seconds)]
-    valid = starts.shape[1]
+    starts = noise.reshape(-1, *noise.shape[-2:]).mT[:, :valid]
     progress = Progress(
         loaded.rig,
         len(starts) * sampler.passes,
         decoding=0 if undecoded else loaded.decoding_passes(),
         fast_passes=None if sampler.solver == "renoise" else len(starts) * (request.steps or DISTILLED_STEPS),
     )
-    condition = Condition(hardware.put(text["rows"]), seconds)
+    condition = Condition(hardware.put(text["rows"]), seconds, given)
     with playing_adapter(network, saved, request.strength, Cache(None, watch)), hardware.autocast():
         made = [
             generate(network, hardware.put(start), condition, sampler, generator, before_pass=progress.before_pass)
@@ -126,7 +134,8 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     watch.note(layout.sources_note)
     hardware = for_playing(rig.hardware, request.precision, layout.transformer["embed_dim"])
     loaded = Loaded(layout, replace(rig, hardware=hardware))
-    latents, valid, seconds, progress = _latents(request, loaded, saved, undecoded=undecoded)
+    rework = read_rework(request, layout.seconds_range[1])
+    latents, valid, seconds, progress = _latents(request, loaded, saved, rework, undecoded=undecoded)
     if undecoded:
         warn_of_sample(request, watch, latents)
         write_latents(out, latents)
@@ -135,6 +144,9 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
         warn_of_sample(request, watch, latents, audio.numpy())
         samples = latents.shape[-1] * layout.frame if request.noise else round(seconds * layout.rate)
         padded = functional.pad(audio, (0, samples - audio.shape[1]))
-        write_audio(out, padded.numpy(), layout.rate, tags_of(request), replace=False)
+        if rework:
+            write_rework(request, rework, padded.numpy(), layout.rate)
+        else:
+            write_audio(out, padded.numpy(), layout.rate, tags_of(request), replace=False)
     progress.finished()
     return Written(path=str(out))
