@@ -9,6 +9,7 @@ from tests.trainer.data.folders import fill, scan, warned
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.data.catalogue import playlists, skips
 from woodshed_trainer.data.catalogue.skips import Skips
+from woodshed_trainer.data.labels import rows
 
 DAMAGED = "File,Use,Caption\na.wav,no,soft\0 piano\n"
 
@@ -41,6 +42,12 @@ def test_a_playlist_past_a_limit_is_refused_before_any_entry_is_looked_for(tmp_p
     monkeypatch.setattr(playlists, "_exists", lambda *given: pytest.fail("it was looked for"))
     with pytest.raises(SettingsError, match="over the limit"):
         scan(fill(tmp_path, {"list.m3u": f"a.wav\n{text}"}) / "list.m3u")
+
+
+def test_a_row_about_a_folder_counts_once_for_each_song(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "MAX_SPREAD", 3)
+    with pytest.raises(SettingsError, match="over the limit of 3"):
+        scan(fill(tmp_path, {"a.wav": None, "b.wav": None, "t.csv": "File,Genre\n.,jazz\n.,folk"}))
 
 
 def test_a_pattern_of_many_stars_gets_its_answer():

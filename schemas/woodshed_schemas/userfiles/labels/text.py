@@ -45,5 +45,9 @@ def plain(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """Also without outer spaces, and with ordinary ones for the no-break spaces of text copied from a web page."""
+    """Also without outer spaces, and with ordinary ones for the no-break spaces of text copied from a web page.
+
+    The colour codes of text that was saved from a terminal go too.
+    """
+    text = re.sub(r"\x1b\[[\d;]*m", "", text)
     return re.sub("[\xa0\u202f]", " ", plain(text)).strip()

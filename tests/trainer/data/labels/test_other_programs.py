@@ -82,6 +82,7 @@ def test_a_file_gives_what_its_writer_meant(tmp_path, family, name, content, lab
         "Key: under the stone\nTempo: of my heart",
         "Ana: hello\nBo: goodbye\nGenre: only a word",
         "Music: my only friend\nwritten by the rain",
+        "work is\n9:00 -> 5:00\nall week\nand more",
         "10:30 and the train is late\nstill here",
         '["Hush" she said]\nand so we did',
     ],
@@ -101,6 +102,7 @@ def test_lyrics_that_only_resemble_something_else_stay(tmp_path, text):
         ("a.txt", "0.05\t0.05\tVerse\n0,05\t0,1\tthe kettle hums\n\\\t100\t900\n0.15\t0.25\twe fold the map"),
         ("a.txt", "[00:00.050 --> 00:00.100]  the kettle hums\n[00:00:00.150 --> 00:00:00.250] we fold the map"),
         ("a.txt", "[0.05s -> 0.10s] the kettle hums\n[0.15s -> 0.25s] we fold the map"),
+        ("a.json", {"lyrics": LRC.replace("kettle", "\x1b[38;5;71mkettle\x1b[0m")}),
         ("a.TTML", TTML),
         ("a.lrc", LRC.replace("]the", "]v1: <00:00.05>the").replace("]we", "]F:we")),
         ("a.lrc", f"{LRC}\n[00:00.05]水壶在响\n[00:00.15]我们折起地图"),
@@ -123,6 +125,11 @@ def test_a_transcript_gives_its_language_and_yields_to_typed_lyrics(tmp_path):
     files = {"a.wav": None, "a.json": transcript, "a.txt": WORDS, "b.wav": None, "b.json": transcript}
     heard, typed = scan(fill(tmp_path, files | {"b.lyrics.txt": "the cattle come"}), "stable_audio").items
     assert (heard.prompt, heard.language, typed.lyrics) == ("music", "en", "the cattle come")
+
+
+def test_a_segment_with_no_time_is_named(tmp_path):
+    found = scan(fill(tmp_path, {"a.wav": None, "a.json": [SEGMENTS[0], SEGMENTS[1] | {"start": None}]}))
+    assert warned(found, "a.json", "times in line 2")
 
 
 def test_a_tag_is_cleaned_as_a_file_is(tmp_path):
@@ -185,6 +192,7 @@ def test_a_notice_that_there_are_no_words_marks_an_instrumental(tmp_path, text):
         "<song><line>the kettle hums</line></song>",
         "0:00:00.050,0:00:00.100\nthe kettle\nhums",
         "[50,50]the (50,20)kettle (70,30)",
+        "0.05;0.10;the kettle hums\n0.15;0.25;we fold the map",
         "0:01\nthe kettle hums\n0:02\nwe fold the map",
         '<!DOCTYPE tt [<!ENTITY a "la">]><tt><body><p begin="1">&a;</p></body></tt>',
         TTML[:-9],

@@ -276,8 +276,12 @@ class LabelReader:
 
     def _records(self, path: Path, records: Iterable[tuple[str, Record]]) -> None:
         rows = {}
+        above = None
         for place, record in records:
             self._findings.check()
+            if record and record == above:  # filled down, which costs a workbook next to no bytes
+                continue
+            above = record
             rows[place] = read_labels(with_transcript_as_lyrics(record), self._findings.about(path, place))
             if self._label_sources.corrects:
                 rows[place] |= dict.fromkeys(_denied(record))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.userfiles.labels.values import NAMING, Labels
 
 from ..songs.findings import Findings
@@ -14,6 +15,7 @@ from .matching import Names, folded, located
 from .sources import LabelSources, Rank
 from .tags import read_title
 
+MAX_SPREAD = 200_000  # rows about folders, each counted once for every song in its folder
 # As in "01 Title", "1-01. Title", "A2 - Title" and "Artist - Album - 01 Title".
 _NUMBERED = re.compile(r"(?:.+ - )??[(\[]?(?:\d{1,2}[-.]|[A-D])?\d{1,3}[\s._)\]–-]+(.+)")
 
@@ -37,6 +39,7 @@ class Rows:
     def add(self, table: Path, folder: Path, rows: Mapping[str, Labels]) -> None:
         """`rows` go by their places in the table. The names in them are relative to `folder`."""
         source = self._findings.name(table)
+        spread = 0
         files = [labels.get("file", "") for labels in rows.values()]
         for (place, labels), by_file in zip(rows.items(), self._names.meant(files, folder), strict=True):
             self._findings.check()
@@ -46,7 +49,13 @@ class Rows:
             if len(songs) == 1:
                 self._label_sources.add(songs[0], Rank.TABLE, f"{source}, {place}", labels)
             elif len(folders) == 1:
+                spread += len(self._songs_in[folders[0]])
+                if spread > MAX_SPREAD:
+                    problem = f"its rows about folders label songs over the limit of {MAX_SPREAD:,} times"
+                    argument = "labels" if self._label_sources.corrects else "data"
+                    raise SettingsError(f"{table} can't be used: {problem}; give each folder one row.", argument)
                 for song in self._songs_in[folders[0]]:
+                    self._findings.check()
                     self._label_sources.add(song, Rank.FOLDER, f"{source}, {place}", labels, len(folders[0].parts))
             elif songs or folders:
                 self._findings.ambiguous(table, place, name, songs or folders)

@@ -20,7 +20,7 @@ def _rows(text: str) -> dict[int, str]:
 
 def is_label_track(text: str) -> bool:
     rows = _rows(text).values()
-    return 2 * sum(bool(_LABEL.fullmatch(row)) for row in rows) > len(rows)
+    return 2 * sum(bool(_LABEL.fullmatch(row)) for row in rows) >= max(1, len(rows))
 
 
 def read_cues(text: str, warn: Warn) -> list[Cue]:

@@ -14,7 +14,7 @@ from .unsung import NOTES, script
 
 _TIME = r"(?:(?:(\d{1,3}):)?(\d{1,2}):)?(\d{1,5})(?:[.,](\d{1,6}))?s?"
 _TIMES = re.compile(
-    rf"^[ \t]*+(?=\[|\d+:)(?:\[ *)?{_TIME}[ \t]*--?>[ \t]*{_TIME}(?: *\](?P<words>.*)|.*)", re.MULTILINE
+    rf"^[ \t]*+(?=\[|\d+:)(?:\[ *)?{_TIME}[ \t]*(?:-->|(?<=s )->)[ \t]*{_TIME}(?: *\](?P<words>.*)|.*)", re.MULTILINE
 )
 _MARKUP = re.compile(
     rf"<rt>[^<>]*</rt>|</?[a-z][^<>]{{0,200}}>|<[\d:.,]+>|\{{\\[^{{}}]{{0,200}}\}}|[{NOTES}]", re.IGNORECASE

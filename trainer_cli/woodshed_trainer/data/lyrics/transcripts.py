@@ -27,6 +27,8 @@ def with_transcript_as_lyrics(record: Record) -> Record:
         times = _times(segment)
         if times:
             rows.append(f"[{times[0]:.3f} --> {times[1]:.3f}] {' '.join(segment['text'].split())}")
+        else:
+            rows.append("-->")  # whoever reads the rows names this one as having no times
     return [*(field for field in record if label_named(field[0]) != "text"), ("raw lyrics", "\n".join(rows))]
 
 
