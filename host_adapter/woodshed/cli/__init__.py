@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from woodshed_schemas.errors import Exit, SettingsError, WoodshedError
+from woodshed_schemas.errors import Exit, SettingsError, WoodshedError, system_failure
 from woodshed_schemas.events import Error, Stopped
 
 from ..jobs.checkup import version
@@ -105,9 +105,8 @@ def _run(words: list[str]) -> Exit:
         code = Exit.FAILED
         ending = Error(message=str(error))
     except OSError as error:
-        where = f" at {error.filename}" if error.filename else ""
         code = Exit.FAILED
-        ending = Error(message=f"{error.strerror or error}{where}; mend that and try again.")
+        ending = Error(message=system_failure(error))
     with suppress(OSError):
         complain(ending.message if isinstance(ending, Error) else ending.reason)
     with suppress(OSError):

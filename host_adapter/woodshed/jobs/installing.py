@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.events import Done, Error, Phase
 from woodshed_schemas.scratch import temporary_folder
 
@@ -81,7 +81,7 @@ def _alone(venv: Path, on_event: OnEvent | None, cancel: threading.Event | None)
                 with suppress(filelock.Timeout):
                     stack.enter_context(lock)
             except OSError as error:
-                problem = f"{venv.parent} can't be written to ({error.strerror}); choose another folder."
+                problem = f"{venv.parent} can't be written to {why_unwritten(error, 'choose another folder')}"
                 raise SettingsError(problem, "folder") from None
             if on_event and not lock.is_locked and not announced:
                 on_event(Phase(phase="install", detail="Waiting for another install in this folder"))

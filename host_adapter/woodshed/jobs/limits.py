@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, why_unwritten
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import detect_family
 from woodshed_schemas.settings import FAMILIES, Settings
@@ -62,7 +62,7 @@ class Limits:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            message = f"The output root {self.root} can't be created ({error.strerror}); choose another."
+            message = f"The output root {self.root} can't be created {why_unwritten(error, 'choose another')}"
             raise SettingsError(message, "output_root") from None
 
     @property

@@ -4,7 +4,7 @@ import math
 import uuid
 from pathlib import Path
 
-from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.errors import WoodshedError, write_cause
 from woodshed_schemas.files import remove_file
 from woodshed_schemas.runs.folder import FINAL_STATES
 
@@ -33,7 +33,7 @@ def _request(connection: Connection, timeout: float | None) -> None:
     try:
         request.touch()
     except OSError as error:
-        raise WoodshedError(f"{run.path} can't be written to ({error.strerror}), so the job can't save.") from None
+        raise WoodshedError(f"{run.path} can't be written to ({write_cause(error)}), so the job can't save.") from None
     woken = False
 
     def answered() -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 from woodshed_schemas.display.flags import as_flags
-from woodshed_schemas.errors import SettingsError, WoodshedError
+from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.messages import setting
@@ -230,7 +230,7 @@ def _begin(host: HostOptions, settings: Settings, resuming: Resuming | None = No
         run.claim(settings)
     except OSError as error:  # the folder was made, but its settings could not be written
         remove_created(created)
-        raise SettingsError(f"{run.path} can't be written to ({error.strerror}); choose another.", "out") from None
+        raise SettingsError(f"{run.path} can't be written to {why_unwritten(error, 'choose another')}", "out") from None
     return _launch(host, run, created, "", resuming)
 
 

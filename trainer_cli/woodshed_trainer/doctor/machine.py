@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from woodshed_schemas.errors import write_cause
 from woodshed_schemas.files import write_text
 from woodshed_schemas.messages import action, setting
 from woodshed_schemas.protocol.requests import Checkup, CheckupRequest, Finding
@@ -93,7 +94,7 @@ def _disks() -> Iterator[Finding]:
         try:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:
-            text = f"nothing can be written {where} ({error.strerror})"
+            text = f"nothing can be written {where} ({write_cause(error)})"
             yield Finding(topic="Disk", text=text, level="problem", remedy=f"Fix that, or {remedy}.")
         else:
             yield _enough("Disk", shutil.disk_usage(existing).free, _DISK_GIB, where, f"make room, or {remedy}")

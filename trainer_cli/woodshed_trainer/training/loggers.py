@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Protocol
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, write_cause
 from woodshed_schemas.files import new_file, write_text
 from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import RunFolder
@@ -172,7 +172,7 @@ class Loggers:
             yield
         except Exception as error:
             # An OSError's own text names a scratch file, which would make every warning a new one.
-            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200] or type(error).__name__
+            cause = write_cause(error)[:200]
             self._watch.warn(f"The {name} logger failed ({cause}); training goes on, but that log will have gaps.")
 
 
