@@ -5,6 +5,7 @@
 
 It trains six short steps on made-up tunes for their adapters, and plays at turbo's eight passes. The passes and the
 decoding are timed within the very take that they are compared with, from its events, so a busy machine sways both.
+At true size, every ratio but the first should be 1.1 at most.
 """
 
 import argparse
@@ -20,10 +21,9 @@ import woodshed
 from tests.stored.make import write_data
 
 STEPS = 6
-TARGET = 1.1
 
 
-def timed(work: Callable[[Callable[[woodshed.Event], None]], object]) -> tuple[float, float]:
+def row(title: str, work: Callable[[Callable[[woodshed.Event], None]], object]) -> None:
     """The seconds of the whole call, and those from each take's first pass to its last block of sound."""
     events: list[woodshed.Event] = []
     began = time.time()
@@ -35,7 +35,8 @@ def timed(work: Callable[[Callable[[woodshed.Event], None]], object]) -> tuple[f
             takes.append([event.time, event.time])
         elif event.event == "phase" and "into sound" in event.detail:
             takes[-1][1] = event.time
-    return whole, sum(end - start for start, end in takes)
+    bare = sum(end - start for start, end in takes)
+    print(f"| {title} | {whole:.1f} s | {bare:.1f} s | {whole / bare:.2f} |", flush=True)
 
 
 def train(model: Path, folder: Path) -> Path:
@@ -43,7 +44,7 @@ def train(model: Path, folder: Path) -> Path:
     short = {"clip_seconds": 0.5, "accumulate": 1, "holdout": 0, "estimate": False, "precision": "fp32"}
     previews = {"preview_every": 1, "preview_steps": 1, "preview_seconds": 1}
     data = write_data(folder / "tunes", "acestep")
-    woodshed.train(data, out=folder / "run", model=model, steps=STEPS, **short, **previews)
+    woodshed.train(data=data, out=folder / "run", model=model, steps=STEPS, **short, **previews)
     return folder / "run"
 
 
@@ -59,22 +60,22 @@ def main() -> None:
         steps = [kept.step for kept in woodshed.kept_steps(run)][-STEPS:]
         shared = {"seconds": options.seconds, "steps": 8, "guidance": 1}
 
-        def take(prompt: str, step: int) -> tuple[float, float]:
+        def take(title: str, prompt: str, step: int) -> None:
             asked = {"adapter": run, "step": step, "prompt": prompt, "out": folder / f"{step}.wav", **shared}
-            return timed(lambda on_event: player.sample(**asked, on_event=on_event))
+            row(title, lambda say: player.sample(**asked, on_event=say))
 
-        print("| Work | Whole | Passes and decoding | Ratio | Target |\n|---|---|---|---|---|")
-        whole, bare = take("slow piano ballad", steps[0])
-        print(f"| The first take | {whole:.1f} s | {bare:.1f} s | {whole / bare:.2f} | |", flush=True)
-        whole, bare = take("fast punk with shouted vocals", steps[1])
-        print(
-            f"| A second, of another prompt and step | {whole:.1f} s | {bare:.1f} s | {whole / bare:.2f} | {TARGET} |"
-        )
+        print("| Work | Whole | Passes and decoding | Ratio |\n|---|---|---|---|")
+        take("The first take", "slow piano ballad", steps[0])
+        take("A second, of another prompt and step", "fast punk with shouted vocals", steps[1])
+        compared = {"prompt": "organ", "steps_kept": steps, **shared}
+        title = f"{len(steps)} steps and the base compared"
+        values = {"run": run, "out": folder / "warm", **compared}
+        row(f"{title}, as in the studio", lambda say: player.ask("compare", values, woodshed.Comparison, on_event=say))
         player.close()
-        asked = {"out": folder / "compared", "prompt": "organ", "steps_kept": steps, **shared}
-        whole, bare = timed(lambda on_event: woodshed.compare(run, **asked, on_event=on_event))
-        title = f"{len(steps)} steps and the base compared, from a cold start"
-        print(f"| {title} | {whole:.1f} s | {bare:.1f} s | {whole / bare:.2f} | {TARGET} |")
+        row(
+            f"{title}, from a cold start",
+            lambda say: woodshed.compare(run, out=folder / "cold", **compared, on_event=say),
+        )
 
 
 if __name__ == "__main__":

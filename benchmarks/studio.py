@@ -29,13 +29,13 @@ SONGS = 2000
 STEPS = 20_000
 
 
-def write_songs(folder: Path) -> None:
+def write_songs(folder: Path, count: int = SONGS) -> None:
     """Short, since a page's time does not depend on their length."""
     folder.mkdir()
     random = np.random.default_rng(0)
     time_axis = np.arange(4000) / 8000
     rows = ["File,Caption,BPM,Key"]
-    for number in range(SONGS):
+    for number in range(count):
         sound = sum(0.1 * np.sin(2 * np.pi * pitch * time_axis) for pitch in random.uniform(80, 3500, 5))
         soundfile.write(folder / f"song{number:04}.wav", sound, 8000)
         rows.append(f"song{number:04}.wav,a chord of five sine waves,100,C major")

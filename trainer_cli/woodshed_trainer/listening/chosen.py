@@ -20,6 +20,7 @@ from ..data.labels.trigger import adapter_trigger, settings_with_trigger
 from ..families import exporting, family_named
 from ..families.export_files import model_name
 from ..families.exporting import Export
+from ..families.plain_export import plainly_converted
 from ..families.readme import Card
 from ..runtime.watch import Watch
 from ..state import checkpoints
@@ -108,7 +109,8 @@ def _with_no_run(found: Found, model: str | None, watch: Watch) -> Export[Any]:
 def export(request: ExportRequest, found: Found, watch: Watch) -> Written:
     with exportable(found, watch, "run", request.model) as source:
         asked = replace(source, out=request.out, compact=request.compact)
-        converted = family_named(found.family).converters[request.target](asked)
+        converted = plainly_converted(asked, request.target)
+        converted = converted or family_named(found.family).converters[request.target](asked)
         written = exporting.write(converted, asked, request.target)
     if found.choice is None:
         return written
