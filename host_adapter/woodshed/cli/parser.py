@@ -34,7 +34,7 @@ COMMANDS = {
     "stop": "Save a run's work and end it, until `resume`.",
     "resume": "Wake a paused run, or carry on a stopped or interrupted one.",
     "sample": "Make a piece of music or a picture, with or without your adapter.",
-    "compare": "Hear a run's steps and strengths beside the base model, on one page.",
+    "compare": "Hear a run's steps, or several adapters, beside the base model, on one page.",
     "evaluate": "Rank runs and adapters on the same songs, without training.",
     "blend": "Mix several adapters, each at its strength, into one.",
     "export": "Write an adapter for the program that you make music in.",
@@ -159,9 +159,11 @@ def _add_own(parser: Parser, command: str) -> None:
             parser.usage = "%(prog)s [--model MODEL] [--adapter RUN [--step N]] --prompt TEXT --out FILE [settings]"
             _add_settings(parser, sample_sections(), None)
         case "compare":
-            parser.usage = "%(prog)s RUN --out DIR [--prompt TEXT] [--steps-kept N,N] [--strengths X,X] [settings]"
+            parser.usage = (
+                "%(prog)s ADAPTER... --out DIR [--prompt TEXT] [--steps-kept N,N] [--strengths X,X] [settings]"
+            )
             helps = {name: field.description for name, field in CompareRequest.model_fields.items()}
-            add("run", metavar="RUN", help=helps["run"])
+            add("run", nargs="+", metavar="ADAPTER", help=helps["run"])
             add("--out", required=True, metavar="DIR", help=helps["out"])
             add("--prompt", action="append", metavar="TEXT", help=helps["prompt"])
             add("--steps-kept", metavar="N,N", help=helps["steps_kept"])

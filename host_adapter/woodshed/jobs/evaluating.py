@@ -7,7 +7,7 @@ from typing import Unpack
 from woodshed_schemas.protocol.evaluation import Evaluation
 from woodshed_schemas.runs.evaluating import resolve_evaluate
 
-from .commands import OnEvent, ask, hub_lister
+from .commands import OnEvent, ask, hub_lister, with_hub_adapters
 from .keywords import Place, Recipe
 from .options import Cancel
 
@@ -23,5 +23,6 @@ def evaluate(
 ) -> Evaluation:
     """Measure adapters and their base on the same probes of `data`, and rank them. The keywords are `train`'s."""
     several = [adapters] if isinstance(adapters, str | os.PathLike) else adapters
-    asked = resolve_evaluate({**settings, "adapters": several, "data": data}, hub_lister(python, cancel))
+    values = with_hub_adapters({**settings, "adapters": several, "data": data}, python, on_event, cancel)
+    asked = resolve_evaluate(values, hub_lister(python, cancel))
     return ask("evaluate", asked.request.model_dump(), Evaluation, python=python, on_event=on_event, cancel=cancel)

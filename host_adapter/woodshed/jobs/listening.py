@@ -76,7 +76,7 @@ def blend(
 
 
 def compare(
-    run: Place,
+    run: Place | Sequence[Place],
     *,
     out: Place,
     python: Place | None = None,
@@ -84,11 +84,13 @@ def compare(
     cancel: Cancel = None,
     **request: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Render a run's steps beside its base, into the new folder `out`. The keywords are CompareRequest's fields.
+    """Render a run's steps, or several runs and adapters, beside their base, into the new folder `out`.
 
-    If any clip can't be made, this raises WoodshedError, and `out` holds the rest.
+    The keywords are CompareRequest's fields. If any clip can't be made, this raises WoodshedError, and `out` holds
+    the rest.
     """
-    asked = resolve_compare({**request, "run": run, "out": out}, hub_lister(python, cancel))
+    values = with_hub_adapters({**request, "run": run, "out": out}, python, on_event, cancel)
+    asked = resolve_compare(values, hub_lister(python, cancel))
     comparison = ask(
         "compare",
         asked.request.model_dump(exclude_unset=True),

@@ -130,6 +130,11 @@ class KeptStep(BaseModel):
     path: Path
     kind: Literal["best", "adapter", "kept", "checkpoint"]
     default: bool  # whether the run's folder alone means this step
+    closer: bool = False  # whether the verdict offers it too, as closer to what was trained on
+
+
+def _one_or_several(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
 
 
 class CompareRequest(Checked):
@@ -137,7 +142,9 @@ class CompareRequest(Checked):
 
     model_config = ConfigDict(extra="allow")
 
-    run: Location = Field(description="A run's folder.")
+    run: Annotated[tuple[Location, ...], BeforeValidator(_one_or_several)] = Field(
+        min_length=1, description="A run, for its steps. Or several runs, steps or adapters, to set side by side."
+    )
     out: Location = Field(description="The folder to create, for the page and its clips.")
     prompt: Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)] = Field(
         (), description="A caption; repeat it for more. Default: that of the run's previews."
@@ -159,9 +166,13 @@ class ComparedClip(BaseModel):
 
     prompt: str  # as the model was given it, with the trigger
     seed: int
-    step: int  # 0 is the base model
+    step: int | None  # 0 is the base model, and None an adapter that lies in no run
     strength: float
     title: str
+    # Where several adapters are compared: which one, as it was given and by a name that holds no path.
+    adapter: str | None = None
+    name: str = ""
+    row: int = 0  # the clips of one row share a seed, and their prompt but for each adapter's trigger
     path: str | None = None  # None if it could not be made
     error: str = ""
 

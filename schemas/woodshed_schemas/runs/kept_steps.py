@@ -93,7 +93,9 @@ def kept_steps(run: RunFolder) -> list[KeptStep]:
     for folder, step in folders.items():
         if step and (step not in found or folder == default):
             kind = kinds.get(folder, "kept" if folder == run.kept(step) else "checkpoint")
-            found[step] = KeptStep(step=step, path=folder, kind=kind, default=folder == default)
+            found[step] = KeptStep(
+                step=step, path=folder, kind=kind, default=folder == default, closer=step == report.closer_step
+            )
     return [found[step] for step in sorted(found)]
 
 

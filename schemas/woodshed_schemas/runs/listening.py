@@ -1,5 +1,6 @@
 """Checking what `export` and `compare` are asked for, without loading a model."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from ..protocol.requests import PER_CLIP, CompareRequest, ExportRequest, KeptSte
 from ..settings import FAMILIES, Settings, validated
 from ..settings.players import PROGRAMS
 from .any_adapter import Found, find_adapter
+from .entrants import Entrant, entrants_of, shared_model
 from .folder import RunFolder
 from .kept_steps import find_step, kept_steps, nothing_kept
 from .resolve import HubFiles, model_for, resolve_sample
@@ -42,7 +44,8 @@ def _check_player(request: ExportRequest, kind: type[Settings]) -> None:
 @dataclass(frozen=True)
 class ToCompare:
     request: CompareRequest
-    steps: list[KeptStep]
+    steps: list[KeptStep]  # of a run that was given alone
+    entrants: list[Entrant]  # in place of those
     sample: SampleRequest  # what every clip shares
 
 
@@ -60,27 +63,43 @@ def resolve_compare(values: Mapping[str, Any], hub_files: HubFiles) -> ToCompare
             + ".",
             name,
         )
-    run = RunFolder(request.run)
-    run.read_settings()
+    first = request.run[0]
+    clip = {**shared, "adapter": first, "out": request.out / "clip"}
+    steps = []
+    entrants = []
+    if len(request.run) == 1 and os.path.lexists(RunFolder(first).settings_file):
+        steps = _steps_of(RunFolder(first), request)
+    elif request.steps_kept:
+        problem = setting("steps_kept") + " chooses among one run's steps"
+        raise SettingsError(problem + "; beside others, give a step by its folder.", "steps_kept")
+    else:
+        entrants = entrants_of(request.run, "run")
+        clip["model"] = shared_model(entrants, shared.get("model"), hub_files)
     check_unused(request.out)
+    samples = [resolve_sample({**clip, "prompt": prompt}, hub_files) for prompt in request.prompt[:MOST_CLIPS] or [""]]
+    count = len(samples) * samples[0].takes * (1 + len(steps or entrants) * len(set(request.strengths)))
+    if count > MOST_CLIPS:
+        remedy = "give fewer prompts, steps, strengths or takes"
+        raise SettingsError(f"That is {count:,} clips, and the limit is {MOST_CLIPS}; {remedy}.", "steps_kept")
+    return ToCompare(request, steps, entrants, samples[0])
+
+
+def _steps_of(run: RunFolder, request: CompareRequest) -> list[KeptStep]:
+    run.read_settings()
     asked = sorted(set(request.steps_kept) - {0})  # the base is always there
     steps = [find_step(run, step, "steps_kept") for step in asked] or spread(kept_steps(run))
     if not steps:
         raise nothing_kept(run, "run")
-    clip = {**shared, "adapter": run.path, "out": request.out / "clip"}
-    samples = [resolve_sample({**clip, "prompt": prompt}, hub_files) for prompt in request.prompt[:MOST_CLIPS] or [""]]
-    count = len(samples) * samples[0].takes * (1 + len(steps) * len(set(request.strengths)))
-    if count > MOST_CLIPS:
-        remedy = "give fewer prompts, steps, strengths or takes"
-        raise SettingsError(f"That is {count:,} clips, and the limit is {MOST_CLIPS}; {remedy}.", "steps_kept")
-    return ToCompare(request, steps, samples[0])
+    return steps
 
 
 def spread(steps: list[KeptStep]) -> list[KeptStep]:
-    """Evenly from the first to the last, with the verdict's in place of the nearest between them."""
+    """Evenly from the first to the last, with each that the verdict offers in place of the nearest between them."""
     if len(steps) <= _USUAL_STEPS:
         return steps
     first, *between, last = (steps[round(n * (len(steps) - 1) / (_USUAL_STEPS - 1))] for n in range(_USUAL_STEPS))
-    for default in (kept for kept in steps[1:-1] if kept.default):
-        between[between.index(min(between, key=lambda kept: abs(kept.step - default.step)))] = default
-    return sorted([first, *between, last], key=lambda kept: kept.step)
+    offered = [kept for kept in steps[1:-1] if kept.default or kept.closer]
+    for one in offered:
+        between.remove(min(between, key=lambda kept: abs(kept.step - one.step)))
+    others = [kept for kept in between if kept not in offered]
+    return sorted([first, *offered, *others, last], key=lambda kept: kept.step)

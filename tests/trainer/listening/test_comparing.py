@@ -116,3 +116,20 @@ def test_a_spiky_clip_lowers_the_common_loudness_and_silence_stays_silent():
     common = loudness.common_loudness(levels)
     assert 0.5 * loudness.gain(levels[1], common) == pytest.approx(10 ** (-1 / 20))
     assert loudness.gain(levels[2], common) == 1
+
+
+@pytest.mark.slow
+def test_several_adapters_each_play_as_they_would_alone(stopped_run, tmp_path):
+    run = stopped_run("acestep")
+    stranger = shutil.copytree(run / "kept" / "step-1", tmp_path / "secret folder" / "theirs")
+    asked = {"run": [run, stranger], "prompt": "piano", "out": tmp_path / "new", **QUICK}
+    comparison = commands.compare(asked, Watch())
+    assert [(clip.name, clip.step) for clip in comparison.clips] == [("", 0), ("mine, step 3", 3), ("theirs", None)]
+    assert {clip.prompt for clip in comparison.clips} == {"myband, piano"}
+    for clip, step in zip(comparison.clips[1:], (3, 1), strict=True):
+        alone = {"adapter": run, "step": step, "prompt": "piano", "out": tmp_path / f"{step}.flac", **QUICK}
+        wanted = soundfile.read(commands.sample(alone, Watch()).path)[0]
+        heard = soundfile.read(clip.path)[0]
+        np.testing.assert_allclose(wanted * heard.std() / wanted.std(), heard, atol=1e-4)
+    text = Path(comparison.page).read_text(encoding="utf-8")
+    assert "<b>theirs</b>" in text and "secret folder" not in text

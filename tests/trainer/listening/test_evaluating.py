@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import train_here
 from tests.trainer.conftest import continue_into, named, write_tune
+from tests.trainer.families.stable_audio.cases import adapter
 from tests.trainer.report.accounts import account
 from woodshed.cli import main
 from woodshed.cli.parser import parse
@@ -134,3 +135,14 @@ def test_a_lead_counts_only_if_the_songs_agree_on_it(by_song, behind, tmp_path):
     answer = ranked(Contest("acestep", "songs", run.held_out, [], run.history.probes, base, scores))
     assert [(one.rank, one.behind_best) for one in answer.adapters] == [(3, True), (2, behind), (1, False)]
     assert answer.adapters[0].loss is None
+
+
+@pytest.mark.slow
+def test_stable_audio_adapters_of_any_kind_are_measured_in_any_order(stopped_run):
+    run = stopped_run("stable-audio")
+    data = RunFolder(run).read_settings().data
+    given = [run, adapter("dora-rows"), adapter("lora-xs")]
+    forward, backward = (evaluate(*order, data=data, trigger="myband") for order in (given, given[::-1]))
+    losses = [one.loss for one in forward.adapters]
+    assert losses == [one.loss for one in reversed(backward.adapters)]
+    assert len({forward.base_loss, *losses}) == 4

@@ -100,7 +100,7 @@ def compare(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseMod
     shared = with_words_read(asked.sample, watch)
     from ..listening import comparing
 
-    return comparing.compare(asked.request, asked.steps, shared, watch, shelf)
+    return comparing.compare(asked, shared, watch, shelf)
 
 
 def evaluate(values: Values, watch: Watch) -> BaseModel:

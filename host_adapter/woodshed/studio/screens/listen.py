@@ -17,7 +17,7 @@ from starlette.responses import FileResponse, Response
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import listed
-from woodshed_schemas.protocol.requests import Comparison
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison, KeptStep
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import find_step, kept_steps
 from woodshed_schemas.runs.listening import resolve_compare, spread
@@ -26,9 +26,10 @@ from woodshed_schemas.settings.players import PROGRAMS
 
 from ...jobs.commands import hub_files
 from ...jobs.exports import Export, Exported
+from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
 from ...jobs.tasks import Task
-from ..web import Go, Page, Values, link
+from ..web import Go, Page, Values, as_field, link
 from ..work.limits import Absent
 from ..work.studio import Studio
 from .run import to_latest_run
@@ -76,24 +77,59 @@ def listen(studio: Studio, values: Values) -> Page | Response:
     if blind:
         takes = [(index, clip) for index, clip in takes if clip.path]
         random.Random(f"{blind} {number}").shuffle(takes)
+    picked = next((clip for index, clip in takes if index == values.count("pick")), None)
     return Page(
         "listen.html",
         name=job_id,
         folder=folder.path,
         settings=folder.read_settings(),
         steps=steps,
-        ticked=typed["steps_kept"].split(",") if "steps_kept" in typed else [str(kept.step) for kept in spread(steps)],
+        ticked=typed["steps_kept"].split(",") if "steps_kept" in typed else _first_ticked(steps),
+        others=_other_runs(studio, job_id),
+        ticked_others=typed.get("others", "").splitlines(),
+        prompt=compared.comparison.clips[0].prompt if takes and compared else "",
         comparisons=comparisons,
         number=number,
         typed=typed,
         takes=[(index, clip, Path(clip.path or "").name) for index, clip in takes],
         blind=blind,
-        picked=dict(takes).get(pick) if (pick := values.count("pick")) is not None else None,
+        picked=picked,
+        picked_run=_run_of(picked, studio, job_id),
         comparing=comparing,
         exporting=studio.tasks.get(f"export {job_id}"),
         exports=_exports(studio, folder),
         programs=PROGRAMS,
     )
+
+
+def _first_ticked(steps: list[KeptStep]) -> list[str]:
+    """The two that the verdict offers, where it offers two."""
+    offered = [kept for kept in steps if kept.default or kept.closer]
+    return [str(kept.step) for kept in (offered if len(offered) > 1 else spread(steps))]
+
+
+def _other_runs(studio: Studio, job_id: str) -> list[str]:
+    """Those that can be played beside this one, the latest first."""
+    jobs, _ = studio.queue.every()
+    model = jobs.get(job_id, {}).get("model")
+    return [name for name, job in jobs.items() if name != job_id and job.get("kept_steps") and job["model"] == model]
+
+
+def _run_of(clip: ComparedClip | None, studio: Studio, job_id: str) -> str:
+    """The name of the run that a take is of. Another run is given by its folder, and this one's steps by theirs."""
+    given = Path(clip.adapter) if clip and clip.adapter else None
+    root = studio.limits.root
+    if given and given.is_relative_to(root) and is_run(given):
+        return given.relative_to(root).as_posix()
+    return job_id
+
+
+def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[RunFolder]) -> dict[str, Any]:
+    """The ticked steps stand beside the step that each other run suggests."""
+    if not others:
+        return request
+    own = [find_step(folder, int(step), "steps_kept").path for step in request["steps_kept"].split(",")]
+    return request | {"run": [*own, *(other.path for other in others)], "steps_kept": None}
 
 
 def _refuse_second(studio: Studio, key: str) -> None:
@@ -117,6 +153,12 @@ def compare(studio: Studio, values: Values) -> Go:
     if isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
         request.setdefault("seconds", settings.preview_seconds)
     resolve_compare(request, hub_files)
+    others = dict(map(studio.run_named, values.file_names("others")))
+    for other in others.values():
+        studio.limits.playable(other)
+    if others:
+        typed["others"] = "\n".join(map(as_field, others))
+        resolve_compare(_beside_others(request, folder, list(others.values())), hub_files)
 
     def render(task: Task) -> None:
         # A run that trained on while this waited may have replaced a step with a better one.
@@ -126,12 +168,14 @@ def compare(studio: Studio, values: Values) -> Go:
             chosen = [step for step, is_best in still_kept.items() if step in steps or is_best]
             request["steps_kept"] = typed["steps_kept"] = ",".join(chosen)
             task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
-        comparison = studio.ask(task, "compare", request, Comparison)
+        comparison = studio.ask(task, "compare", _beside_others(request, folder, list(others.values())), Comparison)
         write_record(out.with_suffix(".json"), Compared(typed=typed, comparison=comparison))
         comparison.raise_if_incomplete()
 
     studio.tasks.start(f"compare {job_id}", f"Comparing the steps of {job_id}", "heavy", render, typed)
-    return Go(link("/listen", run=job_id, blind=values["blind"]))
+    # Knowing which run is which sways the ear, so several are first heard without their names.
+    blind = secrets.token_hex(4) if others else values["blind"]
+    return Go(link("/listen", run=job_id, blind=blind))
 
 
 def go_blind(studio: Studio, values: Values) -> Go:

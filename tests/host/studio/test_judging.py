@@ -1,0 +1,66 @@
+"""Telling runs apart in the studio, and finishing one on all its songs."""
+
+import json
+from html import unescape
+
+import pytest
+
+from tests.host.studio.support import words
+from tests.support import no_hub
+from woodshed_schemas.protocol.report import Change, Finish, Gain, Report
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_settings
+
+
+@pytest.fixture
+def finished(root, album):
+    def make(name, share, held_out="tide.wav", **settings):
+        run = RunFolder(root / name)
+        run.claim(resolve_settings({"data": album, "out": run.path, **settings}, no_hub))
+        run.events_file.touch()
+        run.status_file.write_text(json.dumps({"state": "done", "global_step": 40, "total_steps": 40}))
+        for step in (10, 20, 30, 40):
+            run.kept(step).mkdir(parents=True)
+        run.checkpoint(40).mkdir()
+        gain = Gain(share=share, margin=0, chance=0, items=1, items_better=1, probes=1, probes_better=1)
+        offers = {"best_folder_step": 10, "closer_step": 30, "finish": Finish(steps=50, more_steps=10, from_best=False)}
+        measured = {"gain": gain, "held_out_by_item": {held_out: Change(base_loss=1, best_loss=1 - share)}}
+        report = Report(state="done", step=40, verdict="learned", keep="best", **offers, **measured)
+        run.report_json.write_text(report.model_dump_json())
+        return run
+
+    return make
+
+
+def test_runs_show_their_gains_and_recipes_and_are_marked_once_their_tests_differ(visitor, finished):
+    finished("a", 0.025)
+    finished("b", 0.031, lr=1e-3)
+    page = words(visitor.page("/runs"))
+    assert "Gain 3.10% ·" in page and "Learning rate: 0.001" in page and "can't be compared" not in page
+    finished("c", 0.095, held_out="harbour.wav")
+    page = words(visitor.page("/runs"))
+    assert "Gain 9.50% (test" in page and "can't be compared" in page
+
+
+def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visitor, finished, monkeypatch):
+    own = finished("own", 0.03)
+    rival = finished("rival", 0.02)
+    page = visitor.page("/listen", run="own")
+    assert [step for step in (10, 20, 30, 40) if f'value="{step}" checked' in page] == [10, 30]
+    asked = []
+
+    def ask(task, command, values, answer):
+        asked.extend(values["run"])
+        values["out"].mkdir(parents=True)
+        take = {"prompt": "", "seed": 1, "step": 10, "strength": 1, "title": "", "path": "take.wav"}
+        clip = ComparedClip(**take, adapter=str(rival.path), name="rival, step 10")
+        return Comparison(path="", page="", clips=[clip])
+
+    monkeypatch.setattr(visitor.studio, "ask", ask)
+    address = visitor.send_form("/listen/compare", run="own", steps_kept=["10", "30"], others="rival")["go"]
+    visitor.settle()
+    assert asked == [own.kept(10), own.kept(30), rival.path]
+    assert "rival, step 10" not in visitor.page(address)
+    picked = unescape(visitor.page(address + "&pick=0"))
+    assert "You picked rival, step 10" in picked and 'href="/listen?run=rival">Make its file' in picked
