@@ -154,7 +154,8 @@ class Settings(Checked):
         (),
         max_length=1000,
         description="Leave out the files that match a pattern, written as in .gitignore and relative to the data, "
-        "such as Stems/ or *.L.wav. The flag may be repeated, up to 1,000 patterns of 4,096 characters with **/ three times.",
+        "such as Stems/ or *.L.wav. The flag may be repeated, up to 1,000 patterns "
+        "of 4,096 characters with **/ three times.",
     )
     # Not offered. A stored run's recipe may need rules that no setting asks for, and its migration names them.
     kept_rules: Measurements[SkipJsonSchema[tuple[Literal["empty lyrics", "unmeasured precision"], ...]]] = ()

@@ -30,6 +30,7 @@ def test_a_table_of_labels_that_cannot_be_read_is_refused(tmp_path, name, conten
     with pytest.raises(SettingsError, match=name.partition("/")[2]) as refusal:
         scan(tmp_path / "songs", labels=labels and tmp_path / labels)
     assert refusal.value.argument == ("labels" if labels else "data")
+    assert ("line 2 holds a zero byte" in str(refusal.value)) == (content == DAMAGED)
 
 
 def test_other_tables_and_skipped_ones_stop_nothing(tmp_path):

@@ -39,7 +39,7 @@ def _pieces(frame: bytes, codec: str) -> list[tuple[int, str]]:
     text = rb"((?:(?!\0\0)..)*+)\0\0" if frame[0] in (1, 2) else rb"([^\0]*+)\0"
     description = re.compile(text, re.DOTALL).match(frame, 6)
     pattern = re.compile(text + b"(.{4})", re.DOTALL)
-    pieces = []
+    pieces: list[tuple[int, str]] = []
     piece = description and pattern.match(frame, description.end())
     while piece and len(pieces) < MAX_TIMED:
         pieces.append((int.from_bytes(piece[2]), piece[1].decode(codec, "replace")))

@@ -21,7 +21,7 @@ def with_transcript_as_lyrics(record: Record) -> Record:
     """The segments become printed rows, which then pass as any other lyrics do. The record's own lyrics come first."""
     if not is_transcript(record):
         return record
-    segments = next(value for name, value in record if name.lower() in _SEGMENTS and is_segments(value))
+    segments: Any = next(value for name, value in record if name.lower() in _SEGMENTS and is_segments(value))
     rows = []
     for segment in segments:
         times = _times(segment)
