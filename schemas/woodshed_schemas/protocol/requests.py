@@ -218,6 +218,11 @@ class LabelsWritten(BaseModel):
     notes: list[Text] = []  # what else was written, a sentence each
     skipped: list[Skipped] = []
     warnings: list[Text] = []
+    lyric_warnings: list[Text] = []  # those of the warnings that timing the lyrics gave
+
+    def warn_of_lyrics(self, message: str) -> None:
+        self.warnings.append(message)
+        self.lyric_warnings.append(message)
 
 
 class Prepared(BaseModel):

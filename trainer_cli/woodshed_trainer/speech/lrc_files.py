@@ -83,7 +83,7 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
     others = [item.name for item in waiting if item.sung and not can_time(item)]
     if others:
         limit = f"recordings of up to {LONGEST_SECONDS // 60} minutes"
-        written.warnings.append(f"The lyrics of {listed(others)} are not timed, as only {limit} are; add an .lrc.")
+        written.warn_of_lyrics(f"The lyrics of {listed(others)} are not timed, as only {limit} are; add an .lrc.")
     waiting = list(filter(can_time, waiting))
     timed = _timed(waiting, settings, watch)
     timings: dict[str, Timing] = {}
@@ -97,7 +97,8 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
     except SettingsError as error:
         if settings.speech_model or error.argument != locating.ARGUMENT:
             raise
-        written.warnings.append(lack_of_model([item for item in waiting if item.name not in timings], error))
-    written.warnings += doubts(timings, f"check each .lrc in {folder}")
+        written.warn_of_lyrics(lack_of_model([item for item in waiting if item.name not in timings], error))
+    for doubt in doubts(timings, "check each .lrc among the labels"):
+        written.warn_of_lyrics(doubt)
     outcomes = Counter[str](timing.outcome for timing in timings.values())
     written.notes += [note.format(counted(outcomes[name], "song")) for name, note in _NOTES.items() if outcomes[name]]
