@@ -5,7 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import woodshed
 from woodshed_schemas.errors import SettingsError, WoodshedError
@@ -13,9 +14,10 @@ from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.runs.remedies import ResumeRefused
 from woodshed_schemas.runs.resolve import check_output
-from woodshed_schemas.settings import FAMILIES, Settings, validated
+from woodshed_schemas.settings import FAMILIES, Settings, SongSettings, validated
 from woodshed_schemas.settings.changes import in_place_values
 
+from .edits import LabelEdits
 from .limits import Limits
 from .options import options_of
 from .overview import describe, find_runs, is_run
@@ -23,6 +25,11 @@ from .queue_file import Entries, QueuedJob, last_change, locked_queue, queue_war
 from .status import status as true_status
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
+
+
+class Ahead(NamedTuple):
+    name: str
+    is_paused: bool
 
 
 class JobQueue:
@@ -35,6 +42,9 @@ class JobQueue:
         self.max_jobs = max_jobs
         self.python = python
         self._busy = busy
+        self._live: list[str] = []
+        self._ended: dict[str, tuple[object, dict[str, Any]]] = {}  # each run's stamps, and its status as of them
+        self._edits = LabelEdits(self.root)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._advance_until_closed, name="woodshed-queue", daemon=True)
         self._thread.start()
@@ -44,15 +54,28 @@ class JobQueue:
         self._thread.join()
 
     def start(self, job_id: str, settings: Settings) -> None:
-        check_output(self.root / job_id, self.root)
         with locked_queue(self.root) as queue:
-            for other, entry in queue.items():
-                overlaps = f"{other}/".startswith(f"{job_id}/") or job_id.startswith(f"{other}/")
-                if overlaps and entry.state in ("queued", "paused"):
-                    raise SettingsError(
-                        f"The job {other} is already waiting under that name; change " + setting("out") + ".", "out"
-                    )
+            self.check_name(job_id)
             self._enqueue(queue, job_id, QueuedJob(settings=settings.model_dump(mode="json", exclude_unset=True)))
+
+    def check_name(self, job_id: str) -> None:
+        """For a new run."""
+        if job_id.partition("/")[0].casefold() == self._edits.home.name:
+            raise SettingsError(f"{self._edits.home} holds the label edits; change " + setting("out") + ".", "out")
+        check_output(self.root / job_id, self.root)
+        for other, entry in read_queue(self.root).items():
+            overlaps = f"{other}/".startswith(f"{job_id}/") or job_id.startswith(f"{other}/")
+            if overlaps and entry.state in ("queued", "paused"):
+                raise SettingsError(
+                    f"The job {other} is already waiting under that name; change " + setting("out") + ".", "out"
+                )
+
+    def ahead(self) -> Ahead | None:
+        """The run that another would have to wait for."""
+        live = self._live_ids()
+        if len(live) < self.max_jobs:
+            return None
+        return Ahead(live[0], self.status(live[0])["state"] == "paused")
 
     def status(self, job_id: str) -> dict[str, Any]:
         return self._status({} if self._is_live(job_id) else read_queue(self.root), job_id)
@@ -64,7 +87,10 @@ class JobQueue:
         found = {}
         for job_id in dict.fromkeys([*self._run_ids(), *queue]):
             try:
-                found[job_id] = self._status({} if job_id in queue and self._is_live(job_id) else queue, job_id)
+                if job_id in queue:
+                    found[job_id] = self._status({} if self._is_live(job_id) else queue, job_id)
+                else:
+                    found[job_id] = self._remembered_status(job_id)
                 warnings += found[job_id].get("damage", [])
             except WoodshedError as error:
                 warnings.append(f"The job {job_id} can't be read: {error}")
@@ -85,9 +111,10 @@ class JobQueue:
             if state == "stopping":
                 raise SettingsError(f"The job {job_id} is still stopping; resume it once it has stopped.", "job_id")
             if entry and state != "queued":
-                self._enqueue(
-                    queue, job_id, QueuedJob(settings=entry.settings, changes=entry.changes | changes, seen=entry.seen)
+                again = QueuedJob(
+                    settings=entry.settings, changes=entry.changes | changes, songs=entry.songs, seen=entry.seen
                 )
+                self._enqueue(queue, job_id, again)
             elif state in FINAL_STATES:
                 self._enqueue(
                     queue, job_id, QueuedJob(settings=None, changes=changes, seen=last_change(self.root / job_id))
@@ -151,13 +178,25 @@ class JobQueue:
         place = {"queue_position": queued.index(job_id) + 1} if job_id in queued else {}
         return known | {"state": entry.state, "error": entry.error} | place
 
+    def _remembered_status(self, job_id: str) -> dict[str, Any]:
+        """A run that has ended is read again only when its files change, since there may be hundreds."""
+        stamps = _stamps(RunFolder(self.root / job_id))
+        before, status = self._ended.get(job_id, (None, {}))
+        if stamps != before:
+            status = self._status({}, job_id)
+            if status["state"] in FINAL_STATES:
+                self._ended[job_id] = stamps, status
+        return dict(status)
+
     def _enqueue(self, queue: Entries, job_id: str, entry: QueuedJob) -> None:
         """Join the back of the queue. If that is the front as well, a refusal reaches the caller at once."""
-        self._check(job_id, entry)
+        settings = self._check(job_id, entry)
         earlier = queue.pop(job_id, None)
         self._advance(queue)
         if _queued_ids(queue) or not self._has_room():
             queue[job_id] = entry
+            if entry.settings and not entry.songs and self._has_own_labels(settings):
+                entry.songs = self._edits.note_songs(settings.data).name
             return
         try:
             self._launch(job_id, entry)
@@ -165,9 +204,21 @@ class JobQueue:
             queue |= {job_id: earlier} if earlier else {}
             raise
 
+    def _has_own_labels(self, settings: Settings) -> bool:
+        """Whether it trains on a folder of songs, with no LABELS folder that its user keeps."""
+        if not (isinstance(settings, SongSettings) and settings.data.is_dir()):
+            return False
+        return settings.labels is None or self._edits.gave(settings.labels)
+
     def _has_room(self) -> bool:
         """A paused job keeps its place, or waking it would exceed the limit."""
-        return not self._busy() and sum(map(self._is_live, self._run_ids())) < self.max_jobs
+        return not self._busy() and len(self._live_ids()) < self.max_jobs
+
+    def _live_ids(self) -> list[str]:
+        """While those that were live still fill every place, the ended runs are not looked through again."""
+        live = list(filter(self._is_live, self._live))
+        self._live = live if len(live) >= self.max_jobs else list(filter(self._is_live, self._run_ids()))
+        return self._live
 
     def _check(self, job_id: str, entry: QueuedJob) -> Settings:
         out = self.root / self.limits.job_id(job_id, "job_id")
@@ -202,9 +253,11 @@ class JobQueue:
         """Detached, because an MCP client kills its server soon after hanging up."""
         how: dict[str, Any] = {"detach": True, "python": self.python, "env": self.limits.environment}
         if entry.settings:
-            woodshed.start(
-                **{**entry.settings, **entry.changes, "out": self.root / job_id}, output_root=self.root, **how
-            )
+            values = {**entry.settings, **entry.changes, "out": self.root / job_id}
+            if entry.songs:
+                labels = Path(values["labels"]) if values.get("labels") else None
+                values["labels"] = self._edits.without_newcomers(Path(values["data"]), labels, entry.songs)
+            woodshed.start(**values, output_root=self.root, **how)
             return
         try:
             woodshed.resume(self.root / job_id, **entry.changes, **how)
@@ -239,3 +292,12 @@ class JobQueue:
 
 def _queued_ids(queue: Entries) -> list[str]:
     return [job_id for job_id, entry in queue.items() if entry.state == "queued"]
+
+
+def _stamps(run: RunFolder) -> list[tuple[str, int, int]]:
+    stamps = []
+    for path in (run.path, run.status_file, run.settings_file, run.report_json, run.kept_folder):
+        with suppress(OSError):
+            found = os.stat(path)
+            stamps.append((path.name, found.st_mtime_ns, found.st_size))
+    return stamps

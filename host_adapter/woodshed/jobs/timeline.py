@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -50,6 +51,7 @@ class Timeline:
         self.songs: Songs | None = None
         self.warnings: dict[str, None] = {}  # each once, though every start gives the scan's again
         self.history: list[LogLine] = []
+        self.retry: dict[str, Any] = {}  # with which the latest start, if it was refused, would be accepted
         self._progress = b""
 
     @property
@@ -70,9 +72,19 @@ class Timeline:
     def _add_step(self, line: bytes) -> None:
         try:
             step = from_json(line, allow_inf_nan=False)
-            self.training[int(step["global_step"])] = float(step["loss"])
+            number = int(step["global_step"])
+            loss = float(step["loss"])
         except (ValueError, KeyError, TypeError):  # cut short by a crash, or a step with no finite loss
             return
+        if number <= next(reversed(self.training), 0):
+            self._forget_from(number)
+        self.training[number] = loss
+
+    def _forget_from(self, first: int) -> None:
+        """A crash lost these steps, and they are being made again."""
+        self.training = {step: loss for step, loss in self.training.items() if step < first}
+        self.held_out = {step: loss for step, loss in self.held_out.items() if step < first}
+        self.previews = {name: event for name, event in self.previews.items() if event.global_step < first}
 
     def _add_event(self, event: Event) -> None:
         match event:
@@ -93,6 +105,7 @@ class Timeline:
             case Done():
                 self.history.append(LogLine(event.time, f"Finished at step {event.global_step:,}."))
         if isinstance(event, Stopped | Error | Done):
+            self.retry = event.retry if isinstance(event, Error) else {}
             self._progress = b""
 
 

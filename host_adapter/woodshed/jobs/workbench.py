@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
@@ -18,11 +19,16 @@ from .tasks import Task, Tasks
 _PLAYED = ("sample",)  # by the warm player, in tasks that are heavy and so come one at a time
 
 
+def _holds_memory(job: Mapping[str, Any]) -> bool:
+    return bool(job["pid"]) and not job["released"] and job["state"] not in (*FINAL_STATES, "queued")
+
+
 class Workbench:
     def __init__(self, limits: Limits, max_jobs: int, python: Place | None) -> None:
         self.limits = limits
         self.python = os.fspath(python) if python else None
         self._player: Player | None = None
+        self._holding: list[str] = []
         self.tasks = Tasks(self._blocking_run)
         self.queue = JobQueue(limits, max_jobs, self.python, busy=lambda: bool(self.tasks.active("heavy")))
 
@@ -46,9 +52,14 @@ class Workbench:
         return next(iter(self._holding_memory()), None)
 
     def _holding_memory(self) -> list[str]:
+        """While those that held it still fill every place, the ended runs are not looked through again."""
+        with suppress(SettingsError):  # one has been deleted
+            holding = [name for name in self._holding if _holds_memory(self.queue.status(name))]
+            if len(holding) >= self.queue.max_jobs:
+                return holding
         jobs, _ = self.queue.every()
-        holding = (name for name, job in jobs.items() if job["pid"] and not job["released"])
-        return [name for name in holding if jobs[name]["state"] not in (*FINAL_STATES, "queued")]
+        self._holding = [name for name, job in jobs.items() if _holds_memory(job)]
+        return self._holding
 
     def _blocking_run(self) -> str | None:
         """A heavy task takes one of the places that runs take."""

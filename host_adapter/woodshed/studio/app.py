@@ -19,18 +19,19 @@ from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.errors import WoodshedError, first_line
 from woodshed_schemas.runs.remedies import ResumeRefused
 
+from ..jobs.edits import StaleEdit
 from . import live, media
 from .access import MAX_BODY_BYTES, Access
 from .rendering import in_words, render
 from .screens import folders, listen, new_run, run, runs, song, songs
-from .web import Go, Page, Values
+from .web import Go, Page, Saved, Values
 from .work.limits import Absent, OutOfBounds
 from .work.studio import Studio
 
 Screen = Callable[[Studio, Values], Page | Response]
-Form = Callable[[Studio, Values], Go | None]
+Form = Callable[[Studio, Values], Go | Saved | None]
 
-_STATUSES: dict[type, int] = {OutOfBounds: 403, Absent: 404}
+_STATUSES: dict[type, int] = {OutOfBounds: 403, Absent: 404, StaleEdit: 409}
 _STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _SCREENS: dict[str, Screen] = {
     "/": folders.folders,
@@ -48,6 +49,7 @@ _FORMS: dict[str, Form] = {
     "/folders/demo": folders.make_demo,
     "/songs/scan": songs.scan,
     "/songs/edit": songs.edit,
+    "/songs/undo": songs.undo,
     "/songs/time": songs.time_lyrics,
     "/song/lyrics": song.save_lyrics,
     "/new/plan": new_run.plan,
@@ -105,21 +107,30 @@ async def _show(studio: Studio, screen: Screen, request: Request) -> Response:
     def respond() -> Response:
         return _response(lambda: screen(studio, Values(request.scope["query_string"], live=is_live)))
 
-    if not is_live or screen in (media.media, listen.download):
+    is_file = screen in (media.media, listen.download)
+    if not (is_live or is_file):
+        studio.notices.move_on()
+    if not is_live or is_file:
         return await run_in_threadpool(respond)
     shown = request.headers.get("last-event-id")
-    changes = live.changes(lambda: bytes(respond().body).decode(), shown, lambda: studio.closing)
+    changes = live.changes(lambda: bytes(respond().body).decode(), shown, lambda: studio.closing, studio.stirrings)
     return StreamingResponse(changes, media_type="text/event-stream")
 
 
 async def _submit(studio: Studio, form: Form, request: Request) -> Response:
     body = await request.body()
+    studio.notices.move_on()
     try:
         answer = await run_in_threadpool(lambda: form(studio, Values(request.scope["query_string"], body)))
     except Exception as error:
         message, status = _explained(error)
         refusal = printable_page(message).encode("utf-8", "replace").decode()
-        return JSONResponse({"refusal": refusal, "argument": getattr(error, "argument", None)}, status)
+        stale = {"seen": error.latest} if isinstance(error, StaleEdit) else {}
+        return JSONResponse({"refusal": refusal, "argument": getattr(error, "argument", None)} | stale, status)
+    finally:
+        studio.forms_sent += 1
+    if isinstance(answer, Saved):
+        return JSONResponse({"go": None, "seen": answer.seen})
     return JSONResponse({"go": answer.address if answer else None})
 
 

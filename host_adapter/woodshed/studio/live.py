@@ -12,18 +12,31 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.concurrency import run_in_threadpool
 
-_LEAST_PAUSE = 0.4  # seconds between looks
-_MOST_PAUSE = 3.0
-_SHARE = 0.05  # of one core, which training needs
+_LEAST_PAUSE = 0.5  # seconds between looks at the disk
+_GLANCE = 0.25  # seconds between glances at the studio itself, which cost next to nothing
+_SHARE = 0.01  # of one core, which training needs
 
 
-async def changes(render: Callable[[], str], shown: str | None, closing: Callable[[], bool]) -> AsyncIterator[str]:
-    """`shown` is the id of the last event that the tab was sent."""
+async def changes(
+    render: Callable[[], str], shown: str | None, closing: Callable[[], bool], stirrings: Callable[[], object]
+) -> AsyncIterator[str]:
+    """`shown` is the id of the last event that the tab was sent. A change in `stirrings` cuts a pause short."""
+
+    def timed() -> tuple[str, float]:
+        began = time.thread_time()
+        return json.dumps(render()), time.thread_time() - began
+
+    last = 0.0
     while not closing():
-        began = time.monotonic()
-        page = json.dumps(await run_in_threadpool(render))
+        before = stirrings()
+        page, seconds = await run_in_threadpool(timed)
         digest = hashlib.sha256(page.encode()).hexdigest()[:16]
         if digest != shown:
             shown = digest
             yield f"id: {digest}\ndata: {page}\n\n"
-        await asyncio.sleep(min(max((time.monotonic() - began) / _SHARE, _LEAST_PAUSE), _MOST_PAUSE))
+        # A first look fills caches and costs more than the next will, so one dear look makes no long pause.
+        usual = min(seconds, last)
+        last = seconds
+        next_look = time.monotonic() + max(usual / _SHARE, _LEAST_PAUSE)
+        while time.monotonic() < next_look and stirrings() == before and not closing():
+            await asyncio.sleep(_GLANCE)

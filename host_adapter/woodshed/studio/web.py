@@ -1,5 +1,7 @@
 """What a screen is given, and what it may answer."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -34,12 +36,26 @@ class Values:
         return [value for other, value in self._pairs if other == name]
 
     def count(self, name: str) -> int | None:
-        text = self[name].strip()
+        text = without_thousands(self[name].strip())
         return int(text) if text.isdecimal() and len(text) < 19 else None
 
     def file_names(self, name: str) -> list[str]:
         """Of fields that were written with `as_field`."""
         return [unquote(value, errors=_KEEP_BYTES) for value in self.every(name)]
+
+
+def without_thousands(text: str) -> str:
+    """A whole number may be typed as the pages print it, as in 1,000."""
+    return re.sub(r"\D", "", text) if re.fullmatch(r"[1-9]\d{0,2}([,\s]\d{3})+", text) else text
+
+
+def pasted_path(text: str) -> str:
+    """Without the outer spaces, the quotes and the backslashes that Explorer and terminals add."""
+    bare = text.strip()
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", bare)
+    if quoted:
+        return quoted[2]
+    return bare if os.name == "nt" else re.sub(r"\\(\W)", r"\1", bare)
 
 
 def as_field(file_name: str) -> str:
@@ -63,6 +79,13 @@ class Go:
     """A form's answer: the page to open next. A form that answers None leaves its page open."""
 
     address: str
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The answer to an edit: the latest change, from which the form's next edit is made."""
+
+    seen: int
 
 
 class Paged(Generic[_T]):

@@ -19,6 +19,7 @@ from woodshed.studio.work.studio import Studio
 from woodshed_schemas.messages import unpacked
 
 TOKEN = "the-token"
+PHONE = {"width": 360, "height": 700}
 HOSTILE = "<img src=x onerror=alert(1)> \"'&amp; {{7*7}} 夜"
 
 
@@ -118,3 +119,25 @@ def tab(browser, address, **options):
         page.goto(address)
         yield page
     assert faults == []
+
+
+def click(page, name):
+    page.locator("button, a, summary").filter(has_text=re.compile(rf"^\s*{name}"), visible=True).first.click()
+
+
+def await_text(page, selector, text):
+    page.locator(selector).filter(has_text=text).first.wait_for()
+
+
+def await_sound(page, condition):
+    """Of the player's `audio`. Waiting within the page would need eval, which its policy forbids."""
+    while not page.locator("audio").evaluate(f"audio => Boolean({condition})"):
+        page.wait_for_timeout(20)
+
+
+def fits_a_phone(page):
+    wide = page.viewport_size
+    page.set_viewport_size(PHONE)
+    width = page.evaluate("document.documentElement.scrollWidth")
+    page.set_viewport_size(wide)
+    return width <= PHONE["width"]

@@ -10,35 +10,23 @@ import soundfile
 
 import woodshed
 from tests.host.cli.support import reaches
-from tests.host.studio.support import HOSTILE, InProcess, studio_command, tab, visiting, write_song
+from tests.host.studio.support import (
+    HOSTILE,
+    InProcess,
+    await_sound,
+    await_text,
+    click,
+    fits_a_phone,
+    studio_command,
+    tab,
+    visiting,
+    write_song,
+)
 from tests.support import REFERENCE, contents, train_here
 from woodshed_schemas.runs.folder import RunFolder
 
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
 SMALL = {"rank": 2, "accumulate": 1, "preview_steps": 1, "preview_seconds": 1, "precision": "fp32"}
-PHONE = {"width": 360, "height": 700}
-
-
-def click(page, name):
-    page.locator("button, a, summary").filter(has_text=re.compile(rf"^\s*{name}"), visible=True).first.click()
-
-
-def await_text(page, selector, text):
-    page.locator(selector).filter(has_text=text).first.wait_for()
-
-
-def await_sound(page, condition):
-    """Of the player's `audio`. Waiting within the page would need eval, which its policy forbids."""
-    while not page.locator("audio").evaluate(f"audio => Boolean({condition})"):
-        page.wait_for_timeout(20)
-
-
-def fits_a_phone(page):
-    wide = page.viewport_size
-    page.set_viewport_size(PHONE)
-    width = page.evaluate("document.documentElement.scrollWidth")
-    page.set_viewport_size(wide)
-    return width <= PHONE["width"]
 
 
 @pytest.mark.slow
@@ -111,8 +99,8 @@ def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(bro
             one.goto(f"{visitor.base_url}/songs?folder={folder}")
         other.get_by_label("BPM of harbour.wav").fill("12")  # half typed
         page.get_by_label("Caption of tide.wav").fill(HOSTILE)
-        page.keyboard.press("Tab")
-        page.keyboard.press("Tab")
+        for _ in ("genre", "bpm", "key"):
+            page.keyboard.press("Tab")
         page.keyboard.type("banana\n")
         await_text(page, ".keyscale .refusal", "major or minor")
         await_text(other, ".caption textarea", HOSTILE)
@@ -128,7 +116,7 @@ def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(bro
         page.get_by_label("The label to set").select_option("genre")
         page.get_by_label("Its value").fill("shanty")
         page.keyboard.press("Enter")
-        other.locator(".name", has_text="shanty").nth(3).wait_for()
+        other.locator(".genre input[value=shanty]").nth(3).wait_for()
 
         click(page, "<b onclick")
         page.locator("#lyrics").fill("[Verse]\n[00:00.00]low water\n\n[Chorus]\nhigh water")

@@ -69,7 +69,7 @@ def test_a_second_run_waits_and_one_started_elsewhere_is_listed_and_steered(visi
     reaches(root / "from" / "terminal", 4)
     start("second")
     assert state(visitor, "second") == "queued" and not (root / "second").exists()
-    assert re.search("from/terminal .* Training .* The queue second Number 1", words(visitor.page("/runs")))
+    assert re.search("The queue .* second Number 1 .* from/terminal .* Training", words(visitor.page("/runs")))
     for order, expected in (("pause", "paused"), ("resume", "running")):
         visitor.send_form(f"/run/{order}", run="from/terminal")
         assert state(visitor, "from/terminal") == expected

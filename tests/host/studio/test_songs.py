@@ -77,6 +77,7 @@ def test_pasted_lyrics_replace_those_before_whether_timed_or_not(visitor, album)
     assert 'data-start="0.6"' in visitor.page("/song", folder=folder, name="tide.wav")
     (file,) = visitor.studio.catalogues.get(folder).labels.glob("*.lrc")
     file.write_text("[00:00.10]marée basse", encoding="utf-16")  # as Notepad may save it
+    visitor.open_folder(album)
     assert "[00:00.10]marée basse</textarea>" in visitor.page("/song", folder=folder, name="tide.wav")
     assert saved("[Verse]\r\nother words") == ("[Verse]\nother words", [])
     assert saved("") == (None, [])
@@ -132,7 +133,7 @@ def test_a_scan_shows_progress_and_cancelling_ends_its_trainer(root, album, scri
 def test_a_large_folder_is_shown_a_page_at_a_time(visitor, album):
     folder = visitor.open_folder(album)
     many = [Item(path=f"{n}.wav", name=f"{n:04}.wav", digest="", group="", seconds=9) for n in range(2000)]
-    visitor.studio.catalogues.get(folder).found.items = many
+    visitor.studio.catalogues.get(folder).scan.found.items = many
     last = visitor.page("/songs", folder=folder, page=999)
     assert last.count("<tr id=") == 32 and "1,969–2,000 of 2,000" in last
     assert visitor.page("/songs", folder=folder, search="1999").count("<tr id=") == 1

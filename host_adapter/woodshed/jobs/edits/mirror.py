@@ -36,7 +36,7 @@ LATER_EDITS = "~later-edits.csv"  # its name sorts last, so it outranks the othe
 _TIMED = ".lrc"
 _UNTIMED = ".lyrics.txt"
 _TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".json", ".jsonl")
-_SONGS = (*read_suffixes("songs"), *ENCODED_SUFFIXES)
+SONG_SUFFIXES = (*read_suffixes("songs"), *ENCODED_SUFFIXES)
 _MARK = "edit"
 _MAX_LYRICS_BYTES = 2**20
 _BY_HAND = "Changes made in the folder of labels"
@@ -46,6 +46,11 @@ def mirror_name(data: Path) -> str:
     plain_name = re.sub(r"[^\w-]+", "-", data.name or str(data))[:40]
     code = hashlib.sha256(ascii((data,)).encode()).hexdigest()[:6]
     return f"{plain_name}-{code}"
+
+
+def is_mirrored(file: Path) -> bool:
+    """Whether a file of a mirror is one that the edits are written to."""
+    return file.name in (SHEET, LATER_EDITS) or file.name.endswith((_TIMED, _UNTIMED))
 
 
 def spelled(label: str, given: object) -> str:
@@ -122,7 +127,7 @@ class Mirror:
 
     def _names_a_song(self, name: str) -> bool:
         """Other rows, such as a folder's, stay as they are. An earlier release left rows of songs that are gone."""
-        if os.path.isabs(name) or ".." in Path(name).parts or not name.lower().endswith(_SONGS):
+        if os.path.isabs(name) or ".." in Path(name).parts or not name.lower().endswith(SONG_SUFFIXES):
             return False
         return not self._is_known or os.path.isfile(self._data / name)
 
@@ -204,7 +209,7 @@ class Mirror:
         name = lyrics_file.name.removesuffix(_TIMED).removesuffix(_UNTIMED)
         folder = self._data / lyrics_file.parent
         beside = sorted(folder.iterdir()) if folder.is_dir() else []
-        return [path for path in beside if name in (path.name, path.stem) and path.suffix.lower() in _SONGS]
+        return [path for path in beside if name in (path.name, path.stem) and path.suffix.lower() in SONG_SUFFIXES]
 
     def _write_lyrics(self, songs: dict[str, int], taken_files: list[Path]) -> None:
         """Under each song's whole name, so that song.wav and song.flac never share a file."""

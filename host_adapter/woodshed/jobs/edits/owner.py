@@ -1,6 +1,7 @@
 """Saving, undoing and fixing label edits. Any number of threads and processes may do so on one output root."""
 
 import hashlib
+import json
 import os
 import shutil
 import sqlite3
@@ -11,18 +12,19 @@ from pathlib import Path
 from filelock import FileLock
 
 from woodshed_schemas.errors import SettingsError, WoodshedError
-from woodshed_schemas.files import new_folder
+from woodshed_schemas.files import new_folder, write_text
 from woodshed_schemas.messages import counted
 from woodshed_schemas.settings.names import nearest_name
-from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET
+from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET, Sheet
 from woodshed_schemas.userfiles.labels.values import label_named
 from woodshed_schemas.userfiles.walking import walk
 
 from .following import follow, song_id
-from .mirror import Mirror, mirror_name, spelled
+from .mirror import SONG_SUFFIXES, Mirror, mirror_name, spelled
 from .store import Cell, Change, Edit, Store
 
 EDITABLE = {**LABEL_COLUMNS, "lyrics": "Lyrics"}  # each label's title
+_USES = "~~uses.csv"  # its name sorts last, so it outranks the other tables
 _MIRRORED_AT_ONCE = 500  # edited songs. With more, a save leaves the LABELS folder to the next `update`.
 
 
@@ -132,9 +134,44 @@ class LabelEdits:
             if not fixed.is_dir():
                 fixed.parent.mkdir(exist_ok=True)
                 with new_folder(fixed) as scratch:
-                    for file in files:
-                        self._copy(file, scratch / file.relative_to(mirror))
+                    self.copy_with_uses(mirror, scratch, {})
         return fixed
+
+    def song_names(self, data: Path) -> set[str]:
+        return {path.relative_to(data).as_posix() for path in walk(data) if path.suffix.lower() in SONG_SUFFIXES}
+
+    def note_songs(self, data: Path) -> Path:
+        """A list of the songs that the folder has now, for a run that must wait."""
+        text = json.dumps(sorted(self.song_names(data)))
+        listing = self.home / "fixed" / f"songs-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+        with self._writing():
+            listing.parent.mkdir(exist_ok=True)
+            write_text(listing, text)
+        return listing
+
+    def without_newcomers(self, data: Path, labels: Path | None, listing: str) -> Path | None:
+        """These `labels`, but leaving out the songs that have come since the list of that name was noted."""
+        noted = json.loads((self.home / "fixed" / os.path.basename(listing)).read_bytes())
+        newcomers = sorted(self.song_names(data) - set(noted))
+        if not newcomers:
+            return labels
+        code = hashlib.sha256(ascii((labels, newcomers)).encode()).hexdigest()[:12]
+        fixed = self.home / "fixed" / f"{mirror_name(data)}-{code}"
+        with self._writing():
+            if not fixed.is_dir():
+                with new_folder(fixed) as scratch:
+                    self.copy_with_uses(labels, scratch, dict.fromkeys(newcomers, "no"))
+        return fixed
+
+    def copy_with_uses(self, labels: Path | None, copy: Path, uses: Mapping[str, str]) -> None:
+        """Copy a LABELS folder, and give these songs a `use` there that outranks all else."""
+        for file in filter(os.path.isfile, walk(labels)) if labels else ():
+            self._copy(file, copy / os.path.relpath(file, labels))
+        if uses:
+            sheet = Sheet((copy / _USES).read_text("utf-8") if (copy / _USES).is_file() else "File,Use")
+            for name, use in uses.items():
+                sheet.set(name, "use", use)
+            write_text(copy / _USES, sheet.as_text())
 
     def gave(self, labels: Path) -> bool:
         """Whether this `labels` value is one of the owner's, and not a folder that the user keeps."""

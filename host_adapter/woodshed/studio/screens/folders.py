@@ -10,7 +10,7 @@ from woodshed_schemas.protocol.requests import Demo
 from woodshed_schemas.userfiles.formats import SUFFIXES, read_suffixes
 
 from ...jobs.tasks import Task
-from ..web import Go, Page, Paged, Values, link
+from ..web import Go, Page, Paged, Values, link, pasted_path
 from ..work.limits import Absent
 from ..work.studio import Studio
 
@@ -56,7 +56,9 @@ def _listed(folder: Path) -> Listed:
 
 
 def choose(studio: Studio, values: Values) -> Go:
-    typed = values["path"].strip('"')  # Windows' "Copy as path" adds them
+    typed = values["path"]
+    if not (studio.limits.may_read(Path(typed)) and os.path.isdir(typed)):  # or its spaces and quotes are its own
+        typed = pasted_path(typed)
     if not typed.strip():
         raise Absent("Type a folder's whole path.", "path")
     return Go(link("/songs", folder=studio.catalogues.open(typed).key))

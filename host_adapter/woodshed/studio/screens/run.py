@@ -1,6 +1,8 @@
 """Run: how one run is doing, and steering it."""
 
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,11 @@ from woodshed_schemas.display.chart import Chart, Point, averaged, chart_for, tr
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Preview
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
-from woodshed_schemas.settings import SongSettings
+from woodshed_schemas.settings import Settings, SongSettings
+from woodshed_schemas.userfiles.walking import walk
 
 from ...jobs.timeline import Timeline, timeline_of
-from ..web import Go, Page, Values, link
+from ..web import Go, Page, Values, link, pasted_path
 from ..work.studio import Studio
 
 _MOST_PREVIEWS = 12  # steps of each
@@ -57,7 +60,12 @@ def run(studio: Studio, values: Values) -> Page | Response:
     job = studio.queue.status(job_id)
     for file in (folder.events_file, folder.report_json):
         studio.limits.inside(file)
+    saved = saved_step(job)
+    last = math.inf if saved is None else saved
     report = folder.read_report()
+    if report and report.step > last:
+        report = None
+    settings = _settings(studio, folder) if job["state"] in FINAL_STATES else None
     with timeline_of(folder) as timeline:
         return Page(
             "run.html",
@@ -67,29 +75,72 @@ def run(studio: Studio, values: Values) -> Page | Response:
             report=report,
             progress=timeline.progress,
             base_loss=timeline.base_loss,
-            held_out=_curve(report.held_out_loss if report else [], timeline.held_out, job),
-            training=_curve(report.training_loss if report else [], timeline.training, job),
-            previews=_previews(folder, timeline),
+            held_out=_curve(report.held_out_loss if report else [], timeline.held_out, job, last),
+            training=_curve(report.training_loss if report else [], timeline.training, job, last),
+            previews=_previews(folder, timeline, last),
+            saved=saved,
+            is_lent=studio.loans.lender() == job_id,
+            ahead=studio.queue.ahead() if job["state"] == "queued" else None,
+            retry=timeline.retry,
+            missing=settings.data if settings and not os.path.exists(settings.data) else None,
+            edited=bool(settings and _edited_since(studio, folder, settings)),
             warnings=[*job.get("damage", ()), *timeline.warnings],
             history=list(timeline.history),
             next_name=studio.unused_name(job_id),
         )
 
 
-def _curve(reported: list[tuple[int, float | None]], own: dict[int, float], job: dict[str, Any]) -> Curve | None:
+def saved_step(job: dict[str, Any]) -> int | None:
+    """Where a run that lost its latest steps would carry on from. None if it lost none."""
+    was_killed = job["state"] == "stopped" and job["rung"] in ("terminate", "kill")
+    if not (was_killed or job["state"] in ("failed", "interrupted")):
+        return None
+    step = int(job["checkpoint"].rpartition("-")[2]) if job.get("checkpoint") else 0
+    return step if step < job["global_step"] else None
+
+
+def _settings(studio: Studio, folder: RunFolder) -> Settings | None:
+    """None for a run that never began, or whose record is damaged, as its warnings then say."""
+    with suppress(SettingsError):
+        studio.limits.inside(folder.settings_file)
+        return folder.read_settings()
+    return None
+
+
+def _takes_edits(studio: Studio, settings: Settings) -> bool:
+    """A run with a LABELS folder of its user's own goes on with that."""
+    if not isinstance(settings, SongSettings):
+        return False
+    return settings.labels is None or studio.catalogues.edits.gave(settings.labels)
+
+
+def _edited_since(studio: Studio, folder: RunFolder, settings: Settings) -> bool:
+    """Whether its songs have edits that it does not train on."""
+    if not _takes_edits(studio, settings):
+        return False
+    assert isinstance(settings, SongSettings)
+    is_fixed = settings.labels and settings.labels != studio.catalogues.edits.mirror_of(settings.data)
+    fixed = settings.labels if is_fixed and settings.labels and settings.labels.exists() else folder.settings_file
+    return any(change.time > fixed.stat().st_mtime for change in studio.catalogues.edits.changes(settings.data, 1))
+
+
+def _curve(
+    reported: list[tuple[int, float | None]], own: dict[int, float], job: dict[str, Any], last: float
+) -> Curve | None:
     """A run that continues another has the earlier steps only in its report."""
     first = min(own, default=float("inf"))
     earlier = [(step, loss) for step, loss in reported if step < first and loss is not None]
-    points = averaged([*earlier, *sorted(own.items())])
+    points = averaged([(step, loss) for step, loss in (*earlier, *sorted(own.items())) if step <= last])
     chart = chart_for(points, job["total_steps"]) if len(points) > 1 else None
     return Curve(chart, points, trend(points)) if chart else None
 
 
-def _previews(folder: RunFolder, timeline: Timeline) -> list[tuple[Preview, list[Shown]]]:
+def _previews(folder: RunFolder, timeline: Timeline, last: float) -> list[tuple[Preview, list[Shown]]]:
     """Each row's latest event, with the base model and then the steps. Those whose files are gone are left out."""
     series: dict[str, list[Preview]] = {}
     for name, event in timeline.previews.items():
-        series.setdefault(name.rpartition("_")[0], []).append(event)
+        if event.global_step <= last:
+            series.setdefault(name.rpartition("_")[0], []).append(event)
     found = []
     for events in series.values():
         events.sort(key=lambda event: event.global_step)
@@ -109,7 +160,11 @@ def _shown(step: int, path: Path) -> Shown:
 
 def pause(studio: Studio, values: Values) -> None:
     job_id, _ = studio.run_named(values["run"])
-    studio.queue.pause(job_id, release="release" in values)
+    if "lend" in values:
+        studio.loans.borrow(job_id)
+    else:
+        studio.loans.forget(job_id)
+        studio.queue.pause(job_id, release="release" in values)
 
 
 def stop(studio: Studio, values: Values) -> None:
@@ -117,9 +172,16 @@ def stop(studio: Studio, values: Values) -> None:
     studio.queue.stop(job_id, after_epoch=False, force="force" in values)
 
 
+def _moved(studio: Studio, values: Values) -> dict[str, Any]:
+    """The new place of its songs, if the form gives one."""
+    place = pasted_path(values["data"])
+    return {"data": studio.limits.source(place, "data")} if place else {}
+
+
 def resume(studio: Studio, values: Values) -> None:
     job_id, _ = studio.run_named(values["run"])
-    studio.resume(job_id, {})
+    studio.resume(job_id, _moved(studio, values))
+    studio.loans.forget(job_id)
 
 
 def continue_as_new(studio: Studio, values: Values) -> Go:
@@ -128,17 +190,41 @@ def continue_as_new(studio: Studio, values: Values) -> Go:
     job = studio.queue.status(job_id)
     if job["state"] not in FINAL_STATES:
         raise SettingsError(f"The run is {job['state']}; stop it first.")
-    steps = values.count("steps")
-    if (values["steps"].strip() or job["state"] == "done") and (steps or 0) <= job["global_step"]:
-        raise SettingsError(f"It has done {job['global_step']:,} steps; give a greater total.", "steps")
+    changes = _length(job, values) | _moved(studio, values)
     new_id = studio.limits.job_id(values["out"].strip(), "out")
     if new_id == job_id:
         raise SettingsError("This run stays as it is; give the new one another name.", "out")
     settings = studio.limits.playable(folder)
-    changes: dict[str, Any] = {"steps": steps}
+    data = Path(changes.get("data", settings.data))
+    studio.check_new_run(new_id, data)
     if "accept_changed_data" in values:
         changes["accept_changed_data"] = True
-        if isinstance(settings, SongSettings) and not settings.labels:  # its folder was first edited after it began
-            changes["labels"] = studio.catalogues.edits_of(settings.data)
+        if _takes_edits(studio, settings):
+            changes["labels"] = studio.catalogues.edits.labels_for(studio.limits.inside(data))
+    elif changed := _changed_file(studio, folder, settings):
+        remedy = "tick the box to take that in, or put it back"
+        raise SettingsError(f"{changed.name} has changed since this run began; {remedy}.", "accept_changed_data")
     studio.continue_as_new(folder, new_id, changes)
     return Go(link("/run", run=new_id))
+
+
+def _length(job: dict[str, Any], values: Values) -> dict[str, Any]:
+    """Empty if the run is to go on as it was planned."""
+    hours = values["hours"].strip()
+    if hours and values["steps"].strip():
+        raise SettingsError("Give steps or hours, and leave the other empty.", "hours")
+    if hours:
+        return {"hours": hours.replace(",", ".")}
+    steps = values.count("steps")
+    if (values["steps"].strip() or job["state"] == "done") and (steps or 0) <= job["global_step"]:
+        raise SettingsError(f"It has done {job['global_step']:,} steps; give a greater total, or hours.", "steps")
+    return {"steps": steps}
+
+
+def _changed_file(studio: Studio, folder: RunFolder, settings: Settings) -> Path | None:
+    """A file that the run reads and that was written since, for which the trainer would refuse the new run."""
+    labels = getattr(settings, "labels", None)
+    places = [place for place in (settings.data, labels) if place and studio.limits.may_read(place)]
+    began = folder.settings_file.stat().st_mtime
+    files = (file for place in places for file in walk(place) if file.suffix and file.is_file())
+    return next((file for file in files if file.stat().st_mtime > began), None)

@@ -3,12 +3,13 @@
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
+from woodshed_schemas.userfiles.lyrics.lrc import as_lrc, is_lrc, read_cues
+from woodshed_schemas.userfiles.lyrics.rows import is_sung
 
-from ..web import Page, Values
+from ..web import Page, Saved, Values
 from ..work.catalogue import Catalogue
-from ..work.edits import lyrics_to_edit, set_lyrics
 from ..work.studio import Studio
-from .songs import timing_task
+from .songs import MOST_CHANGES, SONGS_ON_A_PAGE, matching, save, timing_task
 
 
 def _named(studio: Studio, values: Values) -> tuple[Catalogue, Item]:
@@ -21,20 +22,51 @@ def _named(studio: Studio, values: Values) -> tuple[Catalogue, Item]:
 
 def song(studio: Studio, values: Values) -> Page:
     catalogue, item = _named(studio, values)
-    if not values.live:
+    if not (values.live or catalogue.is_large):
         catalogue.refresh()
-    items = catalogue.found.items if catalogue.found else []
+    scan = catalogue.scan
+    assert scan  # which found the song
+    seen = scan.shown
+    item = catalogue.item(item.name)
+    items = matching(scan.found.items, values)
+    earlier = [other for other in items if other.name < item.name]
+    edits = studio.catalogues.edits
     return Page(
         "song.html",
         catalogue=catalogue,
         item=item,
-        before=next((other for other in reversed(items) if other.name < item.name), None),
+        seen=seen,
+        view=values["view"],
+        search=values["search"],
+        page=len(earlier) // SONGS_ON_A_PAGE + 1,
+        before=earlier[-1] if earlier else None,
         after=next((other for other in items if other.name > item.name), None),
         labels=LABEL_COLUMNS,
-        lyrics=lyrics_to_edit(studio.limits, catalogue, item),
+        lyrics=_lyrics_to_edit(studio, catalogue, item),
+        changes=edits.changes(catalogue.data / item.name, MOST_CHANGES),
         timing=timing_task(studio, catalogue),
     )
 
 
-def save_lyrics(studio: Studio, values: Values) -> None:
-    set_lyrics(studio.limits, *_named(studio, values), values["lyrics"])
+def _lyrics_to_edit(studio: Studio, catalogue: Catalogue, item: Item) -> str:
+    """With their stamps, if they are timed."""
+    edit = studio.catalogues.edits.of(catalogue.data, [item.name])[item.name].get("lyrics")
+    if edit and edit.text:
+        return edit.text
+    return as_lrc(item.lyrics or "", item.lines, {}) if item.lines else item.lyrics or ""
+
+
+def save_lyrics(studio: Studio, values: Values) -> Saved:
+    catalogue, item = _named(studio, values)
+    _refuse_one_time(values["lyrics"])
+    return save(catalogue, [{"file": item.name, "lyrics": values["lyrics"]}], values, "lyrics")
+
+
+def _refuse_one_time(text: str) -> None:
+    try:
+        cues = read_cues(text, lambda problem: None) if is_lrc(text) else []
+    except ValueError as error:
+        raise SettingsError(f"That was not saved: {error}.", "lyrics") from None
+    starts = [cue.start for cue in cues if is_sung(cue.text)]
+    if len(starts) > 1 and len(set(starts)) == 1:
+        raise SettingsError("Every line has the same time; play the song, and stamp each as it is sung.", "lyrics")

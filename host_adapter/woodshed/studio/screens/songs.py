@@ -1,22 +1,23 @@
 """Songs: what would be used from each file, to check against the sound and correct."""
 
-import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.protocol.items import ODDITIES, Inspection, Item
-from woodshed_schemas.protocol.requests import LabelsWritten
+from woodshed_schemas.protocol.items import ODDITIES, Item
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
 
 from ...jobs.tasks import Task
-from ..web import Page, Paged, Values
+from ..web import Page, Paged, Saved, Values
 from ..work.catalogue import Catalogue
-from ..work.edits import set_label
 from ..work.form import checked_settings, equal_command, model_choices
+from ..work.scans import Scan
 from ..work.studio import Studio
+from ..work.timing import time_songs
 from .folders import folders
 
-_PAGE = 48
+MOST_CHANGES = 30  # that a page lists
+SONGS_ON_A_PAGE = 48
 _VIEWS: dict[str, Callable[[Item], object]] = {
     "all": lambda item: True,
     "with a problem": lambda item: item.problems,
@@ -34,8 +35,11 @@ def songs(studio: Studio, values: Values) -> Page:
         catalogue.remember()  # as the folder that New run means
     if not values.live or catalogue.scan_task is None:
         catalogue.refresh()
-    found = catalogue.found
+    scan = catalogue.scan
+    seen = scan.shown if scan else 0
+    found = scan.found if scan else None
     items = found.items if found else []
+    unusable = [f"{skipped.name}: " + skipped.reason for skipped in found.skipped] if found else []
     used = [item for item in items if item.use != "no"]
     return Page(
         "songs.html",
@@ -48,8 +52,10 @@ def songs(studio: Studio, values: Values) -> Page:
         views={name: sum(map(bool, map(test, items))) for name, test in _VIEWS.items()},
         view=values["view"] or "all",
         search=values["search"],
-        paged=Paged(_matching(items, values), values.count("page"), _PAGE),
-        unusable=[f"{skipped.name}: " + skipped.reason for skipped in found.skipped] if found else [],
+        paged=Paged(matching(items, values), values.count("page"), SONGS_ON_A_PAGE),
+        unusable=[line for line in unusable if _has_words(line, values)],
+        seen=seen,
+        changes=studio.catalogues.edits.changes(catalogue.data, MOST_CHANGES),
         command=equal_command("inspect", catalogue.sources() | {"model": catalogue.opened.model}),
         oddities=ODDITIES,
         labels=LABEL_COLUMNS,
@@ -58,28 +64,30 @@ def songs(studio: Studio, values: Values) -> Page:
     )
 
 
-def _matching(items: Sequence[Item], values: Values) -> list[Item]:
-    in_view = _VIEWS.get(values["view"], _VIEWS["all"])
-    words = values["search"].casefold().split()
-
-    def is_found(item: Item) -> bool:
-        text = f"{item.name} {item.caption or ''}".casefold()
-        return all(word in text for word in words)
-
-    return [item for item in items if in_view(item) and is_found(item)]
+def _has_words(text: str, values: Values) -> bool:
+    return all(word in text.casefold() for word in values["search"].casefold().split())
 
 
-def _chosen(found: Inspection | None, values: Values) -> list[Item]:
+def matching(items: Sequence[Item], values: Values) -> list[Item]:
+    """Those that the chosen view and the search leave."""
+    in_view = list(filter(_VIEWS.get(values["view"], _VIEWS["all"]), items))
+    if not values["search"]:
+        return in_view
+    return [item for item in in_view if _has_words(f"{item.name} {item.caption or ''} {item.genre or ''}", values)]
+
+
+def _chosen(scan: Scan | None, values: Values) -> list[Item]:
     """The songs that a form names: one by one, as all that the search finds, or as a suggestion's."""
-    items = found.items if found else []
+    if scan is None:
+        return []
     if "everything" in values:
-        return _matching(items, values)
+        unticked = set(values.file_names("unticked"))
+        return [item for item in matching(scan.found.items, values) if item.name not in unticked]
     names = set(values.file_names("song"))
-    if found:
-        for suggestion in found.suggestions:
-            if suggestion.looks_like == values["looks_like"]:
-                names.update(suggestion.names)
-    return [item for item in items if item.name in names]
+    for suggestion in scan.found.suggestions:
+        if suggestion.looks_like == values["looks_like"]:
+            names.update(suggestion.names)
+    return [scan.by_name[name] for name in sorted(names) if name in scan.by_name]
 
 
 def scan(studio: Studio, values: Values) -> None:
@@ -90,35 +98,55 @@ def scan(studio: Studio, values: Values) -> None:
     catalogue.rescan()
 
 
-def edit(studio: Studio, values: Values) -> None:
+def edit(studio: Studio, values: Values) -> Saved:
     catalogue = studio.catalogues.get(values["folder"])
-    items = _chosen(catalogue.found, values)
-    if not items:
+    scan = catalogue.scan
+    items = _chosen(scan, values)
+    if not (scan and items):
         raise SettingsError("Tick at least one song first.")
-    if "use" in values:  # from a button
-        set_label(studio.limits, catalogue, items, "use", values["use"])
-    else:
-        set_label(studio.limits, catalogue, items, values["label"], values["value"])
+    label, text = ("use", values["use"]) if "use" in values else (values["label"], values["value"])
+    if label not in LABEL_COLUMNS:
+        raise SettingsError(f"Choose a label from {', '.join(LABEL_COLUMNS.values())}.", "label")
+    if values["bulk"] == "set" and not text.strip():
+        raise SettingsError(f"Type the {LABEL_COLUMNS[label]} to set, or none for no such label.", "value")
+    if values["bulk"] == "take back":
+        text = ""
+    records = [{"file": item.name, label: _cell(scan, item, label, text)} for item in items]
+    return save(catalogue, records, values, "value")
+
+
+def _cell(scan: Scan, item: Item, label: str, text: str) -> str:
+    """Taking an edit back would not train a song that its own files or its looks leave out."""
+    is_left_out = scan.unedited.get(item.name, item).use == "no"
+    return "yes" if label == "use" and not text and is_left_out else text
+
+
+def save(catalogue: Catalogue, records: list[dict[str, str]], values: Values, field: str) -> Saved:
+    """A refusal is put beside `field`."""
+    try:
+        return Saved(catalogue.save(records, values.count("seen")))
+    except SettingsError as error:
+        error.argument = field
+        raise
+
+
+def undo(studio: Studio, values: Values) -> None:
+    catalogue = studio.catalogues.get(values["folder"])
+    studio.catalogues.edits.undo(catalogue.data, values.count("change") or 0)
+    catalogue.edited()
 
 
 def timing_task(studio: Studio, catalogue: Catalogue) -> Task | None:
-    return studio.tasks.get(f"time {catalogue.key}")
+    return studio.notices.task(f"time {catalogue.key}")
 
 
 def time_lyrics(studio: Studio, values: Values) -> None:
-    """With the speech model, for the songs that the form names, or else for every sung one."""
+    """With the speech model, for the songs that the form names, or else for every sung one that has no times."""
     catalogue = studio.catalogues.get(values["folder"])
-    found = catalogue.found
-    sung = [item for item in (found.items if found else ()) if item.sung]
-    items = catalogue.with_stems_of(_chosen(found, values) or sung)
-    studio.limits.writable(catalogue.labels)
-    others = ["*", "!*/", *("!/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", item.name) for item in items)]
-
-    def align(task: Task) -> LabelsWritten:
-        request = catalogue.settings() | {"out": catalogue.labels, "skip": others}
-        try:
-            return studio.ask(task, "label", request, LabelsWritten)
-        finally:
-            catalogue.rescan()
-
-    studio.tasks.start(f"time {catalogue.key}", "Timing the lyrics", "heavy", align)
+    scan = catalogue.scan
+    used = [item for item in (scan.found.items if scan else ()) if item.use != "no"]
+    items = _chosen(scan, values) or [item for item in used if item.sung and not item.lines]
+    if not items:
+        raise SettingsError("No song has lyrics without times.")
+    work = partial(time_songs, studio, catalogue, [item.model_copy(deep=True) for item in items])
+    studio.tasks.start(f"time {catalogue.key}", "Timing the lyrics", "heavy", work)

@@ -10,7 +10,9 @@ export const unsaved = new WeakSet();
 
 // Someone may have begun to type before this script had loaded.
 for (const control of document.querySelectorAll("main :is(input, textarea)")) {
-  if (control.type !== "checkbox" && control.value !== control.defaultValue) unsaved.add(control);
+  if (control.type === "checkbox" || control.value === control.defaultValue) continue;
+  unsaved.add(control);
+  if (control.form) control.form.dataset.edited = "true";
 }
 
 const offline = document.getElementById("offline");
@@ -50,6 +52,12 @@ function merge(shown, wanted) {
   }
   if (shown.matches("select") && unsaved.has(shown)) return;
   const { value, checked } = wanted;
+  if (shown.matches("form")) {
+    // What is being typed was made from the page as it was then, and the server must be told so.
+    if (shown.dataset.seen && shown.dataset.edited && shown.id !== "bulk") wanted.dataset.seen = shown.dataset.seen;
+    // It has become another order, of which the old refusal is not true.
+    if (shown.getAttribute("action") !== wanted.getAttribute("action")) shown.querySelector("[data-own]")?.remove();
+  }
   for (const name of shown.getAttributeNames()) {
     if (!wanted.hasAttribute(name) && !OWN.has(name)) shown.removeAttribute(name);
   }
@@ -72,11 +80,16 @@ function mergeChildren(shown, wanted) {
     if (index < 0) {
       shown.insertBefore(node, old[0] ?? shown.querySelector(":scope > [data-own]"));
     } else {
-      old.splice(0, index).forEach((gone) => gone.remove());
+      old.splice(0, index).forEach(remove);
       merge(old.shift(), node);
     }
   }
-  old.forEach((gone) => gone.remove());
+  old.forEach(remove);
+}
+
+/** A row stays for as long as one of its labels is being edited, even if it no longer belongs in the list. */
+function remove(node) {
+  if (!node.querySelector?.(".label:is(:focus-within, [data-edited])")) node.remove();
 }
 
 /** An element with an id is looked for anywhere, one without up to the next id, and text only in its place. */

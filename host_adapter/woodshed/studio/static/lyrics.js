@@ -1,5 +1,6 @@
 // A song's lyrics against its sound: lighting the line that is sung, and stamping a line with the time.
 
+import { clearRefusals, refuse } from "./forms.js";
 import { audio, chosen } from "./player.js";
 
 function lightLine() {
@@ -17,6 +18,10 @@ function lightLine() {
 /** Give the cursor's line the time that is playing, and go on to the next line that has words. */
 function stampLine() {
   const box = document.getElementById("lyrics");
+  if (chosen.address !== document.getElementById("stamp").dataset.song) {
+    return refuse(box.form, null, { refusal: "Play the song first, and stamp each line as it is sung.", argument: "lyrics" });
+  }
+  clearRefusals(box.form);
   const start = box.value.slice(0, box.selectionStart).lastIndexOf("\n") + 1;
   const [oldStamp] = box.value.slice(start).match(/^(\[\d+:[\d.]+\])?/);
   const hundredths = Math.round(100 * audio.currentTime);

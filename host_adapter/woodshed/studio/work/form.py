@@ -17,6 +17,7 @@ from woodshed_schemas.settings.common import LENGTHS, NOT_OFFERED, Repeated
 from woodshed_schemas.settings.paths import model_settings, path_settings
 
 from ...jobs.commands import hub_files
+from ..web import pasted_path, without_thousands
 from .limits import StudioLimits
 
 # These have places of their own on the page, or are the studio's to give.
@@ -77,9 +78,9 @@ def _value(limits: StudioLimits, kind: type[Settings], name: str, text: str) -> 
     if name in ("out", "cache"):  # they are written to, which an allowed folder never is
         return limits.root / limits.job_id(text, name)
     if name in path_settings(kind):
-        return limits.source(text, name)
+        return limits.source(text if name in ("data", "labels") else pasted_path(text), name)
     if name in model_settings(kind):
-        return limits.model(text, name)
+        return limits.model(pasted_path(text), name)
     if Repeated in declared.metadata:
         return [line for line in text.split("\n") if line.strip()]
     if get_origin(declared.annotation) is dict:
@@ -87,7 +88,8 @@ def _value(limits: StudioLimits, kind: type[Settings], name: str, text: str) -> 
             return json.loads(text)
         except (ValueError, RecursionError):
             raise SettingsError(f'The setting {name} is written as JSON, such as {{"eps": 1e-6}}.', name) from None
-    return text
+    is_whole = any(int in (part, *get_args(part)) for part in (declared.annotation, *get_args(declared.annotation)))
+    return without_thousands(text) if is_whole else text
 
 
 def equal_command(command: str, settings: Settings | Mapping[str, Any]) -> str:

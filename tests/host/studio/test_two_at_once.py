@@ -1,0 +1,316 @@
+"""What happens when two things happen at once, in a real browser. The tests share one studio and two tabs."""
+
+import os
+import re
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+import woodshed
+from tests.host.cli.support import reaches, until
+from tests.host.scripted import interpreter
+from tests.host.studio.support import PHONE, InProcess, await_text, click, tab, visiting, write_song
+from tests.support import no_hub
+from woodshed.jobs.overview import find_runs
+from woodshed.studio.work.studio import Studio
+from woodshed_schemas.protocol.items import Timing
+from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.userfiles.lyrics.rows import Line
+from woodshed_trainer.data.scan import scan
+from woodshed_trainer.runtime.watch import Watch
+
+pytestmark = pytest.mark.slow
+
+
+class Scripted(InProcess):
+    """Its scans are real, and its plans and runs are the scripted trainer's."""
+
+    def ask(self, task, command, values, answer):
+        self.asked.append(command)
+        return (Studio.ask if command == "plan" else InProcess.ask)(self, task, command, values, answer)
+
+
+@pytest.fixture(scope="module")
+def visitor(tmp_path_factory):
+    home = tmp_path_factory.mktemp("studio")
+    (home / "music").mkdir()
+    python = interpreter(home, Path(__file__).parents[1] / "cli" / "scripted.py")
+    studio = Scripted(home / "root", [home / "music"], python=python)
+    studio.asked = []
+    with visiting(studio) as visitor:
+        yield visitor
+
+
+@pytest.fixture(scope="module")
+def tabs(browser, visitor):
+    with tab(browser, visitor.address) as page:
+        page.context.set_default_timeout(60_000)
+        yield page, page.context.new_page()
+
+
+@pytest.fixture
+def album(visitor, request):
+    folder = visitor.studio.limits.readable[0] / request.node.name[5:40]
+    for number, name in enumerate(("a.wav", "b.wav", "c.wav")):
+        write_song(folder / name, pitch=220 * 1.3**number, caption="")
+    return folder
+
+
+@pytest.fixture
+def page(tabs, visitor):
+    yield tabs[0]
+    for one in tabs:
+        one.goto(f"{visitor.base_url}/look.css")
+        one.set_viewport_size({"width": 1280, "height": 720})
+    studio = visitor.studio
+    for name, job in studio.queue.every()[0].items():
+        if job["state"] == "queued":
+            studio.queue.stop(name, after_epoch=False, force=True)
+    for run in filter(lambda run: (run / "status.json").exists(), find_runs(studio.limits.root)):
+        job = woodshed.attach(run)
+        job.stop(force=True)
+        job.wait()
+
+
+def show(page, visitor, album, address="/songs?"):
+    page.goto(f"{visitor.base_url}{address}&folder={visitor.open_folder(album)}")
+
+
+def type_in(page, label, text):
+    page.get_by_label(label).fill(text)
+    with page.expect_response("**/songs/edit*"):
+        page.keyboard.press("Enter")
+
+
+def send(page, button):
+    with page.expect_response(lambda response: response.request.method == "POST"):
+        click(page, button)
+
+
+def taught(album, labels, label="caption"):
+    items = scan(resolve_settings({"data": album, "labels": labels}, no_hub), Watch()).items
+    return {item.name: getattr(item, label) for item in items}
+
+
+def edited(visitor, album, label="caption"):
+    return taught(album, visitor.studio.catalogues.edits.labels_for(album), label)
+
+
+def start(visitor, album, out, **typed):
+    answer = visitor.send_form("/new/start", folder=visitor.open_folder(album), model="acestep", out=out, **typed)
+    assert "go" in answer, answer
+    return visitor.studio.limits.root / out
+
+
+def test_a_stale_tab_is_refused_and_a_change_is_undone(page, tabs, visitor, album):
+    other = tabs[1]
+    for one in tabs:
+        show(one, visitor, album, "/song?name=a.wav")
+    page.locator("#lyrics").fill("begun first")
+    other.locator("#lyrics").fill("saved first")
+    send(other, "Save the lyrics")
+    await_text(page, "#last-change", "Lyrics of a.wav")
+    send(page, "Save the lyrics")
+    await_text(page, ".refusal", "changed elsewhere to 'saved first'")
+    assert page.locator("#lyrics").input_value() == "begun first"
+    assert edited(visitor, album, "lyrics")["a.wav"] == "saved first"
+    send(page, "Save mine over it")
+    assert edited(visitor, album, "lyrics")["a.wav"] == "begun first"
+    await_text(page, "#earlier-changes:not([hidden])", "Lyrics")
+    send(page, "Undo")
+    await_text(other, "#lyrics", "saved first")
+
+    page.locator("#lyrics").press("Control+Enter")
+    await_text(page, ".refusal", "Play the song first")
+    answer = visitor.send_form(
+        "/song/lyrics", folder=visitor.open_folder(album), name="a.wav", lyrics="[00:00.00]one\n[00:00.00]two"
+    )
+    assert "same time" in answer["refusal"] and edited(visitor, album, "lyrics")["a.wav"] == "saved first"
+
+
+def test_bulk_edits_touch_only_what_is_ticked(page, visitor, album, monkeypatch):
+    monkeypatch.setattr("woodshed.studio.screens.songs.SONGS_ON_A_PAGE", 2)
+    show(page, visitor, album)
+    page.get_by_label("Tick a.wav").check()
+    page.get_by_label("All 3").check()
+    page.get_by_label("Tick b.wav").uncheck()
+    page.get_by_label("The label to set").select_option("genre")
+    send(page, "Set")
+    await_text(page, "#bulk .refusal", "Type the Genre")
+    page.get_by_label("Its value").fill("shanty")
+    send(page, "Set")
+    await_text(page, "#last-change", "Genre of 2 songs")
+    assert edited(visitor, album, "genre") == {"a.wav": "shanty", "b.wav": None, "c.wav": "shanty"}
+    assert page.get_by_label("The label to set").input_value() == "genre"
+    show(page, visitor, album, "/songs?search=shanty")
+    assert page.locator("#songs .name a").all_inner_texts() == ["a.wav", "c.wav"]
+
+
+def test_what_is_being_typed_outlasts_its_view_and_a_reload(page, visitor, album):
+    show(page, visitor, album, "/songs?view=with no caption")
+    page.get_by_label("Caption of a.wav").fill("low water")
+    page.get_by_label("BPM of a.wav").fill("9")
+    await_text(page, "#filters", "With no caption 2")
+    page.keyboard.type("7\n")
+    await_text(page, "#last-change", "BPM of a.wav")
+    assert edited(visitor, album, "bpm")["a.wav"] == 97
+    page.get_by_label("Caption of b.wav").fill("half a thou")
+    page.reload()
+    until(lambda: page.get_by_label("Caption of b.wav").input_value() == "half a thou")
+
+
+def test_a_left_out_song_shows_its_labels_and_is_put_back(page, visitor, album):
+    (album / "mine.csv").write_text("File,Use,Caption\na.wav,no,the first\nb.wav,no,the second\n")
+    (album / "broken.mp3").write_text("no sound")
+    show(page, visitor, album, "/song?name=a.wav")
+    assert [page.locator(label).input_value() for label in ("#caption", "#bpm", "#use")] == ["the first", "100", "no"]
+    page.locator("#use").select_option("")
+    await_text(page, "#last-change", "Use of a.wav")
+    show(page, visitor, album)
+    assert page.locator("#skipped").bounding_box()["y"] < page.locator("#songs").bounding_box()["y"]
+    page.get_by_label("Tick b.wav").check()
+    send(page, "Put back")
+    assert edited(visitor, album) == {"a.wav": "the first", "b.wav": "the second", "c.wav": None}
+
+
+def test_an_edit_in_a_large_folder_shows_without_a_scan(page, visitor, album, monkeypatch):
+    monkeypatch.setattr("woodshed.studio.work.catalogue._RESCANNED", 2)
+    monkeypatch.setattr("woodshed.studio.screens.song.SONGS_ON_A_PAGE", 2)
+    visitor.send_form("/songs/edit", folder=visitor.open_folder(album), song="a.wav", label="bpm", value="80")
+    visitor.send_form("/songs/scan", folder=visitor.open_folder(album))
+    show(page, visitor, album)
+    visitor.settle()
+    visitor.studio.asked.clear()
+    type_in(page, "BPM of a.wav", "")
+    type_in(page, "Key of c.wav", "Am")
+    await_text(page, "#rescan", "Check again")
+    show(page, visitor, album)
+    assert [page.get_by_label(one).input_value() for one in ("BPM of a.wav", "Key of c.wav")] == ["100", "A minor"]
+    click(page, "c.wav")
+    assert "page=2#row-c.wav" in page.locator(".heading p a").get_attribute("href")
+    assert visitor.studio.asked == []
+
+
+def test_timing_keeps_a_correction_and_says_what_it_could_not_do(page, visitor, album, monkeypatch):
+    listening = threading.Event()
+    corrected = threading.Event()
+
+    def hear(items, settings, watch):
+        listening.set()
+        corrected.wait()
+        for item in items:
+            lines = [Line(start=0.5, end=0.9, text=item.lyrics)]
+            yield item, Timing(outcome="mismatched") if item.name == "c.wav" else Timing(outcome="timed", lines=lines)
+
+    monkeypatch.setattr("woodshed_trainer.speech.lrc_files._timed", hear)
+    for name in "abc":
+        (album / f"{name}.txt").write_text("old words")
+    show(page, visitor, album)
+    send(page, "Time the lyrics")
+    listening.wait()
+    folder = page.url.rpartition("=")[2]
+    visitor.send_form("/song/lyrics", folder=folder, name="a.wav", lyrics="new words")
+    corrected.set()
+    await_text(page, "#timed", "a.wav were changed meanwhile")
+    assert "c.wav are not the words that are sung" in page.inner_text("#timed")
+    assert edited(visitor, album, "lyrics") == {"a.wav": "new words", "b.wav": "old words", "c.wav": "old words"}
+    assert [name for name, lines in edited(visitor, album, "lines").items() if lines] == ["b.wav"]
+    page.reload()
+    assert page.locator("#timed").count() == 0
+
+
+def test_a_run_is_what_its_plan_showed(page, visitor, album):
+    first = start(visitor, album, "first")
+    reaches(first, 4)
+    visitor.send_form("/run/pause", run="first", release=1)
+    folder = visitor.open_folder(album)
+    show(page, visitor, album, "/new?model=acestep&out=second")
+    send(page, "See the plan")
+    await_text(page, "#ahead", "first is paused and keeps its place")
+    stale_start = page.locator("#planned form").get_attribute("action")
+    visitor.send_form("/songs/edit", folder=folder, song="a.wav", use="no")
+    await_text(page, "#outdated", "have changed")
+    assert "since this plan" in visitor.post(stale_start).json()["refusal"]
+    send(page, "See the plan")
+    send(page, "Add to the queue")
+    await_text(page, "#doing", "first is paused")
+
+    for name, reason in (("second", "already waiting"), ("Labels", "holds the label edits")):
+        assert reason in visitor.send_form("/new/plan", folder=folder, model="acestep", out=name)["refusal"]
+    visitor.send_form("/songs/edit", folder=folder, song="b.wav", label="caption", value="too late")
+    write_song(album / "late.wav", pitch=900)
+    visitor.send_form("/run/stop", run="first")
+    reaches(first.with_name("second"), 1)
+    labels = RunFolder(first.with_name("second")).read_settings().labels
+    assert taught(album, labels) == {"b.wav": None, "c.wav": None}
+
+
+def test_training_longer_takes_edits_only_when_asked(page, visitor, album):
+    (album / "finish").touch()
+    run = start(visitor, album, "short", steps="3")
+    until(lambda: woodshed.status(run).state == "done")
+    visitor.send_form("/songs/edit", folder=visitor.open_folder(album), song="a.wav", label="caption", value="later")
+    page.goto(f"{visitor.base_url}/run?run=short")
+    await_text(page, "#edited", "keeps those that it began with")
+    click(page, "Train longer")
+    page.get_by_label("Or more hours").fill("0,5")
+    click(page, "Carry on")
+    await_text(page, "h1", re.compile(r"short-2\s+Finished"))
+    settings = RunFolder(run.with_name("short-2")).read_settings()
+    assert (settings.hours, settings.labels) == (0.5, None)
+
+    write_song(album / "new.wav", pitch=900)
+    asked = {"run": "short", "steps": "1,000", "out": "short-3"}
+    assert "tick the box" in visitor.send_form("/run/continue", **asked)["refusal"]
+    visitor.send_form("/run/continue", **asked, accept_changed_data="on")
+    settings = RunFolder(run.with_name("short-3")).read_settings()
+    assert settings.steps == 1000 and taught(album, settings.labels)["a.wav"] == "later"
+
+
+def test_after_a_crash_the_saved_step_is_shown_and_moved_songs_are_asked_for(page, visitor, album):
+    run = start(visitor, album, "crashed")
+    reaches(run, 4)
+    RunFolder(run).checkpoint(2).mkdir()
+    status = woodshed.status(run)
+    for process in [psutil.Process(status.guard_pid), psutil.Process(status.pid)]:
+        process.kill()
+    until(lambda: woodshed.status(run).state == "interrupted")
+    moved = album.rename(album.with_name("moved songs"))
+    page.goto(f"{visitor.base_url}/run?run=crashed")
+    assert page.inner_text("#steps") == "Step 2 of 5" and "had reached step 4" in page.inner_text("#doing")
+    assert len(page.locator("#training .raw").get_attribute("points").split()) == 2
+    page.get_by_label("Where are they now?").fill(f' "{moved}" ')
+    click(page, "Resume")
+    await_text(page, "h1", "Training")
+
+
+def test_a_run_that_lent_its_memory_resumes_and_a_double_click_removes_one_run(page, visitor, album):
+    reaches(start(visitor, album, "lender"), 4)
+    for name in ("waits-1", "waits-2"):
+        start(visitor, album, name)
+    finish = threading.Event()
+    visitor.studio.tasks.start("heavy", "Comparing", "heavy", lambda task: finish.wait())
+    page.set_viewport_size(PHONE)
+    page.goto(f"{visitor.base_url}/runs")
+    assert page.locator("#queue").bounding_box()["y"] < page.locator("#runs").bounding_box()["y"]
+    send(page, "Pause it until")
+    await_text(page, "#run-lender", "Paused")
+    finish.set()
+    await_text(page, "#run-lender", "Training")
+
+    page.locator("#queued-waits-1 button").hover()
+    for clicks in (1, 2):
+        page.mouse.down(click_count=clicks)
+        page.mouse.up(click_count=clicks)
+        page.locator("#queued-waits-1").wait_for(state="detached")
+    page.reload()
+    assert visitor.studio.queue.status("waits-2")["state"] == "queued"
+
+
+def test_a_pasted_path_may_have_quotes_and_spaces(visitor, album):
+    album = album.rename(album.with_name("my songs"))
+    pasted = [f"'{album}' ", f' "{album}"', f"{album} ", *([str(album).replace(" ", "\\ ")] * (os.name != "nt"))]
+    assert {visitor.open_folder(path) for path in pasted} == {visitor.open_folder(album)}
