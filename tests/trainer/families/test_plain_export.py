@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 from tests.support import REFERENCE
 from woodshed_trainer.listening import chosen
@@ -13,10 +15,24 @@ from woodshed_trainer.runtime.watch import Watch
 LORA = REFERENCE / "acestep" / "lora"
 
 
-@pytest.mark.parametrize("target", ["acestep", "diffusers", "comfyui"])
-def test_it_writes_what_the_converters_write(target, tmp_path, monkeypatch):
+def stable_audio_lora(folder):
+    """Without the duration embedder, as a run's is."""
+    with safe_open(REFERENCE / "stable-audio" / "adapters" / "lora.safetensors", "np") as file:
+        keys = file.keys()
+        kept = {key: file.get_tensor(key) for key in keys if key.startswith("model.")}
+        save_file(kept, folder / "lora.safetensors", file.metadata())
+    return folder / "lora.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("of_acestep", "target"),
+    [(True, "acestep"), (True, "diffusers"), (True, "comfyui"), (False, "comfyui"), (False, "stable-audio")],
+)
+def test_it_writes_what_the_converters_write(of_acestep, target, tmp_path, monkeypatch):
+    lora = LORA if of_acestep else stable_audio_lora(tmp_path)
+
     def exported(folder):
-        written = commands.export({"run": LORA, "target": target, "out": tmp_path / folder / "mine"}, Watch())
+        written = commands.export({"run": lora, "target": target, "out": tmp_path / folder / "mine"}, Watch())
         return written.message, {file.name: file.read_bytes() for file in (tmp_path / folder / "mine").iterdir()}
 
     with monkeypatch.context() as patch:

@@ -13,7 +13,8 @@ from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.acestep.loss import condition_dropout, noise_level, validation_levels
 from woodshed_trainer.families.song_settings import level_sampler
 from woodshed_trainer.families.stable_audio.loss import Clip
-from woodshed_trainer.families.stable_audio.sampling import STEPS, schedule
+from woodshed_trainer.families.stable_audio.playback import STEPS
+from woodshed_trainer.families.stable_audio.sampling import schedule
 from woodshed_trainer.runtime.watch import Watch
 
 DRAWS = [Draw(None, seed, seed) for seed in range(1000)]

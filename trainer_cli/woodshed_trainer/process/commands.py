@@ -90,6 +90,9 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
 
 def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     request = with_words_read(resolve_sample(values, hub_files), watch)
+    from ..listening.early import refuse_early
+
+    refuse_early(request)
     from ..listening import sampling
 
     return sampling.sample(request, watch, shelf)

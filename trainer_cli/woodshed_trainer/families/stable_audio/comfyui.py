@@ -12,15 +12,7 @@ from woodshed_schemas.models.adapter_header import describe
 from ...adapters import Adapter, Tensors
 from ...adapters.comfyui import needs_weight, with_lengths
 from ..adapter_reading import AdapterFile, read_layers
-
-# How each begins the name of a layer in the transformer.
-_OFFICIAL = "model."
-_COMFYUI = "diffusion_model."
-
-
-def can_adapt(layer: str) -> bool:
-    """The duration embedder lies outside ComfyUI's `diffusion_model`."""
-    return layer.startswith(_OFFICIAL)
+from .export_layout import COMFYUI, OFFICIAL, comfyui_keys
 
 
 def layer_keys(layer: str, adapter: Adapter, weight: Callable[[str], Tensor], *, compact: bool) -> Tensors:
@@ -30,18 +22,17 @@ def layer_keys(layer: str, adapter: Adapter, weight: Callable[[str], Tensor], *,
     else:
         up, down = adapter.factors()
         own = {"lora_A": down, "lora_B": up}
-    stem = _COMFYUI + layer.removeprefix(_OFFICIAL)
-    return {f"{stem}.{part}{'.weight' if part.startswith('lora') else ''}": tensor for part, tensor in own.items()}
+    return comfyui_keys(layer, own)
 
 
 def has_comfyui_keys(file: Path) -> bool:
     with suppress(OSError, SafetensorError), safe_open(file, "pt") as opened:  # the official reader says why not
         keys = opened.keys()
-        return any(key.startswith(_COMFYUI) for key in keys)
+        return any(key.startswith(COMFYUI) for key in keys)
     return False
 
 
 def read_modules(file: Path, weights: Mapping[str, Tensor] | None) -> dict[str, Adapter]:
     """The adapter of each layer, by official name."""
     source = AdapterFile.read(describe(file), "adapter", "Stable Audio 3")
-    return read_layers(source, lambda layer: [_OFFICIAL + layer.removeprefix(_COMFYUI)], weights)
+    return read_layers(source, lambda layer: [OFFICIAL + layer.removeprefix(COMFYUI)], weights)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import torch
 from safetensors.torch import load_file
@@ -25,10 +25,11 @@ from ..exporting import Converted, Export, Terms
 from ..readme import Card, write_readme
 from . import comfyui
 from .adapter_file import Saved, as_saved, model_bases, official_config, official_keys, read_adapter, write_adapter
+from .export_layout import can_adapt, comfyui_notes, official_notes
 from .load import layer_weights
 from .locating import locate
 from .model import Network
-from .readme import PLAYBACK, advice
+from .readme import advice
 
 
 def write_folder(folder: Path, adapted: Adapted, settings: StableAudioSettings, step: int) -> None:
@@ -44,15 +45,11 @@ def write_adapters(
     write_readme(folder, advice(notes), settings.players, ["stable-audio"], card=Card(settings))
 
 
-def _notes(export: Export[StableAudioSettings]) -> dict[str, Any]:
-    return {name: value for name, value in export.notes().items() if name not in ("for", "playback")}
-
-
 def for_official(export: Export[StableAudioSettings]) -> Converted:
     """With today's notes. The official loader reads `lora_config` alone."""
     saved = read_adapter(export.source, "run")
     described = describe(saved.file, "run")
-    notes = _notes(export)
+    notes = official_notes(export)
     if described.is_official_stable_audio and not described.is_pickle:
         tensors = {unwrapped(key): tensor for key, tensor in load_file(saved.file).items()}
         config = described.metadata.get("lora_config", "{}")
@@ -65,7 +62,7 @@ def for_official(export: Export[StableAudioSettings]) -> Converted:
 
 def for_comfyui(export: Export[StableAudioSettings]) -> Converted:
     saved = read_adapter(export.source, "run")
-    layers = [layer for layer in saved.weights if comfyui.can_adapt(layer)]
+    layers = [layer for layer in saved.weights if can_adapt(layer)]
     if not layers:
         problem = "This adapter changes only the duration embedder, which ComfyUI can't adapt"
         raise SettingsError(f"{problem}; export it for stable-audio.", "target")
@@ -79,7 +76,7 @@ def for_comfyui(export: Export[StableAudioSettings]) -> Converted:
         )
         export.watch.warn(lost[0])
     tensors = _comfyui_tensors(saved, layers, export)
-    notes = {**_notes(export), "for": "comfyui", "playback": PLAYBACK}
+    notes = comfyui_notes(export)
     remarks = [*comfyui_remarks(tensors, saved.header.kind), *lost]
     return Converted(export.one_file(tensors, notes), advice(notes), remarks)
 

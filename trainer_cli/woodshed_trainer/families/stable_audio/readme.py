@@ -3,7 +3,7 @@
 from woodshed_schemas.models.stable_audio import BASES
 
 from ..readme import Advice, Notes
-from .sampling import GUIDANCE, STEPS
+from .playback import GUIDANCE, STEPS
 
 PLAYBACK = (
     f"Play it at strength 1: with {STEPS} steps and guidance {GUIDANCE} on the -base model, "

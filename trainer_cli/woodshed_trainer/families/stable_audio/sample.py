@@ -25,9 +25,10 @@ from .layout import Layout
 from .loaded import Loaded
 from .locating import locate
 from .model import Condition
+from .playback import DISTILLED_STEPS, GUIDANCE, STEPS
 from .playing import playing_adapter, read_any
 from .reworking import given_frames
-from .sampling import DISTILLED_STEPS, GUIDANCE, STEPS, Sampler, generate, generated_frames, schedule, valid_frames
+from .sampling import Sampler, generate, generated_frames, schedule, valid_frames
 from .text import prompt_with
 from .vae import tiling
 

@@ -16,10 +16,6 @@ from .layout import Layout
 from .model import Condition, Network
 
 Solver = Literal["euler", "dpmpp", "renoise"]
-# For a model that is not distilled.
-STEPS = 50
-GUIDANCE = 7
-DISTILLED_STEPS = 8
 _HEADROOM_SECONDS = 5
 
 

@@ -32,8 +32,9 @@ from .load import LOWERED, load_network
 from .locating import locate
 from .loss import Clip, Weighting, clip_loss
 from .model import Network
+from .playback import STEPS
 from .playing import playing_adapter, read_any
-from .sampling import STEPS, schedule
+from .sampling import schedule
 
 
 def adapted(
