@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 
 from woodshed_schemas import display
 from woodshed_schemas.display.printing import printable_page
-from woodshed_schemas.errors import WoodshedError, first_line
+from woodshed_schemas.errors import WoodshedError, first_line, system_failure
 from woodshed_schemas.runs.remedies import ResumeRefused
 
 from ..jobs.edits import StaleEdit
@@ -86,8 +86,7 @@ def _explained(error: Exception) -> tuple[str, int]:
         reason = error.reason if isinstance(error, ResumeRefused) else str(error)  # its remedy is a Python call
         return in_words(reason), _STATUSES.get(type(error), 400)
     if isinstance(error, OSError):
-        where = f" at {error.filename}" if error.filename else ""
-        return f"{error.strerror or error}{where}; mend that and try again.", 400
+        return system_failure(error), 400
     traceback.print_exception(error)
     return f"The studio failed ({first_line(error)}); its terminal has the details.", 500
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from woodshed_schemas.errors import NameTakenError, SettingsError, WoodshedError
+from woodshed_schemas.errors import NameTakenError, SettingsError, WoodshedError, why_unwritten
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import counted
 from woodshed_schemas.protocol.items import Item, Timing
@@ -59,7 +59,7 @@ def _write(item: Item, timing: Timing, file: Path, folder: Path) -> None:
             text = as_lrc(words, timing.lines, {"by": _AUTHORS[timing.outcome]})
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
     except OSError as error:
-        raise WoodshedError(f"{file} can't be written ({error.strerror}); check the folder and its space.") from None
+        raise WoodshedError(f"{file} can't be written {why_unwritten(error)}") from None
 
 
 def _timed(items: Sequence[Item], settings: SongSettings, watch: Watch) -> Iterator[tuple[Item, Timing]]:
