@@ -36,7 +36,8 @@ from .takes import takes_of
 # Lists a hub repository's files. It is passed in so that this package needs only Pydantic.
 HubFiles = Callable[[str], Collection[str]]
 
-_FILE_NAME = re.compile(r".+\.(txt|lrc|srt|vtt|md|rtf|docx?)", re.IGNORECASE)
+# By its look alone, since asking the disk would tell an assistant what lies outside its folders.
+_FILE_NAME = re.compile(r".+\.(txt|lrc|srt|vtt|md|rtf|docx?)|(~|\.\.?|[a-z]:)?[/\\]\S.*", re.IGNORECASE)
 _RESERVED = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
 
 
@@ -194,7 +195,7 @@ def _typed_labels(given: Mapping[str, Any]) -> dict[str, Any]:
                     "The " + setting(name) + f" {given[name][:40]!r} can't be read; {error}.", name
                 ) from None
     lyrics = given.get("lyrics")
-    if isinstance(lyrics, str) and (_FILE_NAME.fullmatch(lyrics.strip()) or os.path.isfile(lyrics)):
+    if isinstance(lyrics, str) and _FILE_NAME.fullmatch(lyrics.strip()):
         problem = f"The lyrics {lyrics[:200]!r} are a file's name, which would be sung"
         raise SettingsError(f"{problem}; give it with " + setting("lyrics_file") + ".", "lyrics")
     return labels

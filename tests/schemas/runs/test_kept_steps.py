@@ -110,6 +110,7 @@ def test_a_samples_labels_are_read_as_a_songs_are(run, tmp_path):
         ({"timesignature": "waltz"}, "timesignature", "beats in a bar"),
         ({"language": "Elvish"}, "language", "language code"),
         ({"lyrics": "l.txt"}, "lyrics", "give it with lyrics_file"),
+        ({"lyrics": "/no such/words"}, "lyrics", "give it with lyrics_file"),
         ({"lyrics": "la la", "lyrics_file": __file__}, "lyrics_file", "not both"),
         ({"lyrics_file": "absent.txt"}, "lyrics_file", "does not exist"),
         ({"step": 3}, "step", "name the run"),
