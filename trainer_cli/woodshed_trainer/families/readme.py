@@ -10,6 +10,7 @@ from typing import Any
 
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.wordings import in_terminal
+from woodshed_schemas.files import write_text
 from woodshed_schemas.messages import worded
 from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.runs.any_adapter import short_name
@@ -92,6 +93,15 @@ def _card_header(notes: Notes, card: Card | None) -> str:
     rows = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items() if value]
     # YAML reads 1e-05 as text, since its numbers need a point.
     return re.sub(r'(?<="lr": \d)e', ".0e", "\n".join(["---", *rows, "---"]))
+
+
+def note_verdict(folder: Path, verdict: str) -> None:
+    """A run writes its adapters before it is judged, so their cards get the verdict afterwards."""
+    file = folder / "README.md"
+    header, end, rest = file.read_text(encoding="utf-8", errors="replace").partition("\n---\n")
+    if end and header.startswith("---\n"):
+        rows = [row for row in header.split("\n") if not row.startswith("verdict: ")]
+        write_text(file, "\n".join([*rows, f"verdict: {json.dumps(verdict)}"]) + end + rest)
 
 
 def _hub_name(model: str) -> str | None:

@@ -1,7 +1,7 @@
 """What a run writes as it goes: checkpoints, the exported folders and the report."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from woodshed_schemas.protocol.report import Summary, Verdict
 from woodshed_schemas.runs.folder import STEP_FILE, RunFolder, State
 from woodshed_schemas.settings.recipe import stated_recipe
 
+from ..families.readme import note_verdict
 from ..report import write_report
 from ..runtime.shortage import out_of_memory
 from ..runtime.watch import now
@@ -264,7 +265,12 @@ class Saver:
             adapter_agrees=reloaded.adapter_agrees if reloaded else None,
             exact_base=reloaded.base if reloaded else None,
         )
-        return write_report(state.run, account)
+        verdict = write_report(state.run, account)
+        if account.state == "done":
+            for folder in (state.run.best, state.run.adapter):
+                with suppress(OSError):  # there may be no best step, and the report has the verdict too
+                    note_verdict(folder, verdict.verdict)
+        return verdict
 
     def refresh_report(self, stage: State = "running", *, news: bool = True) -> None:
         """Keep the page current at no more than a fiftieth of the time. Failing to is only a warning."""
