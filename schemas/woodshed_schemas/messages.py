@@ -16,7 +16,7 @@ WORDINGS = "wordings"  # the entry of a JSON record that holds the parts of its 
 
 
 class Mention(NamedTuple):
-    kind: Literal["setting", "action"]
+    kind: Literal["setting", "action", "figure"]
     name: str
     value: Any = None  # that a setting should be given
 
@@ -56,7 +56,11 @@ class Message(str):
 
 
 def _spelled(parts: Iterable[str | Mention], wording: Wording) -> str:
-    return "".join(["", *(part if isinstance(part, str) else wording(part) for part in parts)])
+    return "".join(["", *(part if isinstance(part, str) else _words(part, wording) for part in parts)])
+
+
+def _words(mention: Mention, wording: Wording) -> str:
+    return str(mention.value) if mention.kind == "figure" else wording(mention)
 
 
 def setting(name: str, value: Any = None) -> str:
@@ -72,6 +76,17 @@ def given(values: Mapping[str, Any]) -> str:
 def action(name: Action) -> str:
     """Something that the user can do next, or one of the two results that a run leaves. It reads as a noun."""
     return Message(Mention("action", name))
+
+
+def figure(name: str, value: object) -> str:
+    """A number that reads the same in every way in, and that one which knows better may replace."""
+    return Message(Mention("figure", name, value))
+
+
+def with_figure(text: str, name: str, value: object) -> str:
+    if not isinstance(text, Message):
+        return text
+    return Message(*(figure(name, value) if part[:2] == ("figure", name) else part for part in text.parts))
 
 
 def joined(separator: str, texts: Iterable[str]) -> str:

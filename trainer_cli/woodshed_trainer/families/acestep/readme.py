@@ -1,5 +1,7 @@
 """What to set in each player, as the README beside an adapter and the answer to `woodshed export` say it."""
 
+from woodshed_schemas.messages import figure
+
 from ..readme import Advice, Notes, bullets
 from .playback import BASE, SFT, TURBO, Playback, named_playback, variant_playback
 
@@ -42,7 +44,7 @@ def advice(notes: Notes) -> Advice:
     own = trained_playback(notes)
     target = notes.get("for")  # a run's own adapter has none
     where = "" if notes["model"] else " on the base model"
-    in_brief = [f"Play it at strength 1{where}: {_settings(own, target)}."]
+    in_brief = ["Play it at strength " + figure("strength", 1) + f"{where}: {_settings(own, target)}."]
     if own != TURBO:
         in_brief.append(f"On the usual turbo model: {_settings(TURBO, target)}.")
     if "hint_prob" in notes:

@@ -1,12 +1,15 @@
 """What to set in each player, as the README beside an adapter and the answer to `woodshed export` say it."""
 
+from woodshed_schemas.messages import figure
 from woodshed_schemas.models.stable_audio import BASES
 
 from ..readme import Advice, Notes
 from .playback import GUIDANCE, STEPS
 
 PLAYBACK = (
-    f"Play it at strength 1: with {STEPS} steps and guidance {GUIDANCE} on the -base model, "
+    "Play it at strength "
+    + figure("strength", 1)
+    + f": with {STEPS} steps and guidance {GUIDANCE} on the -base model, "
     "or 8 steps and no guidance (1) on the distilled one."
 )
 _IN_COMFYUI = (
