@@ -38,14 +38,14 @@ def _claim(out: str | None, kind: str) -> Path:
     return folder
 
 
-def demo(kind: str, out: str | None, as_json: bool) -> Exit:
+def demo(kind: str, out: str | None, as_json: bool, python: str | None) -> Exit:
     folder = _claim(out, kind)
     screen = console(stderr=as_json)
     try:
         say(_OPENING[kind].format(near(folder)), on=screen)
         with side_progress() as on_event:
-            settings = ask("demo", {"folder": folder, "kind": kind}, Demo, on_event=on_event).settings
-        code = train(as_json, **{**settings, "out": folder / "run", "cache": folder / "cache"})
+            settings = ask("demo", {"folder": folder, "kind": kind}, Demo, python=python, on_event=on_event).settings
+        code = train(as_json, python=python, **{**settings, "out": folder / "run", "cache": folder / "cache"})
     finally:
         if not (folder / "run").exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -74,7 +74,7 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
     if command not in ("mcp", "studio"):
         parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
-    if command in ("train", "resume", "mcp", "studio", "doctor", "evaluate"):
+    if command not in ("status", "pause", "stop", "list"):  # which start no trainer
         parser.add_argument("--python", metavar="EXE", help="Another interpreter for the trainer.")
     if command in ("status", "pause", "stop", "resume"):
         parser.add_argument("run", metavar="RUN", help="The run's folder.")

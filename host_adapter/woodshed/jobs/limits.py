@@ -13,7 +13,7 @@ from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
 from woodshed_schemas.userfiles.walking import confinement
 
-from .commands import Place, hub_files
+from .commands import Place, hub_lister
 from .links import MAX_FILES, TooManyFiles, way_out
 from .overview import RUN_DEPTH, is_run
 
@@ -50,7 +50,10 @@ def _check_links(
 
 
 class Limits:
-    def __init__(self, output_root: Place, allow: Iterable[Place], models: Iterable[Place] | None) -> None:
+    def __init__(
+        self, output_root: Place, allow: Iterable[Place], models: Iterable[Place] | None, python: Place | None = None
+    ) -> None:
+        self.hub_files = hub_lister(python)
         self.root = _real(output_root)
         # The root is readable too, so that one run's model can be the start of the next.
         self.readable = [*map(_real, allow), self.root]
@@ -128,7 +131,7 @@ class Limits:
         found = []
         for model in filter(os.path.isabs, self.models or ()):
             with suppress(SettingsError):
-                _, stored = detect_family(model, hub_files)
+                _, stored = detect_family(model, self.hub_files)
                 found.append(stored)
         return found
 

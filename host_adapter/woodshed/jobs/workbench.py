@@ -9,7 +9,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 from woodshed_schemas.runs.resolve import continuation
 
-from .commands import Answer, Place, ask, hub_files
+from .commands import Answer, Place, ask
 from .limits import Limits
 from .player import Player
 from .queue import JobQueue
@@ -79,7 +79,8 @@ class Workbench:
         """Start or queue a run that carries on one which has ended. That one stays as it is."""
         self.limits.check_run(run.path)
         self.limits.check(run.read_settings())
-        self.queue.start(new_id, continuation(run, {**changes, "out": self.limits.root / new_id}, hub_files))
+        settings = continuation(run, {**changes, "out": self.limits.root / new_id}, self.limits.hub_files)
+        self.queue.start(new_id, settings)
 
     def unused_name(self, wanted: str) -> str:
         """For a new folder under the root."""

@@ -12,7 +12,6 @@ from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_sample
 from woodshed_schemas.settings import FAMILIES
 
-from ..jobs.commands import hub_files
 from ..jobs.limits import SAMPLES
 from ..jobs.records import digest
 from ..jobs.tasks import Task
@@ -55,7 +54,7 @@ class Samples:
         trained = self._bench.limits.playable(run)
         out = _unused(run.path / SAMPLES, ".png" if trained.medium == "pictures" else ".wav")
         try:
-            request = resolve_sample({**values, "adapter": run.path, "out": out}, hub_files)
+            request = resolve_sample({**values, "adapter": run.path, "out": out}, self._bench.limits.hub_files)
         except SettingsError as error:
             raise SettingsError(str(error), "job_id" if error.argument == "adapter" else error.argument) from None
         if request.fast:

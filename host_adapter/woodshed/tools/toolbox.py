@@ -23,7 +23,7 @@ from woodshed_schemas.settings.names import nearest_name
 from woodshed_schemas.userfiles.formats import ENCODED_SUFFIXES, read_suffixes
 
 from ..jobs.apart import detaching_warning
-from ..jobs.commands import Answer, Place, ask, hub_files
+from ..jobs.commands import Answer, Place, ask
 from ..jobs.edits import LabelEdits
 from ..jobs.exports import Export, Exported
 from ..jobs.limits import Limits
@@ -57,7 +57,7 @@ class Toolbox:
             raise TypeError("allow and models are lists, even of one")  # the letters of a path would allow "/"
         if max_jobs < 1:
             raise SettingsError("max_jobs must be at least 1.", "max_jobs")
-        self.limits = Limits(output_root, allow, models)
+        self.limits = Limits(output_root, allow, models, python)
         self._bench = Workbench(self.limits, max_jobs, python)
         self._queue = self._bench.queue
         self._edits = LabelEdits(self.limits.root)
@@ -117,7 +117,7 @@ class Toolbox:
         codes_model = values.get("codes_model")
         if codes_model:
             sources["codes_model"] = limits.model(codes_model, "codes_model")
-        settings = resolve_settings(values | sources, hub_files)
+        settings = resolve_settings(values | sources, limits.hub_files)
         edits = None if "labels" in values else self._edits_for(settings)
         if edits:
             settings = settings.model_copy(update={"labels": edits})

@@ -1,6 +1,7 @@
 """What Python can do beside starting a job: save, follow, look back, cancel, and be refused."""
 
 import dataclasses
+import inspect
 import json
 import subprocess
 import sys
@@ -14,6 +15,9 @@ import woodshed
 from tests.host.scripted import LONG, WINDOWS, first, interpreter, posix
 from woodshed import signatures
 from woodshed.jobs.options import HostOptions, JobKeywords
+from woodshed.tools import Toolbox
+from woodshed_schemas.protocol.blend import BlendRequest
+from woodshed_schemas.protocol.requests import CacheRequest, ExportRequest
 from woodshed_schemas.runs.folder import Status
 
 ANSWERS_SAVES = """
@@ -31,6 +35,14 @@ while True:
 def test_the_keyword_types_are_those_of_todays_settings():
     assert signatures.FILE.read_text(encoding="utf-8") == signatures.source(), "run `python -m woodshed.signatures`"
     assert {option.name for option in dataclasses.fields(HostOptions)} <= typing.get_type_hints(JobKeywords).keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "asked"), [("export", ExportRequest), ("blend", BlendRequest), ("cache", CacheRequest)]
+)
+def test_a_call_that_names_its_parameters_has_all_of_its_requests(name, asked):
+    parameters = inspect.signature(getattr(woodshed, name)).parameters.keys() - {"python", "on_event", "cancel"}
+    assert parameters == asked.model_fields.keys() - {"family"}
 
 
 def test_every_public_name_loads_and_no_call_takes_untyped_keywords():
@@ -163,6 +175,14 @@ def test_an_interpreter_without_the_libraries_is_refused_and_changes_nothing(run
         with pytest.raises(woodshed.SettingsError, match="install_trainer"):
             call(**new)
     assert not new["out"].exists()
+
+
+def test_the_tools_ask_the_hub_through_the_trainers_interpreter(bare, play, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    songs = play("")["data"]
+    with Toolbox(tmp_path / "runs", allow=[songs], models=["someone/theirs"], python=bare) as toolbox:
+        answer = toolbox.call("plan_training", {"data": str(songs)})
+    assert f"can't run on {bare}" in answer["error"]
 
 
 @posix

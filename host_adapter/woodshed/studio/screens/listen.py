@@ -24,7 +24,6 @@ from woodshed_schemas.runs.listening import resolve_compare, spread
 from woodshed_schemas.settings import SongSettings
 from woodshed_schemas.settings.players import PROGRAMS
 
-from ...jobs.commands import hub_files
 from ...jobs.exports import Export, Exported
 from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
@@ -152,13 +151,13 @@ def compare(studio: Studio, values: Values) -> Go:
     request: dict[str, Any] = {**typed, "run": folder.path, "out": out}
     if isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
         request.setdefault("seconds", settings.preview_seconds)
-    resolve_compare(request, hub_files)
+    resolve_compare(request, studio.limits.hub_files)
     others = dict(map(studio.run_named, values.file_names("others")))
     for other in others.values():
         studio.limits.playable(other)
     if others:
         typed["others"] = "\n".join(map(as_field, others))
-        resolve_compare(_beside_others(request, folder, list(others.values())), hub_files)
+        resolve_compare(_beside_others(request, folder, list(others.values())), studio.limits.hub_files)
 
     def render(task: Task) -> None:
         # A run that trained on while this waited may have replaced a step with a better one.

@@ -18,7 +18,6 @@ from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.userfiles.folders import media_in
 from woodshed_schemas.userfiles.walking import walk
 
-from ...jobs.commands import hub_files
 from ...jobs.edits import LabelEdits, is_mirrored
 from ...jobs.records import digest, read_record, write_record
 from ...jobs.tasks import Task, Tasks
@@ -248,7 +247,7 @@ class Catalogues:
         likeliest = media_in(data)[:1]  # a Live Photo's film does not make songs of a folder of photos
         for model in self._limits.offered:
             with suppress(SettingsError):
-                settings = resolve_settings({"data": data, "model": model}, hub_files)
+                settings = resolve_settings({"data": data, "model": model}, self._limits.hub_files)
                 if settings.medium in likeliest:
                     return settings.model
-        return resolve_settings({"data": data}, hub_files).model
+        return resolve_settings({"data": data}, self._limits.hub_files).model

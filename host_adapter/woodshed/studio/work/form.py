@@ -16,7 +16,6 @@ from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.common import LENGTHS, NOT_OFFERED, Repeated
 from woodshed_schemas.settings.paths import model_settings, path_settings
 
-from ...jobs.commands import hub_files
 from ..web import pasted_path, without_thousands
 from .limits import StudioLimits
 
@@ -68,7 +67,7 @@ def checked_settings(limits: StudioLimits, typed: Mapping[str, str]) -> Settings
         for name, text in typed.items()
         if name in kind.model_fields and text.strip()
     }
-    settings = resolve_settings(values, hub_files)
+    settings = resolve_settings(values, limits.hub_files)
     limits.check(settings)
     return settings
 

@@ -8,7 +8,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.runs.resolve import detect_family
 
-from ...jobs.commands import Place, hub_files
+from ...jobs.commands import Place, hub_lister
 from ...jobs.limits import Limits
 
 
@@ -21,11 +21,13 @@ class Absent(SettingsError):
 
 
 class StudioLimits(Limits):
-    def __init__(self, output_root: Place, allow: Iterable[Place], models: Iterable[Place]) -> None:
-        detected = [detect_family(os.fspath(model), hub_files) for model in models]
+    def __init__(
+        self, output_root: Place, allow: Iterable[Place], models: Iterable[Place], python: Place | None
+    ) -> None:
+        detected = [detect_family(os.fspath(model), hub_lister(python)) for model in models]
         self.offered = [model for _, model in detected]  # named when the studio started, so they may lie anywhere
         self._families = {model: family for family, model in detected}
-        super().__init__(output_root, allow, None)
+        super().__init__(output_root, allow, None, python)
 
     def describe(self) -> str:
         return f"The studio reads only {', '.join(map(str, self.readable))}; start it with --allow to add a folder."
@@ -50,5 +52,5 @@ class StudioLimits(Limits):
     def family(self, model: str) -> str:
         """Remembered, since finding it may mean asking the hub."""
         if model not in self._families:
-            self._families[model], _ = detect_family(self.model(model), hub_files)
+            self._families[model], _ = detect_family(self.model(model), self.hub_files)
         return self._families[model]

@@ -22,7 +22,7 @@ class Studio(Workbench):
     def __init__(
         self, output_root: Place, allow: Iterable[Place], models: Iterable[Place] = (), python: Place | None = None
     ) -> None:
-        super().__init__(StudioLimits(output_root, allow, models), 1, python)
+        super().__init__(StudioLimits(output_root, allow, models, python), 1, python)
         self.own_folder = self.limits.root / ".studio"  # hidden, so that no scan takes its sounds for songs
         self.closing = False
         self.forms_sent = 0
