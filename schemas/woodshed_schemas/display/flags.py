@@ -50,6 +50,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*args, **{**options, "allow_abbrev": False})
         self.given: set[str] = set()
         self.register("action", None, _Once)
+        # argparse would take a list that begins with a negative number, such as -0.5,1, for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         values, extra = self.parse_known_args(args, namespace)

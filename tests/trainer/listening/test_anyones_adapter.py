@@ -11,12 +11,13 @@ from safetensors.torch import load_file, save_file
 from benchmarks.loopback_hub import files_in
 from tests.hub import serving
 from tests.support import REFERENCE
-from tests.trainer.families.acestep.support import prepared, variant, write_tunes
+from tests.trainer.families.acestep.support import prepared, unsettle, variant, write_tunes
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.models.acestep import variant_of
 from woodshed_schemas.models.model_file import ModelFile
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.runs.starting_shape import SHAPE_SETTINGS
 from woodshed_trainer.data.labels.trigger import adapter_trigger, with_trigger
 from woodshed_trainer.families.acestep.adapter_file import read_adapter
 from woodshed_trainer.families.stable_audio import adapter_file as stable_audio
@@ -131,6 +132,23 @@ def test_a_run_takes_its_kind_rank_and_layers_from_the_file(tmp_path):
     assert refusal.value.retry["rank"] == 4
 
 
+@pytest.mark.parametrize("kind", ["lokr", "bora", "lora-xs"])
+def test_a_runs_own_adapter_lends_its_shape_and_exports_away_from_its_run(tmp_path, kind):
+    songs = write_tunes(tmp_path / "songs", [0.3])
+    first, _ = prepared(MODEL, songs, adapter=kind, rank=2, lokr_factor=4, targets=("v_proj",))
+    unsettle(first.model)
+    (tmp_path / "gift").mkdir()
+    first.export(tmp_path / "gift", 1)
+    commands.export({"run": tmp_path / "gift", "target": "acestep", "out": tmp_path / "app", "model": MODEL}, Watch())
+    settings = resolve_settings({"data": songs, "model": MODEL, "init_adapter": tmp_path / "gift"}, list)
+    second, _ = prepared(MODEL, songs, **settings.model_dump(include={"init_adapter", *SHAPE_SETTINGS}))
+    assert second.adapters.modules.keys() == first.adapters.modules.keys()
+    for name, module in read_adapter(tmp_path / "app").items():
+        if name in first.adapters.modules:
+            torch.testing.assert_close(module.change(first.adapters.layers[name].weight), first.adapters.change(name))
+            torch.testing.assert_close(second.adapters.change(name), first.adapters.change(name))
+
+
 def test_a_variant_is_named_only_by_a_whole_word(tmp_path):
     shutil.copy(variant("turbo") / "config.json", tmp_path)
     for name, kind in (("basement_tapes", "turbo"), ("my_base_v2", "base")):
@@ -189,6 +207,9 @@ def test_what_has_no_exact_small_sum_is_refused_by_name(tmp_path):
     ):
         with pytest.raises(SettingsError, match=cause):
             commands.blend({"adapters": [plain, saved(tmp_path / name, tensors)], "out": tmp_path / "mix"}, Watch())
+    pickled = saved(tmp_path / "d", keyed(factors()) | lengths, "adapter_model.bin")
+    with pytest.raises(SettingsError, match="DoRA"):
+        commands.blend({"adapters": [plain, pickled], "out": tmp_path / "mix"}, Watch())
     with pytest.raises(SettingsError, match="2 adapters and 1 strength"):
         commands.blend({"adapters": [plain, plain], "strengths": [1], "out": tmp_path / "mix"}, Watch())
     assert not (tmp_path / "mix").exists()

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from woodshed_schemas.errors import SettingsError
 
+from .comfyui import needs_weight
 from .layer import Adapter
 
 
@@ -17,6 +18,9 @@ def summed(terms: Sequence[tuple[Mapping[str, Adapter], float]]) -> dict[str, Ad
     factors: dict[str, list[tuple[Tensor, Tensor]]] = {}
     for modules, strength in terms:
         for name, module in modules.items():
+            if needs_weight(module):  # which a header would have told, but a pickle has none
+                problem = f"One of these is a DoRA, whose trained lengths rescale the whole of {name}"
+                raise SettingsError(f"{problem}, so it can't be blended exactly; use a LoRA.", "adapters")
             up, down = module.factors()
             factors.setdefault(name, []).append((strength * up, down))
     rank = max(sum(len(down) for _, down in pairs) for pairs in factors.values())
