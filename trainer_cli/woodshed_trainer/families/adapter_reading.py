@@ -39,7 +39,7 @@ class AdapterFile:
     def read(cls, described: Described, argument: str, model: str) -> "AdapterFile":
         file = described.file
         try:
-            stored = torch.load(file, "cpu", weights_only=True) if described.is_pickle else load_file(file)
+            stored: Any = torch.load(file, "cpu", weights_only=True) if described.is_pickle else load_file(file)
             tensors = {str(key): tensor.float() for key, tensor in stored.get("state_dict", stored).items()}
         except _UNREADABLE + _MISSHAPEN:
             raise damaged_adapter(file, argument) from None

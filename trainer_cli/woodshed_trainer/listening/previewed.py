@@ -1,5 +1,6 @@
 """What a run's previews were given, from the run's own records. These are a comparison's defaults."""
 
+from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.protocol.items import main_versions
@@ -39,6 +40,19 @@ def _previewed_labels(run: RunFolder, settings: SongSettings) -> dict[str, Any]:
     return labels
 
 
+def _recording_labels(audio: Path, run: RunFolder, settings: SongSettings) -> dict[str, Any]:
+    """Those of the run's song that it is. Another song's tempo, key and lyrics would contradict it."""
+    record = latest_record(run.path) or RunRecord()
+    names = {"bpm", "keyscale", "timesignature", "language", "lyrics"}
+    if isinstance(settings, StableAudioSettings):
+        names = set[str](settings.prompt_labels)
+    folder = settings.data.parent if settings.data.is_file() else settings.data
+    for name, stored in record.data.items.items():
+        if folder / name == audio:
+            return stored.as_item(name).model_dump(include=names)
+    return {}
+
+
 def as_previewed(
     request: SampleRequest, run: RunFolder, settings: Settings, *, own_lyrics: bool
 ) -> tuple[SampleRequest, list[str]]:
@@ -46,11 +60,14 @@ def as_previewed(
     if not isinstance(settings, SongSettings):
         return request, []
     kept = {"lyrics", "language"} if own_lyrics else set()
+    source = "in the run's previews"
+    known = _previewed_labels(run, settings)
+    if request.audio and not request.audio.is_relative_to(run.path):  # a take of the run's had the previews' labels
+        source = "that song is labelled"
+        known = _recording_labels(request.audio, run, settings)
     labels = {
-        name: value
-        for name, value in _previewed_labels(run, settings).items()
-        if value and name not in kept and getattr(request, name) is None
+        name: value for name, value in known.items() if value and name not in kept and getattr(request, name) is None
     }
     told = [words for name, words in _TOLD.items() if name in labels]
-    remarks = [f"As in the run's previews: the {', '.join(told)}."] if told else []
+    remarks = [f"As {source}: the {', '.join(told)}."] if told else []
     return request.model_copy(update=labels), remarks

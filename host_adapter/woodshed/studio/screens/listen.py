@@ -29,11 +29,13 @@ from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
 from ...jobs.tasks import Task
 from ..web import Go, Page, Values, as_field, link
+from ..work import recordings
 from ..work.limits import Absent
 from ..work.studio import Studio
 from .run import to_latest_run
 
 _TYPED = ("prompt", "lyrics", "bpm", "keyscale", "language", "seconds", "seed", "strengths", "fast")
+_OF_RECORDING = ("audio", "task", "repaint", "extend")
 
 
 class Compared(BaseModel):
@@ -65,6 +67,7 @@ def listen(studio: Studio, values: Values) -> Page | Response:
     if not steps:
         return Page("empty.html", screen="Listen", name=job_id)
     studio.limits.inside(folder.settings_file)
+    settings = folder.read_settings()
     comparisons = _comparisons(studio, folder)
     number = values.count("comparison")
     number = number if number in comparisons else next(iter(comparisons), None)
@@ -81,7 +84,9 @@ def listen(studio: Studio, values: Values) -> Page | Response:
         "listen.html",
         name=job_id,
         folder=folder.path,
-        settings=folder.read_settings(),
+        settings=settings,
+        own_songs=recordings.songs_of(settings, studio.limits),
+        earlier_takes=recordings.takes_of(folder.path, {key: one.comparison for key, one in comparisons.items()}),
         steps=steps,
         ticked=typed["steps_kept"].split(",") if "steps_kept" in typed else _first_ticked(steps),
         others=_other_runs(studio, job_id),
@@ -144,12 +149,16 @@ def compare(studio: Studio, values: Values) -> Go:
     steps = values.every("steps_kept")
     if not steps:
         raise SettingsError("Tick at least one step.", "steps_kept")
-    typed = {name: values[name].strip() for name in _TYPED if values[name].strip()}
+    typed = {name: values[name].strip() for name in (*_TYPED, *_OF_RECORDING) if values[name].strip()}
     typed["steps_kept"] = ",".join(steps)
     places = (folder.path / "comparisons" / str(number) for number in count(1))
     out = next(place for place in places if not (place.exists() or place.with_suffix(".json").exists()))
-    request: dict[str, Any] = {**typed, "run": folder.path, "out": out}
-    if isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
+    request: dict[str, Any] = {name: text for name, text in typed.items() if name not in _OF_RECORDING}
+    request |= {"run": folder.path, "out": out}
+    if "audio" in typed:
+        request |= recordings.rework_settings(values.file_names("audio")[0], typed, studio.limits)
+        request.pop("seconds", None)  # a recording has a length of its own
+    elif isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
         request.setdefault("seconds", settings.preview_seconds)
     resolve_compare(request, studio.limits.hub_files)
     others = dict(map(studio.run_named, values.file_names("others")))
