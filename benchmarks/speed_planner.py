@@ -1,15 +1,12 @@
 """The planner's side of benchmarks/speed.py: a song of so many tokens, and the shortest run that times a step."""
 
-import json
-import shutil
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from speed_runs import Measured
+from speed_runs import Measured, train_briefly
 
-import woodshed
 from woodshed_trainer.families.acestep.planner import text
 from woodshed_trainer.families.acestep.planner.text import CODES_PER_SECOND, Metadata, Vocabulary
 
@@ -46,20 +43,4 @@ def write_song(folder: Path, vocabulary: Vocabulary) -> Song:
 
 
 def train(out: Path, steps: int, **settings: Any) -> Measured:
-    """A step is the mean of those after the first. The run is ended at its last checkpoint, before its closing."""
-    fixed = {"codes_model": CODES_MODEL, "cfg_dropout_prob": 0, "preview_every": 0, "steps": steps, "save_every": steps}
-    moments = []
-    with woodshed.start(out=out, **fixed, **settings) as job:
-        for event in job.events():
-            if event.event == "step":
-                moments.append(event.time)
-            elif event.event == "checkpoint" and event.global_step == steps:
-                job.stop(force=True)
-        result = job.wait()
-    if not (saved := out / f"checkpoint-{steps}" / "state.json").exists():
-        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
-    state = json.loads(saved.read_bytes())
-    shutil.rmtree(out)
-    dtypes = state["dtypes"]
-    precision = "int8" if dtypes["int8_layers"] else dtypes["floats"]
-    return Measured((moments[-1] - moments[0]) / (steps - 1), state["progress"]["peak_memory"], precision)
+    return train_briefly(out, steps, codes_model=CODES_MODEL, cfg_dropout_prob=0, **settings)

@@ -29,18 +29,17 @@ _VERSE = "[Verse]\nRain on the tin roof, lamp burning low\nOne more time through
 @dataclass(frozen=True)
 class Measured:
     seconds: float  # of one step, or of encoding one second
-    peak: int
+    peak: int = 0  # 0 where it is not measured
     precision: str = ""
     total: float = 0  # from the launch to the end
-    first_clip: float = 0  # from the launch to the start of the first
 
 
-def write_songs(folder: Path, count: int, seconds: int) -> Path:
+def write_songs(folder: Path, count: int, seconds: int, seed: int = 0) -> Path:
     """Different songs with different labels, so that the cache can share nothing between them."""
     folder.mkdir()
     moments = np.arange(seconds * 48_000)[:, None] / 48_000
     for number in range(count):
-        random, song = np.random.default_rng([count, number]), folder / f"{number}.flac"
+        random, song = np.random.default_rng([count, number, seed]), folder / f"{number}.flac"
         notes = np.sin(2 * np.pi * random.uniform(100, 900, 2) * moments) * np.exp(-6 * (moments % 0.5))
         soundfile.write(song, 0.5 * notes + random.normal(0, 0.02, notes.shape), 48_000)
         labels = {
@@ -91,10 +90,42 @@ def train(out: Path, **settings: Any) -> Measured:
     precision = json.loads((out / "report.json").read_bytes())["precision"]
     shutil.rmtree(out)  # its checkpoints are a gigabyte at true size
     steps = [event.time for event in events if event.event == "step"]
-    first_clip = next(event.time for event in events if event.event == "pace") - began
     (summary,) = (event.summary for event in events if event.event == "done" and event.summary)
     gap = statistics.median(later - earlier for earlier, later in itertools.pairwise(steps))
-    return Measured(gap, summary.peak_memory_bytes, precision, total, first_clip)
+    return Measured(gap, summary.peak_memory_bytes, precision, total)
+
+
+def train_briefly(out: Path, steps: int, **settings: Any) -> Measured:
+    """A step is the mean of those after the first. The run has no previews, and is ended before its closing."""
+    moments = []
+    with woodshed.start(out=out, steps=steps, save_every=steps, preview_every=0, **settings) as job:
+        for event in job.events():
+            if event.event == "step":
+                moments.append(event.time)
+            elif event.event == "checkpoint" and event.global_step == steps:
+                job.stop(force=True)
+        result = job.wait()
+    saved = out / f"checkpoint-{steps}" / "state.json"
+    if not saved.exists():
+        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
+    state = json.loads(saved.read_bytes())
+    shutil.rmtree(out)
+    dtypes = state["dtypes"]
+    precision = "int8" if dtypes["int8_layers"] else dtypes["floats"]
+    return Measured((moments[-1] - moments[0]) / (steps - 1), state["progress"]["peak_memory"], precision)
+
+
+def seconds_to_first_clip(out: Path, **settings: Any) -> float:
+    """From the launch of a run, which is then ended."""
+    began = time.time()
+    with woodshed.start(out=out, **settings) as job:
+        paced = next((event.time for event in job.events() if event.event == "pace"), None)
+        job.stop(force=True)
+        result = job.wait()
+    if paced is None:
+        raise woodshed.WoodshedError(f"The run ended as {result.state}: {result.error}")
+    shutil.rmtree(out)
+    return paced - began
 
 
 def prepare(audio_seconds: int, **settings: Any) -> Measured:

@@ -17,13 +17,18 @@ class Work(NamedTuple):
     within_gib: float | None = None
 
 
-CLIP = Work("ACE-Step 2B, a 60 s clip", {AVX2: 3, VNNI: 8}, within_gib=6)
+CLIP = Work("ACE-Step 2B, a 60 s clip", {AVX2: 4.5, VNNI: 8}, within_gib=6)
 CLIP_AGAINST_BF16 = Work("The same, against the baseline in bf16", {VNNI: 4})
-CLIP_IN_4_GIB = Work("The same with `--memory 4`", {AVX2: 2, VNNI: 2}, within_gib=4)
-ENCODING = Work("Encoding a second of audio", {AVX2: 3, VNNI: 6}, within_gib=2)
-STABLE_AUDIO = Work("A Stable Audio 3 small step", {AVX2: 2.5, VNNI: 5})
+CLIP_IN_4_GIB = Work("The same with `--memory 4`", {AVX2: 3.3, VNNI: 2}, within_gib=4)
+STABLE_AUDIO = Work("A Stable Audio 3 small step", {AVX2: 3.5, VNNI: 5})
+PLANNER = Work("The 1.7B planner, a 2,000-token song, `--memory 6`", {AVX2: 3.3, AVX512: 1.5, VNNI: 1.5}, within_gib=6)
+ENCODING = Work("Encoding a second of audio", {AVX2: 4, VNNI: 6}, within_gib=2)
+DECODING = Work("Decoding a second of audio", {AVX2: 4})
+SAMPLING_PASS = Work("A sampling pass of 30 s", {AVX2: 2.5})
+TURBO = Work("Turbo's steps and decoding for 30 s", {AVX2: 3})
+CODES = Work("A guided code from the 1.7B planner", {AVX2: 5})
 DDPM = Work("A DDPM step, 64 px, batch 16", {AVX2: 1.3, AVX512: 1.3, VNNI: 1.3})
-PLANNER = Work("The 1.7B planner, a 2,000-token song, `--memory 6`", {AVX2: 1.5, AVX512: 1.5, VNNI: 1.5}, within_gib=6)
+WARM_START_SECONDS = 37 / 3  # there is no stock start to set it against
 
 
 def gib(count: float) -> str:
@@ -44,7 +49,7 @@ class Results:
 
     def speed(self, work: Work, kind: str, usual: Measured, ours: Measured) -> None:
         ratio = usual.seconds / ours.seconds
-        sides = [f"{side.seconds:.3g} s, {gib(side.peak)}" for side in (usual, ours)]
+        sides = [f"{side.seconds:.3g} s" + (f", {gib(side.peak)}" if side.peak else "") for side in (usual, ours)]
         target, met = "", None
         if kind in work.times:
             target = f"{work.times[kind]:g}×" + (f" within {work.within_gib:g} GiB" if work.within_gib else "")

@@ -1,6 +1,6 @@
 """One Stable Audio 3 small step by the usual recipe, on stock diffusers and PEFT.
 
-The clip, the adapter and the optimizer are those that Woodshed is given: DoRA of rank 16 on every layer of the transformer
+The clip, the adapter and the optimizer are also Woodshed's: DoRA of rank 16 on every layer of the transformer
 and the duration embedder, and AdamW after each clip. As in the official code, the prompt is padded to 256 rows, the
 inpainting condition is a row of zeros for each frame, and every block is recomputed.
 """

@@ -22,4 +22,8 @@ def report(work: Callable[[], object], repeats: int, hardware: Hardware, units: 
         work()
         hardware.synchronize()
         times.append((time.perf_counter() - began) / units)
+    report_times(times, hardware)
+
+
+def report_times(times: list[float], hardware: Hardware) -> None:
     print(json.dumps({"seconds_per_step": statistics.median(times), "peak_memory_bytes": hardware.peak_memory()}))
