@@ -57,6 +57,7 @@ _FORMS: dict[str, Form] = {
     "/run/pause": run.pause,
     "/run/stop": run.stop,
     "/run/resume": run.resume,
+    "/run/finish": run.finish,
     "/run/continue": run.continue_as_new,
     "/listen/compare": listen.compare,
     "/listen/blind": listen.go_blind,

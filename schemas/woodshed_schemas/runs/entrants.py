@@ -26,7 +26,7 @@ class Entrant(Found):
 
 def _name(path: Path, choice: Choice | None) -> str:
     if choice:
-        return f"{choice.run.path.name}, step {choice.step}" if choice.step else choice.run.path.name
+        return f"{choice.run.path.name} (step {choice.step})" if choice.step else choice.run.path.name
     return path.parent.name if path.stem == "adapter_model" else path.name
 
 
@@ -43,7 +43,7 @@ def entrants_of(paths: Sequence[Path], argument: str) -> list[Entrant]:
             raise SettingsError(f"{' and '.join(kinds)}; give adapters for one model.", argument)
     uses = Counter(entrant.name for entrant in entrants)
     return [
-        replace(entrant, name=f"{entrant.name} ({number})") if uses[entrant.name] > 1 else entrant
+        replace(entrant, name=f"{entrant.name} #{number}") if uses[entrant.name] > 1 else entrant
         for number, entrant in enumerate(entrants, 1)
     ]
 

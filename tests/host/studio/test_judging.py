@@ -64,3 +64,12 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     assert "rival, step 10" not in visitor.page(address)
     picked = unescape(visitor.page(address + "&pick=0"))
     assert "You picked rival, step 10" in picked and 'href="/listen?run=rival">Make its file' in picked
+
+
+def test_one_button_finishes_on_all_the_songs(visitor, finished, album, root):
+    run = finished("a", 0.03)
+    (album / "finish").touch()
+    assert "/run/finish?run=a" in visitor.page("/run", run="a")
+    assert visitor.send_form("/run/finish", run="a") == {"go": "/run?run=a-all"}
+    settings = RunFolder(root / "a-all").read_settings()
+    assert (settings.holdout, settings.steps, settings.resume_from) == (0, 50, run.path)

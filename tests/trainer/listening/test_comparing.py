@@ -124,7 +124,7 @@ def test_several_adapters_each_play_as_they_would_alone(stopped_run, tmp_path):
     stranger = shutil.copytree(run / "kept" / "step-1", tmp_path / "secret folder" / "theirs")
     asked = {"run": [run, stranger], "prompt": "piano", "out": tmp_path / "new", **QUICK}
     comparison = commands.compare(asked, Watch())
-    assert [(clip.name, clip.step) for clip in comparison.clips] == [("", 0), ("mine, step 3", 3), ("theirs", None)]
+    assert [(clip.name, clip.step) for clip in comparison.clips] == [("", 0), ("mine (step 3)", 3), ("theirs", None)]
     assert {clip.prompt for clip in comparison.clips} == {"myband, piano"}
     for clip, step in zip(comparison.clips[1:], (3, 1), strict=True):
         alone = {"adapter": run, "step": step, "prompt": "piano", "out": tmp_path / f"{step}.flac", **QUICK}

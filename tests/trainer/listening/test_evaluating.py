@@ -104,7 +104,7 @@ def test_the_list_shows_gains_what_differs_and_which_tests_are_others(shed, caps
 def test_the_reports_command_finishes_on_every_song(shed, tmp_path):
     run = shutil.copytree(shed.more, tmp_path / "more")
     report = report_of(run)
-    assert "woodshed resume ./more --out ./more-all --holdout 0" in (run / "report.html").read_text("utf-8")
+    assert "woodshed resume more --out more-all --holdout 0" in (run / "report.html").read_text("utf-8")
     _, command, *words = shlex.split(report.finish_command)
     given = parse(command, words)
     finished = tmp_path / "finished"

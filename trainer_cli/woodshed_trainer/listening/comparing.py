@@ -108,7 +108,7 @@ def compare(asked: ToCompare, shared: SampleRequest, watch: Watch, shelf: Shelf 
         comparison = _publish(request, run, made, watch)
     remarks += _choices(asked, trained)
     if asked.entrants:
-        which = "; ".join(entrant.name for entrant in asked.entrants)
+        which = ", ".join(entrant.name for entrant in asked.entrants)
     else:
         which = f"{'steps' if len(asked.steps) > 1 else 'step'} {listed(kept.step for kept in asked.steps)}"
     level = "" if comparison.loudness is None else f", each at {comparison.loudness:.1f} LUFS"

@@ -46,6 +46,7 @@ def finish_command(run: Path, offer: Finish, *, private: bool = False) -> str:
     def spelled(word: str | Path) -> str:
         if not (private and isinstance(word, Path)):
             return str(word)
-        return os.path.join(os.curdir, word.relative_to(run.parent))
+        name = str(word.relative_to(run.parent))
+        return os.path.join(os.curdir, name) if name.startswith(("-", "~")) else name
 
     return shell_line(["woodshed", "resume", *map(spelled, [run, *as_typed(finishing_changes(run, offer))])])

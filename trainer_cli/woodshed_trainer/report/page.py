@@ -59,14 +59,16 @@ def render(run: RunFolder, account: Account, report: Report) -> str:
     held_out = sorted(account.held_out, key=lambda item: gains.get(item.name, 1))
     trained = sorted(account.trained, key=lambda item: item.name not in copied)
     of_files = set(account.file_warnings)
+    private = Privacy(run, _file_names(account))
+    shown = run.path.parent / private.text(run.path.name)  # A run may be named for its user.
     page = template("report.html").render(
         name=run.path.name,
-        private=Privacy(run, _file_names(account)),
+        private=private,
         model=model_name(account.model),
         account=account,
         report=report,
         verdict=report,
-        finish_command=finish_command(run.path, report.finish, private=True) if report.finish else "",
+        finish_command=finish_command(shown, report.finish, private=True) if report.finish else "",
         recipe={flag(name): value_in_words(value) for name, value in report.recipe.items()},
         noun=words.noun(account.medium),
         held_chart=chart_for(held_out_loss, account.total_steps) if len(held_out_loss) > 1 else None,

@@ -91,9 +91,9 @@ def _findings(adapters: Sequence[Evaluated], contest: Contest) -> list[str]:
     beaten = [other.name for other in others if other.behind_best]
     close = [other.name for other in others if not other.behind_best]
     if beaten:
-        found.append(f"Its lead is more than luck over: {'; '.join(beaten)}.")
+        found.append(f"Its lead over {listed(beaten)} is more than luck.")
     if close:
-        found.append(f"It can't be told apart from: {'; '.join(close)}.")
+        found.append(f"It can't be told apart from {listed(close)}.")
     if len(contest.measured_on) < 3:
         found.append(f"It usually takes three or more {contest.medium} to rule luck out.")
     return found
@@ -112,5 +112,5 @@ def _fairness(adapters: Sequence[Evaluated], contest: Contest) -> list[str]:
         found += [f"{one.name} trained on {listed(one.trained_on)}." for one in adapters if one.trained_on]
     unknown = [adapter.name for adapter in adapters if not adapter.past_known]
     if unknown:
-        found.append(f"It is not known what these trained on, since they lie in no run: {'; '.join(unknown)}.")
+        found.append(f"It is not known what these trained on, since they lie in no run: {listed(unknown)}.")
     return found

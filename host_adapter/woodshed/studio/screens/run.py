@@ -12,6 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from woodshed_schemas.display.chart import Chart, Point, averaged, chart_for, trend
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Preview
+from woodshed_schemas.runs.finishing import finishing_changes
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 from woodshed_schemas.settings import Settings, SongSettings
 from woodshed_schemas.userfiles.walking import walk
@@ -228,3 +229,15 @@ def _changed_file(studio: Studio, folder: RunFolder, settings: Settings) -> Path
     began = folder.settings_file.stat().st_mtime
     files = (file for place in places for file in walk(place) if file.suffix and file.is_file())
     return next((file for file in files if file.stat().st_mtime > began), None)
+
+
+def finish(studio: Studio, values: Values) -> Go:
+    """Carry a finished run on with what it held out."""
+    job_id, folder = studio.run_named(values["run"])
+    studio.limits.check_run(folder.path)
+    report = folder.read_report()
+    if not (report and report.finish):
+        raise SettingsError("This run has nothing held out to finish on, or is not done yet.")
+    new_id = studio.unused_name(f"{job_id}-all")
+    studio.continue_as_new(folder, new_id, finishing_changes(folder.path, report.finish))
+    return Go(link("/run", run=new_id))
