@@ -36,7 +36,7 @@ _INPUT_LEVELS = np.float32(127)
 _TINY = np.float32(1e-30)  # the scale of a run of zeros
 _LINE = 64  # bytes
 _ROUNDING = 4.01  # the most that it adds to the length of a lane's 64 inputs
-_IN_FIRST_LANE = np.tile(np.float32([1, 1, 0, 0]), GROUPS)
+_IN_FIRST_LANE = np.tile(np.array([1, 1, 0, 0], np.float32), GROUPS)
 
 
 class Side(NamedTuple):
