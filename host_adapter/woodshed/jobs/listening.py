@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from woodshed_schemas.protocol.requests import Comparison, KeptStep, Target, Written
 from woodshed_schemas.runs import kept_steps as steps
 from woodshed_schemas.runs.blending import resolve_blend
+from woodshed_schemas.runs.early_refusals import refuse_early
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample
@@ -38,7 +39,9 @@ def sample(
 def sample_values(request: Mapping[str, Any], python: Place | None, cancel: Cancel) -> dict[str, Any]:
     """What a trainer is asked, once all that needs no trainer has been refused."""
     local = with_hub_adapters(request, python, cancel=cancel)
-    return resolve_sample(local, hub_lister(python, cancel)).model_dump(exclude_unset=True)
+    resolved = resolve_sample(local, hub_lister(python, cancel))
+    refuse_early(resolved)
+    return resolved.model_dump(exclude_unset=True)
 
 
 def export(

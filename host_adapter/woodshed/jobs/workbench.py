@@ -16,7 +16,7 @@ from .queue import JobQueue
 from .queue_file import locked_queue, read_queue
 from .tasks import Task, Tasks
 
-_PLAYED = ("sample",)  # by the warm player, in tasks that are heavy and so come one at a time
+_PLAYED = ("sample", "compare")  # by the warm player, in tasks that are heavy and so come one at a time
 
 
 def _holds_memory(job: Mapping[str, Any]) -> bool:

@@ -1,5 +1,9 @@
 """The extensions that a scan takes, and what it says of those that it leaves."""
 
+from pathlib import Path
+
+from ..errors import SettingsError
+
 # The usual formats, which are written too.
 SUFFIXES = {
     "songs": (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aiff", ".aif"),
@@ -42,3 +46,10 @@ def is_heic(head: bytes) -> bool:
     """From a file's first bytes. AVIF is the same container, and says so among its brands."""
     brands = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
     return head[4:8] == b"ftyp" and head[8:12] in brands and b"avif" not in head[8:64]
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a name under which no sound can be written. Call it before the slow work that makes the sound."""
+    if path.suffix.lower() not in SUFFIXES["songs"]:
+        endings = ", ".join(SUFFIXES["songs"])
+        raise SettingsError(f"Audio can't be written as {path.name}; end the name in {endings}.", "out")

@@ -41,8 +41,8 @@ def test_it_stays_warm_through_a_refusal_and_a_cancel_and_starts_again_after_a_c
     with Player() as player:
         player.sample(**ASKED, seed=1, out=tmp_path / "first.wav")
         pid = player.pid
-        with pytest.raises(SettingsError, match=r"\.xyz"):
-            player.sample(**ASKED, out=tmp_path / "a.xyz")
+        with pytest.raises(SettingsError, match="noise"):  # which only the trainer can read
+            player.sample(**ASKED, noise=__file__, out=tmp_path / "a.wav")
         with pytest.raises(CommandStopped):
             player.sample(**ASKED, steps=1000, out=tmp_path / "b.wav", cancel=cancel, on_event=in_a_pass(cancel.set))
         with pytest.raises(ZeroDivisionError):

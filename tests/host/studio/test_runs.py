@@ -20,6 +20,7 @@ from woodshed.studio.work.studio import Studio
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.listening import resolve_compare
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.settings import FAMILIES
 
@@ -142,6 +143,18 @@ def test_a_comparison_that_waited_takes_the_best_step_in_place_of_one_that_is_go
     assert "no longer keeps step 20" in visitor.page("/listen")
 
 
+def test_listen_passes_on_the_choice_of_fast_with_the_tempo_key_and_language(visitor, root, album, monkeypatch):
+    stored_run(root, album, []).kept(10).mkdir(parents=True)
+    asked = []
+    monkeypatch.setattr(visitor.studio, "ask", lambda task, command, values, answer: asked.append(values) or EMPTY)
+    typed = {"fast": "true", "bpm": "96", "keyscale": "Am", "language": "French"}
+    assert all(f'name="{name}"' in visitor.page("/listen") for name in typed)
+    visitor.send_form("/listen/compare", run="night", steps_kept="10", **typed)
+    visitor.settle()
+    played = resolve_compare(asked[0], lambda repo: []).sample
+    assert (played.model, played.bpm, played.keyscale, played.language) == ("acestep-turbo", 96, "A minor", "fr")
+
+
 def test_a_comparison_that_lacks_a_take_fails_and_shows_the_rest(visitor, root, album, monkeypatch):
     stored_run(root, album, []).kept(10).mkdir(parents=True)
     asked = []
@@ -164,7 +177,8 @@ def test_a_comparison_that_lacks_a_take_fails_and_shows_the_rest(visitor, root, 
 
 
 def test_sampling_shows_progress_and_cancelling_ends_its_trainer(root, album, scripted, monkeypatch):
-    monkeypatch.setattr("woodshed.jobs.commands._GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("woodshed.jobs.warm_child._GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("woodshed.jobs.warm_child._STOP_SECONDS", 0.1)
     run = stored_run(root, album, [])
     run.kept(10).mkdir(parents=True)
     with visiting(Studio(root, [album], python=scripted)) as visitor:

@@ -13,8 +13,9 @@ from tinytag import TinyTag
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import SampleRequest
 from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.userfiles.formats import SUFFIXES
 from woodshed_trainer.data.labels.trigger import Trigger, adapter_trigger, with_trigger
-from woodshed_trainer.data.songs.audio import WRITABLE, write_audio
+from woodshed_trainer.data.songs.audio import write_audio
 from woodshed_trainer.families.sample_files import tags_of
 from woodshed_trainer.listening.words import with_words_read
 from woodshed_trainer.process import commands
@@ -75,7 +76,7 @@ def test_a_picture_says_what_made_it(stopped_run, tmp_path, name):
         assert json.loads(picture.getexif()[0x010E])["adapter"] == "mine/kept/step-1"
 
 
-@pytest.mark.parametrize("suffix", WRITABLE)
+@pytest.mark.parametrize("suffix", SUFFIXES["songs"])
 def test_every_audio_format_holds_the_tags_in_any_script(tmp_path, suffix):
     import av
 

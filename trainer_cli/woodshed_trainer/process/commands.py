@@ -12,6 +12,7 @@ from woodshed_schemas.messages import packed
 from woodshed_schemas.protocol.requests import HubListing, Prepared
 from woodshed_schemas.runs.any_adapter import with_local_adapters
 from woodshed_schemas.runs.blending import resolve_blend
+from woodshed_schemas.runs.early_refusals import refuse_early
 from woodshed_schemas.runs.evaluating import resolve_evaluate
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
@@ -90,8 +91,6 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
 
 def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     request = with_words_read(resolve_sample(values, hub_files), watch)
-    from ..listening.early import refuse_early
-
     refuse_early(request)
     from ..listening import sampling
 

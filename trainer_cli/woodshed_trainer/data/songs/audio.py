@@ -9,8 +9,9 @@ import numpy as np
 import soundfile
 import soxr
 
-from woodshed_schemas.errors import SettingsError, WoodshedError, why_unwritten
+from woodshed_schemas.errors import WoodshedError, why_unwritten
 from woodshed_schemas.files import new_file, new_output
+from woodshed_schemas.userfiles.formats import check_writable
 
 from .decoders import BLOCK, Recording, Unusable, open_recording
 from .sound_files import new_sound
@@ -30,7 +31,6 @@ _BY_SOUNDFILE = {
 }
 # The container and the codec. soundfile writes MP3 too, but only Latin-1 in its tags.
 _BY_AV = {".mp3": ("mp3", "libmp3lame"), ".m4a": ("ipod", "aac"), ".aac": ("adts", "aac")}
-WRITABLE = (*_BY_SOUNDFILE, *_BY_AV)
 
 
 def read_blocks(path: str | Path, rate: int) -> Iterator[np.ndarray]:
@@ -77,12 +77,6 @@ def resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterato
             yield np.ascontiguousarray(done.T)
     if stream and len(done := stream.resample_chunk(np.zeros((0, len(block)), np.float32), last=True)):
         yield np.ascontiguousarray(done.T)
-
-
-def check_writable(path: Path) -> None:
-    """Refuse a name that `write_audio` would refuse. Call it before the slow work that makes the sound."""
-    if path.suffix.lower() not in WRITABLE:
-        raise SettingsError(f"Audio can't be written as {path.name}; end the name in {', '.join(WRITABLE)}.", "out")
 
 
 def is_lossless(path: Path) -> bool:

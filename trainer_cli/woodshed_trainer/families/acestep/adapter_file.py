@@ -11,12 +11,12 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import given
 from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, describe
 from woodshed_schemas.models.adapter_keys import acestep_layer
+from woodshed_schemas.models.adapter_owner import check_owner
 from woodshed_schemas.models.adapters import FILLER
 from woodshed_schemas.runs.starting_shape import starting_shape
 
 from ...adapters import Adapter, Adapters, Layer, Tensors, adaptable, playing
 from ..adapter_reading import AdapterFile, read_layers
-from .adapter_owner import check_owner
 from .keys import to_diffusers, to_official
 
 

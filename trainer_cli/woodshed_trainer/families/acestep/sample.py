@@ -12,7 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ...data.songs.audio import check_writable, write_audio
+from ...data.songs.audio import write_audio
 from ...data.songs.reworking import read_rework
 from ...runtime.watch import Watch
 from ..faults import warn_of_sample
@@ -120,8 +120,6 @@ def _start(request: SampleRequest, layout: Layout, source: Source | None, *, und
 def sample(request: SampleRequest, rig: Rig) -> Written:
     watch = rig.watch
     undecoded = request.out.suffix.lower() == ".safetensors"
-    if not undecoded:
-        check_writable(request.out)
     rework = read_rework(request, _MOST_SECONDS)
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.requests import SampleRequest, Written
 
-from ...data.songs.audio import check_writable, write_audio
+from ...data.songs.audio import write_audio
 from ...data.songs.reworking import Rework, read_rework
 from ...diffusion.shifts import shift
 from ...runtime.watch import Watch
@@ -125,8 +125,6 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     watch = rig.watch
     out = request.out
     undecoded = request.out.suffix.lower() == ".safetensors"
-    if not undecoded:
-        check_writable(out)
     unused = [name for name in ("lyrics", "timesignature", "language", "dcw") if getattr(request, name)]
     if unused:
         watch.warn(f"Stable Audio 3 has no input for {' or '.join(unused)}, so that is left out.")

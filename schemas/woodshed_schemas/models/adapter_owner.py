@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from woodshed_schemas.messages import action, setting
-from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, Described, adapter_refusal, owner
+from ..messages import action, setting
+from .adapter_header import PLANNER, TRANSFORMER, Described, adapter_refusal, owner
 
 _HOW_TO_PLAY = {
     TRANSFORMER: "give it to " + action("sample") + " as " + setting("adapter"),

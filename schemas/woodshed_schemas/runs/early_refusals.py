@@ -1,18 +1,17 @@
-"""Refusing a sample for what a name or a file's header says, before the seconds that torch takes to import."""
+"""Refusing a sample for what a name or a file's header says, before a trainer spends seconds on its imports."""
 
 import os
 import re
 from pathlib import Path
 
-from woodshed_schemas.models.acestep import Folders, config_says
-from woodshed_schemas.models.adapter_header import PLANNER, TRANSFORMER, Described, adapter_refusal, describe
-from woodshed_schemas.models.adapter_keys import acestep_layer
-from woodshed_schemas.protocol.requests import SampleRequest
-from woodshed_schemas.runs.any_adapter import find_adapter
-from woodshed_schemas.settings import FAMILIES
-
-from ..data.songs.audio import check_writable
-from ..families.acestep.adapter_owner import check_owner
+from ..models.acestep import Folders, config_says
+from ..models.adapter_header import PLANNER, TRANSFORMER, Described, adapter_refusal, describe
+from ..models.adapter_keys import acestep_layer
+from ..models.adapter_owner import check_owner
+from ..protocol.requests import SampleRequest
+from ..settings import FAMILIES
+from ..userfiles.formats import check_writable
+from .any_adapter import find_adapter
 
 _BLOCK = re.compile(r"layers\.(\d+)\.")
 
