@@ -1,11 +1,13 @@
 """The exports that the studio and the tools make. Each is made once, and kept in its run's exports/."""
 
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from woodshed_schemas.files import rename
 from woodshed_schemas.protocol.requests import Written
 from woodshed_schemas.protocol.text import Text
 from woodshed_schemas.runs.folder import RunFolder
@@ -46,6 +48,9 @@ class Export:
         """Unless it is there already."""
         out = self.out
         earlier = read_record(self.record, Exported) if out.exists() else None
+        if out.exists() and earlier is None:
+            # A kill came before its record was written. It is set aside, since it may also be someone's own.
+            rename(out, out.with_stem(f"{out.stem}-earlier-{time.time_ns()}"))
         request = {"run": self.run.path, "step": self.step, "target": self.target, "out": out}
         written = earlier or bench.ask(task, "export", request, Written)
         exported = Exported(

@@ -42,6 +42,7 @@ _SCREENS: dict[str, Screen] = {
     "/listen": listen.listen,
     "/runs": runs.runs,
     "/media": media.media,
+    "/take": listen.take,
     "/download": listen.download,
 }
 _FORMS: dict[str, Form] = {
@@ -61,6 +62,8 @@ _FORMS: dict[str, Form] = {
     "/run/continue": run.continue_as_new,
     "/listen/compare": listen.compare,
     "/listen/blind": listen.go_blind,
+    "/listen/names": listen.show_names,
+    "/listen/pick": listen.pick,
     "/listen/export": listen.export,
     "/tasks/cancel": runs.cancel_task,
 }
@@ -107,7 +110,7 @@ async def _show(studio: Studio, screen: Screen, request: Request) -> Response:
     def respond() -> Response:
         return _response(lambda: screen(studio, Values(request.scope["query_string"], live=is_live)))
 
-    is_file = screen in (media.media, listen.download)
+    is_file = screen in (media.media, listen.take, listen.download)
     if not (is_live or is_file):
         studio.notices.move_on()
     if not is_live or is_file:

@@ -1,10 +1,11 @@
 """Sound and pictures, served by ranges, and converted where a browser can't play or show them."""
 
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.requests import Written
@@ -25,11 +26,14 @@ _TYPES = {
     ".bmp": "image/bmp",
 }  # fmt: skip
 _CONVERTED_SUFFIXES = {"songs": ".flac", "pictures": ".jpg"}
-# A report may have come from anywhere with its run, so it gets no script.
+# A report may have come from anywhere with its run, so none of its own scripts may run.
 _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data: 'self'; media-src data: 'self'; "
     "form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
 )
+_ONE_AT_A_TIME = """addEventListener("play", ({ target }) => {
+  for (const other of document.querySelectorAll("audio")) if (other !== target) other.pause();
+}, true);"""
 
 
 def media_link(path: str | Path) -> str:
@@ -37,16 +41,19 @@ def media_link(path: str | Path) -> str:
 
 
 def media(studio: Studio, values: Values) -> Response:
-    return _media_file(studio, Path(values["path"]), convert="converted" in values)
+    return media_file(studio, Path(values["path"]), convert="converted" in values)
 
 
 def report(studio: Studio, name: str) -> Response:
     """A run's report.html, or a preview that it links to."""
     path = studio.limits.root / name
     if path.name != "report.html":
-        return _media_file(studio, path, convert=False)
-    headers = {"content-security-policy": _REPORT_POLICY}
-    return FileResponse(_existing(studio, path), media_type="text/html", headers=headers)
+        return media_file(studio, path, convert=False)
+    nonce = secrets.token_urlsafe(16)
+    # It goes before the report's own policy, which forbids every script that follows.
+    script = f'<!doctype html><script nonce="{nonce}">{_ONE_AT_A_TIME}</script>'.encode()
+    headers = {"content-security-policy": f"{_REPORT_POLICY}; script-src 'nonce-{nonce}'"}
+    return HTMLResponse(script + _existing(studio, path).read_bytes(), headers=headers)
 
 
 def _existing(studio: Studio, path: Path) -> Path:
@@ -56,7 +63,7 @@ def _existing(studio: Studio, path: Path) -> Path:
     return real
 
 
-def _media_file(studio: Studio, path: Path, *, convert: bool) -> Response:
+def media_file(studio: Studio, path: Path, *, convert: bool) -> Response:
     suffix = path.suffix.lower()
     medium = next((medium for medium in _CONVERTED_SUFFIXES if suffix in read_suffixes(medium)), None)
     if medium is None:

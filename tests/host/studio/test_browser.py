@@ -146,8 +146,11 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
         click(page, "Make the takes")
         await_text(page, "[data-argument=seconds] .refusal", "seconds")
         page.get_by_label("Seconds").fill("2")
+        page.get_by_label("Strengths").fill("0,6")
         click(page, "Make the takes")
         await_text(page, "#takes h3", HOSTILE)
+        click(page, "Show the names")
+        await_text(page, "#takes", "Listen blind")
         assert page.locator(".take b").all_inner_texts() == ["The base model", "Step 2", "Step 4"]
         assert fits_a_phone(page)
 
@@ -164,7 +167,10 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
         await_text(page, "#takes", "Show the names")
         assert page.locator(".take b").all_inner_texts() == ["Take 1", "Take 2", "Take 3"]
         assert not re.search("(?i)step|base", page.inner_text("#takes"))
-        page.locator(".take:has([data-play*=step-2]) a").click()
+        (sound,) = (root / "mine" / "comparisons").glob("*/*step-2*.wav")
+        for take in page.locator(".take").all():
+            if visitor.get(take.locator("[data-play]").get_attribute("data-play")).content == sound.read_bytes():
+                take.get_by_text("Pick").click()
         await_text(page, "#pick", "You picked step 2")
         page.get_by_label("To play in").select_option("comfyui")
         click(page, "Make the file")
@@ -173,4 +179,5 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
         assert download.value.suggested_filename == "mine-step-2-comfyui.safetensors"
         assert page.get_by_label("To play in").input_value() == "comfyui"
         assert "models/loras" in page.inner_text("#download")
+        assert "Play it at strength 0.6" in page.inner_text("#download")
         assert visitor.get("/download", params={"run": "mine", "file": "../settings.json"}).status_code == 404

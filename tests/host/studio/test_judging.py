@@ -1,6 +1,7 @@
 """Telling runs apart in the studio, and finishing one on all its songs."""
 
 import json
+import re
 from html import unescape
 
 import pytest
@@ -62,7 +63,8 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     visitor.settle()
     assert asked == [own.kept(10), own.kept(30), rival.path]
     assert "rival, step 10" not in visitor.page(address)
-    picked = unescape(visitor.page(address + "&pick=0"))
+    visitor.post(unescape(re.search(r'action="(/listen/pick[^"]*)', visitor.page(address))[1]))
+    picked = unescape(visitor.page(address))
     assert "You picked rival, step 10" in picked and 'href="/listen?run=rival">Make its file' in picked
 
 

@@ -1,5 +1,6 @@
 import re
 import shlex
+from contextlib import closing
 from html import unescape
 
 import psutil
@@ -166,3 +167,12 @@ def test_pictures_get_a_grid_and_a_folder_of_neither_is_refused(visitor, album):
     Image.effect_noise((64, 48), 50).save(photos / "sunset.png")
     page = visitor.page("/songs", folder=visitor.open_folder(photos))
     assert 'class="pictures"' in page and "sunset.png 64 × 48" in words(page)
+
+
+def test_a_live_photo_does_not_make_songs_of_a_folder_of_photos(root, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    Image.effect_noise((64, 48), 50).save(photos / "sunset.jpg")
+    (photos / "sunset.mov").touch()
+    with closing(Studio(root, [photos], ["acestep"])) as studio:
+        assert studio.catalogues.open(photos).opened.model == "ddpm"

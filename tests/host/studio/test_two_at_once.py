@@ -11,11 +11,14 @@ import pytest
 import woodshed
 from tests.host.cli.support import reaches, until
 from tests.host.scripted import interpreter
-from tests.host.studio.support import PHONE, InProcess, await_text, click, tab, visiting, write_song
+from tests.host.studio.support import PHONE, InProcess, await_sound, await_text, click, tab, visiting, write_song
 from tests.support import no_hub
+from woodshed.jobs.exports import Export
 from woodshed.jobs.overview import find_runs
 from woodshed.studio.work.studio import Studio
+from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.items import Timing
+from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_schemas.userfiles.lyrics.rows import Line
@@ -314,3 +317,84 @@ def test_a_pasted_path_may_have_quotes_and_spaces(visitor, album):
     album = album.rename(album.with_name("my songs"))
     pasted = [f"'{album}' ", f' "{album}"', f"{album} ", *([str(album).replace(" ", "\\ ")] * (os.name != "nt"))]
     assert {visitor.open_folder(path) for path in pasted} == {visitor.open_folder(album)}
+
+
+@pytest.fixture
+def finished(visitor, album, monkeypatch, request):
+    """A run with two kept steps, whose takes and exports take no model."""
+    run = RunFolder(visitor.studio.limits.root / request.node.name[5:30])
+    run.claim(resolve_settings({"data": album, "out": run.path}, no_hub))
+    run.events_file.touch()
+    run.status_file.write_text('{"state": "stopped", "global_step": 20, "total_steps": 40}')
+    for step in (10, 20):
+        run.kept(step).mkdir(parents=True)
+
+    def ask(task, command, values, answer):
+        out = values["out"]
+        if command == "export":
+            out.parent.mkdir(exist_ok=True)
+            out.touch(exist_ok=False)
+            return Written(path=str(out), message="Play it.")
+        if values["prompt"] == "endless":
+            task.cancel.wait()
+            raise WoodshedError("It was cancelled.")
+        paths = {step: str(write_song(out / f"step-{step}.wav")) for step in (0, 10, 20)}
+        same = {"prompt": values["prompt"], "seed": 1, "strength": 1, "title": ""}
+        clips = [ComparedClip(**same, step=step, path=path) for step, path in paths.items()]
+        return Comparison(path=str(out), page="", clips=clips)
+
+    monkeypatch.setattr(visitor.studio, "ask", ask)
+    return run
+
+
+def test_listening_is_blind_at_first_and_keeps_what_was_typed_and_picked(page, visitor, finished):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{visitor.base_url}/listen?run={finished.path.name}")
+    page.get_by_label("Prompt").fill("first")
+    click(page, "Make the takes")
+    await_text(page, "#takes h3", "first")
+    assert not re.search("(?i)step|base|wav", page.inner_html("#takes"))
+    assert page.locator(":focus").inner_text() == "Make the takes"
+    finished.kept(30).mkdir()
+    click(page, "Take 1")
+    await_sound(page, "audio.readyState")
+    page.get_by_label("Prompt").fill("endless")
+    page.get_by_label("Pick Take 1").click()
+    await_text(page, "#pick", "You picked")
+    assert page.get_by_label("Prompt").input_value() == "endless" and not page.is_checked("#step-30 input")
+
+    click(page, "Listen blind")
+    page.locator("#player").wait_for(state="hidden")
+    click(page, "Make the takes")
+    await_text(page, ".task", "Cancel")
+    until(lambda: 0 < page.locator(".task").bounding_box()["y"] < PHONE["height"])
+    click(page, "Cancel")
+    await_text(page, "#results", "was cancelled")
+    page.reload()
+    assert page.get_by_label("Prompt").input_value() == "first" and "cancelled" not in page.inner_text("#results")
+    click(page, "Show the names")
+    page.locator(".take.picked").wait_for()
+
+
+def test_an_export_that_was_killed_is_made_again(page, visitor, finished):
+    Export(finished, 20, "comfyui").record.parent.mkdir()
+    Export(finished, 20, "comfyui").out.touch()
+    page.goto(f"{visitor.base_url}/listen?run={finished.path.name}")
+    page.get_by_label("To play in").select_option("comfyui")
+    for step in ("10", "20"):
+        page.locator("#step").select_option(step)
+        click(page, "Make the file")
+        await_text(page, ".exported a", f"step-{step}-comfyui")
+
+
+def test_a_report_plays_one_sound_at_a_time_and_runs_no_script_of_its_own(page, visitor, finished):
+    write_song(finished.path / "one.wav")
+    own_script = "<script>document.title = 'ran'</script>"
+    policy = """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; media-src 'self'">"""
+    finished.report_html.write_text(own_script + policy + '<audio loop muted src="one.wav"></audio>' * 2)
+    with page.context.browser.new_context(storage_state=page.context.storage_state()) as context:
+        report = context.new_page()
+        report.goto(f"{visitor.base_url}/report/{finished.path.name}/report.html")
+        play_all = "async all => { for (const one of all) await one.play(); return all.map(one => one.paused) }"
+        paused = report.locator("audio").evaluate_all(play_all)
+        assert paused == [True, False] and report.title() == ""

@@ -5,6 +5,7 @@ What is made here is kept in the run's folder, under comparisons/ and exports/.
 
 import os
 import random
+import re
 import secrets
 import zipfile
 from itertools import count
@@ -16,7 +17,7 @@ from starlette.responses import FileResponse, Response
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
-from woodshed_schemas.messages import listed
+from woodshed_schemas.messages import listed, with_figure
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, KeptStep
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import find_step, kept_steps
@@ -28,6 +29,7 @@ from ...jobs.exports import Export, Exported
 from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
 from ...jobs.tasks import Task
+from ..media import media_file, media_link
 from ..web import Go, Page, Values, as_field, link
 from ..work import recordings
 from ..work.limits import Absent
@@ -41,6 +43,22 @@ _OF_RECORDING = ("audio", "task", "repaint", "extend")
 class Compared(BaseModel):
     typed: dict[str, str]
     comparison: Comparison
+    shuffle: str = ""  # the seed of the order in which its takes are heard blind
+    is_blind: bool = False
+    pick: int | None = None  # among the comparison's clips
+
+    @property
+    def order(self) -> list[int]:
+        """Of the clips, as they are shown. A take goes by its place in this, which says nothing of what it is."""
+        clips = self.comparison.clips
+        if not self.shuffle:
+            return list(range(len(clips)))
+        playable = [index for index, clip in enumerate(clips) if clip.path]
+        return random.Random(self.shuffle).sample(playable, len(playable))
+
+    @property
+    def picked(self) -> ComparedClip | None:
+        return dict(enumerate(self.comparison.clips)).get(-1 if self.pick is None else self.pick)
 
 
 def _comparisons(studio: Studio, folder: RunFolder) -> dict[int, Compared]:
@@ -72,14 +90,13 @@ def listen(studio: Studio, values: Values) -> Page | Response:
     number = values.count("comparison")
     number = number if number in comparisons else next(iter(comparisons), None)
     compared = comparisons.get(number or 0)
-    comparing = studio.tasks.get(f"compare {job_id}")
-    typed = comparing.typed if comparing and comparing.state != "done" else compared.typed if compared else {}
-    takes = list(enumerate(compared.comparison.clips if compared else ()))
-    blind = values["blind"]
-    if blind:
-        takes = [(index, clip) for index, clip in takes if clip.path]
-        random.Random(f"{blind} {number}").shuffle(takes)
-    picked = next((clip for index, clip in takes if index == values.count("pick")), None)
+    comparing = studio.notices.task(f"compare {job_id}")
+    is_typed_last = comparing and comparing.state != "done" and not values["comparison"]
+    typed = comparing.typed if comparing and is_typed_last else compared.typed if compared else {}
+    takes = _takes(job_id, folder, number or 0, compared) if compared else []
+    picked = compared.picked if compared else None
+    picks = [one.picked for one in (compared, *comparisons.values()) if one and one.picked]
+    own_picks = [pick for pick in picks if pick and pick.step and _run_of(pick, studio, job_id) == job_id]
     return Page(
         "listen.html",
         name=job_id,
@@ -95,15 +112,66 @@ def listen(studio: Studio, values: Values) -> Page | Response:
         comparisons=comparisons,
         number=number,
         typed=typed,
-        takes=[(index, clip, Path(clip.path or "").name) for index, clip in takes],
-        blind=blind,
+        takes=takes,
+        shuffle=compared.shuffle if compared else "",
+        hidden=bool(compared and compared.is_blind),
+        picked_step=own_picks[0].step if own_picks else None,
+        strengths={pick.step: f"{pick.strength:g}" for pick in reversed(own_picks)},
         picked=picked,
         picked_run=_run_of(picked, studio, job_id),
         comparing=comparing,
-        exporting=studio.tasks.get(f"export {job_id}"),
+        exporting=studio.notices.task(f"export {job_id}"),
         exports=_exports(studio, folder),
         programs=PROGRAMS,
+        with_figure=with_figure,
     )
+
+
+def _take_file(folder: RunFolder, number: int, clip: ComparedClip) -> Path:
+    return folder.path / "comparisons" / str(number) / Path(clip.path or "").name
+
+
+def _takes(job_id: str, folder: RunFolder, number: int, compared: Compared) -> list[tuple[ComparedClip, str]]:
+    """Each with the address that plays it. A file's name would give a shuffled take away."""
+    clips = [compared.comparison.clips[index] for index in compared.order]
+    if not compared.shuffle:
+        return [(clip, media_link(_take_file(folder, number, clip))) for clip in clips]
+    fields = {"run": job_id, "comparison": number, "shuffle": compared.shuffle}
+    return [(clip, link("/take", **fields, take=place)) for place, clip in enumerate(clips, 1)]
+
+
+def _named(studio: Studio, values: Values) -> tuple[RunFolder, int, Compared]:
+    _, folder = studio.run_named(values["run"])
+    number = values.count("comparison") or 0
+    compared = _comparisons(studio, folder).get(number)
+    if compared is None:
+        raise Absent("Those takes are gone; make them again.")
+    return folder, number, compared
+
+
+def _index_of(compared: Compared, values: Values) -> int:
+    """Among the clips, of the take that a page names by its place."""
+    index = dict(enumerate(compared.order, 1)).get(values.count("take") or 0)
+    if index is None or values["shuffle"] != compared.shuffle:
+        raise Absent("The takes have been shuffled since; listen to them again.")
+    return index
+
+
+def _keep(studio: Studio, folder: RunFolder, number: int, compared: Compared, **changes: object) -> None:
+    file = folder.path / "comparisons" / f"{number}.json"
+    studio.limits.writable(file)
+    write_record(file, compared.model_copy(update=changes))
+
+
+def take(studio: Studio, values: Values) -> Response:
+    folder, number, compared = _named(studio, values)
+    clip = compared.comparison.clips[_index_of(compared, values)]
+    return media_file(studio, _take_file(folder, number, clip), convert="converted" in values)
+
+
+def pick(studio: Studio, values: Values) -> None:
+    folder, number, compared = _named(studio, values)
+    _keep(studio, folder, number, compared, pick=_index_of(compared, values), is_blind=False)
 
 
 def _first_ticked(steps: list[KeptStep]) -> list[str]:
@@ -136,6 +204,11 @@ def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[RunF
     return request | {"run": [*own, *(other.path for other in others)], "steps_kept": None}
 
 
+def _with_points(strengths: str) -> str:
+    """Much of the world writes 0.6 as 0,6. Where no number has a point, a comma between digits is one."""
+    return strengths if "." in strengths else re.sub(r"(?<=\d),(?=\d)", ".", strengths)
+
+
 def _refuse_second(studio: Studio, key: str) -> None:
     task = studio.tasks.get(key)
     if task and task.active:
@@ -151,6 +224,8 @@ def compare(studio: Studio, values: Values) -> Go:
         raise SettingsError("Tick at least one step.", "steps_kept")
     typed = {name: values[name].strip() for name in (*_TYPED, *_OF_RECORDING) if values[name].strip()}
     typed["steps_kept"] = ",".join(steps)
+    if "strengths" in typed:
+        typed["strengths"] = _with_points(typed["strengths"])
     places = (folder.path / "comparisons" / str(number) for number in count(1))
     out = next(place for place in places if not (place.exists() or place.with_suffix(".json").exists()))
     request: dict[str, Any] = {name: text for name, text in typed.items() if name not in _OF_RECORDING}
@@ -177,18 +252,22 @@ def compare(studio: Studio, values: Values) -> Go:
             request["steps_kept"] = typed["steps_kept"] = ",".join(chosen)
             task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
         comparison = studio.ask(task, "compare", _beside_others(request, folder, list(others.values())), Comparison)
-        write_record(out.with_suffix(".json"), Compared(typed=typed, comparison=comparison))
+        # Knowing which take is which sways the ear, so they are first heard blind, unless one has an error to show.
+        shuffle = secrets.token_hex(4) if all(clip.path for clip in comparison.clips) else ""
+        compared = Compared(typed=typed, comparison=comparison, shuffle=shuffle, is_blind=bool(shuffle))
+        write_record(out.with_suffix(".json"), compared)
         comparison.raise_if_incomplete()
 
     studio.tasks.start(f"compare {job_id}", f"Comparing the steps of {job_id}", "heavy", render, typed)
-    # Knowing which run is which sways the ear, so several are first heard without their names.
-    blind = secrets.token_hex(4) if others else values["blind"]
-    return Go(link("/listen", run=job_id, blind=blind))
+    return Go(link("/listen", run=job_id))
 
 
-def go_blind(studio: Studio, values: Values) -> Go:
-    """The address holds the seed of the shuffle, so that a reload keeps the order."""
-    return Go(link("/listen", run=values["run"], comparison=values["comparison"], blind=secrets.token_hex(4)))
+def go_blind(studio: Studio, values: Values) -> None:
+    _keep(studio, *_named(studio, values), shuffle=secrets.token_hex(4), is_blind=True)
+
+
+def show_names(studio: Studio, values: Values) -> None:
+    _keep(studio, *_named(studio, values), shuffle="", is_blind=False)
 
 
 def export(studio: Studio, values: Values) -> None:

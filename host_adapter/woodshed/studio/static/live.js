@@ -51,6 +51,7 @@ function merge(shown, wanted) {
     return;
   }
   if (shown.matches("select") && unsaved.has(shown)) return;
+  if (shown.name === "steps_kept") return;
   const { value, checked } = wanted;
   if (shown.matches("form")) {
     // What is being typed was made from the page as it was then, and the server must be told so.
@@ -78,6 +79,7 @@ function mergeChildren(shown, wanted) {
   for (const node of [...wanted.childNodes]) {
     const index = indexOfTwin(old, node);
     if (index < 0) {
+      node.querySelector?.(":scope > [name=steps_kept]")?.removeAttribute("checked"); // only the user ticks a new step
       shown.insertBefore(node, old[0] ?? shown.querySelector(":scope > [data-own]"));
     } else {
       old.splice(0, index).forEach(remove);

@@ -35,12 +35,12 @@ function load(address, words) {
   play();
 }
 
-function choose({ play: address, title, group, start }) {
+function choose({ play: address, title, group, start, blind }) {
   if (address !== chosen.address || audio.error) {
     const switching = group && group === chosen.group;
     resumeAt = Number(start ?? (switching ? position() : 0));
-    if (!switching) peaks = [];
-    chosen = { address, group };
+    chosen = { address, group, isBlind: blind !== undefined };
+    if (!switching || chosen.isBlind) peaks = [];
     audio.loop = Boolean(group);
     player.hidden = false;
     document.getElementById("playing").textContent = title;
@@ -95,6 +95,19 @@ function markButtons() {
   }
 }
 
+/** A take that has left the page falls silent, since another now has its place and perhaps its name. */
+function followTake() {
+  if (!chosen.group?.startsWith("takes")) return;
+  const button = [...document.querySelectorAll("[data-play]")].find((one) => one.dataset.play === chosen.address);
+  if (button) {
+    document.getElementById("playing").textContent = button.dataset.title;
+  } else {
+    audio.pause();
+    chosen = {};
+    player.hidden = true;
+  }
+}
+
 audio.addEventListener("error", () => {
   if (audio.src.endsWith("&converted=1")) {
     state.textContent = "This file can't be played.";
@@ -106,11 +119,13 @@ audio.addEventListener("error", () => {
 audio.addEventListener("loadedmetadata", () => {
   state.textContent = "";
   showPosition();
+  if (chosen.isBlind) return; // its shape would tell a take from the others
   if (audio.duration <= LONGEST_DRAWN) findPeaks(audio.src).catch(() => {}); // it plays as well without one
 });
 audio.addEventListener("timeupdate", showPosition);
 audio.addEventListener("play", markButtons);
 audio.addEventListener("pause", markButtons);
+document.addEventListener("refreshed", followTake);
 document.addEventListener("refreshed", markButtons);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
