@@ -39,8 +39,10 @@ def applies(requirement, python=None):
     return requirement.marker is None or requirement.marker.evaluate(python)
 
 
-def imported_modules(folder):
+def imported_modules(folder, without=None):
     for path in folder.rglob("*.py"):
+        if without in path.parents:
+            continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -90,7 +92,8 @@ def test_the_thin_host_is_the_same_release_with_the_same_bounds():
 
 def test_the_thin_host_declares_just_what_the_host_imports():
     folders = (ROOT / "host_adapter" / "woodshed", ROOT / "schemas" / "woodshed_schemas")
-    imported = {module.partition(".")[0] for folder in folders for module in imported_modules(folder)}
+    studio = folders[0] / "studio"
+    imported = {module.partition(".")[0] for folder in folders for module in imported_modules(folder, studio)}
     libraries = imported - sys.stdlib_module_names - {folder.name for folder in folders}
     extras = [line for lines in THIN["project"]["optional-dependencies"].values() for line in lines]
     assert set(map(canonicalize_name, libraries)) == by_name([*THIN["project"]["dependencies"], *extras]).keys()

@@ -38,8 +38,10 @@ def _open_studio(**options: Any) -> Exit:
     try:
         from ..studio import serve  # the web server's imports would slow every other command
     except ModuleNotFoundError as error:
-        remedy = "run `pip install jinja2 starlette uvicorn`"
-        raise SettingsError(f"`woodshed studio` needs a web server ({error}); {remedy}.") from None
+        remedy = "run `pip install .` at the top of a checkout"
+        raise SettingsError(
+            f"`woodshed studio` needs the whole of Woodshed, not the host alone ({error}); {remedy}."
+        ) from None
     serve(**options)
     return Exit.DONE
 
