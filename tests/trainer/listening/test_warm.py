@@ -19,6 +19,7 @@ from woodshed_trainer.modeling import int8_kernels, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.storage import hub, players
 
 ACESTEP = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
 STABLE_AUDIO = REFERENCE / "stable-audio" / "checkpoint"
@@ -60,6 +61,30 @@ def test_a_warm_take_loads_nothing_and_equals_a_cold_one_whatever_came_before(pl
         assert not loads(events) and take == play(**values)[0]
         takes.append(take)
     assert takes[0] != takes[1]
+
+
+@pytest.mark.slow
+def test_a_plan_is_written_again_only_when_it_would_differ(play):
+    warm = Shelf(keeps=True)
+    asked = {"model": ACESTEP, "planner": ACESTEP.with_name("acestep-5Hz-lm-0.6B"), "suffix": ".safetensors"}
+    play(warm, **asked)
+    for values, plans in (({"steps": 1}, False), ({"seed": 1}, True)):
+        take, events = play(warm, **asked, **values)
+        assert any(event.phase == "plan" for event in named(events, "phase")) == plans
+        assert not loads(events) and take == play(**asked, **values)[0]
+
+
+def test_a_run_dismisses_players_and_asks_the_hub_before_it_reads_a_song(tmp_path, monkeypatch):
+    def down(*given, **options):
+        raise SettingsError("The hub is down.", "model")
+
+    (tmp_path / "song.wav").touch()
+    monkeypatch.setattr(hub, "repo_files", down)
+    monkeypatch.setattr(players, "_WAIT_SECONDS", 0)
+    events = []
+    with players.registered() as dismissal, pytest.raises(SettingsError, match="hub is down"):
+        commands.plan({"data": tmp_path, "model": "ACE-Step/acestep-absent"}, Watch(events.append))
+    assert dismissal.exists() and "scan" not in {event.phase for event in named(events, "phase")}
 
 
 @pytest.mark.slow

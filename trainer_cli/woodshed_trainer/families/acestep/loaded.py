@@ -123,6 +123,6 @@ class Loaded:
             frames = layout.frames(CHECK_SECONDS)
             noisy = torch.randn(frames, layout.channels, generator=torch.Generator().manual_seed(0))
             context = context_latents(read_silence(layout), frames)
-            return partial(network, noisy, torch.tensor(CHECK_TIMESTEP), condition, context)
+            return partial(network.forward, noisy, torch.tensor(CHECK_TIMESTEP), condition, context)
 
         return rounded(network, network.layers, prepare_check, self.identity, self.rig, required=int8_required)
