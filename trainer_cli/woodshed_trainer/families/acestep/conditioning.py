@@ -20,8 +20,10 @@ from .text import LYRICS_TOKENS, PROMPT_TOKENS, Text
 
 TIMBRE_FRAMES = 750
 
+Tokenize = Callable[[Text], tuple[list[int], list[int]]]
 
-def open_tokenizer(layout: Layout) -> Callable[[Text], tuple[list[int], list[int]]]:
+
+def open_tokenizer(layout: Layout) -> Tokenize:
     """Gives the prompt's and the lyrics' tokens, each ending in the tokenizer's own end token."""
     path = layout.folders.tokenizer / "tokenizer.json"
     try:
@@ -37,9 +39,9 @@ def open_tokenizer(layout: Layout) -> Callable[[Text], tuple[list[int], list[int
     return lambda text: (cut(text.prompt, PROMPT_TOKENS), cut(text.lyrics, LYRICS_TOKENS))
 
 
-def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch) -> None:
-    """`texts` names each one's source."""
-    tokenize = open_tokenizer(layout)
+def warn_of_cuts(texts: Mapping[Text, str], layout: Layout, watch: Watch, tokenize: Tokenize | None = None) -> None:
+    """`texts` names each one's source. `tokenize` is the layout's, if that is open already."""
+    tokenize = tokenize or open_tokenizer(layout)
     tokens = ((source, tokenize(text)) for text, source in texts.items())
     counts = [(source, len(prompt), len(lyrics)) for source, (prompt, lyrics) in tokens]
     long = [source for source, prompt, _ in counts if prompt == PROMPT_TOKENS]

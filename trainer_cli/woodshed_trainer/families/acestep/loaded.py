@@ -15,7 +15,7 @@ from ..rounding import CHECK_PROMPT, CHECK_TIMESTEP, Rounded, decoding_passes, r
 from ..shelf import stamps
 from . import vae
 from .codes import open_audio_tokenizer, open_detokenizer
-from .conditioning import context_latents, open_conditioner, open_text_encoder
+from .conditioning import Tokenize, context_latents, open_conditioner, open_text_encoder, open_tokenizer
 from .costs import flops_by_frames, parameter_count, stored_dtype, text_encoder_size
 from .layout import Layout
 from .load import load_network, load_vae_decoder, load_vae_encoder, outline, read_silence
@@ -35,6 +35,10 @@ class Loaded:
         )
         self._text_identity = stamps(folders.text_encoder, folders.tokenizer, sources.text_encoder.path)
         self._vae_identity = stamps(folders.vae, sources.vae.path)
+
+    def text_tokenizer(self) -> Tokenize:
+        """Qwen's vocabulary is slow to read, and too small to count against the memory."""
+        return self.rig.shelf.result(("tokenizer", self._text_identity), partial(open_tokenizer, self.layout))
 
     def conditions(self, text: Text, *, planned: bool = False) -> list[Tensor]:
         """The rows of the plain text, and then those of the planned one."""

@@ -132,7 +132,7 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
         prompt_text(request.prompt, seconds, request.bpm, request.keyscale, request.timesignature),
         lyrics_text(INSTRUMENTAL if request.lyrics is None else request.lyrics, request.language),
     )
-    warn_of_cuts({text: "this sample"}, layout, watch)
+    warn_of_cuts({text: "this sample"}, layout, watch, loaded.text_tokenizer())
     codes = None
     hints = None
     context = None
