@@ -28,6 +28,13 @@ class _Place(NamedTuple):
     dtype: torch.dtype
     compiled: bool
 
+    @property
+    def tile_scale(self) -> int:
+        """With few passes between the products, more rows for each product gain more than the cache does."""
+        if self.device.type != "cpu":
+            return 8
+        return 2 if self.compiled else 1
+
 
 def _compiles(stock: Any, device: torch.device) -> bool:
     widths = [parameter.numel() for name, parameter in stock.named_parameters() if name.endswith("alpha")]
@@ -44,10 +51,12 @@ def _transform(taps: int, inputs: int, outputs: int, *, compiled: bool) -> Trans
     return FOURIER
 
 
-def _stage(apply: Callable[[Tensor], Tensor], kernel: Tensor, pad: int, overlap: int, unit: int = 1) -> Stage:
+def _stage(
+    apply: Callable[[Tensor], Tensor], kernel: Tensor, place: _Place, pad: int, overlap: int, unit: int = 1
+) -> Stage:
     """Pad the signal with zeros, and apply a layer to tiles that overlap. A tile advances by whole units."""
     zeros = kernel.new_zeros(pad, kernel.shape[1])
-    hop = max(_TILE // max(kernel.shape[1:]), _ROWS) * (1 if kernel.device.type == "cpu" else 8)
+    hop = max(_TILE // max(kernel.shape[1:]), _ROWS) * place.tile_scale
     hop = max(hop // unit, 1) * unit
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -91,7 +100,7 @@ def _snake(module: Any, place: _Place, repeats: int = 1) -> Snake:
 def _activation(snake: Snake | None, place: _Place) -> Callable[[Tensor], Tensor]:
     if snake is None:
         return lambda x: x
-    return snake.compiled() if place.compiled else snake
+    return snake.compiled() if place.compiled else snake.__call__
 
 
 def _activated(
@@ -112,7 +121,7 @@ def _plain(conv: Any, snake: Any, place: _Place) -> Stage:
     kernel, bias = _folded(conv, place)
     convolve = direct(kernel, bias)
     activate = _activation(snake and _snake(snake, place), place)
-    return _stage(lambda x: convolve(activate(x)), kernel, conv.padding[0], len(kernel) - 1)
+    return _stage(lambda x: convolve(activate(x)), kernel, place, conv.padding[0], len(kernel) - 1)
 
 
 def _residual(unit: Any, place: _Place) -> Stage:
@@ -126,7 +135,7 @@ def _residual(unit: Any, place: _Place) -> Stage:
     def apply(x: Tensor) -> Tensor:
         return (x[pad:-pad] + mix_bias).addmm_(convolve(x), mix)
 
-    return _stage(apply, kernel, pad, 2 * pad, unit=rows)
+    return _stage(apply, kernel, place, pad, 2 * pad, unit=rows)
 
 
 def _down(conv: Any, snake: Any, place: _Place) -> Stage:
@@ -138,7 +147,7 @@ def _down(conv: Any, snake: Any, place: _Place) -> Stage:
     def apply(x: Tensor) -> Tensor:
         return convolve(x[: len(x) // stride * stride].view(-1, stride * x.shape[1]))
 
-    return _stage(apply, kernel, conv.padding[0], stride, unit=stride * (_ROWS // 3))
+    return _stage(apply, kernel, place, conv.padding[0], stride, unit=stride * (_ROWS // 3))
 
 
 def _up(conv: Any, snake: Any, place: _Place) -> Stage:
@@ -148,7 +157,7 @@ def _up(conv: Any, snake: Any, place: _Place) -> Stage:
     kernel, bias = _folded(conv, place)
     taps = kernel.unflatten(0, (2, stride)).flip(0).transpose(1, 2).flatten(2)
     convolve, rows = _activated(taps, bias.repeat(stride), place, _snake(snake, place))
-    untrimmed = _stage(lambda x: convolve(x).view(-1, len(bias)), kernel, 1, 1, unit=rows)
+    untrimmed = _stage(lambda x: convolve(x).view(-1, len(bias)), kernel, place, 1, 1, unit=rows)
 
     def run(stream: Iterable[Tensor]) -> Iterator[Tensor]:
         blocks = untrimmed(stream)
@@ -212,15 +221,13 @@ def flops_per_frame(stock: Any) -> float:
     return total
 
 
-def _widest_spectra(stock: Any) -> int:
-    """The numbers that transforms add to the widest block's three units, which only compiled kernels transform."""
-    if not _compiles(stock, torch.device("cpu")):
-        return 0
-    products, taps = FOURIER.kernel.shape
-    return 3 * (products - taps) * max(block.res_unit1.conv1.out_channels for block in stock.block) ** 2
-
-
 def peak_bytes(stock: Any) -> int:
     """Of either half: its weights as stored and as rearranged, the largest twice over, and each layer's tiles."""
     sizes = [parameter.numel() for parameter in stock.parameters()]
-    return 8 * sum(sizes) + 4 * max(sizes) + 4 * _widest_spectra(stock) + 16 * 4 * _TILE * len(stock.block)
+    weights = 8 * sum(sizes) + 4 * max(sizes)
+    cpu = torch.device("cpu")
+    place = _Place(cpu, torch.float32, _compiles(stock, cpu))
+    if place.compiled:  # only then are the three units of the widest block transformed
+        products, taps = FOURIER.kernel.shape
+        weights += 4 * 3 * (products - taps) * max(block.res_unit1.conv1.out_channels for block in stock.block) ** 2
+    return weights + 16 * 4 * _TILE * place.tile_scale * len(stock.block)

@@ -111,7 +111,7 @@ def times_bfloat16(x: Any, weight: Any, out: Any) -> None:
         first = np.int64(number) * SPREAD
         block = _block(x, weight, first)
         for i in range(len(x)):
-            for j in range(min(SPREAD, len(weight) - first)):
+            for j in range(len(weight[first : first + SPREAD])):
                 out[i, first + j] = block[i, j]
 
 
