@@ -65,11 +65,13 @@ def rounded(
     rig: Rig,
     *,
     required: bool,
+    compiled: bool = False,
 ) -> Rounded[M]:
     """Put the blocks in int8 if the hardware says so, unless the output strays too far and int8 is not `required`.
 
     `prepare_check` gives the model's pass on a fixed input. One that depended on the request could make a warm take
     differ from a cold one. So the error is measured once for each `identity` of the weights, and kept in the cache.
+    `compiled` asks for our own kernels' weights even where the library multiplies many rows faster.
     """
     hardware = rig.hardware
     watch = rig.watch
@@ -77,7 +79,7 @@ def rounded(
         return Rounded(model)
     layers = products.frozen_layers(blocks)
     cache = Cache(None, watch)
-    compiled = products.suits_kernel(layers.values())
+    compiled = compiled or products.suits_kernel(layers.values())
     entry = cache.entry("int8-checks", repr(identity), repr(hardware), compiled, torch.__version__)
     error = entry.read("error").item() if entry.is_whole() else None
     if error is not None and error > MOST_ERROR and not required:

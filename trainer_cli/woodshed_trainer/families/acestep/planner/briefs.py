@@ -24,7 +24,7 @@ from ..codes import fetch_code_weights
 from ..loaded import Loaded
 from ..text import prompt_text
 from .adapter_file import playing_planner_adapter
-from .decoding import Drawing
+from .decoding import Drawing, has_compiled_steps
 from .locating import blaming, locate_planner
 from .model import Planner, load_planner
 from .text import Metadata, Vocabulary
@@ -102,7 +102,8 @@ def _shelved_planner(folder: Path, vocabulary: Vocabulary, rig: Rig, *, int8_req
         def prepare_check() -> Callable[[], Tensor]:
             return partial(model, torch.tensor([vocabulary.encode(CHECK_PROMPT)]))
 
-        return rounded(model, model.layers, prepare_check, identity, rig, required=int8_required)
+        compiled = has_compiled_steps(model.config.hidden_size, rig.hardware)
+        return rounded(model, model.layers, prepare_check, identity, rig, required=int8_required, compiled=compiled)
 
     def size() -> int:
         return sum(file.stat().st_size for file in weight_files(folder))
