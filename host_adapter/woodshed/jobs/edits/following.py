@@ -42,10 +42,10 @@ def follow(store: Store, data: Path) -> None:
         return
     for path in walk(data):
         stamp = _ABSENT if path in settled else stamp_of(path)
-        song = next((song for song in lost.get(stamp.size, ()) if _has_become(song, path, stamp)), None)
-        if song and stamp != _ABSENT:
-            lost[stamp.size].remove(song)
-            store.place_song(song.id, path, stamp)
+        moved = next((song for song in lost.get(stamp.size, ()) if _has_become(song, path, stamp)), None)
+        if moved and stamp != _ABSENT:
+            lost[stamp.size].remove(moved)
+            store.place_song(moved.id, path, stamp)
     for song in store.songs_in(data):
         stamp = stamp_of(song.path)
         if song.path and stamp not in (song.stamp, _ABSENT):

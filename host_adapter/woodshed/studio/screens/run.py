@@ -64,7 +64,7 @@ def run(studio: Studio, values: Values) -> Page | Response:
     saved = saved_step(job)
     last = math.inf if saved is None else saved
     report = folder.read_report()
-    if report and report.step > last:
+    if report and (report.step or 0) > last:
         report = None
     settings = _settings(studio, folder) if job["state"] in FINAL_STATES else None
     with timeline_of(folder) as timeline:
