@@ -13,7 +13,7 @@ from woodshed_schemas.userfiles.labels.values import NAMING, Labels, copy_mark, 
 from woodshed_schemas.userfiles.lyrics.rows import letters, same_words
 
 from ..lyrics.labelled import match_lines, with_lines
-from ..lyrics.markup import is_for_a_program
+from ..lyrics.markup import is_document, is_for_a_program
 from ..lyrics.reading import is_timed
 from ..songs.findings import Findings
 from .not_lyrics import what_else
@@ -93,11 +93,12 @@ class LabelSources:
     def _with_descriptions(self, song: Path, source: str, labels: Labels) -> Labels:
         """Without a caption that is no description. Timed words are lyrics, whatever they were called."""
         labels = dict(labels)
+        is_no_description = is_document if self.corrects else is_for_a_program  # a correction is meant as it was typed
         for label in ("caption", "text"):
             text = labels.get(label) or ""
             if is_timed(text) and "\n" in text and "lyrics" not in labels:
                 labels["lyrics"] = labels.pop(label)
-            elif is_for_a_program(text):
+            elif is_no_description(text):
                 del labels[label]
                 warn = self._findings.about(song, source)
                 warn("the caption is not used: it is mostly times, markup or JSON; describe the sound in words")
