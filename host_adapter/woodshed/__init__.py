@@ -7,6 +7,7 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 
 if TYPE_CHECKING:
     from woodshed_schemas.events import Event
+    from woodshed_schemas.protocol.disk import Disk, PackedRun, Tidying, UnpackedRun
     from woodshed_schemas.protocol.evaluation import Evaluation
     from woodshed_schemas.protocol.items import Inspection, Item
     from woodshed_schemas.protocol.report import Report, Summary
@@ -30,14 +31,18 @@ if TYPE_CHECKING:
     from .jobs.job import Job
     from .jobs.listening import blend, compare, export, kept_steps, sample
     from .jobs.overview import ListedRun, UnreadableRun, report, runs, status
+    from .jobs.packing import pack, unpack
     from .jobs.player import Player
     from .jobs.result import Result
     from .jobs.starting import attach, resume, start, train
+    from .jobs.tidying import tidy
+    from .jobs.usage import disk
 
 # Where each public name lies. They are loaded on first use, because the guard lives in this package and Pydantic would
 # add half to its size.
 _MODULES = {
     "woodshed_schemas.events": ["Event"],
+    "woodshed_schemas.protocol.disk": ["Disk", "PackedRun", "Tidying", "UnpackedRun"],
     "woodshed_schemas.protocol.evaluation": ["Evaluation"],
     "woodshed_schemas.protocol.items": ["Inspection", "Item"],
     "woodshed_schemas.protocol.report": ["Report", "Summary"],
@@ -60,9 +65,12 @@ _MODULES = {
     ".jobs.job": ["Job"],
     ".jobs.listening": ["blend", "compare", "export", "kept_steps", "sample"],
     ".jobs.overview": ["ListedRun", "UnreadableRun", "report", "runs", "status"],
+    ".jobs.packing": ["pack", "unpack"],
     ".jobs.player": ["Player"],
     ".jobs.result": ["Result"],
     ".jobs.starting": ["attach", "resume", "start", "train"],
+    ".jobs.tidying": ["tidy"],
+    ".jobs.usage": ["disk"],
 }
 
 __all__ = [
@@ -70,6 +78,7 @@ __all__ = [
     "Checkup",
     "CommandStopped",
     "Comparison",
+    "Disk",
     "Evaluation",
     "Event",
     "Inspection",
@@ -79,6 +88,7 @@ __all__ = [
     "LabelsWritten",
     "ListedRun",
     "Overview",
+    "PackedRun",
     "Plan",
     "Player",
     "Prepared",
@@ -89,6 +99,8 @@ __all__ = [
     "Status",
     "Summary",
     "Target",
+    "Tidying",
+    "UnpackedRun",
     "UnreadableRun",
     "WoodshedError",
     "Written",
@@ -96,6 +108,7 @@ __all__ = [
     "blend",
     "cache",
     "compare",
+    "disk",
     "doctor",
     "evaluate",
     "export",
@@ -103,6 +116,7 @@ __all__ = [
     "install_trainer",
     "kept_steps",
     "label",
+    "pack",
     "plan",
     "prepare",
     "report",
@@ -111,7 +125,9 @@ __all__ = [
     "sample",
     "start",
     "status",
+    "tidy",
     "train",
+    "unpack",
 ]
 
 if not TYPE_CHECKING:

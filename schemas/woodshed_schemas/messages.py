@@ -10,7 +10,19 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 T = TypeVar("T")
 
 Action = Literal[
-    "inspect", "label", "describe", "plan", "sample", "evaluate", "export", "resume", "doctor", "best", "adapter"
+    "inspect",
+    "label",
+    "describe",
+    "plan",
+    "sample",
+    "evaluate",
+    "export",
+    "resume",
+    "doctor",
+    "best",
+    "adapter",
+    "tidy",
+    "clear_cache",
 ]
 WORDINGS = "wordings"  # the entry of a JSON record that holds the parts of its messages
 
@@ -29,6 +41,7 @@ def in_python(mention: Mention) -> str:
     if kind == "setting":
         return name if value is None else f"{name}={value!r}"
     others = {"describe": "`woodshed.label`", "doctor": "`woodshed doctor`", "best": "best/", "adapter": "adapter/"}
+    others["clear_cache"] = "`woodshed.cache(clear=True)`"
     return others.get(name, f"`woodshed.{name}`")
 
 

@@ -13,7 +13,8 @@ from woodshed_schemas.events import Error, Stopped
 
 from ..jobs.checkup import version
 from ..jobs.commands import CommandStopped
-from . import answers, demo, doctor, listing, training
+from ..jobs.revision import commit
+from . import answers, demo, doctor, keeping, listing, training
 from .parser import overview, parse
 from .screen import complain, spoken
 
@@ -63,6 +64,10 @@ _HANDLERS: dict[str, Callable[..., Exit]] = {
     "blend": answers.blend,
     "export": answers.export,
     "cache": answers.cache,
+    "pack": keeping.pack,
+    "unpack": keeping.unpack,
+    "disk": keeping.disk,
+    "tidy": keeping.tidy,
     "demo": demo.demo,
     "doctor": doctor.doctor,
     "mcp": _serve,
@@ -124,7 +129,7 @@ def _dispatch(words: list[str]) -> Exit:
         arguments = parse(words[0], words[1:])
         return _HANDLERS[words[0]](**arguments)
     if overview().parse_args(words).version:
-        print(f"woodshed {version('woodshed')}", flush=True)
+        print(f"woodshed {version('woodshed')} (commit {commit() or 'unknown'})", flush=True)
     else:
         overview().print_help()
     return Exit.DONE

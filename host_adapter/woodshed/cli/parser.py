@@ -40,6 +40,10 @@ COMMANDS = {
     "export": "Write an adapter for the program that you make music in.",
     "list": "Show the runs and adapters under a folder.",
     "cache": "List or clear the encoded songs and pictures.",
+    "pack": "Put a run into one file for another machine, without the recordings.",
+    "unpack": "Make a run's folder from that file, to resume or to play.",
+    "disk": "Total the models, caches and runs, and say what is safe to remove.",
+    "tidy": "Shrink a finished run to what plays and exports.",
     "doctor": "Check this machine, and with --model, try a model's own weights on it.",
     "mcp": "Serve the training tools to an assistant, over stdio.",
 }
@@ -50,6 +54,7 @@ _CHOICE = ("skip", "min_seconds", "group_versions", "labels")
 _SCAN = (*_CHOICE, "model", "trigger", "tag_position", "genre_ratio", "estimate", "tagged_labels", "cache")
 _ENCODE = ("clip_seconds", "resolution", "aspect", "resize_mode", "device", "devices", "precision", "threads")
 _LISTED = {"inspect": _SCAN, "prepare": (*_SCAN, *_ENCODE, "speech_model")}
+_LISTED["pack"] = (*_SCAN, "data", "steps", "epochs", "hours", "device", "threads")
 _LISTED["evaluate"] = (*_SCAN, "clip_seconds", "validation_levels", "seed", "device", "precision", "memory", "threads")
 
 
@@ -63,7 +68,7 @@ def overview() -> Parser:
         epilog=f"`woodshed COMMAND --help` lists a command's flags.\n{_EXIT_CODES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="store_true", help="Print the version.")
+    parser.add_argument("--version", action="store_true", help="Print the version and the commit.")
     return parser
 
 
@@ -74,9 +79,9 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     parser = Parser(prog=f"woodshed {command}", description=COMMANDS[command])
     if command not in ("mcp", "studio"):
         parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON, for a program to read.")
-    if command not in ("status", "pause", "stop", "list"):  # which start no trainer
+    if command not in ("status", "pause", "stop", "list", "unpack", "tidy"):  # which start no trainer
         parser.add_argument("--python", metavar="EXE", help="Another interpreter for the trainer.")
-    if command in ("status", "pause", "stop", "resume"):
+    if command in ("status", "pause", "stop", "resume", "tidy"):
         parser.add_argument("run", metavar="RUN", help="The run's folder.")
     if command in ("train", "resume", "plan", "prepare", "inspect"):
         _add_training(parser, command)
@@ -104,8 +109,8 @@ def _add_training(parser: Parser, command: str) -> None:
     if command == "resume":
         parser.usage = "%(prog)s RUN [--out NEW] [settings]"
         parser.description = (
-            f"{parser.description} --memory, --device, --threads, --cache and a moved --data change in place. "
-            "Other changes need --out NEW, and leave RUN as it is."
+            f"{parser.description} --memory, --device, --threads, --cache and a moved --data or --model change "
+            "in place. Other changes need --out NEW, and leave RUN as it is."
         )
     else:
         parser.usage = f"%(prog)s DATA {'--out RUN ' if command == 'train' else ''}[--model MODEL] [settings]"
@@ -194,6 +199,20 @@ def _add_own(parser: Parser, command: str) -> None:
         case "cache":
             add("action", nargs="?", choices=["list", "clear"], default="list", help="Default: list.")
             add("--cache", metavar="DIR", help=CacheRequest.model_fields["cache"].description)
+        case "pack":
+            parser.usage = "%(prog)s RUN --out FILE.zip\n       %(prog)s DATA --out FILE.zip [--model MODEL] [settings]"
+            text = "A stopped or finished run. Or a folder of songs or pictures, for a run that is to begin elsewhere."
+            add("run", metavar="RUN", help=text)
+            add("--out", required=True, metavar="FILE.zip", help="The file to create.")
+            add("--config", type=Path, metavar="FILE", help="Settings in TOML. Flags override them.")
+            _add_settings(parser, training_sections(), _LISTED[command], skip=("out",))
+        case "unpack":
+            add("file", metavar="FILE.zip", help="What `pack` wrote.")
+            add("--out", required=True, metavar="RUN", help="The run folder to create.")
+        case "disk":
+            add("root", nargs="?", default=".", metavar="ROOT", help="Where the runs are. Default: the working folder.")
+        case "tidy":
+            add("--yes", action="store_true", help="Go ahead without asking.")
         case "doctor":
             for action in add_flags(parser, [CheckupRequest], skip={"folder"}):
                 action.metavar = action.dest.upper() if action.metavar == "X" else action.metavar

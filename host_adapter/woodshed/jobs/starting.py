@@ -12,6 +12,7 @@ from woodshed_schemas.events import PREFIX
 from woodshed_schemas.files import read_text, remove_created
 from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import AFTER_EPOCH, FINAL_STATES, SPENT, Refusal, RunFolder, Status
+from woodshed_schemas.runs.places import found_elsewhere
 from woodshed_schemas.runs.remedies import ResumeRefused
 from woodshed_schemas.runs.resolve import HubFiles, check_inside, check_output, continuation, resolve_settings
 from woodshed_schemas.settings import Settings
@@ -101,8 +102,8 @@ def resume(
 ) -> Job:
     """Wake a paused run, or restart one that stopped, failed or was interrupted. Takes `start`'s keywords.
 
-    `memory`, `device`, `threads`, `cache` and the place of `data` may change in place. Other changes, or more steps
-    for a finished run, go to a new folder named by `out`. A refusal ends with a call that works.
+    `memory`, `device`, `threads`, `cache` and the place of whatever has moved may change in place. Other changes, or
+    more steps for a finished run, go to a new folder named by `out`. A refusal ends with a call that works.
     """
     folder = run_folder(run)
     options, changes = split_options({**keywords} if out is None else {**keywords, "out": out})
@@ -132,7 +133,10 @@ def _resume(
     if in_place:
         check_inside(folder.path, host.root, "run")
     # The trainer gets these as flags, and stores them once it has accepted them.
-    moved = changed_in_place(folder.read_settings(), settings) if settings and in_place else {}
+    moved: dict[str, Any] = {}
+    if settings and in_place:
+        stored = folder.read_settings()
+        moved = changed_in_place(stored, settings) | found_elsewhere(stored, settings)
     if state == "paused" and in_place:
         for name in moved:
             raise _only_paused(folder, name)

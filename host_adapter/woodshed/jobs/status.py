@@ -68,11 +68,28 @@ def _is_original(run: RunFolder, record: Status) -> bool:
     return True  # it was moved as we looked, which is no reason to call it dead
 
 
+def trainer_of(run: RunFolder, record: Status) -> psutil.Process | None:
+    """A step of the clock moves every creation time, so the script alone is also known by the lock that it has open."""
+    trainer = find(record.pid, record.pid_created)
+    if trainer or record.guard_pid or not record.pid:
+        return trainer
+    with suppress(psutil.Error, ValueError, OverflowError):
+        process = psutil.Process(record.pid)
+        if alive(process) and _has_lock_open(process, run):
+            return process
+    return None
+
+
+def _has_lock_open(process: psutil.Process, run: RunFolder) -> bool:
+    lock = os.path.realpath(run.lock_file)
+    return any(file.path == lock for file in process.open_files())
+
+
 def _checked(run: RunFolder, record: Status) -> tuple[Status, bool]:
     """The state that the processes bear out, and whether it is settled."""
     if record.state in FINAL_STATES:
         return record, True
-    trainer = find(record.pid, record.pid_created)
+    trainer = trainer_of(run, record)
     guard = find(record.guard_pid, record.guard_created)
     asleep = trainer is not None and frozen(trainer)
     recorder_lives = (guard if record.guard_pid else trainer) is not None
@@ -145,11 +162,10 @@ def _await_record(run: RunFolder) -> Status | None:
 
 def _frozen_script(run: RunFolder) -> psutil.Process | None:
     """The script that trains this run with no guard, if it is paused and so can't put its status back."""
-    lock = os.path.realpath(run.lock_file)
     for process in filter(frozen, psutil.process_iter()):
         with suppress(psutil.Error):
             is_guard = any("woodshed.guard" in word for word in process.cmdline())
-            if not is_guard and any(file.path == lock for file in process.open_files()):
+            if not is_guard and _has_lock_open(process, run):
                 return process
     return None
 

@@ -11,6 +11,7 @@ from woodshed_schemas.runs.folder import AFTER_EPOCH, RunFolder, Status
 
 from ..guard.machine import KILL_AFTER, Machine, Order, patience
 from ..guard.tree import Tree, alive, find, until
+from .status import trainer_of
 
 
 def _request(run: RunFolder, tree: Tree, text: str = "") -> None:
@@ -34,7 +35,7 @@ def force(status: Status) -> None:
 
 
 def carry_out(run: RunFolder, status: Status, order: Order) -> None:
-    trainer = find(status.pid, status.pid_created)
+    trainer = trainer_of(run, status)
     if not trainer:
         return
     tree = Tree(trainer)
@@ -56,7 +57,7 @@ def carry_out(run: RunFolder, status: Status, order: Order) -> None:
 
 def stop_and_wait(run: RunFolder, status: Status, grace: float) -> None:
     """Climb the whole ladder, and return when nothing of the tree is left."""
-    trainer = find(status.pid, status.pid_created)
+    trainer = trainer_of(run, status)
     if trainer:
         tree = Tree(trainer)
         _request(run, tree)

@@ -1,5 +1,6 @@
 """Who may talk to the studio: only whoever was given its address, and only from its own pages."""
 
+import re
 import secrets
 
 from starlette.datastructures import MutableHeaders
@@ -22,7 +23,14 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+# On any port, since an ssh tunnel may begin at another than the studio's own.
+_THIS_COMPUTER = re.compile(r"(127\.0\.0\.1|localhost|\[::1\]):(?P<port>[0-9]{1,5})")
 _NO_TOKEN = "This needs the studio's token. Open the whole address that `woodshed studio` printed when it last started."
+
+
+def _cookie_name(request: Request) -> str:
+    """By the port that the browser sees, since it keeps one set of cookies for all of a host's ports."""
+    return f"woodshed-{request.headers.get('host', '').rpartition(':')[2]}"
 
 
 class Access:
@@ -33,20 +41,20 @@ class Access:
         self._app = app
         self._token = token
         self._ticket = ticket
-        self._hosts = (f"{LOOPBACK}:{port}", f"localhost:{port}")
-        self._cookie = f"woodshed-{port}"  # a browser keeps one set of cookies for all of a host's ports
+        self._port = port
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         refusal = self._refusal(request)
+        cookie = _cookie_name(request)
 
         async def send_protected(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
-                if not refusal and not self._is_token(request.cookies.get(self._cookie)):
-                    headers.append("set-cookie", f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Strict")
+                if not refusal and not self._is_token(request.cookies.get(cookie)):
+                    headers.append("set-cookie", f"{cookie}={self._token}; Path=/; HttpOnly; SameSite=Strict")
             await send(message)
 
         await (refusal or self._app)(scope, receive, send_protected)
@@ -55,14 +63,14 @@ class Access:
         head = [request.scope["raw_path"], request.scope["query_string"], *map(b"".join, request.headers.raw)]
         if sum(map(len, head)) > MAX_HEAD_BYTES:
             return PlainTextResponse(f"A request's address and headers may hold {MAX_HEAD_BYTES:,} bytes.", 431)
-        host = request.headers.get("host")
-        if host not in self._hosts:  # another site's name can be made to resolve to this computer
-            return PlainTextResponse(f"The studio answers only as {self._hosts[0]}.", 403)
+        host = request.headers.get("host", "")
+        if not _THIS_COMPUTER.fullmatch(host):  # another site's name can be made to resolve to this computer
+            return PlainTextResponse(f"The studio answers only as {LOOPBACK}:{self._port}, or through a tunnel.", 403)
         # A page on another port counts as the same site, so the browser would lend it the cookie.
         from_another_port = request.headers.get("sec-fetch-site") == "same-site"
         if from_another_port or request.headers.get("origin") not in (None, f"http://{host}"):
             return PlainTextResponse("The studio answers only its own pages.", 403)
-        given = (request.query_params.get("token"), request.cookies.get(self._cookie))
+        given = (request.query_params.get("token"), request.cookies.get(_cookie_name(request)))
         if self._redeem_ticket(request) or any(map(self._is_token, given)):
             return None
         return PlainTextResponse(_NO_TOKEN, 403)

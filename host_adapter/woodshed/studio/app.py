@@ -23,7 +23,7 @@ from ..jobs.edits import StaleEdit
 from . import live, media
 from .access import MAX_BODY_BYTES, Access
 from .rendering import in_words, render
-from .screens import folders, listen, new_run, run, runs, song, songs
+from .screens import disk, folders, listen, new_run, run, runs, song, songs
 from .web import Go, Page, Saved, Values
 from .work.limits import Absent, OutOfBounds
 from .work.studio import Studio
@@ -41,6 +41,8 @@ _SCREENS: dict[str, Screen] = {
     "/run": run.run,
     "/listen": listen.listen,
     "/runs": runs.runs,
+    "/disk": disk.disk,
+    "/tidy": disk.offer_tidy,
     "/media": media.media,
     "/take": listen.take,
     "/download": listen.download,
@@ -58,6 +60,7 @@ _FORMS: dict[str, Form] = {
     "/run/pause": run.pause,
     "/run/stop": run.stop,
     "/run/resume": run.resume,
+    "/run/tidy": disk.tidy,
     "/run/finish": run.finish,
     "/run/continue": run.continue_as_new,
     "/listen/compare": listen.compare,

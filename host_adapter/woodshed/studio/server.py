@@ -1,6 +1,7 @@
 """Listening on loopback until the studio is told to close."""
 
 import asyncio
+import os
 import secrets
 import socket
 import sys
@@ -21,6 +22,7 @@ from .app import application
 from .work.studio import Studio
 
 USUAL_PORT = 8733  # the same each time, so that a tab left open finds the studio again
+_TUNNEL_PORT = 8734  # which leaves the usual one to a studio at home
 
 
 class Server(uvicorn.Server):
@@ -86,6 +88,9 @@ def serve(
         with suppress(KeyboardInterrupt):
             print(f"{address}?token={token}", flush=True)
             print("The studio is at that address. Ctrl-C closes it, and runs carry on.", file=sys.stderr)
+            if "SSH_CONNECTION" in os.environ:
+                tunnel = f"ssh -L {_TUNNEL_PORT}:{LOOPBACK}:{port} THIS_MACHINE"
+                print(f"From your own computer, run `{tunnel}` and open it on port {_TUNNEL_PORT}.", file=sys.stderr)
             if browser:  # on a thread, since some browsers return only when they are closed
                 threading.Thread(target=webbrowser.open, args=(f"{address}?ticket={ticket}",), daemon=True).start()
             Server(studio, token, port, ticket).run([listener])

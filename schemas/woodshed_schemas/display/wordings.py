@@ -26,6 +26,8 @@ _IN_STUDIO = {
     "resume": "the Run screen",
     "evaluate": "`woodshed evaluate` in a terminal",
     "doctor": "`woodshed doctor` in a terminal",
+    "tidy": "a run's Tidy button",
+    "clear_cache": "`woodshed cache clear` in a terminal",
     "best": "the best step",
     "adapter": "the last step",
 }
@@ -47,6 +49,8 @@ def in_terminal(mention: Mention) -> str:
     kind, name, value = mention
     if kind == "setting":
         return flag(name) if value is None else shell_line(as_typed({name: value}))
+    if name == "clear_cache":
+        return "`woodshed cache clear`"
     if name == "describe":
         return "`woodshed label`"
     return in_python(mention) if name in ("best", "adapter") else f"`woodshed {name}`"

@@ -153,6 +153,15 @@ class RunFolder:
         return self.path / "best-waiting"
 
     @property
+    def record(self) -> Path:
+        """It has the last checkpoint's state.json, once the checkpoints have been tidied away."""
+        return self.path / "record"
+
+    @property
+    def is_tidied(self) -> bool:
+        return self.record.is_dir() and not self.checkpoints()
+
+    @property
     def kept_folder(self) -> Path:
         return self.path / "kept"
 
@@ -236,8 +245,7 @@ class RunFolder:
         self.write_settings(settings)
 
     def write_settings(self, settings: Settings) -> None:
-        stored = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
-        write_text(self.settings_file, json.dumps(stored, indent=2, default=str) + "\n")
+        write_text(self.settings_file, settings_text(settings))
 
     def read_settings(self) -> Settings:
         """The run's settings, with `out` wherever the folder now lies, and likewise what has moved along with it."""
@@ -272,6 +280,11 @@ class RunFolder:
                     now = os.path.normpath(self.path / os.path.relpath(before, values["out"]))
                     found |= {name: now} if os.path.exists(now) else {}
         return found
+
+
+def settings_text(settings: Settings) -> str:
+    stored = {"format_version": FORMAT_VERSION, "settings": settings.model_dump()}
+    return json.dumps(stored, indent=2, default=str) + "\n"
 
 
 def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:

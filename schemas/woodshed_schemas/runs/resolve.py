@@ -28,6 +28,8 @@ from .folder import OR_RESUME, RunFolder, stored_values
 from .kept_steps import choose, run_around
 from .local_model import model_in_file, model_in_folder
 from .migrations import former_defaults
+from .packed import is_pack, read_manifest
+from .places import found_elsewhere, refuse_missing
 from .planned_sample import trained_codes_model, with_planner
 from .reworking import check_rework
 from .starting_shape import LAYER_SETTINGS, SHAPE_SETTINGS, starting_shape
@@ -115,6 +117,9 @@ def _media_in(data: Path) -> list[str]:
         if data.suffix.lower() in (".json", *PLAYLISTS):  # the official dataset JSON
             return ["songs"]
         raise SettingsError(f"{data} is a file; give the folder that holds it, or an m3u playlist.", "data")
+    if is_pack(data):
+        items = read_manifest(data).inspection.items
+        return sorted({"pictures" if item.kind == "picture" else "songs" for item in items})
     return media_in(data)
 
 
@@ -161,7 +166,7 @@ def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings
         kinds = ", ".join(suffix[1:] for suffix in SUFFIXES[settings.medium])
         raise SettingsError(f"{sources.data} holds no {what} ({kinds} and others); choose a folder that does.", "data")
     labels = getattr(settings, "labels", None)
-    if labels and not os.path.exists(labels):
+    if labels and not os.path.exists(labels) and not is_pack(settings.data):
         raise SettingsError(f"The labels folder {labels} does not exist; check the path.", "labels")
     planner = getattr(settings, "preview_planner", None)
     if planner and settings.preview_every != 0:
@@ -280,6 +285,11 @@ def check_inside(run: Path, root: Path | None, argument: str) -> None:
         raise SettingsError(f"{run} lies outside the output root {root}; choose a folder inside it.", argument)
 
 
+def is_reserved(name: str) -> bool:
+    """Whether some system can't give a file this name, or takes it for more than a name."""
+    return bool(_RESERVED.fullmatch(name) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', name))
+
+
 def check_output(out: Path | None, root: Path | None = None) -> Path:
     """Refuse an output folder that exists, that some system can't name, or that lies outside `root`."""
     if out is None:
@@ -287,7 +297,7 @@ def check_output(out: Path | None, root: Path | None = None) -> Path:
     check_inside(out, root, "out")
     check_unused(out, OR_RESUME)
     for part in (path.name for path in (out, *out.parents) if not os.path.exists(path)):
-        if _RESERVED.fullmatch(part) or re.search(r'[<>:"|?*\\\x00-\x1f]|[. ]$', part):
+        if is_reserved(part):
             raise SettingsError(f"The name {part!r} is reserved or invalid on Windows; choose another.", "out")
     return out
 
@@ -332,17 +342,16 @@ def continuation(run: RunFolder, changes: Mapping[str, Any], hub_files: HubFiles
     given = {name: value for name, value in changes.items() if value is not None}
     if given.keys() & set(LENGTHS):
         values |= dict.fromkeys(LENGTHS)
-    if "data" not in given and not os.path.exists(before.data):
-        raise SettingsError(
-            f"{before.data}, which this run trains on, does not exist; put it back, or give its new place with "
-            + setting("data")
-            + ".",
-            "data",
-        )
+    if run.is_tidied and "init_adapter" not in given:
+        start = setting("init_adapter" if isinstance(before, SongSettings) else "model")
+        problem = f"{run.path} was tidied, so it has no checkpoint to go on from"
+        raise SettingsError(f"{problem}; train a new run that starts from its result, with " + start + ".", "run")
+    refuse_missing(run, before, given)
     after = resolve_settings(values | given, hub_files)
     changed = _making_a_new_run(before, after)
     refuse_fixed(type(after), changed)
     if after.out == before.out:
+        changed = [name for name in changed if name not in found_elsewhere(before, after)]
         if changed:
             raise SettingsError(
                 "Changing "

@@ -204,3 +204,12 @@ def test_another_user_who_asks_first_neither_gets_in_nor_spends_the_address(monk
     assert client.get("/?ticket=once").status_code == 403
     monkeypatch.setattr(access, "is_this_user", lambda client, server: True)
     assert client.get("/?ticket=once").text == "inside"
+
+
+def test_the_studio_works_through_a_tunnel_from_another_local_port():
+    browser = TestClient(access.Access(PlainTextResponse("inside"), TOKEN, 8733, None), "http://localhost:9000")
+    assert browser.get("/").status_code == 403
+    assert browser.get(f"/?token={TOKEN}").text == "inside"
+    assert list(browser.cookies) == ["woodshed-9000"], "a studio at home, on 8733, would lose its own cookie"
+    assert browser.post("/", headers={"origin": "http://localhost:9000"}).text == "inside"
+    assert browser.post("/", headers={"origin": "http://localhost:8733"}).status_code == 403

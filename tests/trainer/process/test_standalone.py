@@ -98,3 +98,15 @@ def test_a_finished_run_that_was_moved_names_its_files_where_they_lie_now(alone,
     moved = job.run.path.rename(tmp_path / "moved")
     again = subprocess.run([*script.args[:3], "--spec", moved / "settings.json"], capture_output=True, text=True)
     assert json.loads(again.stdout.partition(":")[2])["adapter"] == str(moved / "adapter")
+
+
+def test_a_step_of_the_clock_leaves_the_script_within_reach(alone, monkeypatch):
+    script, job = alone
+    real = psutil.Process.create_time
+    monkeypatch.setattr(psutil.Process, "create_time", lambda process: real(process) + 3600)
+    job.pause()
+    eventually(lambda: script.status() == psutil.STATUS_STOPPED)
+    assert woodshed.status(job.run).state == "paused"
+    job.stop()
+    eventually(lambda: script.status() != psutil.STATUS_STOPPED)
+    assert job.run.stop_file.exists()

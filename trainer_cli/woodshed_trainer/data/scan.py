@@ -5,13 +5,17 @@ from collections.abc import Collection
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import action, listed, setting
 from woodshed_schemas.protocol.items import Inspection
+from woodshed_schemas.runs.packed import is_pack
 from woodshed_schemas.settings import DdpmSettings, Settings, SongSettings
 
 from ..runtime.watch import Watch
+from .packed import packed_items
 
 
 def scan(settings: Settings, watch: Watch, kept: Collection[str] = ()) -> Inspection:
     """Each reader is imported on demand, since each brings its own decoders."""
+    if is_pack(settings.data):
+        return packed_items(settings)
     if isinstance(settings, SongSettings):
         from .songs.scan import scan_songs
 

@@ -48,3 +48,5 @@ class Family(Generic[S, L, E]):
     doctor: type[DoctorHooks[S, L]]
     # Fills an empty folder with the sum of these adapters at these strengths. None where a run makes no adapter.
     blend: Callable[[Terms[S], Export[S], Path], None] | None = None
+    # The part of `encode` that reads the user's files, where the rest is slow or depends on what fits a machine.
+    encode_items: Callable[[Assignment[S, L], Cache], None] | None = None

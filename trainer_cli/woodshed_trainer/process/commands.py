@@ -89,6 +89,13 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     )
 
 
+def gather(values: Values, watch: Watch) -> BaseModel:
+    settings = resolve_settings(values, hub_files)
+    from ..setup import gathering
+
+    return gathering.gather(settings, watch)
+
+
 def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     request = with_words_read(resolve_sample(values, hub_files), watch)
     refuse_early(request)
@@ -135,6 +142,7 @@ COMMANDS: dict[str, Command] = {
     "label": _in_module(".labelling"),
     "plan": plan,
     "prepare": prepare,
+    "gather": gather,
     "sample": sample,
     "compare": compare,
     "evaluate": evaluate,
@@ -143,6 +151,7 @@ COMMANDS: dict[str, Command] = {
     "hub-adapter": _in_module("..storage.hub_adapter"),
     "hub-files": lambda values, watch: HubListing(files=list(hub_files(values["repo"]))),
     "cache": _in_module("..storage.cache_folder"),
+    "stores": _in_module("..storage.stores"),
     "convert": _in_module("..data.converting"),
     "doctor": _in_module("..doctor.machine"),
     "demo": _in_module(".demo"),

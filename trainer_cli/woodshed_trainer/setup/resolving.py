@@ -86,6 +86,16 @@ def resolve(
     settings: Settings, watch: Watch, ranks: Ranks, saved: Saved = NEW, *, devices: int = 0, fp32: bool = False
 ) -> Setup:
     """It downloads only configs, so all that it refuses is refused early. `devices` are the ranks, unless given."""
+    start, located = start_of(settings, watch, ranks, saved, devices=devices, fp32=fp32)
+    guess = Guesser(settings, watch)
+    setup = fit_to_machine(start, located, guess, None, watch, ranks)
+    _check_disk(setup, watch)
+    return replace(setup, unheard=ranks.gather(guess.unheard)[0])
+
+
+def start_of(
+    settings: Settings, watch: Watch, ranks: Ranks, saved: Saved, *, devices: int = 0, fp32: bool = False
+) -> tuple[Start, Located[Any]]:
     used = Devices(devices, devices) if devices else Devices(ranks.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     dismiss_players()  # before the free memory is measured
     kernels.keep_in(settings.cache)
@@ -105,10 +115,7 @@ def resolve(
     if fp32:
         dtypes = precision.widened(dtypes)
     start = Start(settings, family, selection, dtypes, precision.hardware_for(dtypes, settings, watch), used, saved)
-    guess = Guesser(settings, watch)
-    setup = fit_to_machine(start, located, guess, None, watch, ranks)
-    _check_disk(setup, watch)
-    return replace(setup, unheard=ranks.gather(guess.unheard)[0])
+    return start, located
 
 
 def _located(settings: Settings, parts: Parts | None, watch: Watch, ranks: Ranks) -> Located[Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from woodshed_schemas.models.adapter_header import describe
 from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.packed import is_pack, read_manifest
 from woodshed_schemas.settings import Settings, SongSettings
 
 from ..families.song_settings import starting_adapter
@@ -25,6 +26,8 @@ def inherited(settings: Settings, items: Sequence[Item], saved: RunRecord | None
     if saved:
         return saved.inherited
     path = _path(settings)
+    if path and is_pack(settings.data) and path.is_relative_to(settings.data):
+        return read_manifest(settings.data).inherited
     return trained_digests(path, items, settings.data) if path else None
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.messages import action
 from woodshed_schemas.protocol.items import Item, Timing
+from woodshed_schemas.runs.packed import pack_of, read_manifest
 from woodshed_schemas.userfiles.lyrics.rows import sung_rows
 
 from ..data.songs.facts import FactCache
@@ -153,6 +154,7 @@ class Timer:
         self.model = locating.chosen(model)
         self._watch = watch
         self._facts = FactCache(cache_folder, watch.check)
+        self._packed: dict[Path, dict[str, Timing]] = {}
         self._identity = self.model
         if os.path.isdir(self.model):
             self._identity = fingerprint(sorted(Path(self.model).glob("*.safetensors")), watch, cache_folder)
@@ -161,7 +163,13 @@ class Timer:
         return _METHOD, self._identity, item.digest, _words(item), item.language
 
     def known(self, item: Item) -> Timing | None:
-        return self._facts.read(Timing, self._key(item))
+        pack = pack_of(item)
+        if pack is None:
+            return self._facts.read(Timing, self._key(item))
+        # A song that stayed behind was heard before the run left, or can't be heard at all.
+        if pack not in self._packed:
+            self._packed[pack] = read_manifest(pack).timings
+        return self._packed[pack].get(item.name, Timing(outcome="untimed"))
 
     def last_heard(self, item: Item) -> Timing | None:
         """By whichever model."""

@@ -1,18 +1,17 @@
 """Deciding what a checkpoint means under the present data, model and settings."""
 
 import json
-import os
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import action, setting
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.folder import RunFolder
+from woodshed_schemas.runs.places import input_settings, is_absent
 from woodshed_schemas.runs.resolve import refuse_fixed
 from woodshed_schemas.settings import Settings
-from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, settings_with
+from woodshed_schemas.settings.changes import REMEASURED, Change, change_of, changed_in_place, settings_with
 
 from ..runtime.watch import Watch
 from .carrying import Carried, Keeping
@@ -34,13 +33,10 @@ def _as_stored(settings: Settings) -> dict[str, Any]:
 def changed_settings(record: RunRecord, settings: Settings) -> set[str]:
     """Those of the recipe: where things lie, and on what machine, is no part of it."""
     differing = {name for name, value in _as_stored(settings).items() if record.settings.get(name, value) != value}
-    if "labels" in differing and _has_moved(record.settings["labels"], getattr(settings, "labels", None)):
-        differing.remove("labels")  # what it holds is compared instead
+    places = differing.intersection(input_settings(type(settings)))
+    # What has only moved is compared by what it holds.
+    differing -= {name for name in places if is_absent(record.settings[name]) and getattr(settings, name)}
     return differing - set(settings_with(type(settings), Change.IN_PLACE, Change.ORIGIN))
-
-
-def _has_moved(before: str | None, now: Path | None) -> bool:
-    return bool(before and now and not os.path.exists(before))
 
 
 def changes_since(record: RunRecord, settings: Settings) -> set[Change]:
@@ -175,6 +171,13 @@ def _check_split(saved: RunRecord, record: RunRecord, watch: Watch) -> None:
 
 def record_settings(run: RunFolder, settings: Settings) -> None:
     """Keep what was changed in place. Call it once nothing refuses that, so that a mistake leaves no trace."""
+    if run.settings_file.exists():
+        stored = run.read_settings()
+        record_places(run, stored.model_copy(update=changed_in_place(stored, settings)))
+
+
+def record_places(run: RunFolder, settings: Settings) -> None:
+    """Keep the new place of a model too. Call it once that has proved to be the same model."""
     if run.settings_file.exists() and run.read_settings() != settings:
         run.write_settings(settings)
 

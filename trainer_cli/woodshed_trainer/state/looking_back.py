@@ -14,7 +14,8 @@ DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError)  # what rea
 
 def latest_record(folder: Path) -> RunRecord | None:
     """The newest that can be read, of a run or of a lone checkpoint."""
-    for checkpoint in (*reversed(RunFolder(folder).checkpoints()), folder):
+    run = RunFolder(folder)
+    for checkpoint in (*reversed(run.checkpoints()), run.record, folder):
         with suppress(*DAMAGED):
             if is_readable(checkpoint / "state.json"):
                 return read_state(checkpoint)

@@ -17,9 +17,11 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from woodshed_schemas.errors import WoodshedError, write_cause
+from woodshed_schemas.errors import SettingsError, WoodshedError, write_cause
 from woodshed_schemas.files import new_file
 from woodshed_schemas.messages import setting
+from woodshed_schemas.protocol.items import Item
+from woodshed_schemas.runs.packed import ENCODINGS, pack_of
 
 from ..runtime.hardware import release_memory
 from ..runtime.watch import Watch
@@ -57,6 +59,10 @@ def _writing(entry: Path) -> Iterator[None]:
         ) from error
 
 
+def _file_name(made_from: object) -> str:
+    return f"{hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:32]}.safetensors"
+
+
 def _checksum(tensors: Tensors) -> str:
     value = 0
     for name in sorted(tensors):
@@ -67,6 +73,7 @@ def _checksum(tensors: Tensors) -> str:
 @dataclass(frozen=True)
 class Entry:
     path: Path
+    is_packed: bool = False  # it came with a run, in place of the file that it could be made again from
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> torch.Tensor:
         """A tensor, or only its rows from `start` to `stop`."""
@@ -119,11 +126,21 @@ class Cache:
         self.watch = watch
         require_folder(self.folder)
         self.encoded = self.reused = 0
+        self.of_items: dict[str, Entry] = {}  # those that a packed run takes along, by their names there
 
     def entry(self, kind: str, *made_from: object) -> Entry:
         """`made_from` is everything that the content depends on: digests, text, model, precision, method."""
-        key = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:32]
-        return Entry(self.folder / kind / f"{key}.safetensors")
+        return Entry(self.folder / kind / _file_name(made_from))
+
+    def of_item(self, item: Item, entry: Entry, *made_from: object) -> Entry:
+        """`entry`, which only the item's file can give, or else what was packed in that file's place.
+
+        `made_from` leaves out the precision, since another machine has to make do with the encodings that it is given.
+        """
+        name = _file_name([entry.path.parent.name, item.digest, *made_from])
+        pack = pack_of(item)
+        self.of_items[name] = Entry(pack / ENCODINGS / name, is_packed=True) if pack else entry
+        return self.of_items[name]
 
     def _missing(self, work: Iterable[Task]) -> list[Task]:
         """One task for each entry that is absent or damaged. The others are counted as reused."""
@@ -132,6 +149,10 @@ class Cache:
         for task in tasks:
             self.watch.check()
             if not task.entry.is_whole():
+                if task.entry.is_packed:
+                    problem = f"This run was packed without {task.source}, and has no whole encoding of it"
+                    remedy = "unpack it again, or give the folder that holds it with " + setting("data")
+                    raise SettingsError(f"{problem} for this model and these settings; " + remedy + ".", "data")
                 if os.path.exists(task.entry.path):
                     self.watch.warn(f"The cached encoding of {task.source} was damaged, and is being made again.")
                 queue.append(task)

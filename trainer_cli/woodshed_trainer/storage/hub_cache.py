@@ -16,6 +16,7 @@ from huggingface_hub.utils import WeakFileLock
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import rename, write_text
 
+LISTINGS = "woodshed-listings"
 SPARE = "spare-"  # before an ETag, it names a second part and its lock, for when the first's holder is frozen
 
 
@@ -57,7 +58,7 @@ class RepoCache:
         return isinstance(try_to_load_from_cache(self.repo, name, revision=commit), str)
 
     def _listing_file(self, commit: str) -> Path:
-        return self.folder / "woodshed-listings" / f"{commit}.json"
+        return self.folder / LISTINGS / f"{commit}.json"
 
     def remember(self, listing: Listing) -> None:
         """A commit's files never change, so from now on it takes no connection to tell what a snapshot lacks."""

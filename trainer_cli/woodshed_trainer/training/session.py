@@ -8,8 +8,10 @@ import torch
 
 from woodshed_schemas.events import Done, Songs, Stopped
 from woodshed_schemas.files import recover
+from woodshed_schemas.messages import given
 from woodshed_schemas.protocol.items import main_versions
 from woodshed_schemas.runs.folder import SPENT, RunFolder
+from woodshed_schemas.runs.places import machine_limits
 from woodshed_schemas.settings import Settings, SongSettings
 
 from ..runtime import hardware
@@ -62,6 +64,7 @@ def _start(
         ranks.lead(lambda: continuing.record_settings(run, settings))
         _tell_songs(setup, watch)
         state, stepper = _opened(setup, run, watch, ranks, began, given_up)
+        ranks.lead(lambda: continuing.record_places(run, settings))
     except Stop:
         progress = found[1].progress if found else checkpoints.Progress()
         checkpoint = str(found[0]) if found else None
@@ -115,6 +118,11 @@ def _note_machine(setup: Setup, ranks: Ranks, watch: Watch) -> None:
             f"This run has used {before} CPU threads and now has {threads}, "
             "so its weights will differ from an unbroken run's by rounding."
         )
+    if found and found[1].settings.get("out") != str(setup.settings.out):  # it was copied, perhaps from elsewhere
+        limits = machine_limits(setup.start.settings)
+        inherited = {name: value for name, value in limits.items() if str(found[1].settings.get(name)) == str(value)}
+        if inherited:
+            watch.note("This run keeps the limits that it had where it was saved: " + given(inherited) + ".")
     if ranks.size > 1 and kind == "cuda" and ranks.leads:
         warn_of_slow_links(watch)
 

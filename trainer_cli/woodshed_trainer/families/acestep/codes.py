@@ -132,7 +132,9 @@ class SongCodes:
 
     def entry(self, item: Item) -> Entry:
         """It holds `codes`."""
-        return self.encodings.cache.entry("acestep-codes", self.encodings.latents(item).path.stem, self._digest)
+        cache = self.encodings.cache
+        entry = cache.entry("acestep-codes", self.encodings.latents(item).path.stem, self._digest)
+        return cache.of_item(item, entry, self.encodings.digests.vae, self._digest)
 
     def fill(self, items: Sequence[Item]) -> None:
         encodings = self.encodings

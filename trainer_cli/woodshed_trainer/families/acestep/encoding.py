@@ -66,7 +66,8 @@ class Encodings:
     def latents(self, item: Item) -> Entry:
         """The posterior's `mean` and `std`, so that each use draws afresh. They are stored as float32."""
         rounded = [] if self.hardware.encoding == torch.float32 else [str(self.hardware.encoding)]
-        return self.cache.entry("acestep-latents", item.digest, item.kind, self.digests.vae, *rounded)
+        entry = self.cache.entry("acestep-latents", item.digest, item.kind, self.digests.vae, *rounded)
+        return self.cache.of_item(item, entry, self.digests.vae)
 
     def _embedding(self, text: Text) -> Entry:
         return self.cache.entry("acestep-text", text, self.digests.text_encoder, self.hardware.float_precision)

@@ -59,6 +59,10 @@ def encode(assignment: AceStepAssignment, cache: Cache) -> Encoded:
     return Encoded(encodings, hints, planned)
 
 
+def encode_items(assignment: AceStepAssignment, cache: Cache) -> None:
+    AceStepCosts(assignment).encodings(cache).fill_latents(assignment.items)
+
+
 def export_checkpoint(source: Export[AceStepSettings], folder: Path, step: int) -> None:
     recipe = adapter_recipe(source.settings)
     if source.without_base and not recipe.needs_bases:
@@ -75,6 +79,7 @@ FAMILY = Family(
     costs=AceStepCosts,
     fingerprint=fingerprint,
     encode=encode,
+    encode_items=encode_items,
     load=AceStep,
     sample=sample.sample,
     export_checkpoint=export_checkpoint,

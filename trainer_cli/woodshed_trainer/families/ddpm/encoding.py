@@ -24,7 +24,8 @@ class Encodings:
     cache: Cache
 
     def entry(self, item: Item) -> Entry:
-        return self.cache.entry("pictures", item.digest, self.canvas, self.resize_mode)
+        entry = self.cache.entry("pictures", item.digest, self.canvas, self.resize_mode)
+        return self.cache.of_item(item, entry, self.canvas, self.resize_mode)
 
     def encode(self, items: Sequence[Item]) -> None:
         self.cache.fill({Task(self.entry(item), item.name): item for item in items}, lambda: self._resize)

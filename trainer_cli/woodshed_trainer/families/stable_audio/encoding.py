@@ -92,7 +92,9 @@ class Encodings:
 
     def song_entry(self, item: Item | None, polarity: int = 1) -> Entry:
         precision = (self.hardware.float_precision, self.settings.base_precision)
-        return self.cache.entry("stable-audio-latents", item and item.digest, polarity, self._made_by["vae"], precision)
+        vae = self._made_by["vae"]
+        entry = self.cache.entry("stable-audio-latents", item and item.digest, polarity, vae, precision)
+        return self.cache.of_item(item, entry, polarity, vae) if item else entry
 
     def text_entry(self, prompt: str) -> Entry:
         made_by = (self._made_by["text_encoder"], self.layout.text_tokens, self.hardware.float_precision)
