@@ -12,6 +12,7 @@ from tests.trainer.conftest import named, stop_at, write_tune
 from tests.trainer.devices.journey import FAMILIES, tiny_settings, warnings_in
 from tests.travel.support import resumed, trained, weights
 from woodshed.jobs.packing import pack, unpack
+from woodshed.jobs.tidying import tidy
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Timing
 from woodshed_schemas.runs.folder import RunFolder
@@ -116,6 +117,7 @@ def arrived(songs, tmp_path, monkeypatch):
 def test_packed_encodings_serve_another_precision_and_what_needs_the_songs_asks_for_them(arrived, monkeypatch):
     other = RunFolder(arrived.with_name("other"))
     other.claim(continuation(RunFolder(arrived), {"out": other.path, "trigger": "new"}, no_hub))
+    other.status_file.write_text('{"state": "stopped"}')
     with pytest.raises(SettingsError) as refusal:
         resumed(other.path)
     assert as_printed(refusal.value).startswith("Changing --trigger needs the files themselves")
@@ -129,6 +131,7 @@ def test_packed_encodings_serve_another_precision_and_what_needs_the_songs_asks_
     monkeypatch.setattr(precision, "hardware_for", encoding_otherwise)
     damaged = shutil.copytree(arrived, arrived.with_name("damaged"))
     assert resumed(arrived)[-1].event == "done"
+    assert "encodings" not in [saving.path.name for saving in tidy(arrived).savings], "the other runs train on them"
     next((arrived / "packed" / "encodings").iterdir()).write_bytes(b"")
     with pytest.raises(SettingsError, match=r"packed without \d.wav.*unpack it again"):
         resumed(damaged)

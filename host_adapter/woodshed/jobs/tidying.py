@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder, remove_folder, rename
 from woodshed_schemas.messages import action
 from woodshed_schemas.protocol.disk import Saving, Tidying
@@ -54,9 +54,22 @@ def _plan(run: RunFolder, state: str) -> Tidying:
     going = dict.fromkeys(run.checkpoints(), "a checkpoint, with the optimizer's state")
     for pattern, what in _BESIDES_CHECKPOINTS.items():
         going |= dict.fromkeys(sorted(run.path.glob(pattern)), what)
+    encodings = run.path / PACKED / ENCODINGS
+    if encodings in going and _lends_encodings(run):
+        del going[encodings]
     savings = [Saving(path=path, bytes=bytes_in(path), what=what) for path, what in going.items() if _is_own(run, path)]
     savings += _copies(run)
     return Tidying(run=run.path, savings=savings, bytes=sum(saving.bytes for saving in savings), loss=_loss(run))
+
+
+def _lends_encodings(run: RunFolder) -> bool:
+    """Whether a run beside it, made by extending it, still has to train on what this one travelled with."""
+    for file in run.path.parent.glob("*/settings.json"):
+        other = RunFolder(file.parent)
+        with suppress(WoodshedError):
+            if other.read_settings().data == run.path / PACKED and status(other).state != "done":
+                return True
+    return False
 
 
 def _is_own(run: RunFolder, path: Path) -> bool:
