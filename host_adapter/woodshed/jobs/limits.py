@@ -7,9 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError, why_unwritten
+from woodshed_schemas.messages import setting
+from woodshed_schemas.models.few_step import few_step_model
+from woodshed_schemas.protocol.requests import SampleRequest
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import detect_family
-from woodshed_schemas.settings import FAMILIES, Settings
+from woodshed_schemas.settings import FAMILIES, Settings, StableAudioSettings
 from woodshed_schemas.settings.paths import model_settings, path_settings, read_beside
 from woodshed_schemas.userfiles.walking import confinement
 
@@ -18,6 +21,10 @@ from .links import MAX_FILES, TooManyFiles, way_out
 from .overview import RUN_DEPTH, is_run
 
 SAMPLES = "samples"  # the folder of a run in which the tools keep what they play
+# These have no short names, since nobody trains them, but they pass wherever their bases' short names do.
+_OFFICIAL_DISTILLED = {
+    few_step_model("stable_audio", repo) for repo in StableAudioSettings.short_names.values() if repo
+}
 
 
 def _real(path: Place) -> Path:
@@ -125,6 +132,21 @@ class Limits:
         for part in filter(os.path.lexists, read_beside(path)):
             self._check_beside(part, argument)
         return str(path)
+
+    def check_fast(self, request: SampleRequest) -> None:
+        """The few-step model was found and not named, so it may lie anywhere, or be a download that is not listed."""
+        model = request.codes_model or request.model
+        if not request.fast or (self.models is None and model in _OFFICIAL_DISTILLED):
+            return
+        short_names = {repo: name for kind in FAMILIES.values() for name, repo in kind.short_names.items()}
+        try:
+            self.model(model if model in (self.models or ()) else short_names.get(model, model), "fast")
+        except SettingsError:
+            # A path is not given, so that nothing is learned about what lies outside.
+            which = "beside this run's model" if os.path.isabs(model) else model
+            remedy = "leave " + setting("fast") + " out, or have that model allowed. "
+            message = f"The few-step model {which} may not be used here; " + remedy + self.describe()
+            raise SettingsError(message, "fast") from None
 
     def _listed_as_stored(self) -> list[str]:
         """A listed folder may hold its model further down, and that is the path which a run stores."""

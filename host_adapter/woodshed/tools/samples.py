@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from woodshed_schemas.errors import SettingsError
-from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.requests import Written
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_sample
-from woodshed_schemas.settings import FAMILIES
 
 from ..jobs.limits import SAMPLES
 from ..jobs.records import digest
@@ -57,19 +55,8 @@ class Samples:
             request = resolve_sample({**values, "adapter": run.path, "out": out}, self._bench.limits.hub_files)
         except SettingsError as error:
             raise SettingsError(str(error), "job_id" if error.argument == "adapter" else error.argument) from None
-        if request.fast:
-            self._check_few_step_model(request.codes_model or request.model)
+        self._bench.limits.check_fast(request)
         return request.model_dump(exclude_unset=True)
-
-    def _check_few_step_model(self, model: str) -> None:
-        """It was found and not named, so it may lie anywhere, or be a download that the host did not list."""
-        short_names = {repo: name for kind in FAMILIES.values() for name, repo in kind.short_names.items()}
-        limits = self._bench.limits
-        try:
-            limits.model(model if model in (limits.models or ()) else short_names.get(model, model), "fast")
-        except SettingsError:
-            problem = f"This server may not use the few-step model {model}"
-            raise SettingsError(problem + "; leave " + setting("fast") + " out.", "fast") from None
 
     def _play(self, task: Task, run: RunFolder, values: dict[str, Any]) -> Written:
         return self._bench.ask(task, "sample", self._request(run, values), Written)

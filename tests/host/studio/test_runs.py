@@ -12,7 +12,7 @@ import woodshed
 from tests.host.cli.support import reaches, until
 from tests.host.scripted import posix
 from tests.host.studio.support import studio_command, visiting, words
-from tests.support import no_hub
+from tests.support import REFERENCE, no_hub
 from woodshed.cli.parser import parse
 from woodshed.jobs.timeline import timeline_of
 from woodshed.studio.work.form import checked_settings, equal_command
@@ -155,6 +155,19 @@ def test_listen_passes_on_the_choice_of_fast_with_the_tempo_key_and_language(vis
     assert (played.model, played.bpm, played.keyscale, played.language) == ("acestep-turbo", 96, "A minor", "fr")
 
 
+def test_fast_plays_a_neighbour_outside_the_allowed_folders_only_if_it_is_offered(root, album, monkeypatch):
+    base, turbo = (REFERENCE / "acestep" / "checkpoints" / f"acestep-v15-{name}" for name in ("base", "turbo"))
+    stored_run(root, album, [], model=base).kept(10).mkdir(parents=True)
+    monkeypatch.setattr(Studio, "ask", lambda *asked: EMPTY)
+    form = {"run": "night", "steps_kept": "10", "fast": "true"}
+    with visiting(Studio(root, [album], [base])) as visitor:
+        refusal = visitor.send_form("/listen/compare", **form)
+        assert refusal["argument"] == "fast" and turbo.name not in str(refusal)
+    with visiting(Studio(root, [album], [base, turbo])) as visitor:
+        assert "go" in visitor.send_form("/listen/compare", **form)
+        visitor.settle()
+
+
 def test_a_comparison_that_lacks_a_take_fails_and_shows_the_rest(visitor, root, album, monkeypatch):
     stored_run(root, album, []).kept(10).mkdir(parents=True)
     asked = []
@@ -229,9 +242,9 @@ def test_a_resume_that_was_refused_for_changed_labels_offers_to_carry_on_with_th
     assert "folk" in (settings.labels / "labels.csv").read_text("utf-8")
 
 
-def stored_run(root, album, events):
+def stored_run(root, album, events, **settings):
     run = RunFolder(root / "night")
-    run.claim(resolve_settings({"data": album, "out": run.path}, no_hub))
+    run.claim(resolve_settings({"data": album, "out": run.path, **settings}, no_hub))
     run.events_file.write_text("".join(event.as_json() + "\n" for event in events))
     run.status_file.write_text(json.dumps({"state": "stopped", "global_step": 20_000, "total_steps": 20_000}))
     return run

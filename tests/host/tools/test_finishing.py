@@ -103,6 +103,13 @@ def test_a_fast_sample_downloads_no_model_that_the_host_does_not_list(open_box, 
         assert asked.pop()["model"] == "acestep-turbo"
 
 
+def test_stable_audios_distilled_model_passes_where_its_base_does_by_default(open_box, root, songs, asked):
+    finished(root / "done", songs, model="stable-audio")
+    assert use(open_box(models=["stable-audio"]), "make_sample", fast=True)["argument"] == "fast"
+    assert "path" in use(open_box(), "make_sample", fast=True)
+    assert asked.pop()["model"] == "stabilityai/stable-audio-3-small-music"
+
+
 def test_a_run_on_songs_that_may_no_longer_be_read_is_not_extended(open_box, done, root):
     assert "data must lie inside" in use(open_box(allow=[]), "extend_job")["error"]
     assert not (root / "done-2").exists()

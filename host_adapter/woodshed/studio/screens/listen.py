@@ -235,7 +235,7 @@ def compare(studio: Studio, values: Values) -> Go:
         request.pop("seconds", None)  # a recording has a length of its own
     elif isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
         request.setdefault("seconds", settings.preview_seconds)
-    resolve_compare(request, studio.limits.hub_files)
+    studio.limits.check_fast(resolve_compare(request, studio.limits.hub_files).sample)
     others = dict(map(studio.run_named, values.file_names("others")))
     for other in others.values():
         studio.limits.playable(other)
