@@ -15,6 +15,7 @@ from woodshed_schemas.errors import Exit, SettingsError
 from woodshed_schemas.events import REQUESTED, Error
 from woodshed_schemas.messages import counted
 from woodshed_schemas.protocol.report import Summary
+from woodshed_schemas.runs.any_adapter import is_hub_id
 from woodshed_schemas.runs.folder import FINAL_STATES, Refusal, RunFolder
 from woodshed_schemas.runs.kept_steps import kept_steps, listed
 from woodshed_schemas.runs.remedies import ResumeRefused
@@ -28,7 +29,7 @@ from ..jobs.overview import describe
 from ..jobs.refusals import remedy_of
 from ..jobs.result import Result
 from .listing import offer_finish
-from .progress import job_progress
+from .progress import job_progress, side_progress
 from .refusals import worded
 from .screen import command_line, complain, near, place, print_json, say
 
@@ -38,12 +39,22 @@ _VERDICT_STYLES = {"learned": "bold green", "unmeasured": "bold"}
 def train(
     as_json: bool, resume: str | None = None, detach: bool = False, python: str | None = None, **values: Any
 ) -> Exit:
-    values = with_hub_adapters(values, python)
-    if resume and (run := _begun(asked := resolve_settings(values, hub_lister(python)), python)):
+    values = _with_adapter_here(values, python)
+    asked = resolve_settings(values, hub_lister(python)) if resume else None
+    run = _begun(asked, python) if asked else None
+    if asked and run:
         if woodshed.status(run).state == "done" and not run.lacks_results():
             return _follow(lambda: woodshed.attach(run), as_json, python, last_only=True)
         return _resume(run.path, as_json, detach, python, **in_place_values(asked))
     return _run(lambda: woodshed.start(**values, detach=detach, python=python), as_json, detach, python)
+
+
+def _with_adapter_here(values: dict[str, Any], python: str | None) -> dict[str, Any]:
+    """There is no job yet whose progress could show its download."""
+    if not is_hub_id(values.get("init_adapter")):
+        return values
+    with side_progress() as on_event:
+        return with_hub_adapters(values, python, on_event)
 
 
 def _begun(asked: Settings, python: str | None) -> RunFolder | None:
@@ -57,7 +68,7 @@ def _begun(asked: Settings, python: str | None) -> RunFolder | None:
 
 
 def resume(run: str, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:
-    return _resume(place(run, "run"), as_json, detach, python, **changes)
+    return _resume(place(run, "run"), as_json, detach, python, **_with_adapter_here(changes, python))
 
 
 def _resume(run: Path, as_json: bool, detach: bool, python: str | None, **changes: Any) -> Exit:

@@ -32,13 +32,15 @@ def sample(
     *, python: Place | None = None, on_event: OnEvent = None, cancel: Cancel = None, **request: Unpack[SampleKeywords]
 ) -> Written:
     """Write audio or a picture to `out`. The keywords are SampleRequest's fields."""
-    values = sample_values(request, python, cancel)
+    values = sample_values(request, python, on_event, cancel)
     return ask("sample", values, Written, python=python, on_event=on_event, cancel=cancel)
 
 
-def sample_values(request: Mapping[str, Any], python: Place | None, cancel: Cancel) -> dict[str, Any]:
+def sample_values(
+    request: Mapping[str, Any], python: Place | None, on_event: OnEvent, cancel: Cancel
+) -> dict[str, Any]:
     """What a trainer is asked, once all that needs no trainer has been refused."""
-    local = with_hub_adapters(request, python, cancel=cancel)
+    local = with_hub_adapters(request, python, on_event, cancel)
     resolved = resolve_sample(local, hub_lister(python, cancel))
     refuse_early(resolved)
     return resolved.model_dump(exclude_unset=True)

@@ -55,7 +55,7 @@ class Player:
 
     def sample(self, *, on_event: OnEvent = None, cancel: Cancel = None, **request: Unpack[SampleKeywords]) -> Written:
         """As `woodshed.sample`."""
-        values = sample_values(request, self._python, cancel)
+        values = sample_values(request, self._python, on_event, cancel)
         return self.ask("sample", values, Written, on_event=on_event, cancel=cancel)
 
     def close(self) -> None:

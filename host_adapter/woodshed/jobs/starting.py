@@ -110,7 +110,7 @@ def resume(
     host = None
     try:
         host = HostOptions.checked(**options)
-        changes = host.values(config, changes)
+        changes = with_hub_adapters(host.values(config, changes), host.python, cancel=cancel)
         return _resume(folder, host, options.keys(), changes, hub_lister(host.python, cancel))
     except LibrariesMissing:
         raise

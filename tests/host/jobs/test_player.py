@@ -7,6 +7,8 @@ import threading
 import psutil
 import pytest
 
+from benchmarks.loopback_hub import files_in
+from tests.hub import serving
 from tests.support import REFERENCE
 from woodshed import CommandStopped, Player, SettingsError
 from woodshed.guard.tree import alive
@@ -63,7 +65,7 @@ def test_it_stays_warm_through_a_refusal_and_a_cancel_and_starts_again_after_a_c
 
 
 @pytest.mark.slow
-def test_it_lets_go_when_it_is_idle_or_a_run_begins():
+def test_it_leaves_when_it_is_idle_or_a_run_begins():
     with Player(idle_minutes=0.01) as player:
         wait_until_gone(started(player))
     with Player() as player:
@@ -83,3 +85,14 @@ def test_it_goes_with_a_host_that_is_killed():
         process = psutil.Process(int(host.stdout.readline()))
         host.kill()
     wait_until_gone(process)
+
+
+@pytest.mark.slow
+def test_a_hub_adapter_is_downloaded_with_progress(tmp_path):
+    events = []
+    taken = tmp_path / "taken.wav"  # which ends the request before it needs a model
+    taken.touch()
+    repos = {"someone/harbour": files_in(REFERENCE / "acestep" / "lora")}
+    with serving(repos, tmp_path), Player() as player, pytest.raises(SettingsError, match="exists"):
+        player.sample(**ASKED, adapter="someone/harbour", out=taken, on_event=events.append)
+    assert any(event.event == "phase" and event.phase == "download" for event in events)
