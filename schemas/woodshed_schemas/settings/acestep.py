@@ -94,6 +94,11 @@ class AceStepSettings(FlowSettings):
         return Guide(steps=steps, passes=epochs, sentence=sentence)
 
     @classmethod
+    def repository(cls, model: str) -> str:
+        # The other variants have repositories of this name, so people expect turbo to have one.
+        return MAIN_REPO if model == "ACE-Step/acestep-v15-turbo" else super().repository(model)
+
+    @classmethod
     def holds_model(cls, folder: Path) -> bool:
         return holds_whole_model(folder)
 

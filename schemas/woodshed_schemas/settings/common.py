@@ -132,6 +132,11 @@ class Settings(Checked):
     players: ClassVar[tuple[Program, ...]]
 
     @classmethod
+    def repository(cls, model: str) -> str:
+        """The hub id that a short name stands for. Any other name is its own answer."""
+        return cls.short_names.get(model) or model
+
+    @classmethod
     def holds_model(cls, folder: Path) -> bool:
         """Whether `folder` is this family's. Raises SettingsError if it is, but can't be used."""
         raise NotImplementedError

@@ -126,3 +126,13 @@ def test_what_can_not_be_done_to_a_recording_is_refused(tmp_path, recording, val
     audio = recorded(tmp_path / "a.wav", **{"seconds": 1} | recording)
     with pytest.raises(SettingsError, match=said):
         sample(tmp_path / "out.wav", **{"audio": audio} | values)
+
+
+@pytest.mark.slow
+def test_each_fast_take_of_several_prompts_extends_the_recording_as_it_would_alone(tmp_path):
+    (tmp_path / "prompts.txt").write_text("jazz\na waltz\n")
+    asked = {"audio": recorded(tmp_path / "song.wav", 1), "extend": 0.5}
+    sample(tmp_path / "try.wav", **asked, prompt=None, prompts_file=tmp_path / "prompts.txt", takes=2, fast=True)
+    alone = sample(tmp_path / "alone.wav", **asked, model=str(variant("turbo")), seed=43)
+    third, fourth = (soundfile.read(tmp_path / f"try-{number}.wav")[0] for number in (3, 4))
+    assert np.array_equal(fourth, soundfile.read(alone)[0]) and not np.array_equal(third, fourth)

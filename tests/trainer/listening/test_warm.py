@@ -1,7 +1,11 @@
 """Keeping parts loaded, playing in int8, and what a take says of its progress."""
 
 import itertools
+import os
+import re
 import shutil
+import subprocess
+import sys
 import weakref
 from collections import Counter
 
@@ -9,9 +13,12 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from benchmarks.loopback_hub import files_in
+from tests.hub import serving
 from tests.support import REFERENCE
 from tests.trainer.conftest import named
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.families import rig, rounding, shelf
 from woodshed_trainer.families.rig import Progress, Rig, Turn
 from woodshed_trainer.families.shelf import Shelf
@@ -19,6 +26,7 @@ from woodshed_trainer.modeling import int8_kernels, rates
 from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.hardware import CPU, Hardware
 from woodshed_trainer.runtime.watch import Watch
+from woodshed_trainer.setup import planning
 from woodshed_trainer.storage import hub, players
 
 ACESTEP = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
@@ -83,8 +91,19 @@ def test_a_run_dismisses_players_and_asks_the_hub_before_it_reads_a_song(tmp_pat
     monkeypatch.setattr(players, "_WAIT_SECONDS", 0)
     events = []
     with players.registered() as dismissal, pytest.raises(SettingsError, match="hub is down"):
-        commands.plan({"data": tmp_path, "model": "ACE-Step/acestep-absent"}, Watch(events.append))
+        settings = resolve_settings({"data": tmp_path, "model": "ACE-Step/acestep-absent"}, commands.hub_files)
+        planning.resolve_alone(settings, Watch(events.append))
     assert dismissal.exists() and "scan" not in {event.phase for event in named(events, "phase")}
+
+
+@pytest.mark.slow
+def test_a_plan_finds_the_hub_out_of_reach_before_it_imports_torch(tmp_path):
+    (tmp_path / "song.wav").touch()
+    program = "import sys; sys.modules['torch'] = None; from woodshed_trainer.process.commands import plan, Watch;"
+    program += f"plan({{'data': {str(tmp_path)!r}}}, Watch())"
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    ended = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert "can't be downloaded while HF_HUB_OFFLINE is set" in ended.stderr
 
 
 @pytest.mark.slow
@@ -175,3 +194,13 @@ def test_a_prompts_file_that_cannot_be_played_is_refused(play, tmp_path, text, p
     with pytest.raises(SettingsError, match=words) as refusal:
         play(model=ACESTEP, prompt=prompt, prompts_file=tmp_path / "prompts.txt")
     assert refusal.value.argument == "prompts_file"
+
+
+@pytest.mark.slow
+def test_a_few_step_model_that_is_downloaded_says_its_size_first(play, tmp_path):
+    repo = "stabilityai/stable-audio-3-small-music"
+    with serving({repo: files_in(STABLE_AUDIO)}, tmp_path):
+        _, events = play(model="stable-audio", fast=True)
+    first = next(event for event in events if event.event in ("note", "phase"))
+    assert re.match(rf"Downloading [\d.]+ \w+ from {repo} ", first.message)
+    assert any(event.phase == "download" for event in named(events, "phase"))

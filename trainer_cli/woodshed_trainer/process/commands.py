@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.events import Done
 from woodshed_schemas.messages import packed
+from woodshed_schemas.models.names import HUB_ID
 from woodshed_schemas.protocol.requests import HubListing, Prepared
 from woodshed_schemas.runs.any_adapter import with_local_adapters
 from woodshed_schemas.runs.blending import resolve_blend
@@ -16,7 +17,7 @@ from woodshed_schemas.runs.early_refusals import refuse_early
 from woodshed_schemas.runs.evaluating import resolve_evaluate
 from woodshed_schemas.runs.listening import resolve_compare, resolve_export
 from woodshed_schemas.runs.resolve import resolve_sample, resolve_settings
-from woodshed_schemas.settings import SongSettings
+from woodshed_schemas.settings import Settings, SongSettings
 
 from ..data.scan import layer_hints, scan
 from ..families.shelf import Shelf
@@ -63,8 +64,18 @@ def inspect(values: Values, watch: Watch) -> BaseModel:
     return found
 
 
+def _require_hub(settings: Settings, watch: Watch) -> None:
+    """A hub that is down is found out before the seconds that torch takes to import."""
+    repo = settings.repository(settings.model)
+    if HUB_ID.fullmatch(repo):
+        from ..storage.hub import require_reachable
+
+        require_reachable(repo, watch)
+
+
 def plan(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
+    _require_hub(settings, watch)
     from ..setup import planning
 
     return planning.plan(planning.resolve_alone(settings, watch), watch)
@@ -74,6 +85,7 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
     for hint in layer_hints(settings):
         watch.warn(hint)
+    _require_hub(settings, watch)
     from ..runtime.ranks import Ranks
     from ..setup.opening import open_setup
     from ..setup.planning import resolve_alone

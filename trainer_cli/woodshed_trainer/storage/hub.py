@@ -55,6 +55,12 @@ def repo_files(repo: str, watch: Watch | None = None) -> dict[str, int]:
     return {name: file.size for listing in reversed(listings) for name, file in listing.files.items()}
 
 
+def require_reachable(repo: str, watch: Watch) -> None:
+    """Refuse a repository that the hub can't list, unless some of it is here, which may need no connection."""
+    if not RepoCache(repo).snapshots():
+        repo_files(repo, watch)
+
+
 def weight_bytes(files: Mapping[str, int], folder: Path) -> int:
     """Of the safetensors weights, whole or in shards, that `repo_files` has directly in `folder`."""
     patterns = [(folder / f"{stem}{end}.safetensors").as_posix() for stem in STEMS for end in ("", "-*")]

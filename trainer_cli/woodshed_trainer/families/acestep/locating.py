@@ -22,11 +22,6 @@ _WEIGHTS = [f"{stem}{end}" for stem in STEMS for end in (".safetensors*", "-*.sa
 _ALL = ["config.json", "tokenizer.json", SILENCE, *_WEIGHTS]
 
 
-def _repo(model: str) -> str:
-    # The other variants have repositories of this name, so people expect turbo to have one.
-    return MAIN_REPO if model == "ACE-Step/acestep-v15-turbo" else AceStepSettings.short_names.get(model) or model
-
-
 def _hub_layout(repo: str, files: list[str]) -> tuple[list[str], Folders]:
     """The repository that holds each part, and the part's folder within it."""
     if "condition_encoder/config.json" in files:
@@ -56,7 +51,7 @@ def _here(model: str, watch: Watch) -> Folders | None:
     """A folder, or snapshots that hold the model in full and so need no connection."""
     if Path(model).is_absolute():
         return Folders.around(Path(model))
-    repo = _repo(model)
+    repo = AceStepSettings.repository(model)
     for root in hub.snapshots(repo, watch):
         files = [path.relative_to(root).as_posix() for path in root.rglob("*")]
         for shared in chain(hub.snapshots(MAIN_REPO, watch), [root]):
@@ -68,8 +63,8 @@ def _here(model: str, watch: Watch) -> Folders | None:
 
 
 def _from_hub(model: str, watch: Watch, weights: bool) -> Located[Layout]:
-    files = hub.repo_files(_repo(model), watch)
-    repos, parts = _hub_layout(_repo(model), list(files))
+    files = hub.repo_files(AceStepSettings.repository(model), watch)
+    repos, parts = _hub_layout(AceStepSettings.repository(model), list(files))
     fetched = fetch(_wanted(repos, parts), watch, weights=weights)
     folders = _placed(repos, parts, fetched.layout)
     if weights:
