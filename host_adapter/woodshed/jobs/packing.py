@@ -89,7 +89,7 @@ def unpack(file: Place, *, out: Place, cancel: Cancel = None) -> UnpackedRun:
         archive.extract(source, scratch, partial(_check, "unpack", cancel))
         arrived = RunFolder(scratch)
         before = _packed_settings(arrived, source)
-        settings = _settled(before, arrived, run)
+        settings = _for_this_machine(before, arrived, run)
         arrived.write_settings(settings)
         now = recorded(arrived) or Status(state="stopped")
         write_text(arrived.status_file, _status_text(now))
@@ -200,7 +200,7 @@ def _packed_settings(arrived: RunFolder, source: Path) -> Settings:
     return validated(kind, values)
 
 
-def _settled(before: Settings, arrived: RunFolder, run: RunFolder) -> Settings:
+def _for_this_machine(before: Settings, arrived: RunFolder, run: RunFolder) -> Settings:
     """The settings for this machine: without the other's limits, and with what was packed in place of the files."""
     kind = type(before)
     manifest = read_manifest(arrived.path / archive.PACKED)

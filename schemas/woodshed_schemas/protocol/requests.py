@@ -114,13 +114,13 @@ class ExportRequest(Checked):
 
 
 class Written(BaseModel):
-    instructions: list[Text] = []  # of an export: where to put it and what to set
     """The answer to `sample` and `export`."""
 
     path: str
     message: Text = ""
     step: int | None = None  # of the run that the adapter came from
     paths: list[str] = []  # every take of a sample; `path` is the first
+    instructions: list[Text] = []  # of an export: where to put it and what to set
 
 
 class KeptStep(BaseModel):

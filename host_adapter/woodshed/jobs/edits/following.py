@@ -32,16 +32,16 @@ def _has_become(song: Song, path: Path, stamp: Stamp) -> bool:
 def follow(store: Store, data: Path) -> None:
     """Find the edited songs that have come to lie elsewhere in this folder."""
     lost = defaultdict(list)
-    settled = set()
+    unmoved = set()
     for song in store.songs():
         if song.stamp != _ABSENT and stamp_of(song.path) == song.stamp:
-            settled.add(song.path)
+            unmoved.add(song.path)
         else:
             lost[song.stamp.size].append(song)
     if not lost:
         return
     for path in walk(data):
-        stamp = _ABSENT if path in settled else stamp_of(path)
+        stamp = _ABSENT if path in unmoved else stamp_of(path)
         moved = next((song for song in lost.get(stamp.size, ()) if _has_become(song, path, stamp)), None)
         if moved and stamp != _ABSENT:
             lost[stamp.size].remove(moved)
