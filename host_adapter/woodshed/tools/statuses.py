@@ -31,8 +31,10 @@ def brief(job_id: str, status: Status) -> Status:
     shown = _shown(job_id, status, _BRIEF)
     if status["state"] in FINAL_STATES:
         shown.pop("phase", None)
-    if status["refusal"] and not status["error"]:
-        shown["error"] = status["refusal"]["message"]
+    refusal = status["refusal"]
+    if refusal:
+        shown["refusal"] = {"message": refusal["message"], "argument": refusal["argument"]}
+        shown.setdefault("error", refusal["message"])
     return shown
 
 

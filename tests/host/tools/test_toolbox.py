@@ -12,8 +12,8 @@ from tests.host.cli.support import call, reaches, until
 from tests.host.scripted import posix
 from tests.host.tools.support import start, state
 from woodshed.tools.definitions import TOOLS
-from woodshed.tools.statuses import whole
-from woodshed_schemas.runs.folder import RunFolder
+from woodshed.tools.statuses import brief, whole
+from woodshed_schemas.runs.folder import Refusal, RunFolder, Status
 from woodshed_schemas.settings.paths import path_settings
 
 
@@ -164,6 +164,12 @@ def test_job_status_details_are_as_the_command_line_gives_and_it_keeps_a_late_re
     assert answer.items() >= json.loads(call(capsys, "status", root / "a", "--json").out).items()
     short = box.call("job_status", {"job_id": "a"})
     assert short["error"] == "It went wrong; mend it." and not {"guard_pid", "folder_inode"} & short.keys()
+
+
+def test_a_status_gives_the_refusal_of_a_resume_unasked():
+    refusal = Refusal(message="Too little memory.", argument="memory")
+    status = Status(state="stopped", refusal=refusal).model_dump(mode="json")
+    assert brief("a", status)["refusal"] == {"message": "Too little memory.", "argument": "memory"}
 
 
 def test_a_status_waits_for_news_and_not_for_a_job_that_has_ended(open_box, root, songs, monkeypatch):
