@@ -196,7 +196,8 @@ class JobQueue:
         if _queued_ids(queue) or not self._has_room():
             queue[job_id] = entry
             if entry.settings and not entry.songs and self._has_own_labels(settings):
-                entry.songs = self._edits.note_songs(settings.data).name
+                assert isinstance(settings, SongSettings)
+                entry.songs = self._edits.note_folder(settings.data, settings.labels, self.limits.may_read).name
             return
         try:
             self._launch(job_id, entry)
@@ -256,7 +257,7 @@ class JobQueue:
             values = {**entry.settings, **entry.changes, "out": self.root / job_id}
             if entry.songs:
                 labels = Path(values["labels"]) if values.get("labels") else None
-                values["labels"] = self._edits.without_newcomers(Path(values["data"]), labels, entry.songs)
+                values["labels"] = self._edits.as_noted(Path(values["data"]), labels, entry.songs, self.limits.may_read)
             woodshed.start(**values, output_root=self.root, **how)
             return
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from starlette.responses import FileResponse, HTMLResponse, Response
 
+from woodshed_schemas.display.one_at_a_time import ON_PLAY, ON_PLAY_SOURCE
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.protocol.requests import Written
 from woodshed_schemas.userfiles.formats import read_suffixes
@@ -26,14 +27,12 @@ _TYPES = {
     ".bmp": "image/bmp",
 }  # fmt: skip
 _CONVERTED_SUFFIXES = {"songs": ".flac", "pictures": ".jpg"}
-# A report may have come from anywhere with its run, so none of its own scripts may run.
+# A report may have come from anywhere with its run, so no script of its own may run but the one that we know.
 _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data: 'self'; media-src data: 'self'; "
     "form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
 )
-_ONE_AT_A_TIME = """addEventListener("play", ({ target }) => {
-  for (const other of document.querySelectorAll("audio")) if (other !== target) other.pause();
-}, true);"""
+_ONE_AT_A_TIME = f"addEventListener('play', (event) => {{ {ON_PLAY} }}, true)"  # a stored report may lack its own
 
 
 def media_link(path: str | Path) -> str:
@@ -50,9 +49,9 @@ def report(studio: Studio, name: str) -> Response:
     if path.name != "report.html":
         return media_file(studio, path, convert=False)
     nonce = secrets.token_urlsafe(16)
-    # It goes before the report's own policy, which forbids every script that follows.
+    # It goes before the report's own policy, which would forbid it.
     script = f'<!doctype html><script nonce="{nonce}">{_ONE_AT_A_TIME}</script>'.encode()
-    headers = {"content-security-policy": f"{_REPORT_POLICY}; script-src 'nonce-{nonce}'"}
+    headers = {"content-security-policy": f"{_REPORT_POLICY}; script-src 'nonce-{nonce}' {ON_PLAY_SOURCE}"}
     return HTMLResponse(script + _existing(studio, path).read_bytes(), headers=headers)
 
 

@@ -10,6 +10,12 @@ SUFFIXES = {
     "pictures": (".jpg", ".jpeg", ".png", ".webp", ".bmp"),
 }
 ENCODED_SUFFIXES = (".pt", ".npy")  # latents from the official preprocessors
+LABEL_SUFFIXES = (
+    ".txt", ".json", ".jsonl", ".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".caption", ".lyrics", ".lrc", ".srt", ".vtt",
+    ".ttml", ".xls", ".ods", ".numbers", ".rtf", ".doc", ".docx", ".odt", ".pages",
+)  # fmt: skip
+# A folder within LABELS. Its copies of the label files beside the songs are read in place of those.
+AS_QUEUED = ".as-queued"
 PLAYLISTS = (".m3u", ".m3u8")
 VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".3gp", ".wmv")
 HEIC = (".heic", ".heif", ".hif")

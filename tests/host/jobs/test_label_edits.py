@@ -6,6 +6,7 @@ import io
 import shutil
 
 import pytest
+from openpyxl import Workbook
 
 from tests.host.studio.support import write_song
 from tests.support import contents, no_hub
@@ -151,6 +152,52 @@ def test_another_table_does_not_hide_later_edits(edits, album):
     (edits.mirror_of(album) / "labels.tsv").write_text("File\tCaption\na.wav\told\nb.wav\tfrom the table\n")
     edits.save(album, [{"file": "a.wav", "caption": "new"}])
     assert taught(edits, album) == {"a.wav": "new", "b.wav": "from the table"}
+
+
+def test_a_workbook_saved_from_the_sheet_counts_and_reverts_no_later_edit(edits, album):
+    edits.save(album, [{"file": "a.wav", "caption": "old", "bpm": 90}, {"file": "b.wav", "caption": "old", "bpm": 90}])
+    folder = edits.mirror_of(album)
+    workbook = Workbook()
+    typed = as_a_spreadsheet_saves((folder / "labels.csv").read_text("utf-8-sig"), "b.wav", Caption="in the workbook")
+    for row in csv.reader(io.StringIO(typed)):
+        workbook.active.append(row)
+    workbook.save(folder / "labels.xlsx")
+    edits.save(album, [{"file": "a.wav", "caption": "new", "bpm": ""}])
+    assert taught(edits, album) == {"a.wav": "new", "b.wav": "in the workbook"}
+    assert taught(edits, album, "bpm") == {"b.wav": 90}
+    edits.save(album, [{"file": "b.wav", "bpm": 80}])
+    workbook.save(folder / "labels.xlsx")  # again, from a window that was open all along
+    assert taught(edits, album) == {"a.wav": "new", "b.wav": "in the workbook"}
+    assert taught(edits, album, "bpm") == {"b.wav": 80}
+
+
+def test_a_waiting_run_reads_the_label_files_as_they_were(edits, album, tmp_path):
+    def may_read(path):
+        return path.resolve() != secret
+
+    def read(labels):
+        found = scan(resolve_settings({"data": album, "labels": labels}, no_hub), Watch())
+        return {item.name: (item.caption, item.genre, item.lyrics, item.sources) for item in found.items}
+
+    secret = tmp_path / "secret.txt"
+    secret.write_text("not for the run")
+    (album / "notes.txt").symlink_to(secret)
+    (album / "a.txt").write_text("low water")
+    (album / "mine.csv").write_text("File,Genre\nb.wav,shanty\n")
+    planned = read(None)
+    listing = edits.note_folder(album, None, may_read).name
+    assert edits.as_noted(album, None, listing, may_read) is None
+    write_song(album / "b.wav", caption="changed", pitch=286)
+    (album / "a.txt").unlink()
+    (album / "mine.csv").write_text("File,Use\nb.wav,no\n")
+    (album / "Live" / "a.txt").write_text("added")
+    labels = edits.as_noted(album, None, listing, may_read)
+    assert read(labels) == planned != read(None)
+    assert not list(edits.home.rglob("notes.txt"))
+
+    listing = edits.note_folder(album, labels, may_read).name  # as when it is trained longer
+    write_song(album / "late.wav", pitch=900)
+    assert read(edits.as_noted(album, labels, listing, may_read)) == planned
 
 
 @pytest.mark.parametrize("opened_first", [".", ".."])

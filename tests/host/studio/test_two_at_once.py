@@ -21,6 +21,7 @@ from woodshed_schemas.protocol.items import Timing
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.settings.songs import SPEECH_MODEL_VARIABLE
 from woodshed_schemas.userfiles.lyrics.rows import Line
 from woodshed_trainer.data.scan import scan
 from woodshed_trainer.runtime.watch import Watch
@@ -225,6 +226,32 @@ def test_timing_keeps_a_correction_and_says_what_it_could_not_do(page, visitor, 
     assert page.locator("#timed").count() == 0
 
 
+def test_timing_says_that_the_speech_model_could_not_be_downloaded(page, visitor, album, monkeypatch):
+    monkeypatch.setenv(SPEECH_MODEL_VARIABLE, "nobody/whisper")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (album / "a.txt").write_text("low water")
+    show(page, visitor, album)
+    send(page, "Time the lyrics")
+    await_text(page, "#timed.warn", "the lyrics of a.wav are not timed")
+    assert "nobody/whisper" in page.inner_text("#timed") and "nothing new" not in page.inner_text("#timed")
+
+
+def test_one_song_of_over_a_thousand_is_timed(page, visitor, album, monkeypatch):
+    def hear(items, settings, watch):
+        return ((item, Timing(outcome="timed", lines=[Line(start=0.5, end=0.9, text=item.lyrics)])) for item in items)
+
+    monkeypatch.setattr("woodshed_trainer.speech.lrc_files._timed", hear)
+    for name in "ab":
+        (album / f"{name}.txt").write_text("low water")
+    show(page, visitor, album, "/song?name=a.wav")
+    for number in range(1001):  # they come after the scan, which spares it decoding them
+        (album / f"take {number}.wav").touch()
+    send(page, "Time ")
+    await_text(page, "#timed", "Timed the lyrics of 1 song")
+    assert visitor.studio.catalogues.edits.since(album, 0).keys() == {"a.wav"}
+    await_text(page, "#lines li", "low water")
+
+
 def test_a_run_is_what_its_plan_showed(page, visitor, album):
     first = start(visitor, album, "first")
     reaches(first, 4)
@@ -245,6 +272,7 @@ def test_a_run_is_what_its_plan_showed(page, visitor, album):
         assert reason in visitor.send_form("/new/plan", folder=folder, model="acestep", out=name)["refusal"]
     visitor.send_form("/songs/edit", folder=folder, song="b.wav", label="caption", value="too late")
     write_song(album / "late.wav", pitch=900)
+    (album / "c.caption.txt").write_text("too late as well")
     visitor.send_form("/run/stop", run="first")
     reaches(first.with_name("second"), 1)
     labels = RunFolder(first.with_name("second")).read_settings().labels

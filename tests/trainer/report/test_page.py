@@ -16,11 +16,14 @@ from woodshed_trainer.report import players, write_report
 from woodshed_trainer.report.previews import save_preview
 
 MARKUP = "<script>document.title='ran'</script><img src=x> \"'&amp; {{ 7 * 7 }} 夜"
-PLAY_ALL = """async () => Promise.all([...document.querySelectorAll('audio')].map(async audio => {
-    audio.muted = true;
-    await audio.play();
-    return audio.duration;
-}))"""
+PLAY_ALL = """async () => {
+    const all = [...document.querySelectorAll('audio')];
+    for (const audio of all) {
+        audio.muted = audio.loop = true;
+        await audio.play();
+    }
+    return all.map(audio => audio.duration);
+}"""
 
 
 @pytest.fixture
@@ -57,6 +60,7 @@ def test_the_page_sent_alone_plays_before_and_after_with_no_other_request(run, p
         "Before: the base model", "Step 10", "After: step 20 (best/)", "After: step 40 (latest)",
     ]  # fmt: skip
     assert page.evaluate(PLAY_ALL) == pytest.approx([1] * 6, abs=0.1)
+    assert page.locator("audio").evaluate_all("all => all.map(audio => audio.paused)") == [True] * 5 + [False]
     assert page.evaluate("[...document.images].map(image => image.naturalHeight)") == [128] * 6
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
     assert errors == []
@@ -71,6 +75,14 @@ def test_previews_beyond_the_budget_play_from_the_run_folder(run, page, monkeypa
     assert sources == ["data", "data", "file", "file"]
     assert page.evaluate(PLAY_ALL) == pytest.approx([1] * 4, abs=0.1)
     assert page.evaluate("[...document.images].every(image => image.naturalHeight)")
+
+
+def test_the_pages_policy_lets_no_other_script_run(run, page):
+    write_report(run, with_previews(run, account([0.02]), (0,)))
+    intruders = "<script>document.title='ran'</script><img src=data:, onerror=document.title='ran'>"
+    run.report_html.write_text(run.report_html.read_text("utf-8") + intruders, "utf-8")
+    page.goto(run.report_html.as_uri())
+    assert page.title().startswith("my run")
 
 
 def test_only_warnings_about_single_files_are_folded_away(run, page):

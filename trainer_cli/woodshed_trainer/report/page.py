@@ -10,6 +10,7 @@ import jinja2
 from woodshed_schemas import display
 from woodshed_schemas.display.chart import averaged, chart_for, trend
 from woodshed_schemas.display.flags import flag
+from woodshed_schemas.display.one_at_a_time import ON_PLAY, ON_PLAY_SOURCE
 from woodshed_schemas.display.printing import printable_page
 from woodshed_schemas.display.units import clock, duration
 from woodshed_schemas.messages import counted
@@ -122,7 +123,7 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["most"] = MOST_ROWS
+    environment.globals.update(most=MOST_ROWS, on_play=ON_PLAY, on_play_source=ON_PLAY_SOURCE)
     environment.filters.update(
         percent=words.percent,
         clock=clock,

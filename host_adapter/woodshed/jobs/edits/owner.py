@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder, write_text
 from woodshed_schemas.messages import counted
 from woodshed_schemas.settings.names import nearest_name
+from woodshed_schemas.userfiles.formats import AS_QUEUED
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET, Sheet
 from woodshed_schemas.userfiles.labels.values import label_named
 from woodshed_schemas.userfiles.walking import walk
 
+from . import label_files
 from .following import follow, song_id
 from .mirror import SONG_SUFFIXES, Mirror, mirror_name, spelled
 from .store import Cell, Change, Edit, Store
@@ -140,27 +142,35 @@ class LabelEdits:
     def song_names(self, data: Path) -> set[str]:
         return {path.relative_to(data).as_posix() for path in walk(data) if path.suffix.lower() in SONG_SUFFIXES}
 
-    def note_songs(self, data: Path) -> Path:
-        """A list of the songs that the folder has now, for a run that must wait."""
+    def note_folder(self, data: Path, labels: Path | None, may_read: Callable[[Path], bool]) -> Path:
+        """A list of the songs that the folder has now, for a run that must wait. Its label files are copied too."""
         text = json.dumps(sorted(self.song_names(data)))
-        listing = self.home / "fixed" / f"songs-{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
+        source = label_files.source_of(data, labels)
+        code = hashlib.sha256(ascii((text, label_files.digests(source, may_read))).encode()).hexdigest()[:12]
+        listing = self.home / "fixed" / f"songs-{code}.json"
         with self._writing():
             listing.parent.mkdir(exist_ok=True)
+            if not listing.with_suffix("").is_dir():
+                with new_folder(listing.with_suffix("")) as scratch:
+                    label_files.copy(source, scratch, may_read)
             write_text(listing, text)
         return listing
 
-    def without_newcomers(self, data: Path, labels: Path | None, listing: str) -> Path | None:
-        """These `labels`, but leaving out the songs that have come since the list of that name was noted."""
-        noted = json.loads((self.home / "fixed" / os.path.basename(listing)).read_bytes())
-        newcomers = sorted(self.song_names(data) - set(noted))
-        if not newcomers:
+    def as_noted(self, data: Path, labels: Path | None, listing: str, may_read: Callable[[Path], bool]) -> Path | None:
+        """These `labels`, but without the songs and the changes to label files that came after that list."""
+        file = self.home / "fixed" / os.path.basename(listing)
+        newcomers = sorted(self.song_names(data) - set(json.loads(file.read_bytes())))
+        source = label_files.source_of(data, labels)
+        noted = file.with_suffix("") if file.with_suffix("").is_dir() else source
+        if not newcomers and label_files.digests(noted, may_read) == label_files.digests(source, may_read):
             return labels
-        code = hashlib.sha256(ascii((labels, newcomers)).encode()).hexdigest()[:12]
+        code = hashlib.sha256(ascii((labels, newcomers, file.name)).encode()).hexdigest()[:12]
         fixed = self.home / "fixed" / f"{mirror_name(data)}-{code}"
         with self._writing():
             if not fixed.is_dir():
                 with new_folder(fixed) as scratch:
                     self.copy_with_uses(labels, scratch, dict.fromkeys(newcomers, "no"))
+                    label_files.copy(noted, scratch / AS_QUEUED, may_read)
         return fixed
 
     def copy_with_uses(self, labels: Path | None, copy: Path, uses: Mapping[str, str]) -> None:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.songs import SongSettings
-from woodshed_schemas.userfiles.formats import ENCODED_SUFFIXES, read_suffixes, why_not_read
+from woodshed_schemas.userfiles.formats import ENCODED_SUFFIXES, LABEL_SUFFIXES, read_suffixes, why_not_read
 from woodshed_schemas.userfiles.stand_ins import stood_in_for
 from woodshed_schemas.userfiles.walking import walk
 
 from ...storage.cache_folder import FACTS_SUFFIX
-from ..labels.files import LABEL_SUFFIXES
 from ..songs.findings import Findings
 from .skips import Skips
 

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from woodshed_schemas.userfiles.formats import ENCODED_SUFFIXES, HEIC, PLAYLISTS, read_suffixes
+from woodshed_schemas.userfiles.formats import ENCODED_SUFFIXES, HEIC, LABEL_SUFFIXES, PLAYLISTS, read_suffixes
 
 from ...storage.cache_folder import FACTS_SUFFIX
-from ..labels.files import LABEL_SUFFIXES
 from ..labels.matching import Names
 from ..songs.findings import Findings
 from .projects import PROJECT_FILES

@@ -44,7 +44,6 @@ _LABEL_IN_SUFFIX = {".caption": "caption", ".lyrics": "lyrics"} | dict.fromkeys(
 _UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "CSV") | dict.fromkeys(
     (".rtf", ".doc", ".docx", ".odt", ".pages"), "plain text ending in .txt"
 )
-LABEL_SUFFIXES = (".txt", ".json", ".jsonl", *TABLES, *WORKBOOKS, *_LABEL_IN_SUFFIX, *_UNSUPPORTED)
 _HEAD = 2**16  # bytes that show whether a file began as a table of labels
 _PAPERWORK = re.compile(r"read.?me|licen[cs]e|credits|copying|~\$", re.IGNORECASE)
 # The song's name and then the label's.
@@ -53,15 +52,16 @@ _LANGUAGE_IN_NAME = re.compile(r"(.+)[._](?:[a-z]{2,3}(?:[-_]\w{2,8}){0,2}|lyric
 
 
 def note_label_file(path: Path, findings: Findings) -> None:
+    file = findings.stored(path)
     with suppress(OSError):  # whoever reads it says what is wrong with it
-        if path.is_file() and path.stat().st_size <= MAX_TABLE:
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        if file.is_file() and file.stat().st_size <= MAX_TABLE:
+            digest = hashlib.sha256(file.read_bytes()).hexdigest()
             findings.label_files[findings.name(path)] = LabelFile(path=path, digest=digest)
 
 
 def read_json(path: Path, limit: int, findings: Findings) -> Any:
     warn = findings.about(path)
-    return parse_json(read_text(path, limit, warn), warn)
+    return parse_json(read_text(findings.stored(path), limit, warn), warn)
 
 
 class TextRules(NamedTuple):
@@ -119,7 +119,8 @@ class LabelReader:
         elif _PAPERWORK.match(path.name):
             pass
         elif suffix in WORKBOOKS:
-            self._records(path, read_workbook(path, self._findings.about(path), self._findings.check).items())
+            rows = read_workbook(self._findings.stored(path), self._findings.about(path), self._findings.check)
+            self._records(path, rows.items())
         else:
             self._unmatched(path)
         return None
@@ -129,8 +130,9 @@ class LabelReader:
         suffix = path.suffix.lower()
         if suffix not in (*TABLES, *WORKBOOKS, ".json", ".jsonl") or self.is_sidecar(path):
             return False
-        head = _head(path)
-        if head is not None and not head.strip() and path.stat().st_size < 4:  # an empty one says nothing
+        file = self._findings.stored(path)
+        head = _head(file)
+        if head is not None and not head.strip() and file.stat().st_size < 4:  # an empty one says nothing
             return False
         if self._label_sources.corrects or path.stem.lower() in ("labels", "metadata"):
             return True
@@ -168,7 +170,8 @@ class LabelReader:
     def _text(self, path: Path) -> None:
         songs, label = self._owners(path)
         warn = self._findings.about(path)
-        text = "\n".join(line.rstrip() for line in read_text(path, MAX_SIDECAR, warn).strip().split("\n"))
+        text = read_text(self._findings.stored(path), MAX_SIDECAR, warn)
+        text = "\n".join(line.rstrip() for line in text.strip().split("\n"))
         if not text:
             self._findings.warn_of("These label files are empty: {}.", self._findings.name(path))
         rank = self._text_rank(path, label)
@@ -195,7 +198,7 @@ class LabelReader:
                 raise Unreadable(f"this kind of file is not read; if it holds labels, save it as {remedy}")
             return
         try:  # a spreadsheet saves tab-separated text as .txt
-            read_table(read_text(path, MAX_TABLE, lambda problem: None), lambda problem: None)
+            read_table(read_text(self._findings.stored(path), MAX_TABLE, lambda problem: None), lambda problem: None)
         except Unreadable:
             self._orphan(path)
         else:
@@ -245,7 +248,7 @@ class LabelReader:
 
     def _table(self, path: Path) -> None:
         warn = self._findings.about(path)
-        text = read_text(path, MAX_TABLE, warn)
+        text = read_text(self._findings.stored(path), MAX_TABLE, warn)
         songs = self._owners(path)[0]
         if songs and len(text) < MAX_SIDECAR and is_label_track(text):
             labels = read_labels([("lyrics", text)], warn)
@@ -257,7 +260,7 @@ class LabelReader:
 
     def _json_lines(self, path: Path) -> None:
         warn = self._findings.about(path)
-        text = read_text(path, MAX_TABLE, warn)
+        text = read_text(self._findings.stored(path), MAX_TABLE, warn)
         if text.lstrip().startswith("["):
             self._json(path)
             return

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.userfiles.formats import LABEL_SUFFIXES
 from woodshed_schemas.userfiles.labels.sheet import SHEET, mirrored
 from woodshed_schemas.userfiles.walking import is_readable, walk
 
 from ..catalogue.unread import name_unread
 from ..songs.findings import Findings
-from .files import LABEL_SUFFIXES, LabelReader, TextRules, note_label_file
+from .files import LabelReader, TextRules, note_label_file
 from .matching import Names
 from .sources import LabelSources
 

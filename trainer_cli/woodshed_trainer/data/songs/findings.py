@@ -33,6 +33,7 @@ class Findings:
         self.skipped: dict[Path, Skipped] = {}
         self.unlisted: list[Path] = []  # songs that lie beside those of a playlist
         self.label_files: dict[str, LabelFile] = {}
+        self.copies: dict[Path, Path] = {}  # of label files as they were when the run was queued
         self._warnings: dict[str, list[str]] = {}
         self._about: Counter[Path] = Counter()
         self._problems: dict[str, list[str]] = defaultdict(list)  # by a file's name, or a table's and its line
@@ -40,6 +41,10 @@ class Findings:
     def name(self, path: Path) -> str:
         """Relative to the data folder; a file outside it goes by its whole path."""
         return printable((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
+
+    def stored(self, path: Path) -> Path:
+        """Where a label file's bytes are read from."""
+        return self.copies.get(path, path)
 
     def skip(self, path: Path, reason: str, left_out_by: LeftOutBy | None = None, *, name: str = "") -> None:
         skipped = Skipped(

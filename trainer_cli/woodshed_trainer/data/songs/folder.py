@@ -7,10 +7,10 @@ from pathlib import Path
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.settings.songs import SongSettings
-from woodshed_schemas.userfiles.formats import PLAYLISTS, read_suffixes
+from woodshed_schemas.userfiles.formats import AS_QUEUED, LABEL_SUFFIXES, PLAYLISTS, read_suffixes
 from woodshed_schemas.userfiles.labels.text import Unreadable
 from woodshed_schemas.userfiles.stand_ins import why_absent
-from woodshed_schemas.userfiles.walking import is_readable
+from woodshed_schemas.userfiles.walking import is_readable, walk
 
 from ..catalogue.listing import (
     FORBIDDEN,
@@ -26,7 +26,7 @@ from ..catalogue.playlists import read_playlist
 from ..catalogue.skips import Skips
 from ..catalogue.unread import name_unread
 from ..labels.dataset import Dataset, Sample, as_dataset
-from ..labels.files import LABEL_SUFFIXES, MAX_TABLE, TABLES, LabelReader, TextRules, note_label_file, read_json
+from ..labels.files import MAX_TABLE, TABLES, LabelReader, TextRules, note_label_file, read_json
 from ..labels.matching import Names, folded, located
 from ..labels.sources import LabelSources, Rank
 from .findings import Findings, printable
@@ -43,6 +43,10 @@ def find_songs(settings: SongSettings, rules: TextRules, label_sources: LabelSou
         songs = _from_list(settings, rules, label_sources, findings)
     else:
         files = list_files(data, settings, skips, findings)
+        if settings.labels and os.path.isdir(settings.labels / AS_QUEUED):
+            queued = settings.labels / AS_QUEUED
+            findings.copies = {data / copy.relative_to(queued): copy for copy in walk(queued)}
+            files.labels = [path for path in findings.copies if is_label_file(path, settings)]
         files.labels = unskipped_labels(files.labels, files.songs or files.tensors, skips, findings)
         songs = _from_folder(files, rules, label_sources, findings)
         others = (path for path in files.others if not skips.reason(findings.name(path)))
