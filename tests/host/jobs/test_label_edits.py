@@ -155,7 +155,7 @@ def test_another_table_does_not_hide_later_edits(edits, album):
 
 
 def test_a_workbook_saved_from_the_sheet_counts_and_reverts_no_later_edit(edits, album):
-    edits.save(album, [{"file": "a.wav", "caption": "old", "bpm": 90}, {"file": "b.wav", "caption": "old", "bpm": 90}])
+    edits.save(album, [{"file": "a.wav", "caption": "none", "bpm": 90}, {"file": "b.wav", "caption": "old", "bpm": 90}])
     folder = edits.mirror_of(album)
     workbook = Workbook()
     typed = as_a_spreadsheet_saves((folder / "labels.csv").read_text("utf-8-sig"), "b.wav", Caption="in the workbook")

@@ -55,7 +55,8 @@ def test_the_page_sent_alone_plays_before_and_after_with_no_other_request(run, p
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
     page.goto(alone.as_uri())
-    assert " ".join(page.inner_text("#verdict").split()) == as_printed(verdict.message)
+    finish = page.inner_text("#finish")
+    assert page.inner_text("#verdict").split() == f"{as_printed(verdict.message)} {finish}".split()
     assert page.locator("figcaption").all_inner_texts()[:4] == [
         "Before: the base model", "Step 10", "After: step 20 (best/)", "After: step 40 (latest)",
     ]  # fmt: skip

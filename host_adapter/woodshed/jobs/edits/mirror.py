@@ -176,6 +176,7 @@ class Mirror:
             for label, text in texts.items():
                 if self._typed(sheet, name, label) != text:
                     sheet.set(name, label, text)
+                sheet.mark_as_stored(name, label)
             as_of = max((edit.change for edit in edits.values()), default=0)
             sheet.set_mark(name, _MARK, f"{song}.{as_of}.{_crc(name)}")
 

@@ -14,7 +14,7 @@ from ...errors import SettingsError, why_unwritten
 from ...files import new_file, new_output, sync
 from .tables import MAX_TABLE, escaped, split_table, unescaped
 from .text import Unreadable, Warn, plain, read_text
-from .values import copy_mark, label_named, parse_guessed, read_labels
+from .values import Labels, copy_mark, label_named, parse_guessed, read_labels
 
 SHEET = "labels.csv"
 NONE = "none"  # in a cell: the song has no such label, whatever lies beside it
@@ -33,6 +33,7 @@ COLUMNS = {
 }
 LABEL_COLUMNS = {label: title for label, title in COLUMNS.items() if label not in ("file", "guessed", "copied")}
 _OUTSIDE = "outside"
+_STORED = "was-"
 
 
 def mirrored(folder: Path, name: str) -> Path:
@@ -93,6 +94,11 @@ class Sheet:
         mark = self.mark(name, label)
         return bool(mark) and mark == self._copy_mark(name, label)
 
+    def mark_as_stored(self, name: str, label: str) -> None:
+        """A table that is saved from the sheet then speaks only by the cells that are typed into it."""
+        mark = NONE if self.get(name, label).casefold() == NONE else self._copy_mark(name, label)
+        self.set_mark(name, _STORED + label, mark)
+
     def _copy_mark(self, name: str, label: str) -> str:
         value = read_labels([(label, self.get(name, label))], lambda problem: None).get(label)
         return "" if value is None else copy_mark(label, value).removeprefix(f"{label}:")
@@ -145,6 +151,12 @@ class Sheet:
         row.extend([""] * (index + 1 - len(row)))
         row[index] = escaped(cell)
         self.changed = True
+
+
+def without_stored(row: Labels) -> Labels:
+    """A row of another table, less the cells that are still as `mark_as_stored` found them in the sheet."""
+    marks = {label: f"{label}:{NONE}" if value is None else copy_mark(label, value) for label, value in row.items()}
+    return {label: value for label, value in row.items() if _STORED + marks[label] not in row.get("copied", ())}
 
 
 def _key(name: str) -> str:

@@ -11,7 +11,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
 from woodshed_schemas.protocol.items import LabelFile
 from woodshed_schemas.userfiles.formats import SUFFIXES
-from woodshed_schemas.userfiles.labels.sheet import NONE
+from woodshed_schemas.userfiles.labels.sheet import NONE, SHEET, without_stored
 from woodshed_schemas.userfiles.labels.tables import MAX_TABLE, Record, lines_of, read_table, split_table
 from woodshed_schemas.userfiles.labels.text import Unreadable, read_text
 from woodshed_schemas.userfiles.labels.values import (
@@ -288,6 +288,8 @@ class LabelReader:
             rows[place] = read_labels(with_transcript_as_lyrics(record), self._findings.about(path, place))
             if self._label_sources.corrects:
                 rows[place] |= dict.fromkeys(_denied(record))
+                if path.name != SHEET:
+                    rows[place] = without_stored(rows[place])
         self.add_rows(path, rows)
 
 
