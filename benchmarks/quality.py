@@ -23,18 +23,20 @@ TARGET = 0.95  # of fp32's gain
 _CLIPS_A_STEP = 2
 _BF16 = Hardware(CPU.device, torch.bfloat16)
 _WITHOUT_VNNI = "int8-in-fp32"  # with the 7-bit weights of a CPU that lacks VNNI
+_STORED = "int8-storage"  # as on a small GPU
 ARITHMETICS = {
     "fp32": CPU,
     "bf16": _BF16,
     "int8-in-bf16": Hardware(CPU.device, torch.bfloat16, int8=True),
     _WITHOUT_VNNI: Hardware(CPU.device, torch.float32, int8=True),
+    _STORED: CPU,
 }
 
 
 def learn(name: str, steps: int) -> dict[str, Any]:
     """The gradient on the first clip, and the adapter after the steps."""
     tokens = clips(TRAINED, steps * _CLIPS_A_STEP)
-    learner = Learner(ARITHMETICS[name], accumulate=_CLIPS_A_STEP)
+    learner = Learner(ARITHMETICS[name], stored=name == _STORED, accumulate=_CLIPS_A_STEP)
     gradient = learner.gradient(tokens[:1])
     learner.train(tokens)
     return {"gradient": gradient, "weights": learner.adapters.weights()}

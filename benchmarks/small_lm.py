@@ -21,6 +21,7 @@ from woodshed_trainer.families.acestep.planner.model import load_planner
 from woodshed_trainer.families.acestep_planner.choices import adapted_layers, adapter_recipe
 from woodshed_trainer.modeling import products
 from woodshed_trainer.modeling.cross_entropy import fused_token_losses
+from woodshed_trainer.modeling.int8 import StoredWeight
 from woodshed_trainer.optim import optimizers
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.setup.from_settings import optimizer_recipe, schedule_of
@@ -53,7 +54,8 @@ class Learner:
         """ACE-Step's, which adapts attention alone."""
         return AceStepSettings(family="acestep", data=Path(), model=MODEL, include=("self_attn",), **changes)
 
-    def __init__(self, hardware: Hardware, **changes: Any) -> None:
+    def __init__(self, hardware: Hardware, *, stored: bool = False, **changes: Any) -> None:
+        """With `stored`, the frozen weights are held in 8 bits as a GPU holds them."""
         self.hardware = hardware
         self.settings = settings = self.recipe(**changes)
         folder = snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors"])
@@ -61,7 +63,10 @@ class Learner:
         torch.manual_seed(settings.seed)
         self.adapters = adapters.attach(adapted_layers(self.model, settings), adapter_recipe(settings))
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        if hardware.int8:
+        if stored:
+            for layer in products.frozen_layers(self.model.layers).values():
+                layer.int8 = StoredWeight(layer.weight.detach(), hardware.device)
+        elif hardware.int8:
             products.quantise_blocks(self.model.layers)
 
     def losses(self, tokens: Tensor) -> Tensor:

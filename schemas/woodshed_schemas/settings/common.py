@@ -99,7 +99,8 @@ Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16", "int8", "mixed"],
     Field(
         description="The arithmetic. auto takes the fastest that is accurate enough, and fp32 is exact. int8 is for "
-        "music on a CPU, and fp16 for a GPU without bf16. mixed takes bf16 or fp16 on a GPU, and fp32 on a CPU."
+        "music: it is faster on a CPU, and saves memory on a GPU. fp16 is for a GPU without bf16. "
+        "mixed takes bf16 or fp16 on a GPU, and fp32 on a CPU."
     ),
 ]
 

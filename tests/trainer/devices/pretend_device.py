@@ -33,6 +33,7 @@ class Card(_DummyBackendModule):
         self.capacity = self.total  # lower it to have the card fill up before its stated size
         self.fraction = 1.0
         self.peak = self.held
+        self.name = "Pretend card"
         self.bf16 = True
         self.has_kernels = True
         self.products = set()  # the precisions of the products and convolutions so far
@@ -50,7 +51,7 @@ class Card(_DummyBackendModule):
         return self.total - self.held, self.total
 
     def get_device_properties(self, index):
-        return SimpleNamespace(name="Pretend card", total_memory=self.total)
+        return SimpleNamespace(name=self.name, uuid="0a1b", total_memory=self.total)
 
     def memory_reserved(self, device):
         return self.held

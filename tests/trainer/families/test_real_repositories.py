@@ -1,11 +1,12 @@
 """Every short name, against the real repositories' file lists, configs and tensor lists."""
 
 import pytest
+import torch
 
 from tests.host.scripted import posix
 from tests.hub import serving
 from tests.support import no_hub
-from tests.trainer.families.loading import assigned
+from tests.trainer.families.loading import assigned, costs_of
 from tests.trainer.families.real import ACESTEP, MAIN, STABLE_AUDIO, make_true_size, repositories, tensors
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.runs.resolve import resolve_settings
@@ -15,7 +16,7 @@ from woodshed_trainer.families.acestep.locating import locate
 from woodshed_trainer.families.stable_audio import load as stable_audio_load
 from woodshed_trainer.families.stable_audio import locating as stable_audio
 from woodshed_trainer.families.stable_audio import text, vae
-from woodshed_trainer.runtime.hardware import META
+from woodshed_trainer.runtime.hardware import META, Hardware
 from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.setup import budget
 
@@ -77,6 +78,18 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
     assert (after.needs.download, hub.asked) == (0, [])
     assert before.needs.weights == after.needs.weights
     assert before.peak == pytest.approx(after.peak, rel=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "memory"), [("acestep", 4), ("acestep-xl-turbo", 7.5)])
+def test_acestep_fits_a_small_card_only_with_its_frozen_weights_in_int8(hub, tmp_path, name, memory):
+    (tmp_path / "song.wav").touch()
+    values = {"data": tmp_path, "model": name, "memory": memory, "clip_seconds": 60, "rank": 64}
+    settings = resolve_settings(values, no_hub)
+    for int8 in (False, True):
+        card = Hardware(torch.device("cuda"), torch.bfloat16, int8)
+        fit = budget.tightest(costs_of(settings, SONGS, card))
+        assert (fit.peak <= memory * 2**30) == int8
 
 
 @pytest.mark.slow

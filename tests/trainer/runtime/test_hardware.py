@@ -1,6 +1,7 @@
 """Other computers' answers, scripted: nvidia-smi, torch.mps, and each system's words for a lack of memory."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from tests.trainer.families.loading import costs_of
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.runs.resolve import resolve_settings
 from woodshed_trainer.data.scan import usable
-from woodshed_trainer.modeling import mapped
+from woodshed_trainer.modeling import attention, mapped
 from woodshed_trainer.runtime import hardware, nvidia, ranks
 from woodshed_trainer.runtime.hardware import Hardware
 from woodshed_trainer.runtime.watch import Watch
@@ -61,7 +62,16 @@ def test_a_run_warns_of_an_unused_card_unless_the_cpu_was_asked_for(with_cards, 
 def test_a_mac_gets_bf16_where_its_chip_has_it(monkeypatch, chip, precision):
     monkeypatch.setattr(hardware, "_device", torch.device)
     monkeypatch.setattr(torch.backends.mps, "get_name", lambda: f"Apple {chip}")
+    monkeypatch.delenv("PYTORCH_MPS_LOW_WATERMARK_RATIO", raising=False)
     assert hardware.choose("mps").precision == precision
+    assert 0 < float(os.environ["PYTORCH_MPS_LOW_WATERMARK_RATIO"]) < 1, "the allocator frees before it meets the cap"
+
+
+def test_a_mac_takes_torchs_attention_only_where_no_gradient_is_needed():
+    query = SimpleNamespace(device=torch.device("mps"))
+    assert attention._lacks_fused_kernel(query)
+    with torch.no_grad():
+        assert not attention._lacks_fused_kernel(query)
 
 
 def test_a_mac_goes_by_metals_own_limit_and_peak(monkeypatch):
@@ -73,7 +83,7 @@ def test_a_mac_goes_by_metals_own_limit_and_peak(monkeypatch):
     monkeypatch.setattr(torch.mps, "empty_cache", lambda: held.append(0))
     monkeypatch.setattr(torch.mps, "set_per_process_memory_fraction", fractions.append)
     mac = Hardware(torch.device("mps"), torch.float32)
-    assert mac.free_memory() == GIB // 4
+    assert mac.free_memory() == 0.75 * GIB / 4
     mac.cap_memory(mac.free_memory())
     hardware.release_memory()
     assert (held[-1], mac.peak_memory(), fractions) == (0, GIB // 8, [1.0])

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from ..modeling.constants import once
 from ..modeling.frozen import recomputed
-from ..modeling.products import FrozenLinear, product
+from ..modeling.int8 import StoredWeight, int8_product
+from ..modeling.products import FrozenLinear, device_of, product
 from .dropout import dropped_product
 from .kinds import BASES, Tensors
 
@@ -27,6 +28,7 @@ class Adapter(nn.Module):
         self.scale = scale
         self.dropout = dropout
         self.strength = 1.0
+        self.held_rows: Tensor | None = None  # the gains on its rows, while `gains.Gains` holds them
         self._squares: dict[str, Tensor] = {}
         for name, tensor in tensors.items():
             own = tensor.detach().to(torch.float32, copy=True).contiguous()
@@ -41,12 +43,12 @@ class Adapter(nn.Module):
     def factors(self) -> tuple[Tensor, Tensor]:
         """B and A, whose product is the change before any magnitudes, with scale and strength in B."""
         own = self.tensors()
-        gain = self.scale * self.strength
+        scale = self.scale * self.strength
         if "lora_A" in own:
-            return gain * own["lora_B"], own["lora_A"]
+            return scale * own["lora_B"], own["lora_A"]
         if "M_xs" in own:
-            return own["U"] @ (gain * own["M_xs"]), own["V"].T
-        small = gain * own["lokr_w1"]
+            return own["U"] @ (scale * own["M_xs"]), own["V"].T
+        small = scale * own["lokr_w1"]
         up = own.get("lokr_w2_a", own.get("lokr_w2"))
         assert up is not None
         down = own["lokr_w2_b"] if "lokr_w2_b" in own else torch.eye(up.shape[1], device=up.device)
@@ -55,8 +57,8 @@ class Adapter(nn.Module):
     def change(self, weight: Tensor) -> Tensor:
         """What this adapter adds to `weight`, as a float32 matrix of out by in. For export, not for training."""
         own = self.tensors()
-        base = weight.flatten(1).float()
         change = torch.mm(*self.factors())
+        base = weight.flatten(1).to(change.device).float()
         if not self.strength or not _MAGNITUDES & own.keys():
             return change
         adapted = base + change
@@ -65,14 +67,17 @@ class Adapter(nn.Module):
                 adapted = adapted * own[name].unsqueeze(axis) / (adapted.norm(dim=axis, keepdim=True) + _EPSILON)
         return adapted - base
 
-    def forward(self, x: Tensor, multiply: Multiply, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(
+        self, x: Tensor, multiply: Multiply, weight: Tensor, bias: Tensor | None, stored: StoredWeight | None = None
+    ) -> Tensor:
+        """`stored` is what a GPU holds of a `weight` that is in main memory."""
         if not self.strength:
             return multiply(x, bias)
         own = self.tensors()
         rate = self.dropout * self.training
         if "lokr_w1" in own and not _MAGNITUDES & own.keys():
             return multiply(x, bias) + self._kronecker(own, x, rate)
-        up, down, rows, columns = once(self._parts, weight)
+        up, down, rows, columns = once(self._parts, weight, stored)
         if columns is not None:
             x = x * columns
         y = multiply(x, bias if rows is None else None)
@@ -83,10 +88,16 @@ class Adapter(nn.Module):
         y = y * rows if y.dtype == rows.dtype else torch.addcmul(y, y, (rows - 1).to(y.dtype))
         return y if bias is None else y.add_(bias.to(y.dtype))
 
-    def _parts(self, weight: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-        with torch.autocast(weight.device.type, enabled=False):  # a norm is a small difference of large sums
+    def _parts(
+        self, weight: Tensor, stored: StoredWeight | None
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        own = self.tensors()
+        device = next(iter(own.values())).device
+        with torch.autocast(device.type, enabled=False):  # a norm is a small difference of large sums
             up, down = self.factors()
-            return up, down, *self._gains(self.tensors(), weight, up, down)
+            if self.held_rows is not None:
+                return up, down, self.held_rows, None
+            return up, down, *self._gains(own, weight, stored, up, down)
 
     def _kronecker(self, own: Tensors, x: Tensor, rate: float) -> Tensor:
         """kron(w1, w2) x: w2 acts within each group of inputs, and w1 mixes the groups where they are thinnest."""
@@ -96,32 +107,44 @@ class Adapter(nn.Module):
         mixed = functional.linear(thin.mT, small).mT
         return (functional.linear(mixed, own["lokr_w2_a"]) if "lokr_w2_a" in own else mixed).flatten(-2)
 
-    def _gains(self, own: Tensors, weight: Tensor, up: Tensor, down: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def _gains(
+        self, own: Tensors, weight: Tensor, stored: StoredWeight | None, up: Tensor, down: Tensor
+    ) -> tuple[Tensor | None, Tensor | None]:
         """The factors on the rows and on the columns of W + B A that give them their magnitudes."""
         rows = columns = None
         if "magnitude_r" in own:
-            squares = self._squared_norms("rows", weight)
-            rows = _gain(own["magnitude_r"], squares, product(down, weight).T, up, down @ down.T)
+            squares = self.squared_norms("rows", weight, up.device)
+            rows = gain(own["magnitude_r"], squares, times_weight(down, weight, stored).T, up, down @ down.T)
         if "magnitude_c" in own:
             if rows is None:
-                squares = self._squared_norms("columns", weight.T)
+                squares = self.squared_norms("columns", weight.T, up.device)
                 weighted = up
             else:
-                squares = recomputed(lambda gains: gains.square() @ weight.float().square(), rows)
+                squares = recomputed(lambda gains: gains.square() @ weight.to(up.device).float().square(), rows)
                 weighted = rows.square()[:, None] * up
-            columns = _gain(own["magnitude_c"], squares, product(weighted.T, weight.T).T, down.T, weighted.T @ up)
+            columns = gain(own["magnitude_c"], squares, product(weighted.T, weight.T).T, down.T, weighted.T @ up)
         return rows, columns
 
-    def _squared_norms(self, name: str, matrix: Tensor) -> Tensor:
+    def squared_norms(self, name: str, matrix: Tensor, device: torch.device) -> Tensor:
         """Found at the first call, because only then is a sharded weight whole."""
         if name not in self._squares:
-            self._squares[name] = matrix.detach().float().square().sum(1)
+            self._squares[name] = matrix.detach().float().square().sum(1).to(device)
         return self._squares[name]
 
 
-def _gain(magnitude: Tensor, squares: Tensor, cross: Tensor, factor: Tensor, gram: Tensor) -> Tensor:
+def times_weight(down: Tensor, weight: Tensor, stored: StoredWeight | None) -> Tensor:
+    """A Wᵀ, without fetching a weight from main memory where the GPU holds it in 8 bits."""
+    return int8_product(down, stored) if stored else product(down, weight)
+
+
+def stored_weight(layer: Layer) -> StoredWeight | None:
+    held = getattr(layer, "int8", None)
+    return held if isinstance(held, StoredWeight) else None
+
+
+def gain(magnitude: Tensor, squares: Tensor, cross: Tensor, factor: Tensor, gram: Tensor) -> Tensor:
     """magnitude / |w + b A| for each row w, from |w|² + 2 (w Aᵀ)·b + b (A Aᵀ) bᵀ."""
-    total = squares + ((2 * cross + factor @ gram) * factor).sum(1)
+    total = squares + ((2 * cross + factor @ gram) * factor).sum(-1)
     return magnitude / (total.clamp_min(1e-30).sqrt() + _EPSILON)  # the root has no gradient at an all-zero row
 
 
@@ -148,7 +171,7 @@ class AdaptedLinear(FrozenLinear):
     def forward(self, input: Tensor) -> Tensor:
         if self.adapter is None:
             return super().forward(input)
-        return self.adapter(input, self.multiply, self.weight, self.bias)
+        return self.adapter(input, self.multiply, self.weight, self.bias, stored_weight(self))
 
 
 class AdaptedConv1d(nn.Conv1d):
@@ -173,5 +196,5 @@ def swap(layer: Layer, adapter: Adapter | None) -> Adapter | None:
     """Put `adapter` on `layer`, in place, and return the one that was there."""
     previous = getattr(layer, "adapter", None)
     layer.__class__ = AdaptedLinear if isinstance(layer, nn.Linear) else AdaptedConv1d
-    layer.register_module("adapter", adapter and adapter.to(layer.weight.device).train(layer.training))
+    layer.register_module("adapter", adapter and adapter.to(device_of(layer)).train(layer.training))
     return previous

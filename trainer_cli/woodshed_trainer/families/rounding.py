@@ -33,7 +33,7 @@ def for_playing(hardware: Hardware, precision: str, width: int) -> Hardware:
 
 def decoding_passes(decoder_flops: float, pass_flops: float, hardware: Hardware) -> float:
     """Decoding's time in passes of the network. It gains nothing from int8."""
-    return decoder_flops / pass_flops * (max(1, rates.speedups().int8) if hardware.int8 else 1)
+    return decoder_flops / pass_flops * (max(1, rates.speedups().int8) if hardware.int8_products else 1)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from woodshed_schemas.display.units import size as in_words
+from woodshed_schemas.errors import SettingsError
+from woodshed_schemas.messages import setting
+
 from ..runtime.watch import now
 
 if TYPE_CHECKING:  # a player makes its shelf at once, and refuses what it can before it waits for torch
@@ -23,6 +27,18 @@ def stamps(*paths: Path) -> tuple[Hashable, ...]:
     files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
     found = [(os.path.realpath(file), file.stat()) for file in files if file.is_file()]
     return tuple((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found)
+
+
+def no_room(problem: str) -> SettingsError:
+    """For a GPU that can't hold a take, most often because a run is training on it."""
+    remedy = "; pause any run that is training on it, or use " + setting("device", "cpu") + ", which is far slower."
+    return SettingsError(problem + remedy, "device", {"device": "cpu"})
+
+
+def _require_room(needed: int, hardware: "Hardware") -> None:
+    free = hardware.free_memory()
+    if needed > free:
+        raise no_room(f"This needs {in_words(needed)} at least and {hardware.device} has only {in_words(free)} free")
 
 
 @dataclass
@@ -54,8 +70,10 @@ class Shelf:
         """`size` gives the bytes that it takes once it is in use."""
         key = key, hardware
         if key not in self._held:
-            needed = int(size()) if self.keeps else 0
+            needed = int(size()) if self.keeps or hardware.is_card else 0
             self._make_room(needed, hardware)
+            if hardware.is_card:
+                _require_room(needed, hardware)
             began = now()
             part = load()
             self._held[key] = _Held(part, needed, str(hardware.device), now() - began, self._take)

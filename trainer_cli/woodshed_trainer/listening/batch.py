@@ -9,7 +9,7 @@ from woodshed_schemas.protocol.requests import SampleRequest, Written
 
 from ..families import family_named
 from ..families.rig import Rig, Turn
-from ..families.shelf import Shelf
+from ..families.shelf import Shelf, no_room
 from ..runtime import hardware
 from ..runtime.shortage import out_of_memory
 from ..runtime.watch import Watch
@@ -41,9 +41,14 @@ class Batch:
         self._watch.check()
         rig = Rig(self._device, self._watch, self._shelf, Turn(self._phase, title, self._done, self._total))
         self._shelf.begin_take()
+        self._device.cap_memory(0)  # to what is free now, since a run may have started beside a player
         try:
             with self._each_note_once():
                 return _within_memory(request, rig)
+        except RuntimeError as error:
+            if self._device.device.type == "cpu" or not out_of_memory(error):
+                raise
+            raise no_room(f"Memory ran out on {self._device.device}") from None
         finally:
             self._done += 1
 

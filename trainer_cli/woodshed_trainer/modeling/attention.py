@@ -9,10 +9,10 @@ from .products import compute_dtype
 
 
 def _lacks_fused_kernel(query: Tensor) -> bool:
-    """MPS keeps every weight for the backward pass. Without AMX, a CPU's bf16 kernel is no faster than its fp32."""
+    """MPS has one only where no gradient is needed. Without AMX, a CPU's bf16 kernel is no faster than its fp32."""
     if query.device.type == "cpu":
         return query.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
-    return query.device.type == "mps"
+    return query.device.type == "mps" and torch.is_grad_enabled()
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool = False) -> Tensor:

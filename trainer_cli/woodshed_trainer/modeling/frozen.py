@@ -43,6 +43,7 @@ def fill(
     transform: Callable[[str, Tensor], Tensor] = lambda name, tensor: tensor,
     skip: tuple[str, ...] = (),
     storage: torch.dtype | None = None,
+    blocks: nn.Module | None = None,
 ) -> dict[str, Tensor]:
     """Give `model` its weights, strictly, then `freeze` it. Returns them as stored, under the model's names.
 
@@ -71,22 +72,31 @@ def fill(
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise SettingsError(f"{where} lacks the weight {missing[0]}{others}; {REMEDY}", "model")
     model.requires_grad_(False).load_state_dict(found, assign=True)
-    freeze(model, hardware, storage)
+    freeze(model, hardware, storage, blocks)
     return found
 
 
-def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | None = None) -> None:
+def freeze(
+    model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | None = None, blocks: nn.Module | None = None
+) -> None:
     """Put a model that has its weights on the device, in eval mode and with no gradients.
 
     Linear and Embedding weights keep their precision (`held_as`). All else, buffers included, is float32.
     Don't call `.to(dtype)` or `.float()` on the model afterwards.
+
+    `blocks` are what the caller puts in int8 if the hardware says so. On a GPU their Linear weights are then left as
+    they are mapped, and only the rounded ones take its memory.
     """
+    left_mapped = set(blocks.modules()) if blocks is not None and hardware.int8_storage else set()
     for module in model.requires_grad_(False).eval().modules():
         if type(module) in _WIDENING:
             module.__class__ = _WIDENING[type(module)]
         for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
             dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
             if name == "weight" and isinstance(module, FrozenLinear):
+                if module in left_mapped:
+                    module.gpu = hardware.device
+                    continue
                 dtype = held_as(tensor.dtype, hardware, storage)
             elif name == "weight" and isinstance(module, FrozenEmbedding):
                 dtype = held_as(tensor.dtype, CPU)
@@ -99,7 +109,7 @@ def freeze(model: nn.Module, hardware: Hardware = CPU, storage: torch.dtype | No
 def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None = None) -> torch.dtype:
     """The precision in which a Linear weight is kept: `storage` can lower it, and never widens it."""
     # Autocast would round it at every use. In int8 it is seldom used, and a copy would stay in memory.
-    if hardware.dtype != torch.float32 and not hardware.int8:
+    if hardware.dtype != torch.float32 and not hardware.int8_products:
         return hardware.dtype
     if stored.itemsize == 1:
         return torch.bfloat16
@@ -109,12 +119,14 @@ def held_as(stored: torch.dtype, hardware: Hardware, storage: torch.dtype | None
 
 
 def resident_bytes(model: nn.Module, blocks: nn.Module, held: int, on: Hardware, exact: Iterable[nn.Module]) -> int:
-    """Of weights that are `held` at so many bytes each. In int8, those of `exact` layers are read as stored too."""
+    """Of weights that are `held` at so many bytes each. In int8, a CPU reads `exact` layers as stored too."""
     whole = held * sum(parameter.numel() for parameter in model.parameters())
     if not on.int8:
         return whole
-    both = set(exact)
     layers = [layer for layer in blocks.modules() if isinstance(layer, nn.Linear)]
+    if on.int8_storage:  # a byte for each weight, and a scale for each row and column
+        return whole - sum((held - 1) * layer.weight.numel() - 4 * sum(layer.weight.shape) for layer in layers)
+    both = set(exact)
     dropped = sum(held * layer.weight.numel() for layer in layers if layer not in both)
     return whole - dropped + int(_INT8_BYTES * sum(layer.weight.numel() for layer in layers))
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..runtime import hardware
 from . import kernels
 
 
@@ -66,6 +67,10 @@ def rms_norm(x: Tensor, gain: Tensor, eps: float, shift: Tensor | None = None, *
     if kernels.suit(x, heads * x.shape[-1]) and gain.numel() == x.shape[-1]:
         shift = torch.zeros_like(gain) if shift is None else shift
         return _CompiledNorm.apply(x, gain.flatten().float().contiguous(), shift.flatten().float().contiguous(), eps)
+    if x.device.type in hardware.CARDS and gain.numel() == x.shape[-1]:
+        with torch.autocast(x.device.type, enabled=False):  # which would make and keep a float32 copy of x
+            y = functional.rms_norm(x, x.shape[-1:], gain.flatten().to(x.dtype), eps)
+        return y if shift is None else y + shift.to(x.dtype)
     return _Norm.apply(x, gain.to(x.dtype), None if shift is None else shift.to(x.dtype), eps)
 
 

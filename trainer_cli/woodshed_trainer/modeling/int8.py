@@ -22,6 +22,7 @@ from .int8_rounding import SPREAD, rotated, round_weight, rounded_rows
 from .mapped import release_pages
 
 _INPUT_LEVELS = 126  # one short of what a byte holds, since a bf16 scale may have been rounded down
+_STORED_LEVELS = 127
 
 
 class LibraryWeight:
@@ -71,7 +72,34 @@ class CompiledWeight:
         return self._times(gradient, self.rounded.integers, self._outputs, self._inputs, transposed=False)
 
 
-Int8Weight = LibraryWeight | CompiledWeight
+class StoredWeight:
+    """On a GPU, where 8 bits only save memory: W = r s Q c is widened for each product, which is in floats.
+
+    The input is not rounded, so there is no rotation to spread its large channels.
+    """
+
+    def __init__(self, weight: Tensor, device: torch.device, cache: Cache | None = None) -> None:
+        rounded = round_weight(weight.cpu(), _STORED_LEVELS, False, cache, rotate=False)
+        self._integers = rounded.integers.to(device)
+        self._rows = (rounded.scales * rounded.row_lengths)[:, None].to(device)
+        self._columns = rounded.column_lengths.to(device)
+        release_pages(rounded.integers)
+
+    def widened(self, dtype: torch.dtype) -> Tensor:
+        """The scales stay in float32, since those of a small weight lie below fp16's range."""
+        wide = torch.empty_like(self._integers, dtype=dtype)
+        return torch.mul(self._integers, self._rows, out=wide).mul_(self._columns)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x.new_empty(*x.shape[:-1], len(self._integers))  # not a view, so that an adapter may add to it in place
+        torch.mm(x.reshape(-1, x.shape[-1]), self.widened(x.dtype).T, out=y.view(-1, y.shape[-1]))
+        return y
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        return gradient @ self.widened(gradient.dtype)
+
+
+Int8Weight = LibraryWeight | CompiledWeight | StoredWeight
 
 
 def int8_weight(weight: Tensor, compiled: bool, cache: Cache | None = None) -> Int8Weight:

@@ -70,7 +70,7 @@ def _lengths(squares: Tensor) -> Tensor:
     return squares.sqrt().masked_fill_(squares == 0, 1)
 
 
-def _rounded(weight: Tensor, levels: int, compiled: bool) -> RoundedWeight:
+def _rounded(weight: Tensor, levels: int, compiled: bool, rotate: bool) -> RoundedWeight:
     """No float32 copy of the whole weight is made: between the layers that stay, each would leave a hole."""
     outputs, inputs = weight.shape
     integers = torch.empty(outputs, inputs, dtype=torch.int8)
@@ -86,27 +86,32 @@ def _rounded(weight: Tensor, levels: int, compiled: bool) -> RoundedWeight:
     spread = _spread(outputs)
     for part in parts:
         balanced = weight[part].to(torch.float32, copy=True).div_(row_lengths[part, None])
-        blocks = rotated(balanced.div_(column_lengths)).view(-1, spread, inputs)
-        both_sides = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
-        integers[part], scales[part] = rounded_rows(both_sides, levels)
+        balanced.div_(column_lengths)
+        if rotate:
+            blocks = rotated(balanced).view(-1, spread, inputs)
+            balanced = (_hadamard(spread, torch.float32) @ blocks).flatten(0, 1)
+        integers[part], scales[part] = rounded_rows(balanced, levels)
     longest = (0.0, 0.0)
     if compiled:
         from .kernels.product import longest_inputs
 
         longest = longest_inputs(integers)
-    scales = scales[:, 0] / (spread * _spread(inputs))
+    scales = scales[:, 0] / (spread * _spread(inputs) if rotate else 1)
     return RoundedWeight(integers, scales, row_lengths, column_lengths, torch.tensor(longest))
 
 
-def round_weight(weight: Tensor, levels: int, compiled: bool, kept_in: Cache | None) -> RoundedWeight:
+def round_weight(
+    weight: Tensor, levels: int, compiled: bool, kept_in: Cache | None, *, rotate: bool = True
+) -> RoundedWeight:
     """A weight that lies in a model's file is rounded once, and then mapped from the cache."""
     source = origin(weight)
     if not (kept_in and source and weight.numel() >= _SMALLEST_KEPT):
-        return _rounded(weight, levels, compiled)
+        return _rounded(weight, levels, compiled, rotate)
     digest = fingerprint([source.file], kept_in.watch, kept_in.folder)
-    entry = kept_in.entry("rounded-weights", _METHOD, digest, source.place, levels, compiled)
+    method = _METHOD if rotate else (_METHOD, "unrotated")
+    entry = kept_in.entry("rounded-weights", method, digest, source.place, levels, compiled)
     if not entry.is_whole():
-        made = _rounded(weight, levels, compiled)
+        made = _rounded(weight, levels, compiled, rotate)
         try:
             entry.path.parent.mkdir(parents=True, exist_ok=True)
             if shutil.disk_usage(kept_in.folder).free < _SPARE_DISK:

@@ -1,6 +1,6 @@
 """Products with a frozen weight, which is kept in one precision and used in another."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import median
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..runtime.hardware import release_memory
 from ..storage.cache import Cache
 from . import kernels, rates
-from .int8 import Int8Weight, int8_product, int8_weight
+from .int8 import Int8Weight, StoredWeight, int8_product, int8_weight
 from .mapped import release_pages
 
 _TILE = 2**18  # numbers
@@ -26,7 +26,7 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 
 
 class _Widened(torch.autograd.Function):
-    """`product` for a weight of another precision. The wide copy is made again for the backward pass."""
+    """`product` for a weight of another precision or place. The wide copy is made again for the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, resident: bool) -> Tensor:
@@ -34,7 +34,7 @@ class _Widened(torch.autograd.Function):
         ctx.resident = resident
         y = x.new_empty(*x.shape[:-1], len(weight))  # not a view, so that an adapter may add to it in place
         rows = x.reshape(-1, x.shape[-1])
-        wide = weight.to(x.dtype).T
+        wide = weight.to(x.device).to(x.dtype).T
         if bias is not None:
             torch.addmm(bias.to(x.dtype), rows, wide, out=y.view(-1, len(weight)))
         elif len(rows) in _THIN and x.is_cpu and x.dtype == torch.float32:
@@ -48,7 +48,7 @@ class _Widened(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         (weight,) = ctx.saved_tensors
-        for_x = gradient @ weight.to(gradient.dtype)
+        for_x = gradient @ weight.to(gradient.device).to(gradient.dtype)
         if not ctx.resident:
             release_pages(weight)
         return for_x, None, None, None
@@ -90,6 +90,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, resident: 
 class FrozenLinear(nn.Linear):
     int8: Int8Weight | None = None
     resident = True  # else the weight is mapped in for each use, so that it adds nothing to an int8 run's memory
+    gpu: torch.device | None = None  # where it computes, if its weight is left in main memory and copied for each use
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.int8:
@@ -101,7 +102,13 @@ class FrozenLinear(nn.Linear):
 
 
 def is_int8(layer: nn.Module) -> bool:
-    return isinstance(layer, FrozenLinear) and layer.int8 is not None
+    """Whether its products are, and not only its storage."""
+    return isinstance(layer, FrozenLinear) and layer.int8 is not None and not isinstance(layer.int8, StoredWeight)
+
+
+def device_of(layer: nn.Linear | nn.Conv1d) -> torch.device:
+    """Where it computes."""
+    return getattr(layer, "gpu", None) or layer.weight.device
 
 
 def frozen_layers(blocks: Iterable[nn.Module]) -> dict[str, FrozenLinear]:
@@ -109,15 +116,19 @@ def frozen_layers(blocks: Iterable[nn.Module]) -> dict[str, FrozenLinear]:
 
 
 def quantise(layer: FrozenLinear, compiled: bool = False, cache: Cache | None = None) -> None:
-    """From now on its products are in int8. Its weight stays as it is, for `unquantised`."""
-    layer.int8 = int8_weight(layer.weight.detach(), compiled, cache)
+    """From now on its products use int8. Its weight stays as it is, for `unquantised`."""
+    weight = layer.weight.detach()
+    device = device_of(layer)
+    layer.int8 = int8_weight(weight, compiled, cache) if device.type == "cpu" else StoredWeight(weight, device, cache)
     layer.resident = False
     release_pages(layer.weight)
     release_memory()  # glibc often can't reuse what the rounding freed, which at true size came to gigabytes
 
 
-def suits_kernel(layers: Iterable[FrozenLinear]) -> bool:
+def suits_kernel(layers: Collection[FrozenLinear]) -> bool:
     """Whether a model of these layers is faster here on our own product. A miniature loads no compiler to find out."""
+    if not layers or any(device_of(layer).type != "cpu" for layer in layers):
+        return False
     width = median(min(layer.weight.shape) for layer in layers)
     return width >= rates.NARROWEST_MODEL and rates.kernel_is_faster()
 

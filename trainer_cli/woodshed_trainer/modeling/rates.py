@@ -135,12 +135,9 @@ def at_full_width() -> Speedups:
 
 
 def in_int8(hardware: Hardware) -> Hardware:
-    """With the faster of the floating-point types for all that is not a frozen product."""
+    """A CPU takes the faster of the floating-point types for all that is not a frozen product."""
     if hardware.device.type != "cpu":
-        raise SettingsError(
-            "int8 is for CPUs; use " + setting("precision", "auto") + " or " + setting("device", "cpu") + ".",
-            "precision",
-        )
+        return replace(hardware, int8=True)
     if not speedups().int8:
         raise SettingsError(
             "PyTorch has no int8 kernels for this CPU; use " + setting("precision", "auto") + ".", "precision"

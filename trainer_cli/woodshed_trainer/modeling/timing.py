@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import torch
 from torch import Tensor, nn
 
 from ..runtime.hardware import Hardware
-from .int8 import LibraryWeight
+from .int8 import LibraryWeight, StoredWeight
 
 CHECK_SECONDS = 10  # of the clip that int8 is checked on: long enough to be typical, and quick even in fp32
 _CHECK_PASSES = 7  # the check's time, in int8 passes: one of those, and one in fp32 that maps each weight in twice
@@ -49,5 +50,6 @@ def quantising_seconds(hardware: Hardware, blocks: nn.Module, short_pass: float)
     if not hardware.int8:
         return 0
     weight = torch.rand(1024, 2048)
-    rounding = usual_seconds(hardware, lambda: LibraryWeight(weight)) / weight.numel()
+    make = partial(StoredWeight, weight, hardware.device) if hardware.int8_storage else partial(LibraryWeight, weight)
+    rounding = usual_seconds(hardware, make) / weight.numel()
     return rounding * sum(parameter.numel() for parameter in blocks.parameters()) + _CHECK_PASSES * short_pass

@@ -24,6 +24,9 @@ CARDS = ("cuda", "xpu")  # the kinds with memory of their own, which torch manag
 _CGROUP = Path("/sys/fs/cgroup")
 _HEADROOM = 0.1  # of a GPU's memory, for the desktop and the driver; on Windows a full card spills over and crawls
 _MOST_HEADROOM = 2 * 2**30
+_MPS_PLANNED = 0.75  # of Metal's limit; the allocator takes heaps of 1 GiB, whose empty parts count against it
+_MPS_LOW_WATERMARK = 0.7  # of that limit, past which it frees what it has cached and takes small heaps
+_FAULTY_FP16 = re.compile(r"\bGTX 16\d\d")  # their products in fp16 can come out as NaN
 _mps_peak = 0  # torch.mps keeps no peak of its own
 
 
@@ -31,12 +34,22 @@ _mps_peak = 0  # torch.mps keeps no peak of its own
 class Hardware:
     device: torch.device
     dtype: torch.dtype  # of the floating-point arithmetic; trained weights are always float32
-    int8: bool = False  # whether the blocks' frozen products are in int8 instead
+    int8: bool = False  # whether the blocks' frozen weights are in int8
     encoding: torch.dtype = torch.float32  # of ACE-Step's VAE encoder, which runs outside autocast
 
     @property
     def precision(self) -> str:
         return "int8" if self.int8 else self.float_precision
+
+    @property
+    def int8_products(self) -> bool:
+        """A CPU multiplies in int8, for speed."""
+        return self.int8 and self.device.type == "cpu"
+
+    @property
+    def int8_storage(self) -> bool:
+        """A GPU holds the weights in int8, for memory, and multiplies in floats."""
+        return self.int8 and self.device.type != "cpu"
 
     @property
     def float_precision(self) -> Floats:
@@ -71,11 +84,15 @@ class Hardware:
         if self.is_card:
             calls = torch.get_device_module(self.device)
             unused, total = calls.mem_get_info(self.device)
+            by_driver = nvidia.unused_memory()
+            if by_driver:  # on Windows, CUDA's own figure leaves out what other programs hold
+                unused = min(unused, by_driver.get(str(calls.get_device_properties(self.device).uuid), unused))
             headroom = min(int(_HEADROOM * total), _MOST_HEADROOM)
             return max(0, unused + calls.memory_reserved(self.device) - headroom)
         free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-        if self.device.type == "mps":  # Metal's own limit already leaves the system its share
-            return min(free + torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory())
+        if self.device.type == "mps":
+            limit = min(free + torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory())
+            return int(_MPS_PLANNED * limit)
         return min([free, *_cgroup("memory.max"), *_cgroup("memory/memory.limit_in_bytes")])
 
     def cap_memory(self, budget: int) -> None:
@@ -85,7 +102,8 @@ class Hardware:
             share = max(budget, self.free_memory()) / calls.mem_get_info(self.device)[1]
             calls.set_per_process_memory_fraction(min(1.0, share), self.device)
         elif self.device.type == "mps":  # by default it allows 1.7 times Metal's limit, and 2 at most
-            torch.mps.set_per_process_memory_fraction(min(2.0, max(1.0, budget / torch.mps.recommended_max_memory())))
+            share = budget / _MPS_PLANNED / torch.mps.recommended_max_memory()
+            torch.mps.set_per_process_memory_fraction(min(2.0, max(1.0, share)))
 
     def peak_memory(self) -> int:
         if self.is_card:
@@ -106,7 +124,7 @@ META = Hardware(torch.device("meta"), torch.float32)  # loading onto this checks
 
 
 def _note_mps_peak() -> int:
-    """The allocator keeps what a pass has freed, so a look after each pass sees its height."""
+    """The allocator keeps what a pass has freed, so a look after each step sees its height."""
     global _mps_peak
     _mps_peak = max(_mps_peak, torch.mps.driver_allocated_memory())
     return _mps_peak
@@ -183,13 +201,23 @@ def unused_gpu() -> str | None:
     return " ".join([*faults, advice]) or None
 
 
+def _gpu_floats(device: torch.device) -> torch.dtype:
+    if native_bf16(device):
+        return torch.bfloat16
+    name = torch.get_device_module(device).get_device_properties(device).name if device.type in CARDS else ""
+    return torch.float32 if _FAULTY_FP16.search(name) else torch.float16
+
+
 def choose(device: str = "auto", precision: str = "auto") -> Hardware:
+    # A Mac's allocator reads this once, at its first use. Its own value lies above our cap, so it would never free.
+    os.environ.setdefault("PYTORCH_MPS_LOW_WATERMARK_RATIO", str(_MPS_LOW_WATERMARK))
     chosen = _device(device)
     if chosen.type in CARDS:
         torch.get_device_module(chosen).set_device(chosen)
-    on_gpu = chosen.type != "cpu"
-    if precision == "auto" or (precision == "mixed" and on_gpu):
-        return Hardware(chosen, torch.bfloat16 if native_bf16(chosen) else torch.float16 if on_gpu else torch.float32)
+    if chosen.type != "cpu" and precision in ("auto", "mixed", "int8"):
+        return Hardware(chosen, _gpu_floats(chosen))
+    if precision == "auto":
+        return Hardware(chosen, torch.bfloat16 if native_bf16(chosen) else torch.float32)
     return Hardware(chosen, next((dtype for name, dtype in FLOATS.items() if name == precision), torch.float32))
 
 

@@ -1,4 +1,4 @@
-"""Why an NVIDIA card goes unused, and the command that mends it. bootstrap.py makes the same choice of build."""
+"""What NVIDIA's driver says of its cards, and why one goes unused. bootstrap.py makes the same choice of build."""
 
 import re
 import shutil
@@ -22,13 +22,24 @@ class Card:
     driver: int
 
 
-def cards() -> list[Card]:
-    command = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
+def _query(fields: str) -> str:
+    """A line for each card, or nothing where the driver doesn't answer."""
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=30)
-        rows = re.findall(r"(.+), (\d+\.\d+), (\d+)", done.stdout)
-        return [Card(name, float(capability), int(driver)) for name, capability, driver in rows]
-    return []
+        return done.stdout
+    return ""
+
+
+def cards() -> list[Card]:
+    rows = re.findall(r"(.+), (\d+\.\d+), (\d+)", _query("name,compute_cap,driver_version"))
+    return [Card(name, float(capability), int(driver)) for name, capability, driver in rows]
+
+
+def unused_memory() -> dict[str, int]:
+    """Bytes by each card's UUID, since CUDA may number the cards otherwise."""
+    rows = re.findall(r"GPU-(\S+), (\d+) MiB", _query("uuid,memory.free"))
+    return {uuid: int(mebibytes) * 2**20 for uuid, mebibytes in rows}
 
 
 def _build_for(found: list[Card]) -> str:

@@ -37,7 +37,7 @@ def choose(settings: Settings, narrowest: Callable[[], Narrowest], watch: Watch)
         floats=chosen.float_precision,
         encoding=chosen.without_fp16().float_precision if measures else "fp32",
         int8=chosen.int8,
-        compiled=chosen.int8 and narrowest() == "int8" and rates.kernel_is_faster(),
+        compiled=chosen.int8_products and narrowest() == "int8" and rates.kernel_is_faster(),
         reason=reason,
     )
 
@@ -48,6 +48,16 @@ def _as_first_released(chosen: Hardware) -> Hardware:
 
 def widened(dtypes: Dtypes) -> Dtypes:
     return dtypes.model_copy(update={"floats": "fp32", "reason": "since the model overflows fp16"})
+
+
+def may_store_in_int8(dtypes: Dtypes, settings: Settings) -> bool:
+    """Whether a GPU that is too small for the frozen weights is free to round them."""
+    unchosen = settings.precision == "auto" and "unmeasured precision" not in settings.kept_rules
+    return unchosen and dtypes.device != "cpu" and settings.strategy != "fsdp"
+
+
+def stored_in_int8(dtypes: Dtypes) -> Dtypes:
+    return dtypes.model_copy(update={"int8": True, "reason": "since it would not fit otherwise"})
 
 
 def _fastest(narrowest: Narrowest, settings: Settings) -> tuple[Hardware, str]:
@@ -63,7 +73,7 @@ def resumed(stored: Dtypes | None, settings: Settings, watch: Watch) -> Dtypes |
     if stored is None:
         return None
     device = hardware.choose(settings.device).device.type
-    if stored.device != device or (stored.int8 and not rates.speedups().int8):
+    if stored.device != device or (stored.int8 and device == "cpu" and not rates.speedups().int8):
         watch.warn(
             f"This run has used {stored.name} on another kind of device, so its precision is chosen again and its "
             "weights will differ from an unbroken run's by rounding."
@@ -80,6 +90,8 @@ def resumed(stored: Dtypes | None, settings: Settings, watch: Watch) -> Dtypes |
 def describe(dtypes: Dtypes) -> str:
     rest = f", with {dtypes.floats} for all but the frozen products" if dtypes.name == "int8" else ""
     reason = f", {dtypes.reason}" if dtypes.reason else ""
+    if dtypes.name == "int8" and dtypes.device != "cpu":
+        return f"This run computes on {dtypes.device} in {dtypes.floats}, with its frozen weights held in int8{reason}."
     return f"This run computes on {dtypes.device} in {dtypes.name}{rest}{reason}."
 
 

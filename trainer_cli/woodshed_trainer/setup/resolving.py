@@ -52,6 +52,7 @@ class Start:
     hardware: Hardware
     devices: Devices
     saved: Saved
+    may_round: bool = False  # whether a GPU's frozen weights go into int8 if the run would not fit otherwise
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,18 @@ def start_of(
     family = family_named(settings.family)
     on_cpu = Assignment(located, settings, hardware.CPU, selection.items, selection.items)
 
-    def choose_dtypes() -> Dtypes:
+    def choose_dtypes() -> tuple[Dtypes, bool]:
         stored = precision.resumed(selection.record.dtypes, settings, watch)
-        return stored or precision.choose(settings, lambda: family.costs(on_cpu).narrowest_precision(), watch)
+        if stored:
+            return stored, False
+        chosen = precision.choose(settings, lambda: family.costs(on_cpu).narrowest_precision(), watch)
+        return chosen, precision.may_store_in_int8(chosen, settings)
 
-    dtypes = ranks.gather(ranks.independently(watch, choose_dtypes))[0]
+    dtypes, may_round = ranks.gather(ranks.independently(watch, choose_dtypes))[0]
     if fp32:
         dtypes = precision.widened(dtypes)
-    start = Start(settings, family, selection, dtypes, precision.hardware_for(dtypes, settings, watch), used, saved)
-    return start, located
+    machine = precision.hardware_for(dtypes, settings, watch)
+    return Start(settings, family, selection, dtypes, machine, used, saved, may_round), located
 
 
 def _located(settings: Settings, parts: Parts | None, watch: Watch, ranks: Ranks) -> Located[Any]:
@@ -140,6 +144,12 @@ def fit_to_machine(
     teaching.relabel(items, record.timings)
     assignment = Assignment(located, settings, start.hardware, items, trained)
     unfitted = Candidate(start.family, assignment, held_out, start.devices)
+    if start.may_round and ranks.any(_needs_int8(unfitted)):
+        start = replace(
+            start, dtypes=precision.stored_in_int8(start.dtypes), hardware=replace(start.hardware, int8=True)
+        )
+        record.dtypes = start.dtypes
+        unfitted = replace(unfitted, assignment=replace(assignment, hardware=start.hardware))
     fitter = Fitter(watch, timed)
     own = ranks.independently(watch, lambda: fitter.choose(unfitted, settings.hours, record.fitted))
     choice = min(ranks.gather(own), key=lambda each: tuple(each.values.values()))  # which every rank can afford
@@ -163,6 +173,15 @@ def fit_to_machine(
             notes.append(_split_in_words(main_versions(trained), main_versions(held_out)))
         notes.append(outlook(held_out, settings.medium))
     return Setup(start, unfitted, chosen, choice, fit, record, fitter.timed, [], notes)
+
+
+def _needs_int8(unfitted: Candidate) -> bool:
+    """Whether even the least of its options has no room, and would take less with its frozen weights in int8."""
+    least = unfitted.having(unfitted.costs.options()[0])
+    if least.tightest.has_room:
+        return False
+    rounded = replace(least.assignment, hardware=replace(least.assignment.hardware, int8=True))
+    return replace(least, assignment=rounded).tightest.peak < least.tightest.peak
 
 
 def review(setup: Setup, watch: Watch) -> str:

@@ -36,7 +36,7 @@ def measure(config: dict[str, Any], download: int, items: Sequence[Item], hardwa
     generator = torch.Generator().manual_seed(0)
     random = {name: torch.randn(like.shape, generator=generator) / 50 for name, like in layer.state_dict().items()}
     frozen.fill(layer, random, hardware)
-    if hardware.int8:
+    if hardware.int8_products:
         quantise_blocks([layer])
     states = hardware.put(torch.randn(1, sizes.max_source_positions, sizes.d_model, generator=generator))
     with torch.no_grad(), hardware.autocast():

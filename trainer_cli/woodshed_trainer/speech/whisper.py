@@ -84,7 +84,7 @@ class Whisper:
         frozen.fill(model, folder, self._hardware, rename=lambda key: key.removeprefix("model."), skip=("proj_out.",))
         self._encoder = model.encoder
         self._decoder = model.decoder
-        if self._hardware.int8:
+        if self._hardware.int8_products:
             quantise_blocks(model.encoder.layers)  # on the decoder's few rows, rounding costs more than it saves
         self._features = WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
         self._end = self._special("endoftext")

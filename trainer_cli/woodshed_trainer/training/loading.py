@@ -45,6 +45,8 @@ def load(opened: Opened, fit: Fit, watch: Watch, ranks: Ranks) -> tuple[Stepper,
     if setup.start.dtypes.int8:
         ranks.independently(watch, lambda: _quantise(trainee, stepper.parameters, setup))
         fit = with_room_for_wide_layers(trainee, setup, fit)
+    if setup.start.saved.found and setup.record.progress.passes:  # last, since DoRA's gains read the rounded weights
+        stepper.restore_partial(setup.start.saved.found[0])
     hardware.release_memory()
     if device.type == "cpu" and fit.needs.kept_block >= _LARGE_BLOCK:
         heap.pad_small_bins()
@@ -63,8 +65,6 @@ def _restore(stepper: Stepper, setup: Setup, watch: Watch) -> None:
     else:
         keep_settings = not saved.settings or Change.OPTIMIZER_OPTIONS in changes
         optimizers.restore(stepper.optimizer, folder / stepper.trainee.optimizer_file, keep_settings=keep_settings)
-    if setup.record.progress.passes:
-        stepper.restore_partial(folder)
     watch.note(f"Continuing from step {saved.progress.step}.")
 
 
@@ -81,7 +81,7 @@ def with_room_for_wide_layers(trainee: Trainee[Any, Any], setup: Setup, fit: Fit
     """The memory was planned before the check, and a block with a layer that is not in int8 may keep more."""
     blocks = trainee.blocks()[-fit.needs.blocks :]
     widened = sum(not all(map(is_int8, frozen_layers([block]).values())) for block in blocks)
-    if not widened:
+    if not (widened and trainee.hardware.int8_products):
         return fit
     in_floats = replace(setup.assignment, hardware=replace(trainee.hardware, int8=False))
     fit = budget.with_wider_blocks(fit, widened, setup.start.family.costs(in_floats).needs().kept_block)

@@ -91,7 +91,7 @@ class Loop:
             self._save_if_requested()
             self.saver.save_if_overdue(state.times.longest_pass)
             self._emit_pace(min(len(draws), progress.passes * self.settings.batch_size * state.ranks.size), len(draws))
-            self._pass(mine, draws)
+            self._pass(mine, draws, last=progress.passes + 1 == len(passes))
             seconds += state.times.one_pass
             progress.training_seconds += state.times.one_pass
 
@@ -132,7 +132,7 @@ class Loop:
         for request in requests:
             remove_file(request)
 
-    def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw]) -> None:
+    def _pass(self, mine: Sequence[Draw], draws: Sequence[Draw], *, last: bool) -> None:
         times = self.state.times
         progress = self.progress
         began = now()
@@ -140,10 +140,12 @@ class Loop:
             # A family may give up a long pass, but not at the cost of those before it.
             with self.watch.unstoppable() if progress.passes else nullcontext():
                 self.stepper.accumulate(mine, draws, progress.loss_scale or 1)
-                self.state.trainee.hardware.synchronize()  # A GPU returns before it has done the work.
+                # A GPU returns before it has done the work. A wait before the step's end would leave it idle.
+                if last:
+                    self.state.trainee.hardware.synchronize()
         except BaseException:  # the gradients are now of no whole number of passes
             progress.passes = 0
-            self.stepper.optimizer.zero_grad()
+            self.stepper.discard()
             raise
         progress.passes += 1
         times.one_pass = now() - began

@@ -51,7 +51,7 @@ def check(
     layers = products.frozen_layers(trainee.blocks())
     item = max(items, key=lambda item: item.seconds or 0)
     draw = Draw(item, seed=0, position=0, timestep=_LEVEL, most_seconds=CHECK_SECONDS)
-    gradient = partial(_gradient, trainee, parameters, draw)
+    gradient = partial(_gpu_gradient if trainee.hardware.int8_storage else _gradient, trainee, parameters, draw)
     trainee.watch.phase("check", 0, 1, "int8 against fp32")
     with trainee.in_fp32(), products.unquantised(layers):
         exact = gradient()
@@ -75,9 +75,10 @@ def check(
             f"{found}, below {LEAST_COSINE}; it may learn less than with " + setting("precision", "auto") + "."
         )
     else:
-        trainee.watch.note(
-            f"{found}, below {LEAST_COSINE}, so this run uses {trainee.hardware.float_precision} instead."
-        )
+        instead = f"{trainee.hardware.float_precision} instead"
+        if trainee.hardware.int8_storage:
+            instead += ", and fetches each weight from main memory as it is needed, which is slower"
+        trainee.watch.note(f"{found}, below {LEAST_COSINE}, so this run uses {instead}.")
         for layer in layers.values():
             layer.int8 = None
         return []
@@ -102,7 +103,13 @@ def _gradient(trainee: Trainee[Any, Any], parameters: Sequence[Tensor], draw: Dr
     torch.manual_seed(draw.seed)
     (loss,) = trainee.losses([draw])
     gradients = torch.autograd.grad(loss.values.sum(), parameters, materialize_grads=True)
-    return torch.cat([gradient.flatten() for gradient in gradients])
+    return torch.cat([gradient.flatten().cpu() for gradient in gradients])
+
+
+def _gpu_gradient(trainee: Trainee[Any, Any], parameters: Sequence[Tensor], draw: Draw) -> Tensor:
+    """In fp32, since an unscaled gradient vanishes in fp16. Main memory keeps its unplanned activations."""
+    with trainee.in_fp32(), torch.autograd.graph.save_on_cpu():
+        return _gradient(trainee, parameters, draw)
 
 
 def _cosine(rounded: Tensor, exact: Tensor) -> float:

@@ -95,7 +95,8 @@ def _opened(
     record = setup.record
     scaling.begin(record.progress, fp16=setup.start.dtypes.floats == "fp16")
     _note_machine(setup, ranks, watch)
-    fit = replace(setup.fit, checkpointed=max(setup.fit.checkpointed, given_up.checkpointed))
+    checkpointed = max(setup.fit.checkpointed, given_up.checkpointed, fallback.recalled_blocks(run, setup))
+    fit = replace(setup.fit, checkpointed=checkpointed)
     stepper, fit = load(opened, fit, watch, ranks)
     record.history.probes = record.history.probes or stepper.trainee.costs.probes(main_versions(setup.chosen.held_out))
     return RunState(setup, stepper.trainee, fit, run, ranks, began), stepper

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from woodshed_schemas.errors import WoodshedError
 from woodshed_schemas.messages import setting
 
+from ..adapters.gains import Gains
 from ..data.draw import Draw
 from ..families.trainee import Loss, Trainee, trainable
 from ..optim import optimizers
@@ -20,6 +22,7 @@ from ..runtime.ranks import Ranks
 from ..setup.from_settings import optimizer_recipe
 
 _PARTIAL = "partial-step.safetensors"
+_GAINS = "gains/"
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,23 @@ class Stepper:
         self.named = trainable(trainee.model)
         self.parameters = list(self.named.values())
         self.optimizer = optimizers.build(optimizer_recipe(trainee.settings), self.parameters)
+        self._gains = Gains(trainee.model)
         self._rows: list[torch.Tensor] = []  # [draws, 3]: weighted loss, level, error
         self._metrics: dict[str, list[torch.Tensor]] = {}
 
     def accumulate(self, draws: Sequence[Draw], of: Sequence[Draw], scale: float = 1) -> None:
         """Add this rank's pass to the gradient of the weighted mean loss over all the step's draws, `of`."""
+        # A CPU gains nothing by fewer kernels, and a sharded weight is whole only within its block's pass.
+        holds_gains = self.trainee.hardware.device.type != "cpu" and not self.ranks.sharded
+        with self._gains.held() if holds_gains else nullcontext():
+            self._accumulate(draws, of, scale)
+
+    def discard(self) -> None:
+        """Forget the gradients of the passes so far."""
+        self.optimizer.zero_grad()
+        self._gains.discard()
+
+    def _accumulate(self, draws: Sequence[Draw], of: Sequence[Draw], scale: float) -> None:
         usual_weight = fmean(map(self.trainee.draw_weight, of))
         weights = (self.trainee.draw_weight(draw) / usual_weight for draw in draws)
         for loss, counts in pass_losses(self.trainee, self.ranks, draws, of[0]):
@@ -79,6 +94,7 @@ class Stepper:
 
     def update(self, lr: float, scale: float = 1) -> Update:
         """`scale` is what `accumulate` was given."""
+        self._gains.settle()
         self.ranks.sum_gradients(self.parameters)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         if scale != 1:
@@ -113,6 +129,7 @@ class Stepper:
     def partial_step(self) -> dict[str, torch.Tensor]:
         """Every rank's gradients so far, unsummed, so that a resume adds them up in the same order."""
         own = {name: p.grad.cpu().contiguous() for name, p in self.named.items() if p.grad is not None}
+        own |= {_GAINS + name: gradient.cpu().contiguous() for name, gradient in self._gains.gathered().items()}
         parts = self.ranks.gather({**own, "rows": self._own_rows()})
         return {f"{rank}/{name}": tensor for rank, part in enumerate(parts) for name, tensor in part.items()}
 
@@ -129,3 +146,5 @@ class Stepper:
         for name, parameter in self.named.items():
             if mine + name in saved:
                 parameter.grad = torch.empty_like(parameter).copy_(saved[mine + name])
+        gains = mine + _GAINS
+        self._gains.restore({key.removeprefix(gains): saved[key] for key in saved if key.startswith(gains)})

@@ -15,6 +15,7 @@ from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import AceStepSettings
 
 from ... import adapters
+from ...adapters import gains
 from ...modeling import chunked_attention, frozen
 from ...modeling.rates import NARROWEST_MODEL
 from ...runtime.hardware import Hardware
@@ -96,7 +97,7 @@ def _kept(
     query, key = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     # Before the norm, then as attention reads them: where shared heads are repeated, half the blocks read three chunks.
     own_keys, cross_keys = (key + 4 * query, key + 2 * query) if hardware.is_card else (3 * key, 3 * key)
-    gated = 2 * config.intermediate_size * (2 if hardware.int8 else size)  # see `swiglu`
+    gated = 2 * config.intermediate_size * (2 if hardware.int8_products else size)  # see `swiglu`
     frozen_part = tokens * (3 * 4 * config.hidden_size + size * (6 * query + own_keys) + gated)
     inputs = {}
     adapter_part = 0
@@ -151,7 +152,7 @@ def needs(layout: Layout, settings: AceStepSettings, hardware: Hardware, items: 
         blocks=len(model.layers) - min(map(block_of, layers)),
         kept_block=_kept(model, layers, recipe, tokens, rows, hardware),
         checkpointed_block=tokens * (4 * config.hidden_size + last_input),
-        scratch=widened + working,
+        scratch=widened + working + gains.held_bytes(recipe, shapes, hardware),
         encode=max(texts, vae_peak + 3 * 8 * layout.channels * max(song_frames)),
         preview=vae_peak,
         flops=2 * forward_flops(model, frames, rows) + sum(adapters.flops(recipe, shape, tokens) for shape in shapes),

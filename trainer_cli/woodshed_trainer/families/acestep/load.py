@@ -62,7 +62,7 @@ def load_network(layout: Layout, hardware: Hardware) -> tuple[Network, dict[str,
     """The model, and its weights as they are stored."""
     model = empty_model(AceStepTransformer1DModel, layout.transformer)
     rename = _renaming(layout, "decoder.", ("encoder.", _NULL))
-    stored = fill_part(model, layout.sources.transformer, hardware, rename=rename)
+    stored = fill_part(model, layout.sources.transformer, hardware, rename=rename, blocks=model.layers)
     return as_network(model), stored
 
 

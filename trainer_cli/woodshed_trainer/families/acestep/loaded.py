@@ -27,6 +27,7 @@ class Loaded:
     def __init__(self, layout: Layout, rig: Rig) -> None:
         self.layout = layout
         self.rig = rig
+        self._encoding = rig.hardware.without_fp16()  # as in training: the lyrics' encoder reaches 505,000
         folders = layout.folders
         sources = layout.sources
         # Variants that lie side by side share the text encoder and the VAE, so each has an identity of its own.
@@ -76,11 +77,11 @@ class Loaded:
         return self.rig.part("audio encoder", self._vae_identity, size, load)
 
     def tokenizer(self) -> Callable[[Tensor], Tensor]:
-        load = partial(open_audio_tokenizer, self.layout, self.rig.hardware)
+        load = partial(open_audio_tokenizer, self.layout, self._encoding)
         return self.rig.part("audio tokenizer", self.identity, self._code_part_bytes, load)
 
     def detokenizer(self) -> Callable[[Tensor], Tensor]:
-        load = partial(open_detokenizer, self.layout, self.rig.hardware)
+        load = partial(open_detokenizer, self.layout, self._encoding)
         return self.rig.part("plan reader", self.identity, self._code_part_bytes, load)
 
     def decoding_passes(self, frames: int) -> float:
@@ -101,7 +102,7 @@ class Loaded:
             "text encoder",
             self._text_identity,
             lambda: self._weight_bytes() * text_encoder_size(self.layout),
-            partial(open_text_encoder, self.layout, self.rig.hardware),
+            partial(open_text_encoder, self.layout, self._encoding),
         )
         if not planned:
             return [encode(text)]
@@ -113,7 +114,7 @@ class Loaded:
             model = outline(AceStepConditionEncoder, self.layout.conditioner)
             return self._weight_bytes() * parameter_count(model.lyric_encoder)
 
-        load = partial(open_conditioner, self.layout, self.rig.hardware, Cache(None, self.rig.watch))
+        load = partial(open_conditioner, self.layout, self._encoding, Cache(None, self.rig.watch))
         return self.rig.part("lyrics encoder", self.identity, size, load)
 
     def _load_network(self, int8_required: bool) -> Rounded[Network]:
@@ -127,6 +128,7 @@ class Loaded:
             frames = layout.frames(CHECK_SECONDS)
             noisy = torch.randn(frames, layout.channels, generator=torch.Generator().manual_seed(0))
             context = context_latents(read_silence(layout), frames)
-            return partial(network.forward, noisy, torch.tensor(CHECK_TIMESTEP), condition, context)
+            inputs = noisy, torch.tensor(CHECK_TIMESTEP), condition, context
+            return partial(network.forward, *map(hardware.put, inputs))
 
         return rounded(network, network.layers, prepare_check, self.identity, self.rig, required=int8_required)

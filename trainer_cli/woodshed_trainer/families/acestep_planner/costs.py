@@ -68,7 +68,7 @@ def kept_per_token(model: Planner, rank: int, hardware: Hardware) -> int:
     size = hardware.dtype.itemsize
     query, key = _attention_widths(model)
     attended = key + (2 * query if hardware.is_card else key)  # a card repeats the heads that are shared
-    gated = 2 * config.intermediate_size * (2 if hardware.int8 else size)
+    gated = 2 * config.intermediate_size * (2 if hardware.int8_products else size)
     return 2 * 4 * config.hidden_size + size * (2 * query + attended + 7 * rank) + gated
 
 

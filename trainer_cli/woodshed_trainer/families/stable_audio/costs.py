@@ -12,7 +12,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.settings import StableAudioSettings
 
-from ...adapters import activation_bytes, adaptable, choose, parameter_count
+from ...adapters import activation_bytes, adaptable, choose, gains, parameter_count
 from ...modeling import chunked_attention
 from ...modeling.frozen import held_as, resident_bytes
 from ...runtime.hardware import Hardware
@@ -119,7 +119,7 @@ class Sizes:
         differential = config.use_differential_attention
         # In widths a token: three norms in float32; then q, k and v, attention's inputs and outputs, the two gated
         # branches, the local condition and the feed-forward's halves.
-        halves = 2 * config.ff_mult * (2 if self.hardware.int8 else size)  # see `swiglu`
+        halves = 2 * config.ff_mult * (2 if self.hardware.int8_products else size)  # see `swiglu`
         widths = 4 * 3 + size * (20 if differential else 12) + halves
         own = tokens * config.embed_dim * widths
         adapted = 0
@@ -163,6 +163,7 @@ class Sizes:
         teacher = max(text, self._teacher()) if settings.teacher else 0
         # Evaluating holds a rounded copy of the adapter.
         preview = self._coding(self.vae.decoder, layout.decoder) + 4 * trainable + teacher
+        working = int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels)
         exact = self.adapted.values() if self.recipe.magnitudes else ()
         return Needs(
             trainable=trainable,
@@ -170,7 +171,7 @@ class Sizes:
             blocks=len(self.blocks),
             kept_block=kept,
             checkpointed_block=row,
-            scratch=int(40 * row + 4 * widest * 2 + 8 * settings.batch_size * frames * layout.channels) + unfused,
+            scratch=working + unfused + gains.held_bytes(self.recipe, shapes, self.hardware),
             encode=int(max(text, self._coding(self.vae.encoder, layout.encoder))),
             preview=int(preview),
             flops=2.2 * settings.batch_size * self.forward_flops(frames),

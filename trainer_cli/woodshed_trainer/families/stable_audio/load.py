@@ -45,7 +45,9 @@ def layer_weights(layout: Layout) -> dict[str, Tensor]:
 
 def load_network(layout: Layout, hardware: Hardware, storage: torch.dtype | None = None) -> Network:
     network = empty_model(layout)
-    fill(network, _network_weights(layout), hardware, transform=partial(_in_official_order, layout), storage=storage)
+    transform = partial(_in_official_order, layout)
+    blocks = network.transformer.transformer_blocks
+    fill(network, _network_weights(layout), hardware, transform=transform, storage=storage, blocks=blocks)
     return network
 
 

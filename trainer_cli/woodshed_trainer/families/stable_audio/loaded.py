@@ -36,7 +36,7 @@ class Loaded:
             return sum(file.stat().st_size for file in weight_files(self.layout.text_weights.path))
 
         def encode() -> dict[str, Tensor]:
-            load = partial(load_text_encoder, self.layout, self.rig.hardware)
+            load = partial(load_text_encoder, self.layout, self.rig.hardware.without_fp16())
             return self.rig.part("text encoder", self._text_identity, size, load)(prompt)
 
         return self.rig.shelf.result(("text", self._text_identity, self.rig.hardware, prompt), encode)
@@ -74,10 +74,10 @@ class Loaded:
         network = load_network(layout, self.rig.hardware)
 
         def prepare_check() -> Callable[[], Tensor]:
-            condition = Condition(self.text(CHECK_PROMPT)["rows"], CHECK_SECONDS)
+            condition = Condition(self.rig.hardware.put(self.text(CHECK_PROMPT)["rows"]), CHECK_SECONDS)
             shape = layout.frames_in(CHECK_SECONDS), layout.channels
             noisy = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-            return partial(network, noisy, CHECK_TIMESTEP, condition)
+            return partial(network, self.rig.hardware.put(noisy), CHECK_TIMESTEP, condition)
 
         blocks = network.transformer.transformer_blocks
         return rounded(network, blocks, prepare_check, self._identity, self.rig, required=int8_required)

@@ -80,7 +80,8 @@ def open_planner(folder: Path, brief: Brief, song: str, hardware: Hardware, watc
     """The model and its vocabulary, once the song is known to fit."""
     vocabulary = Vocabulary.read(folder)
     _check_fit(folder, vocabulary, brief, song, watch)
-    return load_planner(folder, hardware), vocabulary
+    # It is never rounded, so a GPU must hold it whole.
+    return load_planner(folder, replace(hardware, int8=hardware.int8_products)), vocabulary
 
 
 def plan_for(
@@ -100,7 +101,7 @@ def _shelved_planner(folder: Path, vocabulary: Vocabulary, rig: Rig, *, int8_req
         model = load_planner(folder, rig.hardware)
 
         def prepare_check() -> Callable[[], Tensor]:
-            return partial(model, torch.tensor([vocabulary.encode(CHECK_PROMPT)]))
+            return partial(model, torch.tensor([vocabulary.encode(CHECK_PROMPT)], device=rig.hardware.device))
 
         compiled = has_compiled_steps(model.config.hidden_size, rig.hardware)
         return rounded(model, model.layers, prepare_check, identity, rig, required=int8_required, compiled=compiled)

@@ -128,5 +128,5 @@ def load_planner(folder: Path, hardware: Hardware) -> Planner:
     """Frozen and in eval mode, with its weights mapped from the folder's files."""
     model = empty_planner(read_json(folder / "config.json"))
     copy_of_embedding = (_HEAD,) if model.config.tie_word_embeddings else ()
-    frozen.fill(model, folder, hardware, rename=own_name, skip=copy_of_embedding)
+    frozen.fill(model, folder, hardware, rename=own_name, skip=copy_of_embedding, blocks=model.layers)
     return model
