@@ -33,7 +33,7 @@ def brief(job_id: str, status: Status) -> Status:
         shown.pop("phase", None)
     refusal = status["refusal"]
     if refusal:
-        shown["refusal"] = {"message": refusal["message"], "argument": refusal["argument"]}
+        shown["refusal"] = refusal
         shown.setdefault("error", refusal["message"])
     return shown
 

@@ -167,9 +167,9 @@ def test_job_status_details_are_as_the_command_line_gives_and_it_keeps_a_late_re
 
 
 def test_a_status_gives_the_refusal_of_a_resume_unasked():
-    refusal = Refusal(message="Too little memory.", argument="memory")
+    refusal = Refusal(message="Too little memory.", argument="memory", run="a")
     status = Status(state="stopped", refusal=refusal).model_dump(mode="json")
-    assert brief("a", status)["refusal"] == {"message": "Too little memory.", "argument": "memory"}
+    assert brief("a", status)["refusal"] == status["refusal"]
 
 
 def test_a_status_waits_for_news_and_not_for_a_job_that_has_ended(open_box, root, songs, monkeypatch):
