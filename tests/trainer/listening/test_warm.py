@@ -204,3 +204,16 @@ def test_a_few_step_model_that_is_downloaded_says_its_size_first(play, tmp_path)
     first = next(event for event in events if event.event in ("note", "phase"))
     assert re.match(rf"Downloading [\d.]+ \w+ from {repo} ", first.message)
     assert any(event.phase == "download" for event in named(events, "phase"))
+
+
+@pytest.mark.slow
+def test_the_planners_precision_goes_by_its_own_width(play, monkeypatch):
+    if not int8_kernels.available():
+        pytest.skip("this CPU has no int8 kernels")
+    monkeypatch.setattr(rates, "NARROWEST_MODEL", 1)
+    monkeypatch.setattr(rates, "speedups", lambda: rates.Speedups(bf16=0.1, int8=3))
+    monkeypatch.setattr(rates, "kernel_gain", lambda: 0)
+    monkeypatch.setattr("woodshed_trainer.families.acestep.sample.width", lambda layout: 0)
+    _, events = play(model=ACESTEP, planner=ACESTEP.with_name("acestep-5Hz-lm-0.6B"), suffix=".safetensors")
+    (checked,) = [note.message for note in named(events, "note") if "int8" in note.message]
+    assert "planner's output" in checked

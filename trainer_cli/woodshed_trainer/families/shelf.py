@@ -89,7 +89,7 @@ class Shelf:
         return made
 
     def clear(self) -> None:
-        self._let_go(list(self._held))
+        self._unload(list(self._held))
 
     def _make_room(self, needed: int, hardware: "Hardware") -> None:
         """What the last take did without goes first, and then what is quickest to load again."""
@@ -108,13 +108,13 @@ class Shelf:
             if used > room:
                 leaving.append(key)
                 used -= self._held[key].size
-        self._let_go(leaving)
+        self._unload(leaving)
 
     def _worth(self, key: Hashable) -> tuple[bool, float]:
         held = self._held[key]
         return held.take >= self._take - 1, held.seconds
 
-    def _let_go(self, keys: list[Hashable]) -> None:
+    def _unload(self, keys: list[Hashable]) -> None:
         for key in keys:
             del self._held[key]
         if keys:

@@ -146,7 +146,7 @@ def in_int8(hardware: Hardware) -> Hardware:
 
 
 def for_sampling(hardware: Hardware, precision: str, width: int) -> Hardware:
-    """auto goes no narrower than bf16, in which the official apps play, since nothing checks a sample's error."""
+    """auto goes no narrower than bf16 here, since int8 is only for a caller that checks its error."""
     if precision == "int8":
         return in_int8(hardware)
     if precision == "auto" and hardware.device.type == "cpu" and width >= NARROWEST_MODEL:

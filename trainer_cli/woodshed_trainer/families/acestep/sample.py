@@ -123,8 +123,8 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     rework = read_rework(request, _MOST_SECONDS)
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)
-    rig = replace(rig, hardware=for_playing(rig.hardware, request.precision, width(layout)))
-    loaded = Loaded(layout, rig)
+    hardware = for_playing(rig.hardware, request.precision, width(layout))
+    loaded = Loaded(layout, replace(rig, hardware=hardware))
     source = encoded(request, rework, loaded) if rework else None
     noise, frames = _start(request, layout, source, undecoded=undecoded)
     seconds = rework.seconds if rework else request.seconds or frames / layout.frame_rate
@@ -145,13 +145,13 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
         heard = source.decoded
     elif request.planner:
         brief = Brief(request.prompt, words_of(text), seconds, request.bpm, request.keyscale, request.timesignature)
-        prompt, codes, hints = plan_sample(request, request.planner, brief, loaded)
+        prompt, codes, hints = plan_sample(request, request.planner, brief, loaded, rig)
         text = text._replace(prompt=prompt)
 
     playback = _playback(request, layout, watch)
     clips = noise.shape[:-2].numel()
     progress = Progress(
-        rig,
+        loaded.rig,
         clips * playback.passes,
         decoding=0 if undecoded else loaded.decoding_passes(frames) * (heard.stop - heard.start) / frames,
         fast_passes=None if layout.turbo else clips * (request.steps or TURBO.steps),

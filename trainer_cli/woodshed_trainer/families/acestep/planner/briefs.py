@@ -17,7 +17,7 @@ from woodshed_schemas.protocol.requests import SampleRequest
 from ....runtime.hardware import Hardware
 from ....runtime.watch import Watch
 from ...rig import Rig
-from ...rounding import CHECK_PROMPT, Rounded, rounded
+from ...rounding import CHECK_PROMPT, Rounded, for_playing, rounded
 from ...shelf import stamps
 from ..adapter_file import read_adapter
 from ..codes import fetch_code_weights
@@ -116,6 +116,8 @@ def _sample_plan(request: SampleRequest, folder: Path, brief: Brief, rig: Rig) -
     """The clips of a comparison share a plan, so it is written once."""
     vocabulary = rig.shelf.result(("vocabulary", stamps(folder)), partial(Vocabulary.read, folder))
     _check_fit(folder, vocabulary, brief, "this sample", rig.watch)
+    width = read_json(folder / "config.json")["hidden_size"]
+    rig = replace(rig, hardware=for_playing(rig.hardware, request.precision, width))
     drawing = Drawing(request.planner_temperature, request.planner_guidance, seed=request.seed)
     adapter = request.planner_adapter
 
@@ -132,15 +134,16 @@ def _sample_plan(request: SampleRequest, folder: Path, brief: Brief, rig: Rig) -
     return rig.shelf.result(("plan", stamps(folder), played, asked, rig.hardware), write)
 
 
-def plan_sample(request: SampleRequest, planner: str, brief: Brief, loaded: Loaded) -> Planned:
-    watch = loaded.rig.watch
+def plan_sample(request: SampleRequest, planner: str, brief: Brief, loaded: Loaded, rig: Rig) -> Planned:
+    """`rig` has the hardware as it was asked for, since the planner's precision goes by its own width."""
+    watch = rig.watch
     # What would be refused later is refused before the minutes of planning.
     fetch_code_weights(request.model, loaded.layout, watch)
     if request.adapter:
         read_adapter(request.adapter)
     folder = locate_planner(planner, watch, argument="planner").layout
     with blaming("planner"):
-        plan = _sample_plan(request, folder, brief, loaded.rig)
+        plan = _sample_plan(request, folder, brief, rig)
     completed = brief.completed(plan.metadata)
     if completed != brief:
         labels = f"{completed.bpm:g} BPM, {completed.keyscale} and time signature {completed.timesignature}"
