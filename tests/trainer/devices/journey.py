@@ -51,12 +51,13 @@ def travel(family, folder, device="auto"):
     assert (events[-1].event, events[-1].global_step) == ("done", 2)
     assert named(events, "preview")
 
-    request = {"adapter": out, "model": settings["model"], "steps": 1, "device": device}
+    adapter = out / "adapter"  # by name, since two steps may leave the verdict with none to advise
+    request = {"adapter": adapter, "model": settings["model"], "steps": 1, "device": device}
     if family == "ddpm":
         request |= {"out": folder / "sample.png"}
     else:
         request |= {"out": folder / "sample.wav", "seconds": 1}
-    commands.export({"run": out, "target": SETTINGS[family].players[0].name, "out": folder / "exported"}, watch)
+    commands.export({"run": adapter, "target": SETTINGS[family].players[0].name, "out": folder / "exported"}, watch)
     assert any(folder.glob("exported*"))
     commands.sample(request, watch)
     assert request["out"].stat().st_size
