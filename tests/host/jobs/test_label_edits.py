@@ -118,6 +118,15 @@ def test_a_spreadsheet_brings_only_its_own_changes_and_keeps_its_formulas(edits,
     assert ",-14,=1+1" in sheet.read_text("utf-8") and "'=new too" in sheet.read_text("utf-8")
 
 
+def test_a_row_whose_spaces_became_no_break_spaces_is_still_its_songs(edits, album):
+    write_song(album / "low water.wav", pitch=900)
+    edits.save(album, [{"file": "low water.wav", "caption": "old"}])
+    sheet = edits.mirror_of(album) / "labels.csv"
+    typed = {"File": "low\N{NO-BREAK SPACE}water.wav", "Caption": "by hand"}
+    sheet.write_text(as_a_spreadsheet_saves(sheet.read_text("utf-8-sig"), "low water.wav", **typed), "utf-8")
+    assert taught(edits, album) == {"low water.wav": "by hand"}
+
+
 def test_a_spreadsheet_that_saves_during_an_edit_loses_nothing(edits, album, monkeypatch):
     edits.save(album, [{"file": "a.wav", "caption": "old"}])
     sheet = edits.mirror_of(album) / "labels.csv"

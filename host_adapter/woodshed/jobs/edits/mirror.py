@@ -122,7 +122,8 @@ class Mirror:
 
     def _written_as(self, sheet: Sheet, name: str) -> tuple[int, int] | None:
         """The song that a row was written for, and as of which change. A row that was copied has another's mark."""
-        mark = re.fullmatch(rf"(\d{{1,18}})\.(\d{{1,18}})\.{_crc(name)}", sheet.mark(name, _MARK))
+        respaced = name.replace("\N{NO-BREAK SPACE}", " ")  # which a copy through a web page leaves
+        mark = re.fullmatch(rf"(\d{{1,18}})\.(\d{{1,18}})\.({_crc(name)}|{_crc(respaced)})", sheet.mark(name, _MARK))
         return (int(mark[1]), int(mark[2])) if mark and self._is_known else None
 
     def _names_a_song(self, name: str) -> bool:
