@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ..models.acestep import Folders, config_says
@@ -37,16 +39,15 @@ def refuse_early(request: SampleRequest) -> None:
             check_owner(described, described.shapes, argument, PLANNER)
         else:
             check_owner(described, described.shapes, argument, TRANSFORMER)
-            _check_size(described, request.model, argument)
+            if os.path.isabs(request.model) and os.path.isdir(request.model):
+                folder = Folders.around(Path(request.model)).transformer
+                check_size(described, partial(config_says, folder), argument)
 
 
-def _check_size(described: Described, model: str, argument: str) -> None:
-    """Against a model's folder, which tells XL's adapters from the others."""
-    if not (os.path.isabs(model) and os.path.isdir(model)):
-        return
-    folder = Folders.around(Path(model)).transformer
-    depth = config_says(folder, "num_hidden_layers")
-    width = config_says(folder, "hidden_size")
+def check_size(described: Described, config: Callable[[str], object], argument: str) -> None:
+    """Against an ACE-Step model's config, which tells XL's adapters from the others."""
+    depth = config("num_hidden_layers")
+    width = config("hidden_size")
     remedy = "use one made for this ACE-Step model"
     for layer, shapes in described.layers.items():
         name = acestep_layer(layer)

@@ -1,13 +1,16 @@
 """Which of an ACE-Step repository's files are fetched, and which snapshots are used with no connection."""
 
 import pytest
+import torch
 from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
 
 from benchmarks.loopback_hub import files_in, hang_up
 from tests.hub import serving
 from tests.support import REFERENCE
 from woodshed_schemas.errors import SettingsError
 from woodshed_trainer.families.acestep.locating import locate
+from woodshed_trainer.process import commands
 from woodshed_trainer.runtime.watch import Watch
 
 MAIN, BASE, DIFFUSERS, GATED = "ACE-Step/Ace-Step1.5", "ACE-Step/acestep-v15-base", "someone/ace-step", "ACE-Step/gated"
@@ -103,3 +106,14 @@ def test_a_model_that_was_only_planned_blames_the_connection_when_there_is_none(
 def test_a_gated_or_absent_model_gets_its_remedy(hub, model, said):
     with pytest.raises(SettingsError, match=said):
         locate(model, Watch())
+
+
+def test_an_adapter_of_another_size_is_refused_before_any_weights_are_fetched(hub, tmp_path):
+    layer = "base_model.model.layers.0.self_attn.q_proj"
+    tensors = {f"{layer}.lora_A.weight": torch.ones(2, 48), f"{layer}.lora_B.weight": torch.ones(48, 2)}
+    save_file(tensors, tmp_path / "a.safetensors")
+    asked = {"model": "acestep", "fast": True, "adapter": tmp_path / "a.safetensors", "out": tmp_path / "a.wav"}
+    with pytest.raises(SettingsError, match="a model of another size"):
+        commands.sample(asked, Watch())
+    assert hub.sent
+    assert all(name.endswith("config.json") for _, name in hub.sent)

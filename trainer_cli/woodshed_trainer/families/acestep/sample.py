@@ -10,7 +10,9 @@ from torch import Tensor
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.messages import setting
+from woodshed_schemas.models.adapter_header import describe
 from woodshed_schemas.protocol.requests import SampleRequest, Written
+from woodshed_schemas.runs.early_refusals import check_size
 
 from ...data.songs.audio import write_audio
 from ...data.songs.reworking import read_rework
@@ -121,6 +123,9 @@ def sample(request: SampleRequest, rig: Rig) -> Written:
     watch = rig.watch
     undecoded = request.out.suffix.lower() == ".safetensors"
     rework = read_rework(request, _MOST_SECONDS)
+    if request.adapter and not Path(request.model).is_absolute():  # a misfit is refused before any weights come
+        config = locate(request.model, watch, weights=False).layout.transformer
+        check_size(describe(request.adapter, "adapter"), config.get, "adapter")
     layout = locate(request.model, watch).layout
     watch.note(layout.sources_note)
     hardware = for_playing(rig.hardware, request.precision, width(layout))
