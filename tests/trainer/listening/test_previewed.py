@@ -47,7 +47,7 @@ def asked(monkeypatch):
     """The requests that reach the model, which is spared minutes of sound."""
     requests = []
 
-    def sample(request, hardware, watch):
+    def sample(request, rig):
         requests.append(request)
         write_audio(request.out, np.zeros((2, 9600)), 48000, {})
         return Written(path=str(request.out))

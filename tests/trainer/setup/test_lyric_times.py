@@ -148,8 +148,8 @@ def test_another_songs_lyrics_give_way_to_the_transcript(own, tmp_path, monkeypa
 @pytest.mark.parametrize("lyrics", [None, LYRICS, OTHER], ids=["none", "its own", "another song's"])
 def test_a_vocal_stem_takes_what_was_heard_in_its_song_and_no_stem_is_heard(own, tmp_path, monkeypatch, lyrics):
     write_song(own["data"] / "Harbour.wav", lyrics)
-    for timestep, part in enumerate(("vocals", "drums", "bass"), 2):
-        write_song(own["data"] / "Harbour stems" / f"Harbour {part}.wav", None, timestep)
+    for level, part in enumerate(("vocals", "drums", "bass"), 2):
+        write_song(own["data"] / "Harbour stems" / f"Harbour {part}.wav", None, level)
     listener = Scripted().install(monkeypatch)
     events = train_here(**own | {"steps": 1}, out=tmp_path / "run")
     record = read_state(tmp_path / "run" / "checkpoint-1")

@@ -107,9 +107,9 @@ def _directions(motion: Tensor) -> Callable[[Tensor], Tensor]:
     hit from deciding a stretch, and near-silent frames stay short, so they match nothing.
     """
     power, axes = torch.linalg.eigh(motion.T @ motion / len(motion))
-    timestep = power.mean().clamp_min(1e-10)
-    levelling = axes * power.clamp_min(timestep).rsqrt()
-    quiet = max(0.2 * float((power / power.clamp_min(timestep)).sum().clamp_min(0).sqrt()), 0.1)
+    level = power.mean().clamp_min(1e-10)
+    levelling = axes * power.clamp_min(level).rsqrt()
+    quiet = max(0.2 * float((power / power.clamp_min(level)).sum().clamp_min(0).sqrt()), 0.1)
     return lambda frames: F.normalize(frames @ levelling, dim=1, eps=quiet)
 
 

@@ -60,9 +60,9 @@ class Cadence:
         return early + math.ceil(max(0, total_steps - step) / self.widest)
 
 
-def closing_cost(hardware: Hardware) -> float:
-    """The closing check's time, in measurements. After int8 it measures the base too, and both at half the pace."""
-    return 4 if hardware.int8 else 1
+def exact_cost(hardware: Hardware) -> float:
+    """The time of a measurement without int8, in the run's own measurements."""
+    return 2 if hardware.int8 else 1
 
 
 def affordable_previews(one: float, run_seconds: float, always: float) -> int:

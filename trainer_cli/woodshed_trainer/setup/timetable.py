@@ -10,7 +10,7 @@ from ..data.order import Order
 from ..families.costs import PreviewRule
 from ..runtime.hardware import Hardware
 from ..state.checkpoints import RunRecord
-from .cadence import FORWARD_SHARE, PREVIEW_SHARE, Cadence, affordable_previews, closing_cost
+from .cadence import FORWARD_SHARE, PREVIEW_SHARE, Cadence, affordable_previews, exact_cost
 
 _CLOSING_PASSES = 3  # with nothing held out: of the base, of the model in memory and of the file
 
@@ -89,7 +89,8 @@ class Timetable:
         count = self.cadence(total_steps, at.schedule_start).count(total_steps, at.measured or 0)
         if at.measured is None:
             count += 1
-        return one * (count + closing_cost(self.hardware))
+        checks = 2 if self.hardware.int8 and at.measured is None else 1  # of int8 at the start, and of best/ at the end
+        return one * (count + checks * exact_cost(self.hardware))
 
     def _without_previews(self, times: Times, at: Position, total_steps: int) -> float:
         steps = max(0, total_steps - at.step)
