@@ -5,6 +5,7 @@ what it shows. Join messages with `+` or `joined`, since an f-string keeps only 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
@@ -76,9 +77,15 @@ def _words(mention: Mention, wording: Wording) -> str:
     return str(mention.value) if mention.kind == "figure" else wording(mention)
 
 
+def _as_json_holds(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_json_holds, value))
+    return str(value) if isinstance(value, PurePath) else value
+
+
 def setting(name: str, value: Any = None) -> str:
     """The setting's name, and with a `value` how to give it that."""
-    return Message(Mention("setting", name, value))
+    return Message(Mention("setting", name, _as_json_holds(value)))
 
 
 def given(values: Mapping[str, Any]) -> str:

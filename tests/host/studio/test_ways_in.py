@@ -57,3 +57,8 @@ def test_a_warning_that_a_run_stored(visitor, album, root, capsys):
     assert woodshed.status(run.path).warnings == ["Try a lower lr."]
     assert "Try a lower --lr." in call(capsys, "status", run.path).out
     assert "Try a lower “Learning rate”." in unescape(visitor.page("/run", run="mine"))
+
+
+def test_a_path_in_a_message_travels_as_text(tmp_path):
+    line = Warn(message="It keeps " + setting("cache", tmp_path) + ".").as_json()
+    assert parse_event(line).message == f"It keeps cache={str(tmp_path)!r}."

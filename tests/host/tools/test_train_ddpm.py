@@ -80,8 +80,10 @@ def test_a_model_is_adjusted_cancelled_while_paused_finished_and_moved_to_anothe
         app.run_event.clear()
         cancelling[:] = cancelling or [pool.submit(cancel_once_paused, app, tmp_path / "b")]
 
+    # A stop within a preview would leave that preview to the next run, ahead of the ones that are expected there.
+    later = {"completed_epochs": done, "preview_every": 1000}
     with ThreadPoolExecutor() as pool, pytest.raises(ToolCancelled):
-        train_ddpm(app := App(tmp_path, pause), data, "Mine", 10_000, "b", checkpoint, 64, 2, completed_epochs=done)
+        train_ddpm(app := App(tmp_path, pause), data, "Mine", 10_000, "b", checkpoint, 64, 2, **later)
     assert not psutil.pid_exists(cancelling[0].result())
     assert (app.steps[0]["epoch"], app.steps[0]["total_steps"]) == (done + 1, 2 * done + 10_000)
     assert contents(tmp_path / "a") == source
