@@ -5,7 +5,7 @@ import torch
 from woodshed_schemas.messages import action
 
 from ..modeling.products import frozen_layers, unquantised
-from ..state.history import Measurement, Reloaded
+from ..state.history import Reloaded
 from . import export_check, validation
 from .run_state import RunState
 
@@ -19,24 +19,17 @@ def check_exported(state: RunState) -> Reloaded:
         return Reloaded(adapter_agrees=_compare_with_memory(state))
 
 
-def _measure(state: RunState, step: int) -> Measurement:
-    probes = state.record.history.probes
-    return Measurement(
-        step=step, losses=validation.measure(state.trainee, state.ranks, state.held_out, probes, "check")
-    )
-
-
 def _measure_best(state: RunState, best_step: int) -> Reloaded:
     trainee = state.trainee
     history = state.record.history
     with trainee.exported(state.best.newest):
-        file = _measure(state, best_step)
+        file = state.measure(best_step, "check")
     if not trainee.hardware.int8:
         return Reloaded(file)
     if history.exact_start or history.from_adapter:
         return Reloaded(file, base=history.exact_start)
     with trainee.evaluating(base=True):
-        return Reloaded(file, base=_measure(state, 0))
+        return Reloaded(file, base=state.measure(0, "check"))
 
 
 def _predictions(state: RunState) -> torch.Tensor:

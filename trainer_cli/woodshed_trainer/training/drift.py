@@ -20,7 +20,7 @@ def checked(state: RunState, rounded: Measurement) -> Measurement:
     layers = frozen_layers(state.trainee.blocks())
     with state.trainee.evaluating(base=not history.from_adapter):
         with unquantised(layers):
-            exact = _measure(state)
+            exact = state.measure(0, "check")
         history.exact_start = exact
         found = _drift(state, rounded, exact)
         if not found > MOST_DRIFT:
@@ -40,11 +40,6 @@ def checked(state: RunState, rounded: Measurement) -> Measurement:
     return rounded
 
 
-def _measure(state: RunState) -> Measurement:
-    probes = state.record.history.probes
-    return Measurement(step=0, losses=validation.measure(state.trainee, state.ranks, state.held_out, probes, "check"))
-
-
 def _drift(state: RunState, rounded: Measurement, exact: Measurement) -> float:
     probes = state.record.history.probes
     pairs = zip(validation.by_level(probes, rounded).values(), validation.by_level(probes, exact).values(), strict=True)
@@ -57,7 +52,7 @@ def _widen(state: RunState, rounded: Measurement, exact: Measurement) -> Measure
     worst = state.record.history.probes[gaps.index(max(gaps))]
     play = partial(validation.measure, state.trainee, Ranks(), state.held_out, [worst], "check")
     for _ in quantising.widening(state.trainee, play):
-        rounded = _measure(state)
+        rounded = state.measure(0, "check")
         if _drift(state, rounded, exact) <= MOST_DRIFT:
             return rounded
     if state.settings.precision == "int8":

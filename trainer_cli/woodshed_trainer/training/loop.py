@@ -16,7 +16,6 @@ from ..data.draw import Draw
 from ..runtime.watch import Stop, now
 from ..setup import lengths
 from ..setup.from_settings import schedule_of
-from ..state.history import Measurement
 from . import closing, drift, previewing, scaling, validation
 from .run_state import RunState
 from .saving import Saver
@@ -304,9 +303,7 @@ class Loop:
         self.saver.save_if_overdue(state.times.validation)
         began = now()
         with state.trainee.evaluating(base=base and not history.from_adapter):
-            measured = Measurement(
-                step=step, losses=validation.measure(state.trainee, state.ranks, state.held_out, history.probes)
-            )
+            measured = state.measure(step, "validate")
         state.times.validation = now() - began
         if not math.isfinite(measured.loss):
             if base:

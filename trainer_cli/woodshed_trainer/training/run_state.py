@@ -15,6 +15,8 @@ from ..setup.cadence import Cadence
 from ..setup.resolving import Setup
 from ..setup.timetable import Position, Times
 from ..state.best import Best
+from ..state.history import Measurement
+from . import validation
 
 
 class RunState:
@@ -39,6 +41,11 @@ class RunState:
         self.ranks = ranks
         self.times = Times()
         self._origin = began - self.record.progress.seconds  # when it would have begun, had it never stopped
+
+    def measure(self, step: int, phase: str) -> Measurement:
+        """The held-out loss, under whichever weights the caller has put in place."""
+        losses = validation.measure(self.trainee, self.ranks, self.held_out, self.record.history.probes, phase)
+        return Measurement(step=step, losses=losses)
 
     def elapsed(self) -> float:
         return now() - self._origin
