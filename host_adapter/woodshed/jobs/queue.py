@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import woodshed
@@ -14,7 +13,7 @@ from woodshed_schemas.messages import setting
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
 from woodshed_schemas.runs.remedies import ResumeRefused
 from woodshed_schemas.runs.resolve import check_output
-from woodshed_schemas.settings import FAMILIES, Settings, SongSettings, validated
+from woodshed_schemas.settings import FAMILIES, Settings, validated
 from woodshed_schemas.settings.changes import in_place_values
 
 from .edits import LabelEdits
@@ -22,6 +21,7 @@ from .limits import Limits
 from .options import options_of
 from .overview import describe, find_runs, is_run
 from .queue_file import Entries, QueuedJob, last_change, locked_queue, queue_warnings, read_queue
+from .snapshot import FilesChanged, Snapshots
 from .status import status as true_status
 
 _LOOK_SECONDS = 1.0  # between looks at the queue
@@ -45,6 +45,7 @@ class JobQueue:
         self._live: list[str] = []
         self._ended: dict[str, tuple[object, dict[str, Any]]] = {}  # each run's stamps, and its status as of them
         self._edits = LabelEdits(self.root)
+        self._snapshots = Snapshots(self._edits, limits.may_read)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._advance_until_closed, name="woodshed-queue", daemon=True)
         self._thread.start()
@@ -111,9 +112,9 @@ class JobQueue:
             if state == "stopping":
                 raise SettingsError(f"The job {job_id} is still stopping; resume it once it has stopped.", "job_id")
             if entry and state != "queued":
-                again = QueuedJob(
-                    settings=entry.settings, changes=entry.changes | changes, songs=entry.songs, seen=entry.seen
-                )
+                again = QueuedJob(settings=entry.settings, changes=entry.changes | changes, seen=entry.seen)
+                if entry.state != "failed" and "data" not in changes:
+                    again.snapshot = entry.snapshot
                 self._enqueue(queue, job_id, again)
             elif state in FINAL_STATES:
                 self._enqueue(
@@ -194,22 +195,18 @@ class JobQueue:
         earlier = queue.pop(job_id, None)
         self._advance(queue)
         if _queued_ids(queue) or not self._has_room():
+            if entry.settings and not entry.snapshot:
+                entry.snapshot = self._snapshots.take(settings)
             queue[job_id] = entry
-            if entry.settings and not entry.songs and self._has_own_labels(settings):
-                assert isinstance(settings, SongSettings)
-                entry.songs = self._edits.note_folder(settings.data, settings.labels, self.limits.may_read).name
             return
         try:
-            self._launch(job_id, entry)
+            self._launch(job_id, entry, settings)
+        except FilesChanged as error:  # it is left failed, so that the next resume takes the files as they are
+            queue[job_id] = entry.model_copy(update={"state": "failed", "error": str(error)})
+            raise
         except WoodshedError:
             queue |= {job_id: earlier} if earlier else {}
             raise
-
-    def _has_own_labels(self, settings: Settings) -> bool:
-        """Whether it trains on a folder of songs, with no LABELS folder that its user keeps."""
-        if not (isinstance(settings, SongSettings) and settings.data.is_dir()):
-            return False
-        return settings.labels is None or self._edits.gave(settings.labels)
 
     def _has_room(self) -> bool:
         """A paused job keeps its place, or waking it would exceed the limit."""
@@ -250,15 +247,15 @@ class JobQueue:
         if status.released and settings.data.is_file() and not self.limits.environment.items() <= environment.items():
             raise SettingsError(f"The job {job_id} began under other limits; stop it, then resume it.", "job_id")
 
-    def _launch(self, job_id: str, entry: QueuedJob) -> None:
+    def _launch(self, job_id: str, entry: QueuedJob, settings: Settings) -> None:
         """Detached, because an MCP client kills its server soon after hanging up."""
         how: dict[str, Any] = {"detach": True, "python": self.python, "env": self.limits.environment}
         if entry.settings:
             values = {**entry.settings, **entry.changes, "out": self.root / job_id}
-            if entry.songs:
-                labels = Path(values["labels"]) if values.get("labels") else None
-                values["labels"] = self._edits.as_noted(Path(values["data"]), labels, entry.songs, self.limits.may_read)
-            woodshed.start(**values, output_root=self.root, **how)
+            as_taken = self._snapshots.as_taken(entry.snapshot, settings) if entry.snapshot else {}
+            woodshed.start(**values | as_taken, output_root=self.root, **how)
+            if entry.snapshot and "labels" not in as_taken:
+                self._snapshots.discard(entry.snapshot)
             return
         try:
             woodshed.resume(self.root / job_id, **entry.changes, **how)
@@ -270,8 +267,7 @@ class JobQueue:
             if not self._has_room():
                 return
             try:
-                self._check(job_id, queue[job_id])
-                self._launch(job_id, queue[job_id])
+                self._launch(job_id, queue[job_id], self._check(job_id, queue[job_id]))
                 del queue[job_id]
             except Exception as error:  # whatever is wrong with this job, the next must get its turn
                 queue[job_id].state = "failed"

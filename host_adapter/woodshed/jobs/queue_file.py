@@ -24,7 +24,7 @@ class QueuedJob(BaseModel):
     state: Literal["queued", "paused", "stopped", "failed"] = "queued"
     error: str | None = None
     since: float = Field(default_factory=time.time, allow_inf_nan=False)
-    songs: str | None = None  # names the list of the songs that its folder had when it began to wait
+    snapshot: str | None = None  # the name of what it kept of its folder when it began to wait
     seen: int = 0  # `last_change` of the run when the entry was made
 
 

@@ -70,6 +70,7 @@ WarmupSteps = Annotated[
     Field(ge=0, le=10**7, description="Steps in which the rate rises. Default: a tenth of the run, up to 100."),
 ]
 BatchSize = Annotated[int, Field(ge=1, le=4096, description="Clips or pictures per pass, per device.")]
+MAX_SKIPS = 1000
 USUAL_ACCUMULATE = 4
 Accumulate = Annotated[
     int | None,
@@ -158,7 +159,7 @@ class Settings(Checked):
     model: Origin[Model]
     skip: Selection[Annotated[tuple[Annotated[str, Field(max_length=4096)], ...], Repeated]] = Field(
         (),
-        max_length=1000,
+        max_length=MAX_SKIPS,
         description="Leave out the files that match a pattern, written as in .gitignore and relative to the data, "
         "such as Stems/ or *.L.wav. The flag may be repeated, up to 1,000 patterns "
         "of 4,096 characters with **/ three times.",

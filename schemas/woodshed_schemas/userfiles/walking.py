@@ -1,6 +1,7 @@
 """Which files of a folder are seen, and which of them may be read."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -68,3 +69,8 @@ def hidden_among(names: Iterable[str], folder: Path, seen: Iterable[Path]) -> li
     """The files of these names that lie in `folder`, but that `walk` passes over and that are not among `seen`."""
     hidden = {folder / name for name in names if lies_hidden(name)}
     return sorted(path for path in hidden.difference(seen) if is_readable(path) and path.is_file())
+
+
+def literal(name: str) -> str:
+    """The part of a `skip` pattern that matches just this name."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", name)

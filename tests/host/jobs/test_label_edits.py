@@ -180,35 +180,6 @@ def test_a_workbook_saved_from_the_sheet_counts_and_reverts_no_later_edit(edits,
     assert taught(edits, album, "bpm") == {"b.wav": 80}
 
 
-def test_a_waiting_run_reads_the_label_files_as_they_were(edits, album, tmp_path):
-    def may_read(path):
-        return path.resolve() != secret
-
-    def read(labels):
-        found = scan(resolve_settings({"data": album, "labels": labels}, no_hub), Watch())
-        return {item.name: (item.caption, item.genre, item.lyrics, item.sources) for item in found.items}
-
-    secret = tmp_path / "secret.txt"
-    secret.write_text("not for the run")
-    (album / "notes.txt").symlink_to(secret)
-    (album / "a.txt").write_text("low water")
-    (album / "mine.csv").write_text("File,Genre\nb.wav,shanty\n")
-    planned = read(None)
-    listing = edits.note_folder(album, None, may_read).name
-    assert edits.as_noted(album, None, listing, may_read) is None
-    write_song(album / "b.wav", caption="changed", pitch=286)
-    (album / "a.txt").unlink()
-    (album / "mine.csv").write_text("File,Use\nb.wav,no\n")
-    (album / "Live" / "a.txt").write_text("added")
-    labels = edits.as_noted(album, None, listing, may_read)
-    assert read(labels) == planned != read(None)
-    assert not list(edits.home.rglob("notes.txt"))
-
-    listing = edits.note_folder(album, labels, may_read).name  # as when it is trained longer
-    write_song(album / "late.wav", pitch=900)
-    assert read(edits.as_noted(album, labels, listing, may_read)) == planned
-
-
 @pytest.mark.parametrize("opened_first", [".", ".."])
 def test_the_edits_of_the_earlier_studio_carry_over(edits, album, opened_first):
     stored = edits.home / f"album-{hashlib.sha256(ascii((album,)).encode()).hexdigest()[:6]}"

@@ -230,14 +230,33 @@ def test_a_resume_waits_its_turn_and_a_paused_job_keeps_its_place(open_box, root
 
 def test_a_queued_job_that_can_no_longer_start_fails_and_the_next_goes_on(open_box, root, songs):
     box = open_box()
-    shutil.copytree(songs, songs / "more")
-    for data, out in ((songs, "a"), (songs / "more", "b"), (songs, "c")):
+    more = shutil.copytree(songs, songs / ".more")  # hidden, so that it is no part of the other jobs' songs
+    for data, out in ((songs, "a"), (more, "b"), (songs, "c")):
         start(box, data, out)
-    shutil.rmtree(songs / "more")
+    shutil.rmtree(more)
     (songs / "finish").touch()
     until(lambda: state(box, "c") == "done")
     answer = box.call("job_status", {"job_id": "b"})
     assert answer["state"] == "failed" and "more" in answer["error"]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_job_whose_song_changed_while_it_waited_starts_only_when_asked_again(open_box, root, songs, is_stopped):
+    box = open_box()
+    for out in "abc":
+        start(box, songs, out)
+    if is_stopped:
+        state(box, "b", "stop_job")
+    (songs / "one.wav").write_text("retagged")
+    (songs / "finish").touch()
+    until(lambda: state(box, "c") == "failed")
+    if is_stopped:
+        box.call("resume_job", {"job_id": "b"})
+    answer = box.call("job_status", {"job_id": "b"})
+    assert answer["state"] == "failed" and "(one.wav)" in answer["error"]
+    assert not (root / "b").exists()
+    state(box, "b", "resume_job")
+    until(lambda: state(box, "b") == "done")
 
 
 def test_a_damaged_run_holds_up_neither_the_list_nor_the_queue(open_box, root, songs):

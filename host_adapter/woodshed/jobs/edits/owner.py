@@ -1,11 +1,10 @@
 """Saving, undoing and fixing label edits. Any number of threads and processes may do so on one output root."""
 
 import hashlib
-import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -15,18 +14,17 @@ from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.files import new_folder, write_text
 from woodshed_schemas.messages import counted
 from woodshed_schemas.settings.names import nearest_name
-from woodshed_schemas.userfiles.formats import AS_QUEUED
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS, SHEET, Sheet
 from woodshed_schemas.userfiles.labels.values import label_named
 from woodshed_schemas.userfiles.walking import walk
 
-from . import label_files
 from .following import follow, song_id
 from .mirror import SONG_SUFFIXES, Mirror, mirror_name, spelled
 from .store import Cell, Change, Edit, Store
 
 EDITABLE = {**LABEL_COLUMNS, "lyrics": "Lyrics"}  # each label's title
 _USES = "~~uses.csv"  # its name sorts last, so it outranks the other tables
+_OF_USER = ".own"
 _MIRRORED_AT_ONCE = 500  # edited songs. With more, a save leaves the LABELS folder to the next `update`.
 
 
@@ -77,6 +75,7 @@ class LabelEdits:
     def __init__(self, output_root: Path) -> None:
         self._root = Path(os.path.realpath(output_root))
         self.home = self._root / "labels"
+        self.copies = self.home / "fixed"  # that runs train on
         self._file = self.home / "edits.sqlite"
 
     def save(self, data: Path, records: Iterable[Mapping[str, object]], seen: int | None = None) -> int:
@@ -132,7 +131,7 @@ class LabelEdits:
             for file in files:
                 digest.update(os.fsencode(file.relative_to(mirror)) + b"\0")
                 digest.update(hashlib.sha256(self._contents(file)).digest())
-            fixed = self.home / "fixed" / f"{mirror.name}-{digest.hexdigest()[:12]}"
+            fixed = self.copies / f"{mirror.name}-{digest.hexdigest()[:12]}"
             if not fixed.is_dir():
                 fixed.parent.mkdir(exist_ok=True)
                 with new_folder(fixed) as scratch:
@@ -142,36 +141,11 @@ class LabelEdits:
     def song_names(self, data: Path) -> set[str]:
         return {path.relative_to(data).as_posix() for path in walk(data) if path.suffix.lower() in SONG_SUFFIXES}
 
-    def note_folder(self, data: Path, labels: Path | None, may_read: Callable[[Path], bool]) -> Path:
-        """A list of the songs that the folder has now, for a run that must wait. Its label files are copied too."""
-        text = json.dumps(sorted(self.song_names(data)))
-        source = label_files.source_of(data, labels)
-        code = hashlib.sha256(ascii((text, label_files.digests(source, may_read))).encode()).hexdigest()[:12]
-        listing = self.home / "fixed" / f"songs-{code}.json"
+    def place_for_copy(self, name: str, *, of_edits: bool) -> Path:
+        """Where a run's copy of a LABELS folder may be made. That of a folder which the user keeps stays the user's."""
         with self._writing():
-            listing.parent.mkdir(exist_ok=True)
-            if not listing.with_suffix("").is_dir():
-                with new_folder(listing.with_suffix("")) as scratch:
-                    label_files.copy(source, scratch, may_read)
-            write_text(listing, text)
-        return listing
-
-    def as_noted(self, data: Path, labels: Path | None, listing: str, may_read: Callable[[Path], bool]) -> Path | None:
-        """These `labels`, but without the songs and the changes to label files that came after that list."""
-        file = self.home / "fixed" / os.path.basename(listing)
-        newcomers = sorted(self.song_names(data) - set(json.loads(file.read_bytes())))
-        source = label_files.source_of(data, labels)
-        noted = file.with_suffix("") if file.with_suffix("").is_dir() else source
-        if not newcomers and label_files.digests(noted, may_read) == label_files.digests(source, may_read):
-            return labels
-        code = hashlib.sha256(ascii((labels, newcomers, file.name)).encode()).hexdigest()[:12]
-        fixed = self.home / "fixed" / f"{mirror_name(data)}-{code}"
-        with self._writing():
-            if not fixed.is_dir():
-                with new_folder(fixed) as scratch:
-                    self.copy_with_uses(labels, scratch, dict.fromkeys(newcomers, "no"))
-                    label_files.copy(noted, scratch / AS_QUEUED, may_read)
-        return fixed
+            self.copies.mkdir(exist_ok=True)
+        return self.copies / (name if of_edits else name + _OF_USER)
 
     def copy_with_uses(self, labels: Path | None, copy: Path, uses: Mapping[str, str]) -> None:
         """Copy a LABELS folder, and give these songs a `use` there that outranks all else."""
@@ -185,7 +159,7 @@ class LabelEdits:
 
     def gave(self, labels: Path) -> bool:
         """Whether this `labels` value is one of the owner's, and not a folder that the user keeps."""
-        return labels.is_relative_to(self.home)
+        return labels.is_relative_to(self.home) and not labels.name.endswith(_OF_USER)
 
     def mirror_of(self, data: Path) -> Path:
         """Where the folder's edits lie as a LABELS folder that may be changed by hand, once it has any."""
@@ -273,7 +247,7 @@ class LabelEdits:
 
     @contextmanager
     def _writing(self) -> Iterator[Store]:
-        if not (self._is_own(self._file) and self._is_own(self.home / "fixed")):
+        if not (self._is_own(self._file) and self._is_own(self.copies)):
             raise SettingsError(f"{self.home} leads outside {self._root} by a link; remove that link.")
         self.home.mkdir(parents=True, exist_ok=True)
         with FileLock(self.home / ".lock"), self._opened(self._file) as store:

@@ -34,11 +34,6 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def literal(name: str) -> str:
-    """The part of a pattern that matches just this name."""
-    return re.sub(r"[][*?\\]", r"\\\g<0>", name)
-
-
 def _compiled(patterns: Iterable[str]) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines([composed(pattern) for pattern in patterns], _Pattern, backend="simple")
 

@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 
 from woodshed_schemas.messages import NAMED, listed, setting
 from woodshed_schemas.protocol.items import ODDITIES, Item, Oddity, Suggestion
+from woodshed_schemas.userfiles.walking import literal
 
-from .skips import composed, literal
+from .skips import composed
 
 
 def suggest(items: Sequence[Item]) -> list[Suggestion]:
