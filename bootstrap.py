@@ -363,7 +363,7 @@ def main(arguments: list[str]) -> None:
             sys.exit("The install was interrupted; run this again to finish it.")
     if arguments[0] == "test":
         os.chdir(ROOT)
-        become(venv.python, "-m", "pytest", "-n", "2", *arguments[1:])
+        become(venv.python, "-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments[1:])
     become(venv.python, "-P", "-m", "woodshed", *arguments)
 
 

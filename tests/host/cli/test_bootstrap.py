@@ -53,7 +53,7 @@ def test_it_installs_once_and_again_only_when_the_project_changes(bootstrap, tmp
     result, asked = bootstrap("status", "run")
     assert "torch==2.13.0" in asked and "[mcp,tensorboard,wandb,dev]" in asked
     assert (result.returncode, result.stdout) == (3, "")
-    assert bootstrap("test", "-k", "x")[1] == "-m pytest -n 2 -k x\n"
+    assert bootstrap("test", "-k", "x")[1] == "-m pytest -n 2 --dist worksteal -k x\n"
     with (tmp_path / changed).open("a") as project:
         project.write("\n")
     assert "--editable" in bootstrap("demo")[1]

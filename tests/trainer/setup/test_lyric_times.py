@@ -27,6 +27,12 @@ def sung(job, tmp_path_factory):
     return job | values | {"data": folder / "songs", "cache": folder / "cache"}
 
 
+@pytest.fixture(autouse=True)
+def _nothing_heard(sung):
+    """The tests share their encodings, which take most of the time, but not what was heard."""
+    shutil.rmtree(sung["cache"] / "scans", ignore_errors=True)
+
+
 def warnings(events):
     return " ".join(as_printed(event.message) for event in named(events, "warning"))
 
@@ -64,7 +70,7 @@ def test_nothing_is_timed_without_estimates_or_for_a_whole_song(sung, tmp_path, 
 @pytest.fixture
 def own(sung, tmp_path):
     """For a test with songs of its own."""
-    return sung | {"data": tmp_path / "songs", "cache": tmp_path / "cache", "accumulate": 1}
+    return sung | {"data": tmp_path / "songs", "accumulate": 1}
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
-from peft.tuners.lokr.layer import factorization
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
@@ -57,6 +56,8 @@ def shapes(recipe: Recipe, weight: Shape) -> dict[str, tuple[int, ...]]:
     rank = recipe.rank
     found: dict[str, tuple[int, ...]]
     if recipe.kind == "lokr":  # split as LyCORIS and PEFT split it, so that both can load it
+        from peft.tuners.lokr.layer import factorization  # it brings all of transformers, which takes seconds
+
         (small_out, large_out), (small_in, large_in) = (factorization(n, recipe.lokr_factor) for n in weight[:2])
         found = {"lokr_w1": (small_out, small_in)}
         if rank < max(large_out, large_in) / 2:

@@ -5,6 +5,8 @@ import importlib
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ..runtime.importing import heavy_imports
+
 if TYPE_CHECKING:
     from .base import Family
 
@@ -12,9 +14,7 @@ if TYPE_CHECKING:
 @cache
 def family_named(name: str) -> "Family[Any, Any, Any]":
     """Imported on demand, because each brings seconds' worth of libraries with it."""
-    gc.disable()  # the libraries make many lasting objects, which every collection would search again
-    try:
-        return importlib.import_module(f"{__name__}.{name}.family").FAMILY
-    finally:
-        gc.freeze()
-        gc.enable()
+    with heavy_imports():
+        module = importlib.import_module(f"{__name__}.{name}.family")
+        gc.freeze()  # so that later collections pass over them too
+    return module.FAMILY

@@ -22,6 +22,7 @@ from woodshed_schemas.settings import Settings, SongSettings
 from ..data.scan import layer_hints, scan
 from ..families.shelf import Shelf
 from ..listening.words import with_words_read
+from ..runtime.importing import heavy_imports
 from ..runtime.watch import Stop, Watch, now
 
 Values = dict[str, Any]
@@ -76,7 +77,8 @@ def _require_hub(settings: Settings, watch: Watch) -> None:
 def plan(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
     _require_hub(settings, watch)
-    from ..setup import planning
+    with heavy_imports():
+        from ..setup import planning
 
     return planning.plan(planning.resolve_alone(settings, watch), watch)
 
@@ -86,9 +88,10 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
     for hint in layer_hints(settings):
         watch.warn(hint)
     _require_hub(settings, watch)
-    from ..runtime.ranks import Ranks
-    from ..setup.opening import open_setup
-    from ..setup.planning import resolve_alone
+    with heavy_imports():
+        from ..runtime.ranks import Ranks
+        from ..setup.opening import open_setup
+        from ..setup.planning import resolve_alone
 
     setup, _, cache = open_setup(resolve_alone(settings, watch), watch, Ranks())
     return Prepared(
@@ -103,7 +106,8 @@ def prepare(values: Values, watch: Watch) -> BaseModel:
 
 def gather(values: Values, watch: Watch) -> BaseModel:
     settings = resolve_settings(values, hub_files)
-    from ..setup import gathering
+    with heavy_imports():
+        from ..setup import gathering
 
     return gathering.gather(settings, watch)
 
@@ -111,7 +115,8 @@ def gather(values: Values, watch: Watch) -> BaseModel:
 def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     request = with_words_read(resolve_sample(values, hub_files), watch)
     refuse_early(request)
-    from ..listening import sampling
+    with heavy_imports():
+        from ..listening import sampling
 
     return sampling.sample(request, watch, shelf)
 
@@ -119,14 +124,16 @@ def sample(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseMode
 def compare(values: Values, watch: Watch, shelf: Shelf | None = None) -> BaseModel:
     asked = resolve_compare(values, hub_files)
     shared = with_words_read(asked.sample, watch)
-    from ..listening import comparing
+    with heavy_imports():
+        from ..listening import comparing
 
     return comparing.compare(asked, shared, watch, shelf)
 
 
 def evaluate(values: Values, watch: Watch) -> BaseModel:
     asked = resolve_evaluate(values, hub_files)
-    from ..listening import evaluating
+    with heavy_imports():
+        from ..listening import evaluating
 
     return evaluating.evaluate(asked, watch)
 

@@ -20,6 +20,7 @@ from woodshed_schemas.settings.changes import Change, settings_with
 
 from ..runtime import torchrun
 from ..runtime.awake import awake
+from ..runtime.importing import heavy_imports
 from ..runtime.watch import Stop, Watch
 from ..runtime.wire import Ending, describe, exit_code, stop_on_signals, take_stdout
 from . import commands, standalone
@@ -53,7 +54,8 @@ def _train(settings: Settings, watch: Watch) -> Ending:
         and (count := torchrun.device_count(settings.device, settings.devices)) > 1
     ):
         return torchrun.launch(settings, count, watch)
-    from ..training.session import train
+    with heavy_imports():
+        from ..training.session import train
 
     return train(settings, watch, began=0)  # the clock started with the process
 
