@@ -52,6 +52,7 @@ class Timeline:
         self.warnings: dict[str, None] = {}  # each once, though every start gives the scan's again
         self.history: list[LogLine] = []
         self.retry: dict[str, Any] = {}  # with which the latest start, if it was refused, would be accepted
+        self.progress_at = 0  # the offset of the line that `progress` is
         self._progress = b""
 
     @property
@@ -64,6 +65,7 @@ class Timeline:
         self.last_line = line
         if line.startswith(_PROGRESS):
             self._progress = line
+            self.progress_at = self.offset - len(line)
             if line.startswith(_STEP):
                 self._add_step(line)
         elif event := parse_event(line):

@@ -49,6 +49,12 @@ def without_thousands(text: str) -> str:
     return re.sub(r"\D", "", text) if re.fullmatch(r"[1-9]\d{0,2}([,\s]\d{3})+", text) else text
 
 
+def with_point(text: str) -> str:
+    """Much of the world writes 0.6 as 0,6. What may be thousands instead is left as it is."""
+    is_decimal = re.fullmatch(r"-?\d+,\d+([eE]-?\d+)?", text) and without_thousands(text) == text
+    return text.replace(",", ".") if is_decimal else text
+
+
 def pasted_path(text: str) -> str:
     """Without the outer spaces, the quotes and the backslashes that Explorer and terminals add."""
     bare = text.strip()

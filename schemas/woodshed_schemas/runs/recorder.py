@@ -33,6 +33,11 @@ def _version(path: str | Path) -> tuple[int, ...] | None:
     return None
 
 
+def _saved_step(folder: Path) -> int:
+    steps = (path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*"))
+    return max((int(step) for step in steps if step.isdecimal()), default=0)
+
+
 class Recorder:
     def __init__(self, status_file: Path, events_file: Path, lock: Any, earlier_status: str) -> None:
         """`lock` is the run's FileLock, already held. `earlier_status` is the text that the last start left."""
@@ -50,11 +55,13 @@ class Recorder:
         self._earlier: Fields = {"state": "stopped"} if self._events.size else {}
         with suppress(ValueError, TypeError, RecursionError):
             self._earlier = unpacked({**json.loads(earlier_status)})
-        # Until its first step, a resumed run stands where it stood.
+        # Until its first step, a resumed run stands where it stood, but for the steps that a crash lost.
         self.status["progress"] = (
             0.0 if self._earlier.get("state") == "done" else number(self._earlier, "progress") or 0.0
         )
         self._update_status(self._earlier | {"event": "step", "seconds_left": None})
+        if self._earlier.get("state") != "done":
+            self.status["global_step"] = min(self.status["global_step"], _saved_step(status_file.parent))
         self.status |= {"phase": None, "folder": str(status_file.parent), "folder_inode": self.folder.identity.st_ino}
 
     def _update_status(self, fields: Fields) -> None:

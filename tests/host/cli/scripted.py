@@ -1,6 +1,7 @@
 """Stands where the trainer's interpreter goes, for tests of what surrounds the trainer. It starts in milliseconds.
 
 It holds before its last step until a file named `finish` lies in the data folder. The seed picks a misbehaviour.
+It says nothing for as long as a file named `slow to load` lies beside the run.
 """
 
 import json
@@ -31,6 +32,8 @@ def train(run, settings):
     signal.signal(signal.SIGTERM, lambda *_: (run / "terminated").touch())
     total, seed = settings["steps"] or 5, settings["seed"]
     step = max((int(path.name.split("-")[1]) for path in run.glob("checkpoint-*")), default=0)
+    while (run.parent / "slow to load").exists():
+        time.sleep(0.005)
     emit("note", message=f"Readable: {os.environ.get('WOODSHED_READABLE')}")
     emit("warning", message=HOSTILE)
     emit("phase", phase="encode", done=1, total=4, detail=HOSTILE, seconds_left=125)

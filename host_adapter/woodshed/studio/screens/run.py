@@ -1,6 +1,5 @@
 """Run: how one run is doing, and steering it."""
 
-import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +14,10 @@ from woodshed_schemas.events import Preview
 from woodshed_schemas.runs.finishing import finishing_changes
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.userfiles.walking import walk
 
 from ...jobs.timeline import Timeline, timeline_of
-from ..web import Go, Page, Values, link, pasted_path
+from ..web import Go, Page, Values, link, pasted_path, with_point
+from ..work.changed_files import refuse_changed_files
 from ..work.studio import Studio
 
 _MOST_PREVIEWS = 12  # steps of each
@@ -62,10 +61,8 @@ def run(studio: Studio, values: Values) -> Page | Response:
     for file in (folder.events_file, folder.report_json):
         studio.limits.inside(file)
     saved = saved_step(job)
-    last = math.inf if saved is None else saved
+    last = job["global_step"] if saved is None else saved  # what lies beyond was lost in a crash
     report = folder.read_report()
-    if report and (report.step or 0) > last:
-        report = None
     settings = _settings(studio, folder) if job["state"] in FINAL_STATES else None
     with timeline_of(folder) as timeline:
         return Page(
@@ -73,8 +70,8 @@ def run(studio: Studio, values: Values) -> Page | Response:
             name=job_id,
             job=job,
             is_over=job["state"] in FINAL_STATES,
-            report=report,
-            progress=timeline.progress,
+            report=report if report and (report.step or 0) <= last else None,
+            progress=timeline.progress if timeline.progress_at >= job["events_from"] else None,
             base_loss=timeline.base_loss,
             held_out=_curve(report.held_out_loss if report else [], timeline.held_out, job, last),
             training=_curve(report.training_loss if report else [], timeline.training, job, last),
@@ -94,7 +91,7 @@ def run(studio: Studio, values: Values) -> Page | Response:
 def saved_step(job: dict[str, Any]) -> int | None:
     """Where a run that lost its latest steps would carry on from. None if it lost none."""
     was_killed = job["state"] == "stopped" and job["rung"] in ("terminate", "kill")
-    if not (was_killed or job["state"] in ("failed", "interrupted")):
+    if not (was_killed or job["state"] in ("failed", "interrupted", "queued")):
         return None
     step = int(job["checkpoint"].rpartition("-")[2]) if job.get("checkpoint") else 0
     return step if step < job["global_step"] else None
@@ -126,7 +123,7 @@ def _edited_since(studio: Studio, folder: RunFolder, settings: Settings) -> bool
 
 
 def _curve(
-    reported: list[tuple[int, float | None]], own: dict[int, float], job: dict[str, Any], last: float
+    reported: list[tuple[int, float | None]], own: dict[int, float], job: dict[str, Any], last: int
 ) -> Curve | None:
     """A run that continues another has the earlier steps only in its report."""
     first = min(own, default=float("inf"))
@@ -136,7 +133,7 @@ def _curve(
     return Curve(chart, points, trend(points)) if chart else None
 
 
-def _previews(folder: RunFolder, timeline: Timeline, last: float) -> list[tuple[Preview, list[Shown]]]:
+def _previews(folder: RunFolder, timeline: Timeline, last: int) -> list[tuple[Preview, list[Shown]]]:
     """Each row's latest event, with the base model and then the steps. Those whose files are gone are left out."""
     series: dict[str, list[Preview]] = {}
     for name, event in timeline.previews.items():
@@ -202,9 +199,8 @@ def continue_as_new(studio: Studio, values: Values) -> Go:
         changes["accept_changed_data"] = True
         if _takes_edits(studio, settings):
             changes["labels"] = studio.catalogues.edits.labels_for(studio.limits.inside(data))
-    elif changed := _changed_file(studio, folder, settings):
-        remedy = "tick the box to take that in, or put it back"
-        raise SettingsError(f"{changed.name} has changed since this run began; {remedy}.", "accept_changed_data")
+    else:
+        refuse_changed_files(folder, settings, studio.limits)
     studio.continue_as_new(folder, new_id, changes)
     return Go(link("/run", run=new_id))
 
@@ -215,20 +211,11 @@ def _length(job: dict[str, Any], values: Values) -> dict[str, Any]:
     if hours and values["steps"].strip():
         raise SettingsError("Give steps or hours, and leave the other empty.", "hours")
     if hours:
-        return {"hours": hours.replace(",", ".")}
+        return {"hours": with_point(hours)}
     steps = values.count("steps")
     if (values["steps"].strip() or job["state"] == "done") and (steps or 0) <= job["global_step"]:
         raise SettingsError(f"It has done {job['global_step']:,} steps; give a greater total, or hours.", "steps")
     return {"steps": steps}
-
-
-def _changed_file(studio: Studio, folder: RunFolder, settings: Settings) -> Path | None:
-    """A file that the run reads and that was written since, for which the trainer would refuse the new run."""
-    labels = getattr(settings, "labels", None)
-    places = [place for place in (settings.data, labels) if place and studio.limits.may_read(place)]
-    began = folder.settings_file.stat().st_mtime
-    files = (file for place in places for file in walk(place) if file.suffix and file.is_file())
-    return next((file for file in files if file.stat().st_mtime > began), None)
 
 
 def finish(studio: Studio, values: Values) -> Go:

@@ -16,7 +16,7 @@ from woodshed_schemas.settings import FAMILIES, Settings
 from woodshed_schemas.settings.common import LENGTHS, NOT_OFFERED, Repeated
 from woodshed_schemas.settings.paths import model_settings, path_settings
 
-from ..web import pasted_path, without_thousands
+from ..web import pasted_path, with_point, without_thousands
 from .limits import StudioLimits
 
 # These have places of their own on the page, or are the studio's to give.
@@ -87,8 +87,11 @@ def _value(limits: StudioLimits, kind: type[Settings], name: str, text: str) -> 
             return json.loads(text)
         except (ValueError, RecursionError):
             raise SettingsError(f'The setting {name} is written as JSON, such as {{"eps": 1e-6}}.', name) from None
-    is_whole = any(int in (part, *get_args(part)) for part in (declared.annotation, *get_args(declared.annotation)))
-    return without_thousands(text) if is_whole else text
+    parts = (declared.annotation, *get_args(declared.annotation))
+    types = [inner for part in parts for inner in (part, *get_args(part))]
+    if float in types and tuple not in map(get_origin, types):
+        text = with_point(text)
+    return without_thousands(text) if int in types else text
 
 
 def equal_command(command: str, settings: Settings | Mapping[str, Any]) -> str:
