@@ -9,10 +9,13 @@ from typing import Any, Literal
 from woodshed_schemas.errors import WoodshedError, first_line
 from woodshed_schemas.events import Event, Note, Phase, Warn
 
+from .queue import Ahead
+
 # Each lane runs one task at a time. A heavy task loads a model, so it also takes turns with training.
 Lane = Literal["heavy", "scan", "short", "convert"]
 
-_LOOK_SECONDS = 0.5  # between a heavy task's looks at the runs
+_FIRST_LOOK_SECONDS = 0.1  # between a heavy task's looks at the runs, which grow rarer as it waits
+_LOOK_SECONDS = 2.0
 _REMEMBERED = 200  # tasks that have ended
 
 
@@ -23,7 +26,7 @@ class Task:
     lane: Lane
     typed: dict[str, str]  # into the form that began it
     state: Literal["waiting", "running", "done", "failed", "cancelled"] = "waiting"
-    blocking_run: str | None = None  # the run that it waits for
+    blocking_run: Ahead | None = None  # the run that it waits for
     phase: Phase | None = None
     latest_note: str = ""  # such as a download's size, or how long the work will take
     warnings: list[str] = field(default_factory=list)
@@ -55,7 +58,7 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, training: Callable[[], str | None]) -> None:
+    def __init__(self, training: Callable[[], Ahead | None]) -> None:
         """`training` names a run that is using the machine, if there is one."""
         self._training = training
         self._latest: dict[str, Task] = {}  # by key
@@ -72,7 +75,8 @@ class Tasks:
     def blocking_run(self) -> str | None:
         """The run that the heavy tasks are waiting for."""
         heavy = self.active("heavy")
-        return heavy[0].blocking_run if heavy else None
+        run = heavy[0].blocking_run if heavy else None
+        return run.name if run else None
 
     def start(
         self, key: str, title: str, lane: Lane, work: Callable[[Task], object], typed: dict[str, str] | None = None
@@ -124,7 +128,9 @@ class Tasks:
     def _await_turn(self, task: Task) -> None:
         with self._changed:
             self._changed.wait_for(lambda: task.cancel.is_set() or self.active(task.lane)[0] is task)
+        pause = _FIRST_LOOK_SECONDS
         while task.lane == "heavy":
             task.blocking_run = self._training()
-            if task.blocking_run is None or task.cancel.wait(_LOOK_SECONDS):
+            if task.blocking_run is None or task.cancel.wait(pause):
                 return
+            pause = min(1.2 * pause, _LOOK_SECONDS)

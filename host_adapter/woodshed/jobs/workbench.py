@@ -12,7 +12,7 @@ from woodshed_schemas.runs.resolve import continuation
 from .commands import Answer, Place, ask
 from .limits import Limits
 from .player import Player
-from .queue import JobQueue
+from .queue import Ahead, JobQueue
 from .queue_file import locked_queue, read_queue
 from .tasks import Task, Tasks
 
@@ -23,12 +23,16 @@ def _holds_memory(job: Mapping[str, Any]) -> bool:
     return bool(job["pid"]) and not job["released"] and job["state"] not in (*FINAL_STATES, "queued")
 
 
+def _holders(jobs: Mapping[str, Mapping[str, Any]]) -> list[Ahead]:
+    return [Ahead(name, job["state"] == "paused") for name, job in jobs.items() if _holds_memory(job)]
+
+
 class Workbench:
     def __init__(self, limits: Limits, max_jobs: int, python: Place | None) -> None:
         self.limits = limits
         self.python = os.fspath(python) if python else None
         self._player: Player | None = None
-        self._holding: list[str] = []
+        self._holding: list[Ahead] = []
         self.tasks = Tasks(self._blocking_run)
         self.queue = JobQueue(limits, max_jobs, self.python, busy=lambda: bool(self.tasks.active("heavy")))
 
@@ -49,19 +53,19 @@ class Workbench:
 
     def training(self) -> str | None:
         """A run that holds a model in memory."""
-        return next(iter(self._holding_memory()), None)
+        return next((run.name for run in self._holding_memory()), None)
 
-    def _holding_memory(self) -> list[str]:
+    def _holding_memory(self) -> list[Ahead]:
         """While those that held it still fill every place, the ended runs are not looked through again."""
         with suppress(SettingsError):  # one has been deleted
-            holding = [name for name in self._holding if _holds_memory(self.queue.status(name))]
+            holding = _holders({run.name: self.queue.status(run.name) for run in self._holding})
             if len(holding) >= self.queue.max_jobs:
                 return holding
         jobs, _ = self.queue.every()
-        self._holding = [name for name, job in jobs.items() if _holds_memory(job)]
+        self._holding = _holders(jobs)
         return self._holding
 
-    def _blocking_run(self) -> str | None:
+    def _blocking_run(self) -> Ahead | None:
         """A heavy task takes one of the places that runs take."""
         with locked_queue(self.limits.root):  # a run that is being launched holds this lock
             holding = self._holding_memory()

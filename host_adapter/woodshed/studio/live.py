@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 
 _LEAST_PAUSE = 0.5  # seconds between looks at the disk
 _GLANCE = 0.25  # seconds between glances at the studio itself, which cost next to nothing
-_SHARE = 0.01  # of one core, which training needs
+_SHARE = 0.005  # of one core, which training needs
 
 
 async def changes(
