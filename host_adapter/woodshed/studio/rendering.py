@@ -1,5 +1,6 @@
 """A screen's answer as HTML, in which users' text stays text."""
 
+import re
 import time
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,14 @@ def render(page: Page) -> str:
 
 def in_words(text: str) -> str:
     return worded(text, in_studio) if isinstance(text, Message) else text
+
+
+def _split_at_code(sentence: str, users_text: str) -> list[str]:
+    """Every second piece stood between backticks. A sentence that quotes backticks of a user's stays whole."""
+    text = in_words(sentence)
+    if "`" in users_text and users_text in text:
+        return [text]
+    return re.split(r"`([\w. -]+)`", text)
 
 
 def _from_home(path: Path) -> Path:
@@ -56,6 +65,7 @@ def _environment() -> jinja2.Environment:
         model_name=short_model_name,
         number="{:,}".format,
         size=size,
+        split_at_code=_split_at_code,
         title_of=title_of,
         when=_when,
         truncate=lambda text, length: jinja2.filters.do_truncate(environment, in_words(text), length),

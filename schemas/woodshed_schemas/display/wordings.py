@@ -24,10 +24,10 @@ _IN_STUDIO = {
     "sample": "the Listen screen",
     "export": "the Listen screen",
     "resume": "the Run screen",
-    "evaluate": "`woodshed evaluate` in a terminal",
-    "doctor": "`woodshed doctor` in a terminal",
+    "evaluate": "“woodshed evaluate” in a terminal",
+    "doctor": "“woodshed doctor” in a terminal",
     "tidy": "a run's Tidy button",
-    "clear_cache": "`woodshed cache clear` in a terminal",
+    "clear_cache": "“woodshed cache clear” in a terminal",
     "best": "the best step",
     "adapter": "the last step",
 }

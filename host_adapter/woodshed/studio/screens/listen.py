@@ -30,7 +30,7 @@ from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
 from ...jobs.tasks import Task
 from ..media import media_file, media_link
-from ..web import Go, Page, Values, as_field, link
+from ..web import Go, Page, Values, as_field, link, with_point
 from ..work import recordings
 from ..work.limits import Absent
 from ..work.studio import Studio
@@ -59,6 +59,24 @@ class Compared(BaseModel):
     @property
     def picked(self) -> ComparedClip | None:
         return dict(enumerate(self.comparison.clips)).get(-1 if self.pick is None else self.pick)
+
+
+class Picks(BaseModel):
+    """A run's steps that were picked, in its own comparisons or in another run's."""
+
+    strengths: dict[int, float] = {}  # by step, the latest last
+
+    def after(self, clip: ComparedClip) -> "Picks":
+        others = {step: strength for step, strength in self.strengths.items() if step != clip.step}
+        return Picks(strengths=others | {clip.step: clip.strength})
+
+
+def _picks_file(folder: RunFolder) -> Path:
+    return folder.path / "comparisons" / "picks.json"
+
+
+def _picks(studio: Studio, folder: RunFolder) -> Picks:
+    return read_record(studio.limits.inside(_picks_file(folder)), Picks) or Picks()
 
 
 def _comparisons(studio: Studio, folder: RunFolder) -> dict[int, Compared]:
@@ -95,8 +113,9 @@ def listen(studio: Studio, values: Values) -> Page | Response:
     typed = comparing.typed if comparing and is_typed_last else compared.typed if compared else {}
     takes = _takes(job_id, folder, number or 0, compared) if compared else []
     picked = compared.picked if compared else None
-    picks = [one.picked for one in (compared, *comparisons.values()) if one and one.picked]
-    own_picks = [pick for pick in picks if pick and pick.step and _run_of(pick, studio, job_id) == job_id]
+    picks = _picks(studio, folder)
+    if picked and picked.step and values["comparison"] and _run_of(picked, studio, job_id) == job_id:
+        picks = picks.after(picked)  # an earlier comparison that is opened offers its own pick
     return Page(
         "listen.html",
         name=job_id,
@@ -115,8 +134,8 @@ def listen(studio: Studio, values: Values) -> Page | Response:
         takes=takes,
         shuffle=compared.shuffle if compared else "",
         hidden=bool(compared and compared.is_blind),
-        picked_step=own_picks[0].step if own_picks else None,
-        strengths={pick.step: f"{pick.strength:g}" for pick in reversed(own_picks)},
+        picked_step=next((step for step in reversed(picks.strengths) if step in [kept.step for kept in steps]), None),
+        strengths={step: f"{strength:g}" for step, strength in picks.strengths.items()},
         picked=picked,
         picked_run=_run_of(picked, studio, job_id),
         comparing=comparing,
@@ -171,7 +190,13 @@ def take(studio: Studio, values: Values) -> Response:
 
 def pick(studio: Studio, values: Values) -> None:
     folder, number, compared = _named(studio, values)
-    _keep(studio, folder, number, compared, pick=_index_of(compared, values), is_blind=False)
+    index = _index_of(compared, values)
+    clip = compared.comparison.clips[index]
+    if clip.step:
+        _, owner = studio.run_named(_run_of(clip, studio, values["run"]))
+        studio.limits.writable(_picks_file(owner))
+        write_record(_picks_file(owner), _picks(studio, owner).after(clip))
+    _keep(studio, folder, number, compared, pick=index, is_blind=False)
 
 
 def _first_ticked(steps: list[KeptStep]) -> list[str]:
@@ -205,8 +230,9 @@ def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[RunF
 
 
 def _with_points(strengths: str) -> str:
-    """Much of the world writes 0.6 as 0,6. Where no number has a point, a comma between digits is one."""
-    return strengths if "." in strengths else re.sub(r"(?<=\d),(?=\d)", ".", strengths)
+    """Among numbers that have no point and no space between them, a comma is a decimal one."""
+    words = strengths.split()
+    return " ".join(word if "." in word else re.sub(r"(?<=\d),(?=\d)", ".", word) for word in words)
 
 
 def _refuse_second(studio: Studio, key: str) -> None:
@@ -224,6 +250,7 @@ def compare(studio: Studio, values: Values) -> Go:
         raise SettingsError("Tick at least one step.", "steps_kept")
     typed = {name: values[name].strip() for name in (*_TYPED, *_OF_RECORDING) if values[name].strip()}
     typed["steps_kept"] = ",".join(steps)
+    typed |= {name: with_point(typed[name]) for name in ("bpm", "seconds", "extend") if name in typed}
     if "strengths" in typed:
         typed["strengths"] = _with_points(typed["strengths"])
     places = (folder.path / "comparisons" / str(number) for number in count(1))
