@@ -1,5 +1,8 @@
 """One song: all of its labels, and its lyrics against the sound."""
 
+from bisect import bisect_left, bisect_right
+from operator import attrgetter
+
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import Item
 from woodshed_schemas.userfiles.labels.sheet import LABEL_COLUMNS
@@ -9,7 +12,7 @@ from woodshed_schemas.userfiles.lyrics.rows import is_sung
 from ..web import Page, Saved, Values
 from ..work.catalogue import Catalogue
 from ..work.studio import Studio
-from .songs import MOST_CHANGES, SONGS_ON_A_PAGE, matching, save, timing_task
+from .songs import SONGS_ON_A_PAGE, listed_changes, matching, save, timing_task
 
 
 def _named(studio: Studio, values: Values) -> tuple[Catalogue, Item]:
@@ -29,8 +32,8 @@ def song(studio: Studio, values: Values) -> Page:
     seen = scan.shown
     item = catalogue.item(item.name)
     items = matching(scan.found.items, values)
-    earlier = [other for other in items if other.name < item.name]
-    edits = studio.catalogues.edits
+    earlier = bisect_left(items, item.name, key=attrgetter("name"))
+    later = bisect_right(items, item.name, key=attrgetter("name"))
     return Page(
         "song.html",
         catalogue=catalogue,
@@ -38,12 +41,12 @@ def song(studio: Studio, values: Values) -> Page:
         seen=seen,
         view=values["view"],
         search=values["search"],
-        page=len(earlier) // SONGS_ON_A_PAGE + 1,
-        before=earlier[-1] if earlier else None,
-        after=next((other for other in items if other.name > item.name), None),
+        page=earlier // SONGS_ON_A_PAGE + 1,
+        before=items[earlier - 1] if earlier else None,
+        after=items[later] if later < len(items) else None,
         labels=LABEL_COLUMNS,
         lyrics=_lyrics_to_edit(studio, catalogue, item),
-        changes=edits.changes(catalogue.data / item.name, MOST_CHANGES),
+        **listed_changes(studio, catalogue.data / item.name, values),
         timing=timing_task(studio, catalogue),
     )
 

@@ -1,7 +1,9 @@
 """Songs: what would be used from each file, to check against the sound and correct."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.protocol.items import ODDITIES, Item
@@ -11,20 +13,13 @@ from ...jobs.tasks import Task
 from ..web import Page, Paged, Saved, Values
 from ..work.catalogue import Catalogue
 from ..work.form import checked_settings, equal_command, model_choices
-from ..work.scans import Scan
+from ..work.scans import VIEWS, Scan, Tally
 from ..work.studio import Studio
 from ..work.timing import time_songs
 from .folders import folders
 
-MOST_CHANGES = 30  # that a page lists
+_CHANGES = 30  # that a page lists at first
 SONGS_ON_A_PAGE = 48
-_VIEWS: dict[str, Callable[[Item], object]] = {
-    "all": lambda item: True,
-    "with a problem": lambda item: item.problems,
-    "with no caption": lambda item: item.kind == "audio" and item.use != "no" and not item.caption,
-    "sung": lambda item: item.sung,
-    "left out": lambda item: item.use == "no",
-}
 
 
 def songs(studio: Studio, values: Values) -> Page:
@@ -40,22 +35,22 @@ def songs(studio: Studio, values: Values) -> Page:
     found = scan.found if scan else None
     items = found.items if found else []
     unusable = [f"{skipped.name}: " + skipped.reason for skipped in found.skipped] if found else []
-    used = [item for item in items if item.use != "no"]
+    tally = scan.tally if scan else Tally()
     return Page(
         "songs.html",
         catalogue=catalogue,
         found=found,
         noun="picture" if found and not found.plain_text else "song",
-        used=len(used),
-        seconds=sum(item.seconds or 0 for item in used),
-        untimed=sum(item.sung and not item.lines for item in used),
-        views={name: sum(map(bool, map(test, items))) for name, test in _VIEWS.items()},
+        used=tally.used,
+        seconds=tally.seconds,
+        untimed=tally.untimed,
+        views=tally.views,
         view=values["view"] or "all",
         search=values["search"],
         paged=Paged(matching(items, values), values.count("page"), SONGS_ON_A_PAGE),
         unusable=[line for line in unusable if _has_words(line, values)],
         seen=seen,
-        changes=studio.catalogues.edits.changes(catalogue.data, MOST_CHANGES),
+        **listed_changes(studio, catalogue.data, values),
         command=equal_command("inspect", catalogue.sources() | {"model": catalogue.opened.model}),
         oddities=ODDITIES,
         labels=LABEL_COLUMNS,
@@ -64,13 +59,21 @@ def songs(studio: Studio, values: Values) -> Page:
     )
 
 
+def listed_changes(studio: Studio, place: Path, values: Values) -> dict[str, Any]:
+    """Those that a page offers to undo, and how many to ask for next if there are more."""
+    most = values.count("changes") or _CHANGES
+    changes = studio.catalogues.edits.changes(place, most + 1)
+    return {"changes": changes[:most], "more_changes": 4 * most if len(changes) > most else None}
+
+
 def _has_words(text: str, values: Values) -> bool:
     return all(word in text.casefold() for word in values["search"].casefold().split())
 
 
-def matching(items: Sequence[Item], values: Values) -> list[Item]:
+def matching(items: Sequence[Item], values: Values) -> Sequence[Item]:
     """Those that the chosen view and the search leave."""
-    in_view = list(filter(_VIEWS.get(values["view"], _VIEWS["all"]), items))
+    is_whole = values["view"] == "all" or values["view"] not in VIEWS
+    in_view = items if is_whole else list(filter(VIEWS[values["view"]], items))
     if not values["search"]:
         return in_view
     return [item for item in in_view if _has_words(f"{item.name} {item.caption or ''} {item.genre or ''}", values)]
@@ -105,6 +108,11 @@ def edit(studio: Studio, values: Values) -> Saved:
     if not (scan and items):
         raise SettingsError("Tick at least one song first.")
     label, text = ("use", values["use"]) if "use" in values else (values["label"], values["value"])
+    if values["bulk"] == "put back":
+        label, text = "use", ""
+        items = [item for item in items if item.use == "no"]  # the others may be held out on purpose
+        if not items:
+            raise SettingsError("None of those songs is left out.")
     if label not in LABEL_COLUMNS:
         raise SettingsError(f"Choose a label from {', '.join(LABEL_COLUMNS.values())}.", "label")
     if values["bulk"] == "set" and not text.strip():

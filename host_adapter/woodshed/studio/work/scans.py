@@ -1,7 +1,7 @@
 """A folder's scan, with the edits made since laid over it, so that showing an edit takes no new scan."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -17,6 +17,34 @@ from ...jobs.edits import Edit
 
 Edits = Mapping[str, Mapping[str, Edit]]  # by song and label
 
+VIEWS: dict[str, Callable[[Item], object]] = {
+    "all": lambda item: True,
+    "with a problem": lambda item: item.problems,
+    "with no caption": lambda item: item.kind == "audio" and item.use != "no" and not item.caption,
+    "sung": lambda item: item.sung,
+    "left out": lambda item: item.use == "no",
+}
+
+
+class Tally:
+    """What Songs says of the whole folder. An edit adjusts it, so that showing one takes no look at every song."""
+
+    def __init__(self) -> None:
+        self.views = dict.fromkeys(VIEWS, 0)
+        self.used = 0
+        self.seconds = 0.0
+        self.untimed = 0
+
+    def add(self, item: Item, times: int = 1) -> None:
+        for name, shows in VIEWS.items():
+            if shows(item):
+                self.views[name] += times
+        if item.use != "no":
+            self.used += times
+            self.seconds = round(self.seconds + times * (item.seconds or 0), 3) if self.used else 0
+            if item.sung and not item.lines:
+                self.untimed += times
+
 
 class Scan(BaseModel):
     files: str  # the fingerprint of the folder's own files
@@ -25,22 +53,34 @@ class Scan(BaseModel):
     found: Inspection  # whose items include those that are left out, so that they can be put back
     unedited: dict[str, Item] = {}  # the edited and left-out songs, as their own files have them
     is_behind: bool = False  # whether its warnings are older than an edit
+    _tally: Tally
 
     @cached_property
     def by_name(self) -> dict[str, Item]:
         return {item.name: item for item in self.found.items}
+
+    @property
+    def tally(self) -> Tally:
+        return self._tally
+
+    def model_post_init(self, context: object) -> None:
+        self._tally = Tally()
+        for item in self.found.items:
+            self._tally.add(item)
 
     def lay_over(self, edits: Edits, source: str) -> None:
         for name in edits.keys() & self.by_name.keys():
             item = self.by_name[name]
             if name not in self.unedited:
                 self.unedited[name] = item.model_copy(update={"sources": dict(item.sources)})
+            self.tally.add(item, -1)
             for label, edit in edits[name].items():
                 if edit.text:
                     with suppress(ValueError):  # it was typed into the sheet, and the next scan says what is wrong
                         _set(item, label, edit.text, source)
                 else:
                     _restore(item, self.unedited[name], label)
+            self.tally.add(item)
 
 
 def _set(item: Item, label: str, text: str, source: str) -> None:
