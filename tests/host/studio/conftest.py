@@ -6,6 +6,15 @@ from tests.host.studio.support import InProcess, visiting, write_song
 from woodshed.studio.work.studio import Studio
 
 
+@pytest.fixture(autouse=True)
+def _prompt_looks(monkeypatch):
+    """A studio looks at the disk rarely, to leave the processor to training, and the tests would only wait for it."""
+    monkeypatch.setattr("woodshed.jobs.queue._LOOK_SECONDS", 0.1)
+    monkeypatch.setattr("woodshed.jobs.tasks._LOOK_SECONDS", 0.1)
+    for name, value in (("_LEAST_PAUSE", 0.2), ("_GLANCE", 0.05), ("_SHARE", 0.1)):
+        monkeypatch.setattr(f"woodshed.studio.live.{name}", value)
+
+
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "root"
@@ -20,9 +29,8 @@ def album(tmp_path):
 
 
 @pytest.fixture
-def visitor(root, album, scripted, monkeypatch):  # noqa: F811
+def visitor(root, album, scripted):  # noqa: F811
     """To a studio whose scans are real, and whose runs are the scripted trainer's."""
-    monkeypatch.setattr("woodshed.jobs.queue._LOOK_SECONDS", 0.05)
     with visiting(InProcess(root, [album.parent], python=scripted)) as visitor:
         yield visitor
 

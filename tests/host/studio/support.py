@@ -13,7 +13,7 @@ from html import unescape
 
 import httpx
 
-from tests.host.cli.support import spawn
+from tests.host.cli.support import spawn, until
 from woodshed.studio.server import Server, listen
 from woodshed.studio.work.studio import Studio
 from woodshed_schemas.messages import unpacked
@@ -36,7 +36,8 @@ class InProcess(Studio):
 
 class Visitor(httpx.Client):
     def __init__(self, studio, port):
-        super().__init__(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120, follow_redirects=True)
+        plain = {"trust_env": False, "verify": False}  # nothing here is encrypted, and certificates are slow to load
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, follow_redirects=True, **plain)
         self.studio = studio
         self.port = port
         self.address = f"http://127.0.0.1:{port}/?token={TOKEN}"
@@ -109,7 +110,7 @@ def tab(browser, address, **options):
     """A page that fails the test if its script throws, breaks the content policy or asks another host for anything."""
     faults = []
     origin = address.partition("/?")[0]
-    with browser.new_context(reduced_motion="reduce", **options) as context:
+    with browser.new_context(**options) as context:
         context.set_default_timeout(120_000)
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("dialog", lambda dialog: (faults.append(dialog.type), dialog.dismiss()))
@@ -118,7 +119,7 @@ def tab(browser, address, **options):
         page = context.new_page()
         page.goto(address)
         yield page
-    assert faults == []
+    assert faults == [], faults
 
 
 def click(page, name):
@@ -131,8 +132,7 @@ def await_text(page, selector, text):
 
 def await_sound(page, condition):
     """Of the player's `audio`. Waiting within the page would need eval, which its policy forbids."""
-    while not page.locator("audio").evaluate(f"audio => Boolean({condition})"):
-        page.wait_for_timeout(20)
+    until(lambda: page.locator("audio").evaluate(f"audio => Boolean({condition})"))
 
 
 def fits_a_phone(page):

@@ -9,7 +9,6 @@ import pytest
 import soundfile
 
 import woodshed
-from tests.host.cli.support import reaches
 from tests.host.studio.support import (
     HOSTILE,
     InProcess,
@@ -22,7 +21,7 @@ from tests.host.studio.support import (
     visiting,
     write_song,
 )
-from tests.support import REFERENCE, contents, train_here
+from tests.support import REFERENCE, contents
 from woodshed_schemas.runs.folder import RunFolder
 
 MODEL = REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"
@@ -30,10 +29,9 @@ SMALL = {"rank": 2, "accumulate": 1, "preview_steps": 1, "preview_seconds": 1, "
 
 
 @pytest.mark.slow
-def test_from_a_folder_to_a_downloaded_adapter_through_a_stop_and_a_restart(browser, root, album):
+def test_from_a_folder_through_a_blind_pick_to_a_downloaded_adapter(browser, root, album):
     before = contents(album)
-    flags = ("--output-root", root, "--allow", album.parent, "--model", MODEL)
-    with studio_command(*flags, "--port", 0) as (first, address), tab(browser, address) as page:
+    with visiting(InProcess(root, [album.parent], [MODEL])) as visitor, tab(browser, visitor.address) as page:
         click(page, album.name)
         click(page, "Use this folder")
         page.get_by_label("Caption of tide.wav").fill("waves on shingle")
@@ -41,11 +39,11 @@ def test_from_a_folder_to_a_downloaded_adapter_through_a_stop_and_a_restart(brow
         await_text(page, "tr", "edited")
         click(page, "Train on these")
         page.get_by_label("Trigger word").fill("myband")
-        page.get_by_label("How long it may take").fill("100000")
+        page.get_by_label("How long it may take").fill("4")
         page.get_by_label("Counted in").select_option("steps")
         page.get_by_label("Name").fill("mine")
         page.locator("details.card").evaluate_all("all => all.forEach(one => one.open = true)")
-        for name, value in (SMALL | {"rank": 0, "training_intensity": 10}).items():
+        for name, value in (SMALL | {"rank": 0, "preview_every": 2, "lr": 0.01}).items():
             control = page.locator(f"#set-{name}")
             control.select_option(value) if name == "precision" else control.fill(str(value))
         click(page, "See the plan")
@@ -55,88 +53,8 @@ def test_from_a_folder_to_a_downloaded_adapter_through_a_stop_and_a_restart(brow
         await_text(page, "#command", "--trigger myband")
         assert re.search("Time.*Passes.*Memory.*Download", page.inner_text("#plan"), re.DOTALL) and fits_a_phone(page)
         click(page, "Start")
-        page.locator("#training .curve").wait_for(state="attached")
-        click(page, "Stop")
-        await_text(page, "h1", "Stopped")
-        stopped_at = woodshed.status(root / "mine").global_step
-
-        first.kill()
-        page.locator("#offline").wait_for()
-        with studio_command(*flags, "--port", httpx.URL(address).port) as (_, address):
-            other = page.context.new_page()
-            other.goto(address)
-            click(other, "Runs")
-            click(other, "mine")
-            await_text(other, "#steps", f"Step {stopped_at} ")
-            click(other, "Resume")
-            reaches(root / "mine", stopped_at + 1)
-            await_text(page, "h1", "Training")  # the old tab has caught up by itself
-            click(page, "Stop")
-            await_text(other, "h1", "Stopped")
-            await_text(page, "h1", "Stopped")
-            assert page.locator("#history li", has_text="Stopped at").count() == 2 and fits_a_phone(page)
-
-            click(page, "Listen and download")
-            click(page, "Make the file")
-            with page.expect_download() as download:
-                click(page, "Download mine")
-            assert "LoRA path" in page.inner_text("#download") and "myband" in page.inner_text("#download")
-            with zipfile.ZipFile(download.value.path()) as archive:
-                files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
-    assert json.loads(files["adapter_config.json"])["r"] == 2 and b"lora_B" in files["adapter_model.safetensors"]
-    assert "waves on shingle" in (RunFolder(root / "mine").read_settings().labels / "labels.csv").read_text("utf-8")
-    assert contents(album) == before
-
-
-@pytest.mark.slow
-def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(browser, visitor, album):
-    write_song(album / "<b onclick=x>&.wav", seconds=4, pitch=500)
-    soundfile.write(album / "tide.wav", *soundfile.read(album / "tide.wav"), subtype="MS_ADPCM")  # no browser plays it
-    folder = visitor.open_folder(album)
-    with tab(browser, visitor.address) as page:
-        other = page.context.new_page()
-        for one in (page, other):
-            one.goto(f"{visitor.base_url}/songs?folder={folder}")
-        other.get_by_label("BPM of harbour.wav").fill("12")  # half typed
-        page.get_by_label("Caption of tide.wav").fill(HOSTILE)
-        for _ in ("genre", "bpm", "key"):
-            page.keyboard.press("Tab")
-        page.keyboard.type("banana\n")
-        await_text(page, ".keyscale .refusal", "major or minor")
-        await_text(other, ".caption textarea", HOSTILE)
-        assert other.get_by_label("Caption of tide.wav").input_value() == HOSTILE
-        assert other.locator(":focus").input_value() == "12"
-        assert page.locator("main img, main [onclick]").count() == 0 and fits_a_phone(page)
-        page.keyboard.press("Escape")
-        assert page.get_by_label("Key of tide.wav").input_value() == "C major"
-
-        page.get_by_label("Play tide.wav").click()
-        await_sound(page, "audio.currentTime > 0 && audio.src.includes('converted')")
-        page.locator("#tick-all").check()
-        page.get_by_label("The label to set").select_option("genre")
-        page.get_by_label("Its value").fill("shanty")
-        page.keyboard.press("Enter")
-        other.locator(".genre input[value=shanty]").nth(3).wait_for()
-
-        click(page, "<b onclick")
-        page.locator("#lyrics").fill("[Verse]\n[00:00.00]low water\n\n[Chorus]\nhigh water")
-        page.locator("h1").locator("../..").get_by_role("button").click()
-        await_sound(page, "audio.readyState")
-        page.locator("audio").evaluate("audio => { audio.pause(); audio.currentTime = 2.5 }")
-        page.locator("#lyrics").press("Control+Enter")
-        click(page, "Save the lyrics")
-        await_text(page, "#lines li", "0:02 high water")
-        page.locator("#lines button").last.click()
-        await_text(page, "#lines [data-current]", "high water")
-        assert fits_a_phone(page)
-
-
-@pytest.mark.slow
-def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browser, root, album):
-    events = train_here(data=album, out=root / "mine", model=MODEL, steps=4, preview_every=2, lr=0.01, **SMALL)
-    RunFolder(root / "mine").events_file.write_text("".join(event.as_json() + "\n" for event in events))
-    with visiting(InProcess(root, [album], [MODEL])) as visitor, tab(browser, visitor.address) as page:
-        page.goto(f"{visitor.base_url}/run?run=mine")
+        await_text(page, "h1", "Finished")
+        assert page.locator("#training .curve").count() == 1
         assert page.locator("#previews button").all_inner_texts() == ["The base model", "Step 2", "Step 4"]
         assert "Without the planner" in page.inner_text("#previews")
         assert page.inner_text("#verdict h2") in visitor.page("/report/mine/report.html")
@@ -181,3 +99,86 @@ def test_takes_switch_at_the_same_position_and_a_blind_pick_is_downloaded(browse
         assert "models/loras" in page.inner_text("#download")
         assert "Play it at strength 0.6" in page.inner_text("#download")
         assert visitor.get("/download", params={"run": "mine", "file": "../settings.json"}).status_code == 404
+
+        page.get_by_label("To play in").select_option("acestep")
+        click(page, "Make the file")
+        with page.expect_download() as download:
+            click(page, "Download mine-step-2-acestep")
+        advice = page.inner_text("#download")
+        assert "LoRA path" in advice and "myband" in advice and "`" not in advice
+        with zipfile.ZipFile(download.value.path()) as archive:
+            files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    assert json.loads(files["adapter_config.json"])["r"] == 2 and b"lora_B" in files["adapter_model.safetensors"]
+    assert "waves on shingle" in (RunFolder(root / "mine").read_settings().labels / "labels.csv").read_text("utf-8")
+    assert contents(album) == before
+
+
+@pytest.mark.slow
+def test_a_tab_follows_a_run_through_a_stop_and_a_restart_of_the_studio(browser, root, album, scripted):
+    flags = ("--output-root", root, "--allow", album.parent, "--python", scripted)
+    woodshed.start(data=album, out=root / "mine", python=scripted, detach=True)
+    with studio_command(*flags, "--port", 0) as (first, address), tab(browser, address) as page:
+        click(page, "Run$")
+        await_text(page, "#steps", "Step 4 ")
+        click(page, "Stop")
+        await_text(page, "h1", "Stopped")
+
+        first.kill()
+        page.locator("#offline").wait_for()
+        with studio_command(*flags, "--port", httpx.URL(address).port) as (_, address):
+            other = page.context.new_page()
+            other.goto(address)
+            click(other, "Runs")
+            click(other, "mine")
+            await_text(other, "#steps", "Step 4 ")
+            click(other, "Resume")
+            await_text(page, "h1", "Training")  # the old tab has caught up by itself
+            click(page, "Stop")
+            await_text(other, "h1", "Stopped")
+            await_text(page, "h1", "Stopped")
+            assert page.locator("#history li", has_text="Stopped at").count() == 2 and fits_a_phone(page)
+
+
+@pytest.mark.slow
+def test_labels_and_lyrics_are_edited_by_keyboard_and_stay_text_in_every_tab(browser, visitor, album):
+    write_song(album / "<b onclick=x>&.wav", seconds=4, pitch=500)
+    soundfile.write(album / "tide.wav", *soundfile.read(album / "tide.wav"), subtype="MS_ADPCM")  # no browser plays it
+    folder = visitor.open_folder(album)
+    with tab(browser, visitor.address) as page:
+        other = page.context.new_page()
+        for one in (page, other):
+            one.goto(f"{visitor.base_url}/songs?folder={folder}")
+        other.get_by_label("BPM of harbour.wav").fill("12")  # half typed
+        page.bring_to_front()
+        page.get_by_label("Caption of tide.wav").fill(HOSTILE + "x")
+        page.keyboard.press("Backspace")  # Firefox saves only what a key has changed
+        for _ in ("genre", "bpm", "key"):
+            page.keyboard.press("Tab")
+        page.keyboard.type("banana\n")
+        await_text(page, ".keyscale .refusal", "major or minor")
+        await_text(other, ".caption textarea", HOSTILE)
+        assert other.get_by_label("Caption of tide.wav").input_value() == HOSTILE
+        assert other.locator("main").evaluate("() => document.activeElement.value") == "12"
+        assert page.locator("main img, main [onclick]").count() == 0 and fits_a_phone(page)
+        page.keyboard.press("Escape")
+        assert page.get_by_label("Key of tide.wav").input_value() == "C major"
+
+        page.get_by_label("Play tide.wav").click()
+        await_sound(page, "audio.currentTime > 0 && audio.src.includes('converted')")
+        page.locator("#tick-all").check()
+        page.get_by_label("The label to set").select_option("genre")
+        page.get_by_label("Its value").fill("shanty")
+        page.keyboard.press("Enter")
+        other.locator(".genre input[value=shanty]").nth(3).wait_for()
+
+        click(page, "<b onclick")
+        page.locator("#lyrics").fill("[Verse]\n[00:00.00]low water\n\n[Chorus]\nhigh water")
+        page.locator("h1").locator("../..").get_by_role("button").click()
+        await_sound(page, "audio.readyState")
+        page.locator("audio").evaluate("audio => { audio.pause(); audio.currentTime = 2.5 }")
+        page.locator("#lyrics").press("Control+Enter")
+        click(page, "Save the lyrics")
+        await_text(page, "#lines li", "0:02 high water")
+        page.locator("#lines button").last.click()
+        await_text(page, "#lines [data-current]", "high water")
+        assert fits_a_phone(page)

@@ -8,6 +8,9 @@ import pytest
 
 from tests.host.studio.support import words
 from tests.support import no_hub
+from woodshed.jobs.exports import Export, Exported
+from woodshed.jobs.records import write_record
+from woodshed_schemas.messages import figure
 from woodshed_schemas.protocol.report import Change, Finish, Gain, Report
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison
 from woodshed_schemas.runs.folder import RunFolder
@@ -54,7 +57,7 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     def ask(task, command, values, answer):
         asked.extend(values["run"])
         values["out"].mkdir(parents=True)
-        take = {"prompt": "", "seed": 1, "step": 10, "strength": 1, "title": "", "path": "take.wav"}
+        take = {"prompt": "", "seed": 1, "step": 10, "strength": 0.6, "title": "", "path": "take.wav"}
         clip = ComparedClip(**take, adapter=str(rival.path), name="rival, step 10")
         return Comparison(path="", page="", clips=[clip])
 
@@ -66,6 +69,15 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     visitor.post(unescape(re.search(r'action="(/listen/pick[^"]*)', visitor.page(address))[1]))
     picked = unescape(visitor.page(address))
     assert "You picked rival, step 10" in picked and 'href="/listen?run=rival">Make its file' in picked
+
+    rival.report_json.unlink()  # so that the step which was picked is no longer the suggested one
+    export = Export(rival, 10, "comfyui")
+    advice = "Play it at strength " + figure("strength", 1) + "."
+    names = {"name": export.out.name, "download": export.out.name}
+    write_record(export.record, Exported(target="comfyui", step=10, instructions=[advice], **names))
+    export.out.touch()
+    page = visitor.page("/listen", run="rival")
+    assert '<option value="10" selected' in page and "Play it at strength 0.6." in page
 
 
 def test_one_button_finishes_on_all_the_songs(visitor, finished, album, root):

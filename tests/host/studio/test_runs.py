@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import threading
@@ -11,13 +12,14 @@ import pytest
 import woodshed
 from tests.host.cli.support import reaches, until
 from tests.host.scripted import posix
-from tests.host.studio.support import studio_command, visiting, words
+from tests.host.studio.support import studio_command, visiting, words, write_song
 from tests.support import REFERENCE, no_hub
 from woodshed.cli.parser import parse
 from woodshed.jobs.timeline import timeline_of
 from woodshed.studio.work.form import checked_settings, equal_command
 from woodshed.studio.work.studio import Studio
 from woodshed_schemas.events import Note, Pace, Preview, Step, Stopped, Validation, Warn
+from woodshed_schemas.messages import packed, setting
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.listening import resolve_compare
@@ -55,6 +57,12 @@ def test_the_command_that_is_shown_makes_the_same_settings(visitor, album):
     _, name, *flags = shlex.split(equal_command("train", settings))
     parsed = {key: value for key, value in parse(name, flags).items() if key in type(settings).model_fields}
     assert resolve_settings(parsed, no_hub) == settings
+
+
+def test_a_decimal_comma_is_a_point_but_a_pair_and_thousands_are_not(visitor, album):
+    typed = {"data": str(album), "model": "acestep", "hours": "0,5", "lr": "0,001", "betas": "0,0"}
+    settings = checked_settings(visitor.studio.limits, typed | {"preview_every": "1,000"})
+    assert (settings.hours, settings.lr, settings.betas, settings.preview_every) == (0.5, 0.001, (0, 0), 1000)
 
 
 def test_a_refusal_names_its_field_and_makes_nothing(start, root):
@@ -102,7 +110,7 @@ def test_heavy_work_and_training_take_turns(visitor, start, root):
     began = threading.Event()
     finish = threading.Event()
     task = visitor.studio.tasks.start("heavy", "Comparing", "heavy", lambda task: began.set() or finish.wait())
-    until(lambda: task.blocking_run == "first")
+    until(lambda: task.blocking_run == ("first", False))
     assert "needs the memory that first is using" in words(visitor.page("/runs")) and not began.is_set()
     visitor.send_form("/run/pause", run="first", release=1)
     began.wait()
@@ -127,6 +135,34 @@ def test_training_longer_makes_a_new_run_from_the_old(visitor, start, album, roo
     assert (settings.steps, settings.resume_from) == (9, root / "short")
 
 
+@pytest.mark.parametrize("change", ["tide.wav has gone", "tide.json has gone", "old.wav has come", None])
+def test_training_longer_is_refused_before_it_makes_a_run_that_would_fail(visitor, root, album, change):
+    outside = write_song(album.parent / "old.wav")
+    run = stored_run(root, album, [])
+    run.checkpoint(2).mkdir()
+    items = {"harbour.wav": {}, "tide.wav": {}}
+    data = {"items": items, "label_files": {"tide.json": ""}, "passed_over": ["side b/lantern.wav"]}
+    (run.checkpoint(2) / "state.json").write_text(json.dumps({"data": data}))
+    until(lambda: (root / "clock").touch() or (root / "clock").stat().st_mtime > run.settings_file.stat().st_mtime)
+    (album / "side b" / "lantern.wav").chmod(0o644)
+    if change == "old.wav has come":
+        if os.name == "nt":
+            pytest.skip("a move leaves no time on Windows")
+        outside.rename(album / "old.wav")
+    elif change:
+        (album / change.split()[0]).unlink()
+    answer = visitor.send_form("/run/continue", run="night", steps="30,000", out="longer")
+    assert answer.get("refusal", "").partition(" since")[0] == (change or "")
+    assert (root / "longer").exists() == (change is None)
+
+
+def test_runs_gives_a_failure_in_the_studios_words(visitor, root, album):
+    status = {"state": "failed", "error": "Lower " + setting("lr") + ".\nThe details."}
+    stored_run(root, album, []).status_file.write_text(json.dumps(packed(status, status)))
+    page = words(visitor.page("/runs"))
+    assert "Lower “Learning rate”." in page and "details" not in page
+
+
 def test_a_comparison_that_waited_takes_the_best_step_in_place_of_one_that_is_gone(visitor, root, album, monkeypatch):
     run = stored_run(root, album, [])
     for step in (10, 20):
@@ -147,12 +183,23 @@ def test_listen_passes_on_the_choice_of_fast_with_the_tempo_key_and_language(vis
     stored_run(root, album, []).kept(10).mkdir(parents=True)
     asked = []
     monkeypatch.setattr(visitor.studio, "ask", lambda task, command, values, answer: asked.append(values) or EMPTY)
-    typed = {"fast": "true", "bpm": "96", "keyscale": "Am", "language": "French"}
+    typed = {"fast": "true", "bpm": "96", "keyscale": "Am", "language": "French", "seconds": "7,5"}
     assert all(f'name="{name}"' in visitor.page("/listen") for name in typed)
     visitor.send_form("/listen/compare", run="night", steps_kept="10", **typed)
     visitor.settle()
     played = resolve_compare(asked[0], lambda repo: []).sample
     assert (played.model, played.bpm, played.keyscale, played.language) == ("acestep-turbo", 96, "A minor", "fr")
+    assert played.seconds == 7.5
+
+
+def test_strengths_may_mix_decimal_commas_and_points(visitor, root, album, monkeypatch):
+    stored_run(root, album, []).kept(10).mkdir(parents=True)
+    asked = []
+    monkeypatch.setattr(visitor.studio, "ask", lambda task, command, values, answer: asked.append(values) or EMPTY)
+    for typed in ("0,6, 1.0", "0.6,1", "0,6, 1"):
+        visitor.send_form("/listen/compare", run="night", steps_kept="10", strengths=typed)
+        visitor.settle()
+    assert [list(resolve_compare(values, no_hub).request.strengths) for values in asked] == [[0.6, 1]] * 3
 
 
 def test_fast_plays_a_neighbour_outside_the_allowed_folders_only_if_it_is_offered(root, album, monkeypatch):

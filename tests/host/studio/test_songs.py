@@ -140,6 +140,12 @@ def test_a_large_folder_is_shown_a_page_at_a_time(visitor, album):
     assert visitor.page("/songs", folder=folder, search="1999").count("<tr id=") == 1
 
 
+def test_a_duplicate_names_all_its_copies(visitor, album):
+    (album / "tide copy.wav").write_bytes((album / "tide.wav").read_bytes())
+    page = words(visitor.page("/songs", folder=visitor.open_folder(album)))
+    assert page.count("one recording: tide copy.wav, tide.wav.") == 2
+
+
 def test_a_new_run_is_on_the_folder_that_was_last_looked_at(visitor, album):
     first = visitor.open_folder(album)
     visitor.open_folder(album / "side b")

@@ -17,6 +17,7 @@ from woodshed.jobs.exports import Export
 from woodshed.jobs.overview import find_runs
 from woodshed.studio.work.studio import Studio
 from woodshed_schemas.errors import WoodshedError
+from woodshed_schemas.events import Preview
 from woodshed_schemas.protocol.items import Timing
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, Written
 from woodshed_schemas.runs.folder import RunFolder
@@ -27,6 +28,8 @@ from woodshed_trainer.data.scan import scan
 from woodshed_trainer.runtime.watch import Watch
 
 pytestmark = pytest.mark.slow
+TRIGGER = "`my` <b>band"
+SECOND_CLICK = "button => button.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
 
 
 class Scripted(InProcess):
@@ -65,9 +68,11 @@ def album(visitor, request):
 
 @pytest.fixture
 def page(tabs, visitor):
+    tabs[0].bring_to_front()  # Firefox gives a tab that is behind no focus
     yield tabs[0]
     for one in tabs:
-        one.goto(f"{visitor.base_url}/look.css")
+        if one.url.startswith("http") and not one.url.endswith(".css"):
+            one.goto(f"{visitor.base_url}/look.css")
         one.set_viewport_size({"width": 1280, "height": 720})
     studio = visitor.studio
     for name, job in studio.queue.every()[0].items():
@@ -153,9 +158,25 @@ def test_bulk_edits_touch_only_what_is_ticked(page, visitor, album, monkeypatch)
     assert page.locator("#songs .name a").all_inner_texts() == ["a.wav", "c.wav"]
 
 
+def test_the_earliest_change_can_be_undone_and_a_folder_that_is_gone_says_so_first(page, visitor, album, monkeypatch):
+    monkeypatch.setattr("woodshed.studio.screens.songs._CHANGES", 2)
+    for name in "abc":
+        visitor.studio.catalogues.edits.save(album, [{"file": f"{name}.wav", "caption": name}])
+    show(page, visitor, album)
+    click(page, "Earlier edits")
+    click(page, "Still earlier")
+    page.locator(".change", has_text="Caption of a.wav").get_by_text("Undo").click()
+    await_text(page, "#last-change", "Undo: Caption of a.wav")
+    renamed = album.rename(album.with_name("renamed"))
+    page.reload()
+    assert page.locator("#scan-failure").bounding_box()["y"] < page.locator("#songs").bounding_box()["y"]
+    show(page, visitor, renamed)
+    assert [page.get_by_label(f"Caption of {name}.wav").input_value() for name in "abc"] == ["", "b", "c"]
+
+
 def test_what_is_being_typed_outlasts_its_view_and_a_reload(page, visitor, album):
     show(page, visitor, album, "/songs?view=with no caption")
-    page.get_by_label("Caption of a.wav").fill("low water")
+    page.get_by_label("Caption of a.wav").press_sequentially("low water")
     page.get_by_label("BPM of a.wav").fill("9")
     await_text(page, "#filters", "With no caption 2")
     page.keyboard.type("7\n")
@@ -164,6 +185,17 @@ def test_what_is_being_typed_outlasts_its_view_and_a_reload(page, visitor, album
     page.get_by_label("Caption of b.wav").fill("half a thou")
     page.reload()
     until(lambda: page.get_by_label("Caption of b.wav").input_value() == "half a thou")
+
+
+def test_going_back_does_not_bring_back_a_label_that_has_changed_since(page, visitor, album):
+    show(page, visitor, album)
+    type_in(page, "Caption of a.wav", "earlier")
+    click(page, "a.wav")
+    page.locator("#lyrics").wait_for()
+    type_in(page, "Caption of a.wav", "later")
+    page.evaluate("history.back()")
+    await_text(page, "#songs textarea", "later")
+    until(lambda: page.get_by_label("Caption of a.wav").input_value() == "later")
 
 
 def test_a_left_out_song_shows_its_labels_and_is_put_back(page, visitor, album):
@@ -175,8 +207,9 @@ def test_a_left_out_song_shows_its_labels_and_is_put_back(page, visitor, album):
     await_text(page, "#last-change", "Use of a.wav")
     show(page, visitor, album)
     assert page.locator("#skipped").bounding_box()["y"] < page.locator("#songs").bounding_box()["y"]
-    page.get_by_label("Tick b.wav").check()
+    page.locator("#tick-all").check()
     send(page, "Put back")
+    assert edited(visitor, album, "use") == {"a.wav": "yes", "b.wav": "yes", "c.wav": None}
     assert edited(visitor, album) == {"a.wav": "the first", "b.wav": "the second", "c.wav": None}
 
 
@@ -191,6 +224,9 @@ def test_an_edit_in_a_large_folder_shows_without_a_scan(page, visitor, album, mo
     type_in(page, "BPM of a.wav", "")
     type_in(page, "Key of c.wav", "Am")
     await_text(page, "#rescan", "Check again")
+    page.get_by_label("Use of b.wav").select_option("no")
+    await_text(page, ".heading", re.compile(r"2 songs, 2(\.0)? s in"))
+    assert page.locator("#filters a").all_text_contents()[-2:] == ["With no caption 2", "Left out 1"]
     show(page, visitor, album)
     assert [page.get_by_label(one).input_value() for one in ("BPM of a.wav", "Key of c.wav")] == ["100", "A minor"]
     click(page, "c.wav")
@@ -252,6 +288,23 @@ def test_one_song_of_over_a_thousand_is_timed(page, visitor, album, monkeypatch)
     await_text(page, "#lines li", "low water")
 
 
+def test_a_transcript_is_not_saved_over_by_a_box_that_was_touched_before(page, visitor, album, monkeypatch):
+    def hear(items, settings, watch):
+        lines = [Line(start=0.5, end=0.9, text="as it was heard")]
+        return ((item, Timing(outcome="transcribed", lines=lines, lyrics=lines[0].text)) for item in items)
+
+    monkeypatch.setattr("woodshed_trainer.speech.lrc_files._timed", hear)
+    write_song(album / "a.wav", seconds=5)
+    show(page, visitor, album, "/song?name=a.wav")
+    page.locator("#lyrics").fill("a guess")
+    send(page, "Transcribe it")
+    await_text(page, "#lines li", "as it was heard")
+    send(page, "Save the lyrics")
+    click(page, "Keep the other")
+    until(lambda: "[00:00.50]as it was heard" in page.locator("#lyrics").input_value())
+    assert edited(visitor, album, "lyrics") == {"a.wav": "as it was heard", "b.wav": None, "c.wav": None}
+
+
 def test_a_run_is_what_its_plan_showed(page, visitor, album):
     first = start(visitor, album, "first")
     reaches(first, 4)
@@ -309,12 +362,23 @@ def test_after_a_crash_the_saved_step_is_shown_and_moved_songs_are_asked_for(pag
     for process in [psutil.Process(status.guard_pid), psutil.Process(status.pid)]:
         process.kill()
     until(lambda: woodshed.status(run).state == "interrupted")
+    with RunFolder(run).events_file.open("a") as events:
+        for step in (1, 4):
+            path = write_song(RunFolder(run).previews / f"tune_{step}.wav")
+            print(Preview(global_step=step, path=str(path)).as_json(), file=events)
     moved = album.rename(album.with_name("moved songs"))
     page.goto(f"{visitor.base_url}/run?run=crashed")
     assert page.inner_text("#steps") == "Step 2 of 5" and "had reached step 4" in page.inner_text("#doing")
     assert len(page.locator("#training .raw").get_attribute("points").split()) == 2
+    assert page.locator("#previews button").all_inner_texts() == ["Step 1"]
+    (run.parent / "slow to load").touch()
     page.get_by_label("Where are they now?").fill(f' "{moved}" ')
     click(page, "Resume")
+    await_text(page, "#doing", "You can close this tab")
+    assert page.inner_text("#steps") == "Step 2 of 5" and "Training" not in page.inner_text("#doing")
+    assert page.locator("#previews button").all_inner_texts() == ["Step 1"]
+    (run.parent / "slow to load").unlink()
+    await_text(page, "#steps", "Step 4 of 5")
     await_text(page, "h1", "Training")
 
 
@@ -332,12 +396,17 @@ def test_a_run_that_lent_its_memory_resumes_and_a_double_click_removes_one_run(p
     finish.set()
     await_text(page, "#run-lender", "Training")
 
-    page.locator("#queued-waits-1 button").hover()
-    for clicks in (1, 2):
-        page.mouse.down(click_count=clicks)
-        page.mouse.up(click_count=clicks)
-        page.locator("#queued-waits-1").wait_for(state="detached")
-    page.reload()
+    send(page, "Take off the queue")
+    page.locator("#queued-waits-1").wait_for(state="detached")
+    # Firefox's driver counts clicks by the clock, and so can't make a second one that waits for the rows to shift.
+    page.locator("#queued-waits-2 button").evaluate(SECOND_CLICK)
+    visitor.send_form("/run/pause", run="lender")
+    task = visitor.studio.tasks.start("heavy", "Comparing", "heavy", lambda task: None)
+    await_text(page, ".task", "stays paused until you resume it")
+    send(page, "Free its memory")
+    task.ended.wait()
+    visitor.studio.loans.close()
+    assert visitor.studio.queue.status("lender")["state"] == "paused"
     assert visitor.studio.queue.status("waits-2")["state"] == "queued"
 
 
@@ -351,7 +420,7 @@ def test_a_pasted_path_may_have_quotes_and_spaces(visitor, album):
 def finished(visitor, album, monkeypatch, request):
     """A run with two kept steps, whose takes and exports take no model."""
     run = RunFolder(visitor.studio.limits.root / request.node.name[5:30])
-    run.claim(resolve_settings({"data": album, "out": run.path}, no_hub))
+    run.claim(resolve_settings({"data": album, "out": run.path, "trigger": TRIGGER}, no_hub))
     run.events_file.touch()
     run.status_file.write_text('{"state": "stopped", "global_step": 20, "total_steps": 40}')
     for step in (10, 20):
@@ -362,7 +431,7 @@ def finished(visitor, album, monkeypatch, request):
         if command == "export":
             out.parent.mkdir(exist_ok=True)
             out.touch(exist_ok=False)
-            return Written(path=str(out), message="Play it.")
+            return Written(path=str(out), message="", instructions=["Set `shift`.", f"Its trigger is {TRIGGER}."])
         if values["prompt"] == "endless":
             task.cancel.wait()
             raise WoodshedError("It was cancelled.")
@@ -413,6 +482,9 @@ def test_an_export_that_was_killed_is_made_again(page, visitor, finished):
         page.locator("#step").select_option(step)
         click(page, "Make the file")
         await_text(page, ".exported a", f"step-{step}-comfyui")
+    newest = page.locator(".exported").first
+    assert newest.locator("li").all_inner_texts() == ["Set shift.", f"Its trigger is {TRIGGER}."]
+    assert newest.locator("code").all_inner_texts() == ["shift"]
 
 
 def test_a_report_plays_one_sound_at_a_time_and_runs_no_script_of_its_own(page, visitor, finished):

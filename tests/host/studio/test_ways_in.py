@@ -53,6 +53,7 @@ def test_a_warning_that_a_run_stored(visitor, album, root, capsys):
     run.claim(resolve_settings({"data": album}, None))
     line = Warn(message="Try a lower " + setting("lr") + ".").as_json()
     run.events_file.write_text(line + '\n{"event": "stopped"}\n')
+    run.status_file.write_text('{"state": "stopped"}')
     assert parse_event(line).message == "Try a lower lr."
     assert woodshed.status(run.path).warnings == ["Try a lower lr."]
     assert "Try a lower --lr." in call(capsys, "status", run.path).out
