@@ -119,6 +119,8 @@ def tab(browser, address, **options):
         page = context.new_page()
         page.goto(address)
         yield page
+    # Firefox counts it as a script's error when a page can't reach a studio that has been closed.
+    faults = [fault for fault in faults if f"establish a connection to the server at {origin}" not in str(fault)]
     assert faults == [], faults
 
 
