@@ -1,12 +1,13 @@
 """Telling runs apart in the studio, and finishing one on all its songs."""
 
 import json
+import os
 import re
 from html import unescape
 
 import pytest
 
-from tests.host.studio.support import words
+from tests.host.studio.support import words, write_song
 from tests.support import no_hub
 from woodshed.jobs.exports import Export, Exported
 from woodshed.jobs.records import write_record
@@ -78,6 +79,14 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     export.out.touch()
     page = visitor.page("/listen", run="rival")
     assert '<option value="10" selected' in page and "Play it at strength 0.6." in page
+
+
+def test_finishing_on_changed_songs_is_refused_before_there_is_a_run_to_fail(visitor, finished, album, root):
+    run = finished("a", 0.03)
+    later = run.settings_file.stat().st_mtime + 1
+    os.utime(write_song(album / "late.wav"), (later, later))
+    assert "has changed since this run began" in str(visitor.send_form("/run/finish", run="a"))
+    assert not (root / "a-all").exists()
 
 
 def test_one_button_finishes_on_all_the_songs(visitor, finished, album, root):

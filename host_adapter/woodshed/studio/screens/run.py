@@ -200,7 +200,7 @@ def continue_as_new(studio: Studio, values: Values) -> Go:
         if _takes_edits(studio, settings):
             changes["labels"] = studio.catalogues.edits.labels_for(studio.limits.inside(data))
     else:
-        refuse_changed_files(folder, settings, studio.limits)
+        refuse_changed_files(folder, settings, studio.limits, "tick the box to take that in, or put it back")
     studio.continue_as_new(folder, new_id, changes)
     return Go(link("/run", run=new_id))
 
@@ -225,6 +225,9 @@ def finish(studio: Studio, values: Values) -> Go:
     report = folder.read_report()
     if not (report and report.finish):
         raise SettingsError("This run has nothing held out to finish on, or is not done yet.")
+    if not report.finish.from_best:  # else it is a new run, which takes the files as they are
+        remedy = "put it back, or take that in under Train longer"
+        refuse_changed_files(folder, folder.read_settings(), studio.limits, remedy)
     new_id = studio.unused_name(f"{job_id}-all")
     studio.continue_as_new(folder, new_id, finishing_changes(folder.path, report.finish))
     return Go(link("/run", run=new_id))

@@ -30,10 +30,9 @@ class _State(BaseModel):
     data: _Names = _Names()
 
 
-def refuse_changed_files(run: RunFolder, settings: Settings, limits: Limits) -> None:
+def refuse_changed_files(run: RunFolder, settings: Settings, limits: Limits, remedy: str) -> None:
     change = next(_changes(run, settings, limits), None)
     if change:
-        remedy = "tick the box to take that in, or put it back"
         raise SettingsError(f"{change} since this run began; {remedy}.", "accept_changed_data")
 
 
