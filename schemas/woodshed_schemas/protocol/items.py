@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 from ..userfiles.lyrics.rows import Line
 from .text import Text
 
+_SHORTEST_TRANSCRIBED = 5  # seconds, for a transcript to be told from an invention
+
 LeftOutBy = Literal["skip", "min_seconds", "use", "looks"]
 Oddity = Literal["project", "stem", "channel", "reference", "one-shot"]
 ODDITIES: dict[Oddity, str] = {
@@ -65,6 +67,11 @@ class Item(BaseModel):
     language: str | None = None
     instrumental: bool | None = None
     sources: dict[str, str] = {}  # label -> the file or tag that it came from, or "estimate"
+
+    @property
+    def may_be_sung(self) -> bool:
+        """Whether a speech model has lyrics to time, or may find some."""
+        return self.sung or not (self.instrumental or (self.seconds or 0) < _SHORTEST_TRANSCRIBED)
 
     @property
     def sung(self) -> bool:

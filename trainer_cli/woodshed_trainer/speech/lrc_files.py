@@ -19,7 +19,6 @@ from ..data.songs.findings import listed
 from ..runtime.watch import Watch
 from . import choosing, locating
 
-_SHORTEST_SECONDS = 5  # of a song with no lyrics, for a transcript to be told from an invention
 _AUTHORS = {
     "timed": "Woodshed, which timed these words",
     "unsure": "Woodshed, which is unsure of these times",
@@ -41,10 +40,6 @@ def _files(items: Sequence[Item], folder: Path) -> dict[str, Path]:
         name: place.with_name(f"{place.stem if stems[folded(str(place.with_suffix('')))] == 1 else place.name}.lrc")
         for name, place in places.items()
     }
-
-
-def _may_be_sung(item: Item) -> bool:
-    return item.sung or not (item.instrumental or (item.seconds or 0) < _SHORTEST_SECONDS)
 
 
 def _write(item: Item, timing: Timing, file: Path, folder: Path) -> None:
@@ -75,7 +70,7 @@ def write_timed_lyrics(items: Sequence[Item], settings: SongSettings, written: L
     folder = Path(written.folder)
     files = _files(items, folder)
     songs = choosing.heard_for(items, items)
-    waiting = [item for item in songs if _may_be_sung(item) and not (item.lines or os.path.lexists(files[item.name]))]
+    waiting = [item for item in songs if item.may_be_sung and not (item.lines or os.path.lexists(files[item.name]))]
     if not (waiting and settings.time_lyrics and (settings.estimate or settings.speech_model)):
         return
     from .timing import LONGEST_SECONDS, can_time, doubts, lack_of_model  # torch takes seconds to import
