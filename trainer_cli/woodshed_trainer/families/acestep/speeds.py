@@ -37,7 +37,7 @@ _VAE_TIMED_SECONDS = 4
 LOAD_RATE = 1e9  # bytes of weights a second, paged in or copied to a device
 
 
-def _time_network(layout: Layout, settings: AceStepSettings, hardware: Hardware, frames: int, rows: int) -> list[float]:
+def time_network(layout: Layout, settings: AceStepSettings, hardware: Hardware, frames: int, rows: int) -> list[float]:
     """A clip's forward and backward pass: two blocks, one of each kind, scaled to all."""
     from .synthetic import random_weights  # it imports transformers
 
@@ -99,7 +99,7 @@ def measure_speeds(
     frames, rows = typical_clip(layout, settings, items)
     timed = min(frames, _CPU_TIMED_FRAMES) if hardware.device.type == "cpu" else frames
     with torch.random.fork_rng([]):
-        forward, backward = _time_network(layout, settings, hardware, timed, rows)
+        forward, backward = time_network(layout, settings, hardware, timed, rows)
         vae_load, vae_second = time_vae(layout, hardware, hardware.encoding)
     longer = forward_flops(model, frames, rows) / forward_flops(model, timed, rows)
     forward *= longer
