@@ -40,6 +40,7 @@ from woodshed_trainer.runtime.watch import Watch
 from woodshed_trainer.storage.cache import Cache
 
 CARD = hardware.Hardware(torch.device(NAME, 0), torch.bfloat16)
+_STOCK_LORA = {"targets": ("attention",), "rank": 64, "dropout": 0.1}
 _ACESTEP_FRAMES = 1500
 _STABLE_AUDIO_FRAMES = 646
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "detach")
@@ -106,7 +107,7 @@ def _with_gains(model: nn.Module, forward: Callable[[], Tensor]) -> Clip:
 def acestep_clips(folder: Path) -> tuple[Clip, Clip]:
     variant = miniature.MINIATURE.variant | {"num_hidden_layers": 24, "sliding_window": 128}
     path = synthetic.write_checkpoint(folder, replace(miniature.MINIATURE, variant=variant))
-    settings = AceStepSettings(family="acestep", data=folder, model=str(path))
+    settings = AceStepSettings(family="acestep", data=folder, model=str(path), **_STOCK_LORA)
     found = locate_acestep(str(path), Watch()).layout
     ours = acestep.adapted(found, settings, CARD, Watch(), None).model
     noisy = _random(_ACESTEP_FRAMES, found.channels)
@@ -146,7 +147,7 @@ def stable_audio_clips(folder: Path) -> tuple[Clip, Clip]:
     narrow = {"width": 128, "channels": 16, "coder_width": 32, "coder_depth": 1, "text_width": 64, "text_depth": 1}
     size = stable_audio_weights.Dimensions(**narrow, vocabulary=1000)
     path = stable_audio_weights.write_checkpoint(folder, size)
-    settings = StableAudioSettings(family="stable_audio", data=folder, model=str(path))
+    settings = StableAudioSettings(family="stable_audio", data=folder, model=str(path), adapter="dora-rows")
     found = locate(str(path), Watch()).layout
     ours = stable_audio.adapted(found, settings, CARD, Cache(folder / "cache", Watch()), None).model
     noisy = _random(_STABLE_AUDIO_FRAMES, size.channels)

@@ -51,8 +51,9 @@ class Learner:
 
     @staticmethod
     def recipe(**changes: Any) -> Any:
-        """ACE-Step's, which adapts attention alone."""
-        return AceStepSettings(family="acestep", data=Path(), model=MODEL, include=("self_attn",), **changes)
+        """ACE-Step's, with the adapter that the speed benchmark trains."""
+        adapter = {"include": ("self_attn",), "rank": 64, "dropout": 0.1}
+        return AceStepSettings(family="acestep", data=Path(), model=MODEL, **adapter | changes)
 
     def __init__(self, hardware: Hardware, *, stored: bool = False, **changes: Any) -> None:
         """With `stored`, the frozen weights are held in 8 bits as a GPU holds them."""

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..protocol.report import Kind, Report
 from ..protocol.text import Packed, Text
 from ..settings import FAMILIES, Settings, validated
 from ..settings.paths import model_settings, path_settings
-from .migrations import migrated, with_cause
+from .migrations import migrated, settled, with_cause
 from .progress import after_steps
 
 FORMAT_VERSION = 3
@@ -291,4 +292,13 @@ def stored_values(stored: dict[str, Any], source: Path) -> dict[str, Any]:
     """The settings inside a settings.json or a checkpoint's state.json, as today's format would hold them."""
     if stored["format_version"] > FORMAT_VERSION:
         raise SettingsError(f"{source} was written by a newer Woodshed; upgrade to open it.", "run")
-    return migrated(dict(stored["settings"]), stored["format_version"])
+    values = migrated(dict(stored["settings"]), stored["format_version"])
+    return settled(values, [stored] if "progress" in stored else _records(source.parent, values.get("resume_from")))
+
+
+def _records(*folders: Path | str | None) -> Iterator[dict[str, Any]]:
+    """Each readable state.json of these runs or checkpoints, with a run's latest first."""
+    for run in (RunFolder(Path(folder)) for folder in folders if folder):
+        for checkpoint in (*reversed(run.checkpoints()), run.record, run.path):
+            with suppress(OSError, ValueError, TypeError):
+                yield {**json.loads((checkpoint / "state.json").read_bytes())}

@@ -1,6 +1,6 @@
 """What older formats meant, so that a stored run keeps the recipe that it began with. No other code knows them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import NO_CHECKPOINT
@@ -41,7 +41,16 @@ ADDED_SINCE_2: dict[str, dict[str, Any]] = {
     "ddpm": _COMMON_2,
 }
 # By family: defaults that changed although every format stores the setting.
-_REPLACED_DEFAULTS: dict[str, dict[str, Any]] = {"stable_audio": {"adapter": "dora-rows"}}
+_REPLACED_DEFAULTS: dict[str, dict[str, Any]] = {
+    "acestep": {
+        "targets": ["attention"],
+        "rank": 64,
+        "dropout": 0.1,
+        "max_default_steps": 30_000,
+    },
+    "stable_audio": {"adapter": "dora-rows", "lr": 1e-4, "schedule": "constant", "max_grad_norm": 0},
+}
+_USUAL_ACCUMULATE = 4
 # Kinds of label file that a run did not look for, unless it says otherwise.
 _UNSEEN: dict[str, Any] = {"unseen_suffixes": [".ttml"]}
 # Settings of format 2, each with the value that asked for a rule.
@@ -61,13 +70,26 @@ def migrated(stored: Mapping[str, Any], format_version: int) -> dict[str, Any]:
 def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The former defaults that a run still has. Whoever carries it on never gave them, and need not now."""
     family = stored.get("family", "")
-    former = ADDED_SINCE_2.get(family, {}) | FORMAT_1.get(family, {}) | _REPLACED_DEFAULTS.get(family, {})
-    kept = {name: value for name, value in former.items() if stored.get(name) == value}
+    former = [pair for table in (ADDED_SINCE_2, FORMAT_1, _REPLACED_DEFAULTS) for pair in table.get(family, {}).items()]
+    kept = {name: value for name, value in former if (name, value) in stored.items()}
+    if family == "acestep":  # whose machine may have chosen it
+        kept["accumulate"] = stored["accumulate"]
     return kept | {"kept_rules": stored.get("kept_rules", [])}
+
+
+def settled(values: dict[str, Any], records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Format 2 could leave the accumulation to the machine. The first of the run's `records` says what that chose."""
+    if values.get("accumulate", 1) is not None:
+        return values
+    record = next(iter(records), {})
+    chosen = record.get("fitted", {}).get("accumulate") or record.get("settings", {}).get("accumulate")
+    return values | {"accumulate": int(chosen or _USUAL_ACCUMULATE)}
 
 
 def migrated_record(record: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's state.json as today's format would hold it, other than its settings."""
+    fitted = {name: value for name, value in record.get("fitted", {}).items() if name != "accumulate"}
+    record = {**record, "fitted": fitted}
     if record["format_version"] > 2:
         return {**record, "data": _UNSEEN | record.get("data", {})}
     progress = dict(record.get("progress", {}))

@@ -26,8 +26,9 @@ def starting_shape(path: Path, family: str) -> dict[str, Any]:
         shape["lokr_factor"] = max(map(max, small))
         shape["rank"] = described.rank or max(max(own.get("lokr_w2") or [1]) for own in described.layers.values())
     shape["include"] = _patterns(described)
-    if family == "acestep" and any(re.search(r"mlp|(gate|up|down)_proj", pattern) for pattern in shape["include"]):
-        shape["targets"] = ("attention", "mlp")
+    if family == "acestep":
+        has_mlp = any(re.search(r"mlp|(gate|up|down)_proj", pattern) for pattern in shape["include"])
+        shape["targets"] = ("attention", "mlp") if has_mlp else ("attention",)
     return {name: value for name, value in shape.items() if value}
 
 

@@ -58,9 +58,9 @@ class AceStepSettings(FlowSettings):
         "Default: what memory and `hours` allow, unless `clip_seconds` is given.",
     )
     default_passes: Passes = 300
-    max_default_steps: MostSteps = 30_000
+    max_default_steps: MostSteps = 120_000
     targets: Fixed[Annotated[tuple[Target, ...], Commas]] = Field(
-        ("attention",),
+        ("attention", "mlp"),
         min_length=1,
         description="The layers to adapt in each block.",
     )

@@ -71,20 +71,9 @@ WarmupSteps = Annotated[
 ]
 BatchSize = Annotated[int, Field(ge=1, le=4096, description="Clips or pictures per pass, per device.")]
 MAX_SKIPS = 1000
-USUAL_ACCUMULATE = 4
-Accumulate = Annotated[
-    int | None,
-    Field(
-        ge=1,
-        le=4096,
-        description=f"Passes per optimizer update, per device. ACE-Step takes {USUAL_ACCUMULATE}, "
-        "or fewer where `hours` would buy too few steps.",
-    ),
-]
 WeightDecay = Annotated[float, Field(ge=0, le=1, description="Weight decay.")]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[tuple[Fraction, Fraction], Commas, Field(description="Adam's two decay rates.")]
-ClipNorm = Annotated[float, Field(ge=0, le=1e6, description="Limit on the gradient's norm; 0 for none.")]
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Fixes every random choice.")]
 NAMES_MODEL = "names a model"  # marks the settings that are text, but may be a path or a download
 Model = Annotated[
@@ -197,9 +186,9 @@ class Settings(Checked):
     )
     betas: OptimizerOptions[Betas] = (0.9, 0.999)
     weight_decay: OptimizerOptions[WeightDecay] = 0.01
-    max_grad_norm: Training[ClipNorm] = 1.0
+    max_grad_norm: Training[float] = Field(1.0, ge=0, le=1e6, description="Limit on the gradient's norm; 0 for none.")
     batch_size: Training[BatchSize] = 1
-    accumulate: Training[Accumulate] = None
+    accumulate: Training[int] = Field(1, ge=1, le=4096, description="Passes per optimizer update, per device.")
     seed: Measurements[Seed] = 42
 
     holdout: Holdout[int | None] = Field(

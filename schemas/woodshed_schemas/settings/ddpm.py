@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from ..errors import SettingsError
 from ..messages import setting
 from .changes import Fixed, Measurements, Previews, Training
-from .common import Accumulate, BatchSize, Rate, Schedule, Settings, WeightDecay
+from .common import BatchSize, Rate, Schedule, Settings, WeightDecay
 from .players import Program
 
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
@@ -51,7 +51,6 @@ class DdpmSettings(Settings):
     schedule: Schedule = "constant"  # the average of the weights does what a falling rate would
     weight_decay: WeightDecay = 0
     batch_size: BatchSize = 16
-    accumulate: Accumulate = 1
 
     resolution: Fixed[Side | None] = Field(
         None, description="The long side of the pictures' canvas. Default: a pretrained model's own, else 64."

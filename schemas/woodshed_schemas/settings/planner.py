@@ -12,9 +12,9 @@ from ..messages import setting
 from ..models.planner import SHORT_NAMES, codes_model_beside, holds_planner, lists_planner
 from .acestep import LONGEST_SECONDS
 from .changes import Measurements, Origin, Training
-from .common import Accumulate, Model, Rate
+from .common import Model, Rate
 from .players import Program
-from .songs import ConditionDropout, Dropout, Passes, Rank, SongSettings
+from .songs import ConditionDropout, Passes, Rank, SongSettings
 
 
 class PlannerSettings(SongSettings):
@@ -39,14 +39,12 @@ class PlannerSettings(SongSettings):
     alpha_per_rank: ClassVar = 2.0
 
     lr: Rate = 2e-4
-    accumulate: Accumulate = 1
     clip_seconds: float = Field(
         LONGEST_SECONDS, ge=1, le=LONGEST_SECONDS, description="The most of a song to train on, from its start."
     )
     default_passes: Passes = 20
     adapter: Literal["lora"] = Field("lora", description="The kind of adapter.")
     rank: Rank = 16
-    dropout: Dropout = 0
     cfg_dropout_prob: Training[ConditionDropout] = 0.1
     preview_seconds: float = Field(60, ge=1, le=240, description="The length of a sampled plan.")
 

@@ -19,7 +19,6 @@ Alpha = Annotated[
         description="Scales the adapter by alpha / rank. Default: the rank, doubled for ACE-Step and its planner.",
     ),
 ]
-Dropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the adapter's input.")]
 TimestepSampler = Annotated[
     Literal["playback", "model", "uniform", "logit_normal", "trunc_logit_normal", "log_snr", "log_snr_uniform"],
     Field(description="How noise levels are drawn. model follows pretraining, and playback adds the levels played."),
@@ -96,9 +95,9 @@ class SongSettings(Settings):
     max_default_steps: Length[MostSteps] = 3000
 
     adapter: Fixed[AdapterKind] = "lora"
-    rank: Fixed[Rank] = 64
+    rank: Fixed[Rank] = 32
     alpha: Fixed[Alpha] = None
-    dropout: Training[Dropout] = 0.1
+    dropout: Training[float] = Field(0, ge=0, lt=1, description="Dropout on the adapter's input.")
     include: Fixed[Patterns] = Field((), description="Adapt only the layers whose official names hold one of these.")
     exclude: Fixed[Patterns] = Field(
         (), description="Leave out the layers whose official names hold one of these. `skip` leaves out files."

@@ -16,9 +16,9 @@ from ..models.adapters import adapter_file
 from ..models.model_file import ModelFile
 from ..models.stable_audio import CONFIG, holds_whole_model, is_model_file, objective_of, read_adapter_header, repo_of
 from .changes import Fixed, Measurements, Previews, Training
-from .common import Accumulate, Betas, ClipNorm, Commas, Model, Rate, Schedule
+from .common import Betas, Commas, Model, Rate
 from .players import COMFYUI, Program
-from .songs import WINDOW_SECONDS, ConditionDropout, Dropout, FlowSettings, Guide, Rank
+from .songs import WINDOW_SECONDS, ConditionDropout, FlowSettings, Guide, MostSteps, Passes, Rank
 
 _DISTILLED = re.compile(r"stabilityai/stable-audio-3-(small-music|small-sfx|medium)", re.IGNORECASE)
 _SHAPE = {"adapter", "rank", "include", "exclude"}  # a stored run has them all, and needs the file no more
@@ -108,16 +108,14 @@ class StableAudioSettings(FlowSettings):
     plain_text: ClassVar[Literal["lyrics", "caption"]] = "caption"
     alpha_per_rank: ClassVar = 1.0
 
-    lr: Rate = 1e-4
-    schedule: Schedule = "constant"
+    lr: Rate = 2e-4
     betas: Betas = (0.9, 0.95)
-    max_grad_norm: ClipNorm = 0
-    accumulate: Accumulate = 1
     clip_seconds: float = Field(
         WINDOW_SECONDS, ge=0.2, le=380, description="Length of a training window; a shorter song is used whole."
     )
+    default_passes: Passes = 300
+    max_default_steps: MostSteps = 10_000
     rank: Rank = 16
-    dropout: Dropout = 0
     cfg_dropout_prob: ConditionDropout = 0.1
 
     prompt_labels: Measurements[Annotated[tuple[Literal["bpm", "keyscale"], ...], Commas]] = Field(

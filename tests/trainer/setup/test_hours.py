@@ -1,11 +1,8 @@
-"""Scarce hours are spent on more and smaller steps, and a plan says when they are too few."""
-
-import json
+"""What the hours buy, and what a plan says when they are too few."""
 
 import pytest
 
 from tests.support import train_here
-from tests.trainer.conftest import continue_into, named, stop_at
 from woodshed_trainer.families.acestep.estimates import AceStepCosts
 from woodshed_trainer.families.acestep.trainee import AceStep
 from woodshed_trainer.families.costs import Speeds
@@ -30,28 +27,24 @@ def pace(monkeypatch):
 @pytest.fixture
 def night(job, pace):
     """Eight songs at 100 clips an hour. The default length is 200 steps, which at 4 clips each take 8 hours."""
-    return job | {"steps": None, "accumulate": None, "holdout": 0, "validate_every": None, "default_passes": 1}
+    return job | {"steps": None, "accumulate": 4, "holdout": 0, "validate_every": None, "default_passes": 1}
 
 
 @pytest.mark.parametrize(
-    ("values", "accumulate", "steps"),
+    ("values", "steps"),
     [
-        ({"hours": 9}, 4, 224),
-        ({"hours": 5}, 2, 248),
-        ({"hours": 3}, 1, 297),
-        ({"hours": 1}, 1, 97),
-        ({"hours": 1, "accumulate": 4}, None, 24),
-        ({"hours": 41, "default_passes": 10**4}, 4, 1024),
-        ({"steps": 10}, 4, 10),
-        ({"steps": 10, "hours": 1}, 4, 10),
-        ({"steps": 500, "hours": 1}, 1, 97),
-        ({"hours": 1000}, 4, 2400),
+        ({"hours": 3}, 297),
+        ({"hours": 1}, 97),
+        ({"hours": 1, "accumulate": 4}, 24),
+        ({"steps": 10}, 10),
+        ({"steps": 10, "hours": 1}, 10),
+        ({"steps": 500, "hours": 1}, 97),
+        ({"hours": 1000}, 9600),
     ],
 )
-def test_accumulation_gives_way_until_the_hours_buy_enough_steps(night, values, accumulate, steps):
-    plan = commands.plan(night | values, Watch())
-    assert (plan.fitted.get("accumulate"), plan.steps) == (accumulate, steps)
-    assert (f"so it is {accumulate}" in plan.fitted_because) == (accumulate in (1, 2))
+def test_by_default_the_hours_buy_a_step_for_each_clip_up_to_the_length(night, values, steps):
+    plan = commands.plan(night | {"accumulate": None} | values, Watch())
+    assert (plan.steps, plan.fitted_because) == (steps, "")
 
 
 def test_a_plan_names_the_hours_that_are_enough(night):
@@ -64,9 +57,8 @@ def test_a_plan_names_the_hours_that_are_enough(night):
 
 
 def test_a_plan_says_when_it_needs_less_than_its_hours_or_more(night, pace):
-    assert (
-        "Only about 97 of the 500 steps" in commands.plan(night | {"hours": 1, "steps": 500}, Watch()).too_little_time
-    )
+    short = commands.plan(night | {"hours": 1, "steps": 500, "accumulate": 1}, Watch())
+    assert "Only about 97 of the 500 steps" in short.too_little_time
     assert not commands.plan(night | {"hours": 9}, Watch()).needs_less_time
     pace(0.001)
     plan = commands.plan(night | {"hours": 0.05}, Watch())
@@ -82,27 +74,9 @@ def test_with_no_length_a_plan_says_whether_a_night_will_do(night, pace):
 
 
 def test_measuring_held_out_songs_is_counted_against_the_hours(night):
-    plan = commands.plan(night | {"hours": 2, "holdout": 4}, Watch())
+    plan = commands.plan(night | {"hours": 2, "holdout": 4, "accumulate": 1}, Watch())
     assert plan.steps == 200 - 6 * 16 - 1, "six measurements of 32 forward passes, and the saves"
     assert "Measuring takes 48% of the time" in plan.too_little_time
-
-
-@pytest.mark.slow
-def test_a_run_says_its_choice_and_keeps_it_on_a_faster_machine(night, pace, tmp_path):
-    unbroken, run = tmp_path / "unbroken", tmp_path / "run"
-    values = night | {"hours": 5, "schedule": "constant", "warmup_steps": 0}
-    events = train_here(stop_at(unbroken, 3), **values, out=unbroken)
-    assert any("so it is 2" in note.message for note in named(events, "note"))
-    train_here(stop_at(run, 1), **values, out=run)
-    pace(0.01)
-    train_here(stop_at(run, 3), out=run)
-    state = json.loads((run / "checkpoint-3" / "state.json").read_text())
-    assert (state["fitted"], state["progress"]["position"]) == ({"accumulate": 2}, 6)
-    weights = [(folder / "checkpoint-3" / "weights.safetensors").read_bytes() for folder in (run, unbroken)]
-    assert weights[0] == weights[1]
-
-    continue_into(run, later := tmp_path / "later", accumulate=1, steps=4)
-    assert json.loads((later / "checkpoint-4" / "state.json").read_text())["progress"]["position"] == 7
 
 
 @pytest.mark.slow

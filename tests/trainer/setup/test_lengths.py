@@ -15,13 +15,14 @@ from woodshed_trainer.state.checkpoints import Progress
 @pytest.mark.parametrize(
     ("values", "count", "lyrics", "steps", "official"),
     [
-        ({}, 16, "la la", 1200, 3200),
-        ({}, 16, None, 4200, 11_200),
-        ({}, 60, "la la", 4500, 9750),
-        ({}, 100, None, 26_250, 43_750),
+        ({}, 16, "la la", 4800, 12_800),
+        ({}, 16, None, 16_800, 44_800),
+        ({}, 60, "la la", 18_000, 39_000),
+        ({}, 100, None, 105_000, 175_000),
         (FORMAT_1["acestep"], 16, "la la", 1400, 11_200),
         (FORMAT_1["acestep"], 100, None, 3000, 43_750),
-        ({"model": "stable-audio"}, 4, None, 1400, 1000),
+        ({"model": "stable-audio"}, 4, None, 4200, 1000),
+        ({"model": "stable-audio"}, 12, None, 10_000, 1000),
     ],
 )
 def test_a_run_with_no_length_says_its_own_and_the_guides(job, values, count, lyrics, steps, official):

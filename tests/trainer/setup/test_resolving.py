@@ -28,7 +28,7 @@ def setups(monkeypatch):
 
 @pytest.fixture
 def asked(job, tmp_path, monkeypatch):
-    """Sung songs and few hours on a slow machine, which leaves both the windows and the accumulation to be chosen."""
+    """Sung songs and few hours on a slow machine, which leaves the windows to be chosen."""
     monkeypatch.setattr(song_settings, "WINDOW_SECONDS", 1)
     monkeypatch.setattr(AceStepCosts, "time_slice", lambda self, cache: Speeds(100, 100, 0, 0))
     (tmp_path / "songs").mkdir()
@@ -57,7 +57,7 @@ def test_the_same_request_gets_the_same_setup_and_prepare_leaves_nothing_to_enco
     train_here(**asked)
     planned, prepared, trained = map(decided, setups)
     assert planned == prepared == trained
-    assert plan.fitted == {"sung_clip_seconds": 0, "accumulate": 1}
+    assert plan.fitted == {"sung_clip_seconds": 0}
     assert ready and encodings(asked["cache"]) == ready
 
 

@@ -90,7 +90,7 @@ def _intervals(flags: argparse.Namespace, settings: Settings, pictures: int) -> 
     if batches >= per_epoch:
         intervals["save_every_epochs"] = round(batches / per_epoch)
     elif batches > 0:
-        intervals["save_every"] = math.ceil(batches / (settings.accumulate or 1))
+        intervals["save_every"] = math.ceil(batches / settings.accumulate)
     return intervals
 
 

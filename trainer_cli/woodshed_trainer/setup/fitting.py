@@ -1,15 +1,11 @@
-"""Choosing what the settings leave to this machine, by its memory and by the hours allowed.
-
-The evidence for the rule is in benchmarks/README.md, and benchmarks/night.py makes it.
-"""
+"""Choosing what the settings leave to this machine, by its memory and by the hours allowed."""
 
 import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from woodshed_schemas.display.units import size
-from woodshed_schemas.messages import counted, setting
-from woodshed_schemas.settings.common import USUAL_ACCUMULATE
+from woodshed_schemas.messages import counted
 
 from ..runtime.watch import Watch
 from ..state.checkpoints import Progress
@@ -17,8 +13,6 @@ from . import lengths
 from .candidate import Candidate, Timed
 
 FEWEST_STEPS = 50  # a costlier option is not worth a run too short to teach anything
-AMPLE_STEPS = 1000  # with so many, a run keeps its usual accumulation however long its default length is
-_ACCUMULATIONS = (USUAL_ACCUMULATE, 2, 1)
 
 Values = dict[str, float]
 
@@ -38,17 +32,10 @@ class Fitter:
 
     def choose(self, unfitted: Candidate, hours: float | None, before: Mapping[str, float]) -> Choice:
         """Keep each value that the run had `before`, unless the user has since given that setting."""
-        accumulations: list[Values] = [{}]
-        if unfitted.settings.accumulate is None:
-            counts = (int(before["accumulate"]),) if "accumulate" in before else _ACCUMULATIONS
-            accumulations = [{"accumulate": count} for count in counts]
         options = unfitted.costs.options()
         if options[0].keys() <= before.keys():
-            option = Choice({name: before[name] for name in options[0]}, [])
-        else:  # the option comes first, so it may have the time that the least accumulation saves
-            option = self._best_option(unfitted.having(accumulations[-1]), options, hours)
-        accumulation = self._best_accumulation(unfitted.having(option.values), accumulations, hours)
-        return Choice(option.values | accumulation.values, option.reasons + accumulation.reasons)
+            return Choice({name: before[name] for name in options[0]}, [])
+        return self._best_option(unfitted, options, hours)
 
     def _timing(self, candidate: Candidate) -> Timed:
         self.timed = self.timed or candidate.time(self._watch)
@@ -72,23 +59,6 @@ class Fitter:
         if best + 1 == len(options):
             return Choice(options[best], [])
         return Choice(options[best], [f"To {obstacle(options[best + 1])}, clips are shorter than they could be."])
-
-    def _best_accumulation(self, base: Candidate, accumulations: Sequence[Values], hours: float | None) -> Choice:
-        """The first with which the hours buy the steps that are wanted, or else the last."""
-        usual = base.having(accumulations[0])
-        if not hours or len(accumulations) == 1:
-            return Choice(accumulations[0], [])
-        timed = self._timing(usual)
-        wanted = min(_given_steps(usual) or usual.default_steps, AMPLE_STEPS)
-        enough = (values for values in accumulations if base.having(values).steps_within(hours, timed) >= wanted)
-        chosen = next(enough, accumulations[-1])
-        if chosen == accumulations[0]:
-            return Choice(chosen, [])
-        reason = (
-            f" at its usual {USUAL_ACCUMULATE} the time would buy fewer than {wanted:,} steps, "
-            f"so it is {chosen['accumulate']}, which makes more and smaller steps of the same clips."
-        )
-        return Choice(chosen, ["With " + setting("accumulate") + reason])
 
 
 def _given_steps(candidate: Candidate) -> int | None:

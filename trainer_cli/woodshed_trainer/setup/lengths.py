@@ -7,7 +7,6 @@ from woodshed_schemas.messages import counted, setting
 from woodshed_schemas.protocol.items import Item, main_versions
 from woodshed_schemas.protocol.requests import Guide
 from woodshed_schemas.settings import Settings, SongSettings
-from woodshed_schemas.settings.common import USUAL_ACCUMULATE
 
 from ..data.order import Order
 from ..runtime.watch import Watch
@@ -126,4 +125,4 @@ def set_length(progress: Progress, settings: Settings, items: Sequence[Item], or
 
 
 def order_of(settings: Settings, trained: Sequence[Item], devices: int) -> Order:
-    return Order(trained, settings.seed, settings.batch_size * (settings.accumulate or USUAL_ACCUMULATE) * devices)
+    return Order(trained, settings.seed, settings.batch_size * settings.accumulate * devices)
