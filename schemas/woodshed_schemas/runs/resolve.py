@@ -134,14 +134,15 @@ def _carried_on(family: str, *folders: Path | None) -> dict[str, Any]:
 
 def _starting_shape(start: Path, family: str, given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """A run that has begun keeps the shape that it has, and needs the file no more."""
-    if given.keys() >= {"adapter", "rank", "include", "exclude"}:
+    fields = FAMILIES[family].model_fields
+    if given.keys() >= fields.keys() & {"adapter", "rank", *LAYER_SETTINGS}:
         return {}
     if stored.get("init_adapter") == str(start):
         shape = {name: stored[name] for name in SHAPE_SETTINGS if name in stored}
     else:
         shape = starting_shape(start, family)
-    own = LAYER_SETTINGS if given.keys() & {"targets", "include"} else ()
-    return {name: value for name, value in shape.items() if name not in own and name in FAMILIES[family].model_fields}
+    patterns = ("include", "exclude") if given.keys() & {"targets", "include"} else ()
+    return {name: value for name, value in shape.items() if name not in patterns and name in fields}
 
 
 def resolve_settings(values: Mapping[str, Any], hub_files: HubFiles) -> Settings:

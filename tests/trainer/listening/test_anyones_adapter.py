@@ -132,6 +132,19 @@ def test_a_run_takes_its_kind_rank_and_layers_from_the_file(tmp_path):
     assert refusal.value.retry["rank"] == 4
 
 
+@pytest.mark.parametrize("repeated", [("include",), ("adapter", "rank", "include", "exclude")])
+def test_an_adapter_of_attention_alone_fits_the_settings_that_it_was_made_with(tmp_path, repeated):
+    songs = write_tunes(tmp_path / "songs", [0.3])
+    made_with = {"adapter": "lora", "rank": 2, "include": ("layers.0.",), "exclude": ()}
+    first, _ = prepared(MODEL, songs, targets=("attention",), **made_with)
+    (start := tmp_path / "start").mkdir()
+    first.export(start, 1)
+    given = {name: made_with[name] for name in repeated}
+    settings = resolve_settings({"data": songs, "model": MODEL, "init_adapter": start, **given}, list)
+    second, _ = prepared(MODEL, songs, **settings.model_dump(include={"init_adapter", *SHAPE_SETTINGS}))
+    assert second.adapters.modules.keys() == first.adapters.modules.keys()
+
+
 @pytest.mark.parametrize("kind", ["lokr", "bora", "lora-xs"])
 def test_a_runs_own_adapter_lends_its_shape_and_exports_away_from_its_run(tmp_path, kind):
     songs = write_tunes(tmp_path / "songs", [0.3])
