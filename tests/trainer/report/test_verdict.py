@@ -203,7 +203,7 @@ def test_nothing_held_out_is_unmeasured():
         None,
         None,
     )
-    assert "--holdout" in as_printed(verdict.advice)
+    assert "woodshed evaluate" in as_printed(verdict.advice) and "--holdout" not in as_printed(verdict.advice)
 
 
 def test_before_the_first_trained_measurement_the_verdict_is_still_to_come():

@@ -130,6 +130,14 @@ def test_a_plan_fits_the_steps_to_the_hours_and_encodes_nothing(job, tmp_path):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+@pytest.mark.parametrize(
+    ("holdout", "words"),
+    [(0, "no verdict"), (1, "can't tell it from luck"), (2, "two times in five"), (None, "six times in seven")],
+)
+def test_a_plan_says_what_the_verdict_can_show(job, holdout, words):
+    assert words in commands.plan(job | {"holdout": holdout}, Watch()).verdict_can_show
+
+
 def test_a_preview_is_costed_by_the_decoder_that_plays_it(job):
     """The reference model's audio encoder is a thousand times the work of its decoder."""
     values = {"data": job["data"], "model": REFERENCE / "acestep" / "checkpoints" / "acestep-v15-base"}

@@ -21,7 +21,7 @@ _SLIGHT = 0.01  # a gain below this is called small
 _GIVEN_BACK = 0.25
 _RISEN = 0.03
 _LEAST_EFFECT = 1e-5  # of the loss; below it, a trained model can't be told from the base
-_FEWEST_TO_HOLD = 3  # one item proves nothing, and two only if they gain nearly alike
+_FEWEST_TO_JUDGE = 3  # one item proves nothing, and two only if they gain nearly alike
 
 
 @dataclass(frozen=True)
@@ -183,13 +183,12 @@ def _unmeasured(account: Account) -> Verdict:
     headline = "It was not measured."
     if not account.held_out:
         keep = "adapter" if done else None
-        unseen = ", which the starting adapter must not have trained on" if account.history.from_adapter else ""
         finding = f"No {noun(account.medium)} was held out, so there is no fair test of what it learned."
         advice = (
             f"{'Now' if done else 'When it is done,'} compare " + action("adapter") + f" with the base model yourself."
-            f" For a verdict, hold out {_FEWEST_TO_HOLD} or more {account.medium} with "
-            + setting("holdout")
-            + f"{unseen}."
+            f" For a verdict with no more training, give {_FEWEST_TO_JUDGE} or more other {account.medium} to "
+            + action("evaluate")
+            + "."
         )
         if account.carries_on and done:
             advice = "Keep " + action("adapter") + ", and compare it yourself with the adapter that it began from."
