@@ -5,7 +5,9 @@ import os
 import re
 from html import unescape
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.host.studio.support import words, write_song
 from tests.support import no_hub
@@ -18,9 +20,16 @@ from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
 
 
+def write_lora(file):
+    file.parent.mkdir(exist_ok=True)
+    lora = {"A": np.ones((2, 8), "float32"), "B": np.ones((8, 2), "float32")}
+    save_file({f"layers.0.self_attn.q_proj.lora_{part}.weight": value for part, value in lora.items()}, file)
+    return file
+
+
 @pytest.fixture
 def finished(root, album):
-    def make(name, share, held_out="tide.wav", **settings):
+    def make(name, share, held_out="tide.wav", from_best=False, **settings):
         run = RunFolder(root / name)
         run.claim(resolve_settings({"data": album, "out": run.path, **settings}, no_hub))
         run.events_file.touch()
@@ -29,7 +38,8 @@ def finished(root, album):
             run.kept(step).mkdir(parents=True)
         run.checkpoint(40).mkdir()
         gain = Gain(share=share, margin=0, chance=0, items=1, items_better=1, probes=1, probes_better=1)
-        offers = {"best_folder_step": 10, "closer_step": 30, "finish": Finish(steps=50, more_steps=10, from_best=False)}
+        finish = Finish(steps=50, more_steps=10, from_best=from_best)
+        offers = {"best_folder_step": 10, "closer_step": 30, "finish": finish}
         measured = {"gain": gain, "held_out_by_item": {held_out: Change(base_loss=1, best_loss=1 - share)}}
         report = Report(state="done", step=40, verdict="learned", keep="best", **offers, **measured)
         run.report_json.write_text(report.model_dump_json())
@@ -81,6 +91,28 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     assert '<option value="10" selected' in page and "Play it at strength 0.6." in page
 
 
+def test_someone_elses_adapter_is_played_blind_and_its_pick_is_not_this_runs(visitor, finished, album, monkeypatch):
+    own = finished("own", 0.03)
+    gift = write_lora(album / "a gift.safetensors")
+    asked = []
+
+    def ask(task, command, values, answer):
+        asked.extend(values["run"])
+        values["out"].mkdir(parents=True)
+        take = {"prompt": "", "seed": 1, "step": 20, "strength": 0.6, "title": "", "path": "take.wav"}
+        return Comparison(path="", page="", clips=[ComparedClip(**take, adapter=str(gift), name="the gift")])
+
+    monkeypatch.setattr(visitor.studio, "ask", ask)
+    refusal = visitor.send_form("/listen/compare", run="own", steps_kept="10", adapter=__file__)
+    assert "must lie inside a readable folder" in str(refusal)
+    address = visitor.send_form("/listen/compare", run="own", steps_kept="10", adapter=f'"{gift}" ')["go"]
+    visitor.settle()
+    assert asked == [own.kept(10), gift] and "the gift" not in visitor.page(address)
+    visitor.post(unescape(re.search(r'action="(/listen/pick[^"]*)', visitor.page(address))[1]))
+    page = visitor.page(address)
+    assert "You picked the gift, at strength 0.6.</p>" in page and '<option value="20" selected' not in page
+
+
 def test_finishing_on_changed_songs_is_refused_before_there_is_a_run_to_fail(visitor, finished, album, root):
     run = finished("a", 0.03)
     later = run.settings_file.stat().st_mtime + 1
@@ -96,3 +128,12 @@ def test_one_button_finishes_on_all_the_songs(visitor, finished, album, root):
     assert visitor.send_form("/run/finish", run="a") == {"go": "/run?run=a-all"}
     settings = RunFolder(root / "a-all").read_settings()
     assert (settings.holdout, settings.steps, settings.resume_from) == (0, 50, run.path)
+
+
+def test_an_overfit_run_finishes_from_its_best_step(visitor, finished, album, root):
+    run = finished("a", 0.03, from_best=True)
+    write_lora(run.best / "adapter_model.safetensors")
+    (album / "finish").touch()
+    assert visitor.send_form("/run/finish", run="a") == {"go": "/run?run=a-all"}
+    settings = RunFolder(root / "a-all").read_settings()
+    assert (settings.holdout, settings.init_adapter, settings.resume_from) == (0, run.best, None)

@@ -30,7 +30,7 @@ from ...jobs.overview import is_run
 from ...jobs.records import read_record, write_record
 from ...jobs.tasks import Task
 from ..media import media_file, media_link
-from ..web import Go, Page, Values, as_field, link, with_point
+from ..web import Go, Page, Values, link, pasted_path, with_point
 from ..work import recordings
 from ..work.limits import Absent
 from ..work.studio import Studio
@@ -192,8 +192,9 @@ def pick(studio: Studio, values: Values) -> None:
     folder, number, compared = _named(studio, values)
     index = _index_of(compared, values)
     clip = compared.comparison.clips[index]
-    if clip.step:
-        _, owner = studio.run_named(_run_of(clip, studio, values["run"]))
+    job_id, _ = studio.run_named(values["run"])
+    if clip.step and (run := _run_of(clip, studio, job_id)):
+        _, owner = studio.run_named(run)
         studio.limits.writable(_picks_file(owner))
         write_record(_picks_file(owner), _picks(studio, owner).after(clip))
     _keep(studio, folder, number, compared, pick=index, is_blind=False)
@@ -212,21 +213,30 @@ def _other_runs(studio: Studio, job_id: str) -> list[str]:
     return [name for name, job in jobs.items() if name != job_id and job.get("kept_steps") and job["model"] == model]
 
 
-def _run_of(clip: ComparedClip | None, studio: Studio, job_id: str) -> str:
+def _run_of(clip: ComparedClip | None, studio: Studio, job_id: str) -> str | None:
     """The name of the run that a take is of. Another run is given by its folder, and this one's steps by theirs."""
-    given = Path(clip.adapter) if clip and clip.adapter else None
     root = studio.limits.root
-    if given and given.is_relative_to(root) and is_run(given):
-        return given.relative_to(root).as_posix()
-    return job_id
+    if not (clip and clip.adapter) or Path(clip.adapter).is_relative_to(root / job_id):
+        return job_id
+    given = Path(clip.adapter)
+    return given.relative_to(root).as_posix() if given.is_relative_to(root) and is_run(given) else None
 
 
-def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[RunFolder]) -> dict[str, Any]:
-    """The ticked steps stand beside the step that each other run suggests."""
+def _other_adapters(studio: Studio, values: Values) -> list[Path]:
+    """The ticked runs, and then an adapter from anywhere that the studio may read."""
+    runs = dict(map(studio.run_named, values.file_names("others"))).values()
+    for run in runs:
+        studio.limits.playable(run)
+    pasted = pasted_path(values["adapter"])
+    return [run.path for run in runs] + ([Path(studio.limits.source(pasted, "adapter"))] if pasted else [])
+
+
+def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[Path]) -> dict[str, Any]:
+    """The ticked steps stand beside any other adapter, and the step that each other run suggests."""
     if not others:
         return request
     own = [find_step(folder, int(step), "steps_kept").path for step in request["steps_kept"].split(",")]
-    return request | {"run": [*own, *(other.path for other in others)], "steps_kept": None}
+    return request | {"run": [*own, *others], "steps_kept": None}
 
 
 def _with_points(strengths: str) -> str:
@@ -263,12 +273,10 @@ def compare(studio: Studio, values: Values) -> Go:
     elif isinstance(settings, SongSettings) and "lyrics" not in typed:  # typed lyrics get the length that they need
         request.setdefault("seconds", settings.preview_seconds)
     studio.limits.check_fast(resolve_compare(request, studio.limits.hub_files).sample)
-    others = dict(map(studio.run_named, values.file_names("others")))
-    for other in others.values():
-        studio.limits.playable(other)
+    others = _other_adapters(studio, values)
     if others:
-        typed["others"] = "\n".join(map(as_field, others))
-        resolve_compare(_beside_others(request, folder, list(others.values())), studio.limits.hub_files)
+        typed |= {"others": "\n".join(values.every("others")), "adapter": values["adapter"].strip()}
+        resolve_compare(_beside_others(request, folder, others), studio.limits.hub_files)
 
     def render(task: Task) -> None:
         # A run that trained on while this waited may have replaced a step with a better one.
@@ -278,7 +286,7 @@ def compare(studio: Studio, values: Values) -> Go:
             chosen = [step for step, is_best in still_kept.items() if step in steps or is_best]
             request["steps_kept"] = typed["steps_kept"] = ",".join(chosen)
             task.warnings.append(f"The run no longer keeps step {listed(gone)}, so its suggested step stands in.")
-        comparison = studio.ask(task, "compare", _beside_others(request, folder, list(others.values())), Comparison)
+        comparison = studio.ask(task, "compare", _beside_others(request, folder, others), Comparison)
         # Knowing which take is which sways the ear, so they are first heard blind, unless one has an error to show.
         shuffle = secrets.token_hex(4) if all(clip.path for clip in comparison.clips) else ""
         compared = Compared(typed=typed, comparison=comparison, shuffle=shuffle, is_blind=bool(shuffle))
