@@ -109,12 +109,13 @@ def test_an_accumulation_that_the_machine_chose_is_kept(tmp_path):
     assert run.read_settings().accumulate == 2
 
 
-def test_a_run_that_never_saved_keeps_the_defaults_of_its_release(tmp_path):
+@pytest.mark.parametrize(("hours", "accumulate"), [(None, 4), (8, 1)])
+def test_a_run_that_never_saved_keeps_the_defaults_of_its_release(tmp_path, hours, accumulate):
     run, flags = left_to_the_machine(tmp_path)
     shutil.rmtree(run.checkpoint(3))
     written = json.loads(run.settings_file.read_text())
-    written["settings"]["rank"] = 64
+    written["settings"] |= {"rank": 64, "hours": hours}
     run.settings_file.write_text(json.dumps(written))
-    asked = resolve_settings(flags | {"rank": None, "out": run.path}, no_hub)
-    assert (asked.accumulate, asked.rank, asked.lr) == (4, 64, flags["lr"])
+    asked = resolve_settings(flags | {"rank": None, "hours": hours, "out": run.path}, no_hub)
+    assert (asked.accumulate, asked.rank, asked.lr) == (accumulate, 64, flags["lr"])
     assert begun(asked) == run

@@ -78,12 +78,15 @@ def former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def settled(values: dict[str, Any], records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Format 2 could leave the accumulation to the machine. The first of the run's `records` says what that chose."""
+    """Format 2 could leave the accumulation to the machine. The first of the run's `records` says what that chose.
+
+    A run that never saved gets what it would have chosen on a CPU, where `hours` are nearly always few.
+    """
     if values.get("accumulate", 1) is not None:
         return values
     record = next(iter(records), {})
     chosen = record.get("fitted", {}).get("accumulate") or record.get("settings", {}).get("accumulate")
-    return values | {"accumulate": int(chosen or _USUAL_ACCUMULATE)}
+    return values | {"accumulate": int(chosen or (1 if values.get("hours") else _USUAL_ACCUMULATE))}
 
 
 def migrated_record(record: Mapping[str, Any]) -> dict[str, Any]:
