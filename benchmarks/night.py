@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
+from zlib import crc32
 
 import torch
 from night_prices import clip_seconds
@@ -16,8 +17,7 @@ from woodshed_trainer.modeling import rates
 from woodshed_trainer.runtime import hardware
 
 PLAIN = Recipe(800, {"targets": ["attention"], "rank": 64, "accumulate": 4, "dropout": 0.1, "lr": 3e-4})
-WIDE = PLAIN.having(targets=["attention", "mlp"], accumulate=1, dropout=0.0)
-SHORT = replace(WIDE, clips=500).having(rank=32)
+WIDE = PLAIN.having(targets=["attention", "mlp"], rank=32, accumulate=1, dropout=0.0)
 CONSTANT = replace(WIDE, clips=400).having(rank=16, alpha=16, betas=[0.9, 0.95], schedule="constant", max_grad_norm=0)
 DECAYING = CONSTANT.having(schedule="cosine", max_grad_norm=1)
 
@@ -36,12 +36,11 @@ HEATS = {
             "No dropout": PLAIN.having(dropout=0.0),
             "Stratified timesteps": replace(PLAIN, stratified=True),
             "Muon": PLAIN.having(optimizer="muon", optimizer_args={"adjust_lr_fn": "match_rms_adamw"}),
-            "MLP, accumulate 1, no dropout": WIDE,
-            "The same at rank 32": WIDE.having(rank=32),
+            "MLP, rank 32, accumulate 1, no dropout": WIDE,
         }
     ),
     "ACE-Step's, at its own rate": Heat(
-        {"Attention, rank 64, accumulate 4, dropout 0.1": PLAIN, "The default, in 500 clips": SHORT}, is_swept=False
+        {"Attention, rank 64, accumulate 4, dropout 0.1": PLAIN, "The default": WIDE}, is_swept=False
     ),
     "Stable Audio's": Heat(
         {
@@ -51,7 +50,7 @@ HEATS = {
         }
     ),
     "Stable Audio's, at its own rate": Heat(
-        {"LoRA of rank 16, constant rate": CONSTANT.having(lr=1e-4), "The default": DECAYING.having(lr=2e-4)},
+        {"DoRA, constant rate": CONSTANT.having(adapter="dora-rows", lr=1e-4), "The default": DECAYING.having(lr=2e-4)},
         is_swept=False,
     ),
 }
@@ -113,14 +112,15 @@ def main() -> None:
     hardware.tune_process()
     floats = hardware.Hardware(torch.device("cpu"), rates.speedups().floats)
     options.runs.mkdir(exist_ok=True)
+    album = crc32(b"".join(path.read_bytes() for path in sorted(options.songs.iterdir())))
     runners = {
         "text": Runner(lambda: Text(floats), options.runs / "text.json"),
-        "songs": Runner(lambda: Songs(floats, options.songs), options.runs / "songs.json"),
+        "songs": Runner(lambda: Songs(floats, options.songs), options.runs / f"songs-{album:08x}.json"),
     }
-    every = {name: recipe for heat in HEATS.values() for name, recipe in heat.recipes.items()}
+    every = {(title, name): recipe for title, heat in HEATS.items() for name, recipe in heat.recipes.items()}
     seconds = clip_seconds(every, options.checkpoint, replace(floats, int8=True))
     for title, heat in HEATS.items():
-        print_table(title, heat, runners, seconds)
+        print_table(title, heat, runners, {name: seconds[title, name] for name in heat.recipes})
 
 
 if __name__ == "__main__":

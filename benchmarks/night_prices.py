@@ -28,6 +28,8 @@ _FRAMES = 1500  # 60 s
 _ROWS = 130  # of conditioning
 _ROUNDS = 3
 
+Row = tuple[str, str]  # a heat's title and a recipe's name
+
 
 def _update_seconds(layout: Layout, settings: AceStepSettings, hardware: Hardware) -> float:
     parameters = []
@@ -45,7 +47,7 @@ def _update_seconds(layout: Layout, settings: AceStepSettings, hardware: Hardwar
     return timing.usual_seconds(hardware, update)
 
 
-def clip_seconds(recipes: dict[str, Recipe], checkpoint: Path, hardware: Hardware) -> dict[str, float]:
+def clip_seconds(recipes: dict[Row, Recipe], checkpoint: Path, hardware: Hardware) -> dict[Row, float]:
     """With its share of the update. The recipes take turns, so that a change in the machine's pace meets them all."""
     layout = locate(str(checkpoint), Watch()).layout
     passes: dict[tuple[object, ...], list[float]] = {}
