@@ -84,7 +84,7 @@ def test_a_short_name_plans_its_download_and_its_memory_and_fetches_only_what_it
 @pytest.mark.parametrize(("name", "memory"), [("acestep", 4), ("acestep-xl-turbo", 7.5)])
 def test_acestep_fits_a_small_card_only_with_its_frozen_weights_in_int8(hub, tmp_path, name, memory):
     (tmp_path / "song.wav").touch()
-    values = {"data": tmp_path, "model": name, "memory": memory, "clip_seconds": 60, "rank": 64}
+    values = {"data": tmp_path, "model": name, "memory": memory, "clip_seconds": 60}
     settings = resolve_settings(values, no_hub)
     for int8 in (False, True):
         card = Hardware(torch.device("cuda"), torch.bfloat16, int8)

@@ -74,7 +74,7 @@ def test_conditions_output_and_losses_are_the_official_ones(name, tmp_path):
 
 
 def test_an_official_adapter_has_the_official_output_and_gradients(tmp_path):
-    values = {"rank": 4, "alpha": 8, "dropout": 0, "init_adapter": FOLDER / "lora"}
+    values = {"rank": 4, "alpha": 8, "targets": ("attention",), "init_adapter": FOLDER / "lora"}
     family, _ = prepared(variant("base"), tmp_path, [labelled("lyrics", tmp_path)], **values)
     condition = family.encodings.condition(text_of("lyrics")).read("rows")
     assert_close(output(family, condition), TENSORS["lora.output"][0])
