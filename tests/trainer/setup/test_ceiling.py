@@ -30,14 +30,14 @@ def last_step(job, progress, family="acestep", **values):
 @pytest.mark.parametrize(
     ("values", "steps"),
     [
-        ({}, 3200),
-        ({"default_passes": 1000}, 4000),
+        ({}, 12_800),
+        ({"default_passes": 1000}, 16_000),
         ({"family": "stable_audio", "default_passes": 1}, 1000),
-        ({"family": "stable_audio"}, 3000),
+        ({"family": "stable_audio"}, 10_000),
         ({"family": "ddpm", "batch_size": 4}, 800),
         ({"family": "acestep_planner"}, 320),
         ({"steps": 10**5}, 10**5),
-        ({"epochs": 10}, 40),
+        ({"epochs": 10}, 160),
     ],
 )
 def test_hours_buy_no_more_than_the_length_given_or_the_longer_of_ours_and_the_guides(job, values, steps):
@@ -47,7 +47,7 @@ def test_hours_buy_no_more_than_the_length_given_or_the_longer_of_ours_and_the_g
 @pytest.mark.parametrize(("step", "schedule_start", "last"), [(3200, 3200, 6400), (100, 0, 3200), (5000, 0, 8200)])
 def test_new_hours_always_buy_a_continued_run_more_steps(job, step, schedule_start, last):
     progress = Progress(step=step, position=4 * step, schedule_start=schedule_start, default_steps=1200)
-    assert last_step(job, progress) == last
+    assert last_step(job, progress, accumulate=4) == last
 
 
 @pytest.mark.parametrize("total_steps", [0, 9000])
