@@ -139,7 +139,7 @@ def test_resume_auto_starts_then_continues_then_has_nothing_to_do(train, run, so
     first.terminate()
     first.communicate()
     refused = call(capsys, *train, "--resume", "auto", "--rank", 8, "--lr", 0.5)
-    assert refused.code == 2 and "rank 64 (now 8)" in refused.err and "lr" in refused.err
+    assert refused.code == 2 and "rank 32 (now 8)" in refused.err and "lr" in refused.err
     (songs / "finish").touch()
     for steps in ([5], []):
         result = call(capsys, *train, "--resume", "auto", "--json")

@@ -55,6 +55,7 @@ def test_a_queued_job_with_a_bad_record_fails_and_the_next_gets_its_turn(queue_f
     box = open_box()
     (songs / "finish").touch()
     until(lambda: state(box, "c") == "done")
+    until(lambda: state(box, "b") != "queued")  # the queue is saved once `c` has been launched
     answer = box.call("job_status", {"job_id": "b"})
     assert (answer["state"], words in answer["error"]) == ("failed", True)
 
