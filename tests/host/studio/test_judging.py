@@ -91,7 +91,8 @@ def test_listen_starts_with_both_offered_steps_and_plays_other_runs_blind(visito
     assert '<option value="10" selected' in page and "Play it at strength 0.6." in page
 
 
-def test_someone_elses_adapter_is_played_blind_and_its_pick_is_not_this_runs(visitor, finished, album, monkeypatch):
+@pytest.mark.parametrize("step", [None, 20])
+def test_someone_elses_adapter_is_played_blind_and_is_not_this_runs_pick(visitor, finished, album, monkeypatch, step):
     own = finished("own", 0.03)
     gift = write_lora(album / "a gift.safetensors")
     asked = []
@@ -99,18 +100,21 @@ def test_someone_elses_adapter_is_played_blind_and_its_pick_is_not_this_runs(vis
     def ask(task, command, values, answer):
         asked.extend(values["run"])
         values["out"].mkdir(parents=True)
-        take = {"prompt": "", "seed": 1, "step": 20, "strength": 0.6, "title": "", "path": "take.wav"}
+        take = {"prompt": "", "seed": 1, "step": step, "strength": 0.6, "title": "", "path": "take.wav"}
         return Comparison(path="", page="", clips=[ComparedClip(**take, adapter=str(gift), name="the gift")])
 
     monkeypatch.setattr(visitor.studio, "ask", ask)
     refusal = visitor.send_form("/listen/compare", run="own", steps_kept="10", adapter=__file__)
     assert "must lie inside a readable folder" in str(refusal)
+    refusal = visitor.send_form("/listen/compare", run="own", steps_kept="10", adapter=str(album / "tide.wav"))
+    assert refusal["argument"] == "adapter"
     address = visitor.send_form("/listen/compare", run="own", steps_kept="10", adapter=f'"{gift}" ')["go"]
     visitor.settle()
     assert asked == [own.kept(10), gift] and "the gift" not in visitor.page(address)
     visitor.post(unescape(re.search(r'action="(/listen/pick[^"]*)', visitor.page(address))[1]))
     page = visitor.page(address)
     assert "You picked the gift, at strength 0.6.</p>" in page and '<option value="20" selected' not in page
+    assert "before training" not in page
 
 
 def test_finishing_on_changed_songs_is_refused_before_there_is_a_run_to_fail(visitor, finished, album, root):

@@ -19,6 +19,7 @@ from woodshed_schemas.errors import SettingsError
 from woodshed_schemas.files import new_output
 from woodshed_schemas.messages import listed, with_figure
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison, KeptStep
+from woodshed_schemas.runs.any_adapter import find_adapter
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.kept_steps import find_step, kept_steps
 from woodshed_schemas.runs.listening import resolve_compare, spread
@@ -227,8 +228,11 @@ def _other_adapters(studio: Studio, values: Values) -> list[Path]:
     runs = dict(map(studio.run_named, values.file_names("others"))).values()
     for run in runs:
         studio.limits.playable(run)
-    pasted = pasted_path(values["adapter"])
-    return [run.path for run in runs] + ([Path(studio.limits.source(pasted, "adapter"))] if pasted else [])
+    paths = [run.path for run in runs]
+    if pasted := pasted_path(values["adapter"]):
+        paths.append(Path(studio.limits.source(pasted, "adapter")))
+        find_adapter(paths[-1], None, "adapter")  # so that a refusal is shown at its own field
+    return paths
 
 
 def _beside_others(request: dict[str, Any], folder: RunFolder, others: list[Path]) -> dict[str, Any]:
