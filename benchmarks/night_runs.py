@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from learning import steps
 from night_tracks import Track
-from torch import nn
 
 from woodshed_schemas.settings import AceStepSettings
 from woodshed_trainer import adapters
 from woodshed_trainer.adapters.layer import swap
 from woodshed_trainer.families.song_settings import adapter_recipe
-from woodshed_trainer.optim import optimizers
-from woodshed_trainer.setup.from_settings import optimizer_recipe, schedule_of
 
 SEEDS = (0, 1)
 VALIDATIONS = 10
@@ -51,34 +49,22 @@ def _held_out_loss(track: Track) -> float:
 
 
 def train(track: Track, recipe: Recipe, seed: int) -> Curve:
-    """The clips of a step go through as one batch, which gives the gradient that accumulating them would."""
     settings = recipe.settings
     clips = track.draw(recipe.clips, seed, stratified=recipe.stratified)
     torch.manual_seed(seed)
     layers = {name: layer for target in settings.targets for name, layer in track.layers[target].items()}
     adapters.attach(layers, adapter_recipe(settings))
-    parameters = [parameter for parameter in track.model.parameters() if parameter.requires_grad]
-    optimizer = optimizers.build(optimizer_recipe(settings), parameters)
-    batches = list(zip(*(column.split(settings.accumulate) for column in clips), strict=True))
-    validated = {round(len(batches) * part / VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
     curve = [(0, _held_out_loss(track))]
-    for step, batch in enumerate(batches):
-        track.model.train()
-        optimizer.param_groups[0]["lr"] = schedule_of(settings).learning_rate(step, len(batches))
-        track.losses(*batch).mean().backward()
-        if settings.max_grad_norm:
-            nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm)
-        optimizer.step()
-        optimizer.zero_grad()
-        if step + 1 in validated:
-            curve.append(((step + 1) * settings.accumulate, _held_out_loss(track)))
+    for step, total in steps(track.model, track.losses, clips, settings):
+        if step in (round(total * part / VALIDATIONS) for part in range(1, VALIDATIONS + 1)):
+            curve.append((step * settings.accumulate, _held_out_loss(track)))
     for layer in layers.values():
         swap(layer, None)
     return curve
 
 
 class Runner:
-    """Keeps each finished run in a file, since a race takes an hour."""
+    """Keeps each finished run in a file, since a race takes hours."""
 
     def __init__(self, open_track: Callable[[], Track], file: Path) -> None:
         self._track = cache(open_track)

@@ -1,6 +1,5 @@
 """The two pretrained models that night.py races on, each with something to learn and something held out."""
 
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +7,7 @@ from typing import Protocol
 import soundfile
 import soxr
 import torch
+from learning import manual
 from torch import Tensor, nn
 from transformers import AutoTokenizer, GPT2Model, WhisperFeatureExtractor, WhisperModel
 from transformers.pytorch_utils import Conv1D
@@ -71,8 +71,7 @@ class Text:
         self.held_out = (self._windows(self.HELD_OUT)[::3],)
 
     def _windows(self, pages: Sequence[str]) -> Tensor:
-        command = ["git", "show", *(f"{self.COMMIT}:docs/{page}.md" for page in pages)]
-        text = subprocess.check_output(command, cwd=Path(__file__).parent, encoding="utf-8")
+        text = manual(self.COMMIT, *pages)
         tokens = AutoTokenizer.from_pretrained(self.MODEL)(text, verbose=False).input_ids
         return torch.tensor(tokens).unfold(0, self.WINDOW + 1, self.WINDOW)
 

@@ -5,14 +5,14 @@ The text is Woodshed's own manual at a fixed commit; whole pages are held out, a
 """
 
 import random
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from torch import Tensor, nn
+from learning import manual, steps
+from torch import Tensor
 from transformers import AutoTokenizer
 
 from woodshed_schemas.settings.acestep import AceStepSettings
@@ -22,9 +22,7 @@ from woodshed_trainer.families.acestep_planner.choices import adapted_layers, ad
 from woodshed_trainer.modeling import products
 from woodshed_trainer.modeling.cross_entropy import fused_token_losses
 from woodshed_trainer.modeling.int8 import StoredWeight
-from woodshed_trainer.optim import optimizers
 from woodshed_trainer.runtime.hardware import Hardware
-from woodshed_trainer.setup.from_settings import optimizer_recipe, schedule_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 128  # tokens in a full clip
@@ -33,17 +31,15 @@ HELD_OUT = ("pictures", "report", "supervision")
 _COMMIT = "15d715a"
 
 
-def clips(pages: Sequence[str], count: int, seed: int = 0) -> Tensor:
+def clips(pages: Sequence[str], count: int) -> Tensor:
     """[count, WINDOW + 1] tokens, of which each but the first is predicted. No two clips predict the same one."""
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     found = []
     for page in pages:
-        command = ["git", "show", f"{_COMMIT}:docs/{page}.md"]
-        text = subprocess.check_output(command, cwd=Path(__file__).parent, encoding="utf-8")
-        found += torch.tensor(tokenizer(text).input_ids).unfold(0, WINDOW + 1, WINDOW)
+        found += torch.tensor(tokenizer(manual(_COMMIT, page)).input_ids).unfold(0, WINDOW + 1, WINDOW)
     if count > len(found):
         raise SystemExit(f"The text has only {len(found)} clips; ask for fewer than {count}.")
-    return torch.stack(random.Random(seed).sample(found, count))
+    return torch.stack(random.Random(0).sample(found, count))
 
 
 class Learner:
@@ -85,16 +81,6 @@ class Learner:
         gradients = torch.autograd.grad(self.losses(tokens).mean(), self.parameters)
         return torch.cat([gradient.flatten() for gradient in gradients])
 
-    def train(self, tokens: Tensor) -> int:
-        """Go once through the clips, and return the number of steps. Those of a step go as one batch, for speed."""
-        settings = self.settings
-        batches = tokens.split(self.settings.accumulate)
-        optimizer = optimizers.build(optimizer_recipe(settings), self.parameters)
-        self.model.train()
-        for step, batch in enumerate(batches):
-            optimizer.param_groups[0]["lr"] = schedule_of(settings).learning_rate(step, len(batches))
-            self.losses(batch).mean().backward()
-            nn.utils.clip_grad_norm_(self.parameters, settings.max_grad_norm)
-            optimizer.step()
-            optimizer.zero_grad()
-        return len(batches)
+    def train(self, tokens: Tensor) -> None:
+        for _ in steps(self.model, self.losses, [tokens], self.settings):
+            pass
