@@ -198,6 +198,26 @@ def test_going_back_does_not_bring_back_a_label_that_has_changed_since(page, vis
     until(lambda: page.get_by_label("Caption of a.wav").input_value() == "later")
 
 
+def test_no_control_takes_an_edit_before_the_script_that_sends_it_has_come(page, visitor, album):
+    held = []
+    page.route("**/static/studio.js", lambda request: held.append(request), times=1)
+    page.goto(f"{visitor.base_url}/song?name=a.wav&folder={visitor.open_folder(album)}", wait_until="commit")
+    page.locator("#player").wait_for(state="attached")
+    until(lambda: page.locator("#caption").count() and held)
+    usable = page.locator("main :is(input, textarea, select, button):enabled").count()
+    held[0].continue_()
+    assert usable == 0
+    type_in(page, "Caption of a.wav", "in good time")
+    assert edited(visitor, album)["a.wav"] == "in good time"
+
+
+def test_choosing_another_model_keeps_the_focus_on_the_menu(page, visitor, album):
+    show(page, visitor, album, "/new?model=acestep")
+    with page.expect_navigation():
+        page.locator("#set-model").select_option(index=1)
+    page.locator("#set-model:focus").wait_for()
+
+
 def test_a_left_out_song_shows_its_labels_and_is_put_back(page, visitor, album):
     (album / "mine.csv").write_text("File,Use,Caption\na.wav,no,the first\nb.wav,no,the second\n")
     (album / "broken.mp3").write_text("no sound")

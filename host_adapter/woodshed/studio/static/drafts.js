@@ -16,7 +16,7 @@ export function keepDraft(control) {
 
 for (const control of [...document.querySelectorAll("main :is(input, textarea)")].filter(isDrafted)) {
   const draft = JSON.parse(sessionStorage.getItem(keyOf(control)));
-  if (!draft || unsaved.has(control)) continue;
+  if (!draft) continue;
   if (draft.value === control.value) {
     forgetDraft(control);
     continue;

@@ -8,13 +8,6 @@ const OWN = new Set(["open", "aria-pressed", "aria-invalid", "aria-busy", "data-
 /** Controls that hold something which the server has not been told. */
 export const unsaved = new WeakSet();
 
-// Someone may have begun to type before this script had loaded.
-for (const control of document.querySelectorAll("main :is(input, textarea)")) {
-  if (control.type === "checkbox" || control.value === control.defaultValue) continue;
-  unsaved.add(control);
-  if (control.form) control.form.dataset.edited = "true";
-}
-
 const offline = document.getElementById("offline");
 let source = null;
 let retry = null;

@@ -9,4 +9,5 @@ if (address.searchParams.has("token") || address.searchParams.has("ticket")) {
   address.searchParams.delete("ticket");
   history.replaceState(null, "", address);
 }
+document.getElementById("controls").disabled = false;
 follow();
