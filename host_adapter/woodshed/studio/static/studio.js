@@ -10,4 +10,5 @@ if (address.searchParams.has("token") || address.searchParams.has("ticket")) {
   history.replaceState(null, "", address);
 }
 document.getElementById("controls").disabled = false;
+document.querySelector(":target")?.focus({ preventScroll: true }); // Firefox tried while it was disabled
 follow();
