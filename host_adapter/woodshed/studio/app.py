@@ -3,6 +3,7 @@
 import mimetypes
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -98,10 +99,19 @@ def _explained(error: Exception) -> tuple[str, int]:
     return f"The studio failed ({first_line(error)}); its terminal has the details.", 500
 
 
+def _drawn(page: Page | Response) -> Response:
+    return HTMLResponse(render(page)) if isinstance(page, Page) else page
+
+
 def _response(answer: Callable[[], Page | Response]) -> Response:
+    """A run or a task may move a file between its listing and its reading, which a second look gets past.
+
+    An error page, however brief, would take with it all that is typed or chosen in an open tab.
+    """
     try:
-        page = answer()
-        return HTMLResponse(render(page)) if isinstance(page, Page) else page
+        with suppress(FileNotFoundError):
+            return _drawn(answer())
+        return _drawn(answer())
     except Exception as error:
         message, status = _explained(error)
         return HTMLResponse(render(Page("error.html", message=message)), status)

@@ -18,6 +18,7 @@ from woodshed_schemas.protocol.report import Change, Finish, Gain, Report
 from woodshed_schemas.protocol.requests import ComparedClip, Comparison
 from woodshed_schemas.runs.folder import RunFolder
 from woodshed_schemas.runs.resolve import resolve_settings
+from woodshed_schemas.scratch import scratch_beside
 
 
 def write_lora(file):
@@ -141,3 +142,26 @@ def test_an_overfit_run_finishes_from_its_best_step(visitor, finished, album, ro
     assert visitor.send_form("/run/finish", run="a") == {"go": "/run?run=a-all"}
     settings = RunFolder(root / "a-all").read_settings()
     assert (settings.holdout, settings.init_adapter, settings.resume_from) == (0, run.best, None)
+
+
+def test_an_export_whose_record_is_still_being_written_is_not_listed(visitor, finished):
+    export = Export(finished("own", 0.03), 10, "comfyui")
+    record = Exported(target="comfyui", step=10, name=export.out.name, download=export.out.name)
+    write_record(scratch_beside(export.record), record)
+    export.out.touch()
+    assert export.out.name not in visitor.page("/listen", run="own")
+
+
+def test_a_file_that_goes_while_a_page_is_drawn_does_not_turn_it_into_an_error(visitor, finished, monkeypatch):
+    export = Export(finished("own", 0.03), 10, "comfyui")
+    write_record(export.record, Exported(target="comfyui", step=10, name=export.out.name, download=export.out.name))
+    may_read = visitor.studio.limits.may_read
+
+    def removed_once_listed(path):
+        if path == export.record:
+            path.unlink()
+        return may_read(path)
+
+    monkeypatch.setattr(visitor.studio.limits, "may_read", removed_once_listed)
+    assert "Make the file" in visitor.page("/listen", run="own")
+    assert not export.record.exists()

@@ -90,7 +90,8 @@ def _comparisons(studio: Studio, folder: RunFolder) -> dict[int, Compared]:
 
 def _exports(studio: Studio, folder: RunFolder) -> list[Exported]:
     """The latest first."""
-    files = sorted(filter(studio.limits.may_read, folder.path.glob("exports/*.json")), key=os.path.getmtime)
+    whole = folder.path.glob("exports/[!.]*.json")  # one that is being written is hidden
+    files = sorted(filter(studio.limits.may_read, whole), key=os.path.getmtime)
     records = filter(None, (read_record(file, Exported) for file in reversed(files)))
     return [record for record in records if (folder.path / "exports" / record.download).is_file()]
 
