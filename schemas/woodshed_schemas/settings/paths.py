@@ -1,5 +1,6 @@
 """Which settings lead to files. Their types say so, so a new setting can't be left off a list."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,15 +14,16 @@ def _built_from(annotation: Any, part: object) -> bool:
     return annotation is part or any(_built_from(inner, part) for inner in get_args(annotation))
 
 
-def _fields_with(kind: type[BaseModel], part: object) -> list[str]:
-    return [name for name, field in kind.model_fields.items() if _built_from(field.rebuild_annotation(), part)]
+@cache
+def _fields_with(kind: type[BaseModel], part: object) -> tuple[str, ...]:
+    return tuple(name for name, field in kind.model_fields.items() if _built_from(field.rebuild_annotation(), part))
 
 
-def path_settings(kind: type[BaseModel]) -> list[str]:
+def path_settings(kind: type[BaseModel]) -> tuple[str, ...]:
     return _fields_with(kind, Path)
 
 
-def model_settings(kind: type[BaseModel]) -> list[str]:
+def model_settings(kind: type[BaseModel]) -> tuple[str, ...]:
     """Each holds a short name, a hub id or a path."""
     return _fields_with(kind, NAMES_MODEL)
 

@@ -1,5 +1,6 @@
 """Loading each sub-model on its own, strictly. Weights are mapped, so only those that get used take memory."""
 
+import copy
 import inspect
 import json
 import warnings
@@ -47,6 +48,7 @@ def outline(kind: Any, config: Config) -> Any:
 
 
 @lru_cache(maxsize=16)
+@torch.no_grad()  # or weight norm leaves tensors that can't be copied
 def _outline(kind: Any, config: str) -> Any:
     return empty_model(kind, json.loads(config))
 
@@ -93,7 +95,7 @@ def _unflattened(name: str, tensor: Tensor) -> Tensor:
 
 def _load_vae(layout: Layout) -> Any:
     """With its weights as they are stored, for `vae` to rearrange."""
-    model = empty_model(AutoencoderOobleck, layout.vae)
+    model = copy.deepcopy(outline(AutoencoderOobleck, layout.vae))  # in a seventh of the time that building takes
     names = vae_names(read_part(layout.sources.vae))
     stored = fill_part(model, layout.sources.vae, META, rename=names.get, transform=_unflattened)
     model.load_state_dict(stored, assign=True)
