@@ -10,6 +10,7 @@ from typing import Any
 from woodshed_schemas.errors import SettingsError, WoodshedError
 from woodshed_schemas.events import parse_event
 from woodshed_schemas.runs.folder import FINAL_STATES, RunFolder, Status
+from woodshed_schemas.runs.recorder import RESTORE_SECONDS
 
 from ..guard.config import GuardConfig
 from ..guard.tree import exists, until
@@ -98,6 +99,11 @@ class GuardConnection(Connection):
         self._latest = record if record and recorder_process(record) == recorder_process(self.first) else known
         return self._latest
 
+    def _record_is_lost(self) -> bool:
+        with suppress(OSError):
+            return recorded(self.run) is None and self.run.path.is_dir()
+        return False
+
     def status(self) -> Status:
         def is_steady() -> bool:
             now = self._read_record()
@@ -105,6 +111,8 @@ class GuardConnection(Connection):
                 return now.state in FINAL_STATES or now.released or exists(now.pid)
             return True
 
+        # The guard soon puts back a lost record, and its last change of state may still be in the pipe.
+        until(lambda: self._ending or not self._record_is_lost(), 4 * RESTORE_SECONDS, 0.02)
         # Between a trainer's death and its guard's verdict, no state would be true.
         known = until(lambda: self._ending or is_steady(), STEADY_SECONDS, 0.005)
         if self._ending:

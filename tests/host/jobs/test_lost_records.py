@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from contextlib import contextmanager
 
 import psutil
@@ -61,6 +62,7 @@ def test_a_job_that_ends_while_its_folder_is_away_records_how(start):
 @linux
 def test_a_host_that_is_out_of_descriptors_says_so_or_says_what_it_last_knew(running):
     attached = woodshed.attach(running.run)
+    assert woodshed.status(running.run).state == "running"  # which imports it, while that can still be done
     with no_descriptors():
         assert attached.state == running.state == "running"
         with pytest.raises(woodshed.WoodshedError, match="can't be read just now") as refusal:
@@ -117,6 +119,23 @@ def test_a_lost_record_changes_no_state_and_comes_back(running, stand_in, name, 
     later = running.status.global_step + 2
     first(attached, "step", lambda event: event.global_step > later)
     stops_whole(attached)
+
+
+def test_a_lost_record_changes_no_state_while_the_guards_news_is_still_in_the_pipe(running):
+    held = threading.Event()
+    let_go = threading.Event()
+
+    def hold_the_reader():
+        held.set()
+        let_go.wait()
+
+    with running._listening(hold_the_reader):
+        held.wait()
+        woodshed.attach(running.run).pause()
+        running.run.status_file.unlink()
+        state = running.state
+        let_go.set()
+    assert state == "paused"
 
 
 @pytest.mark.slow
