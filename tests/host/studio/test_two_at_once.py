@@ -10,7 +10,7 @@ import pytest
 
 import woodshed
 from tests.host.cli.support import reaches, until
-from tests.host.scripted import interpreter
+from tests.host.scripted import interpreter, kill
 from tests.host.studio.support import PHONE, InProcess, await_sound, await_text, click, tab, visiting, write_song
 from tests.support import no_hub
 from woodshed.jobs.exports import Export
@@ -379,8 +379,9 @@ def test_after_a_crash_the_saved_step_is_shown_and_moved_songs_are_asked_for(pag
     reaches(run, 4)
     RunFolder(run).checkpoint(2).mkdir()
     status = woodshed.status(run)
-    for process in [psutil.Process(status.guard_pid), psutil.Process(status.pid)]:
-        process.kill()
+    guard = psutil.Process(status.guard_pid)
+    guard.suspend()  # so that nobody sees one death before the other, and has the trainer save or calls it a failure
+    kill(psutil.Process(status.pid), guard)
     until(lambda: woodshed.status(run).state == "interrupted")
     with RunFolder(run).events_file.open("a") as events:
         for step in (1, 4):
