@@ -90,29 +90,28 @@ class GuardConnection(Connection):
             with suppress(RuntimeError):  # its event loop has closed
                 listener()
 
-    def _read_record(self) -> Status:
-        known = max(self._latest, self._sent, key=lambda status: status.updated)
+    def _read_record(self, restored_by: float = 0) -> Status:
+        """A lost record is waited for until `restored_by`, since the guard's last news may still be in the pipe."""
         try:
             record = recorded(self.run)
+            while not (record or self._ending) and time.monotonic() < restored_by and self.run.path.is_dir():
+                time.sleep(0.02)
+                record = recorded(self.run)
         except OSError:  # out of descriptors for now
             record = None
+        known = max(self._latest, self._sent, key=lambda status: status.updated)
         self._latest = record if record and recorder_process(record) == recorder_process(self.first) else known
         return self._latest
 
-    def _record_is_lost(self) -> bool:
-        with suppress(OSError):
-            return recorded(self.run) is None and self.run.path.is_dir()
-        return False
-
     def status(self) -> Status:
+        restored_by = time.monotonic() + 4 * RESTORE_SECONDS
+
         def is_steady() -> bool:
-            now = self._read_record()
+            now = self._read_record(restored_by)
             with suppress(OSError):
                 return now.state in FINAL_STATES or now.released or exists(now.pid)
             return True
 
-        # The guard soon puts back a lost record, and its last change of state may still be in the pipe.
-        until(lambda: self._ending or not self._record_is_lost(), 4 * RESTORE_SECONDS, 0.02)
         # Between a trainer's death and its guard's verdict, no state would be true.
         known = until(lambda: self._ending or is_steady(), STEADY_SECONDS, 0.005)
         if self._ending:
